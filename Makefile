@@ -1,0 +1,32 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DVC_NO_ANALYTICS := 1
+
+.PHONY: setup demo test lint schema pins
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --compile --constraint constraints.txt --editable ".[dev]"
+	.venv/bin/python -m compileall -q dntest
+	touch $@
+
+demo: setup
+	.venv/bin/dvc repro
+
+test: setup
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+schema: setup
+	.venv/bin/dntest schema > specs/schema.json
+
+# Needs uv. Add UPGRADE=--upgrade to move the pins forward.
+pins:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 $(UPGRADE) \
+		--no-header --no-annotate --quiet --output-file constraints.txt

@@ -1,0 +1,39 @@
+"""The one exception that users see, and the wording that its messages share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class DntestError(Exception):
+    """Something that the user can put right. The message names the key or file, and the remedy."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Put the key or file that is being worked on in front of an error's message."""
+    try:
+        yield
+    except DntestError as error:
+        raise DntestError(f"{subject}: {error}") from error
+
+
+def summarise(error: BaseException) -> str:
+    """Another library's error, cut down to fit in a message of ours."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:300]}"
+
+
+def listing(items: Sequence[object], most: int = 12, separator: str = ", ") -> str:
+    shown = separator.join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65):
+        return f"Did you mean '{by_lower_case[close[0]]}'?"
+    if not by_lower_case:
+        return "There are none to choose from."
+    return f"Choose from: {listing(list(by_lower_case.values()), most=30)}."

@@ -1,0 +1,62 @@
+"""JSON files that dntest stores, each with the version of its format."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from shutil import rmtree
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dntest.errors import DntestError
+
+
+class Part(BaseModel):
+    """A piece of a record."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Record(Part):
+    version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, path: Path, remedy: str = "Run `dntest run` again, or `dvc pull`.") -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            raise DntestError(f"{path} is missing. {remedy}") from None
+        except ValidationError as error:
+            if any(problem["loc"] == ("version",) for problem in error.errors()):
+                raise DntestError(f"{path} is in a format newer than this dntest. Upgrade dntest.") from None
+            raise DntestError(f"{path} is damaged. {remedy}") from None
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=2, exclude_none=True) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(text.encode())
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to draft a file or folder, which replaces `path` by rename only if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        yield draft
+        if draft.is_dir():
+            remove(path)
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
