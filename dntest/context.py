@@ -1,0 +1,72 @@
+"""What a method is handed to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dntest.arrays import Inputs, Labels, Mask, Outputs, Scores
+from dntest.errors import DntestError
+from dntest.randomness import stream
+
+if TYPE_CHECKING:
+    from dntest.data.images import Images
+    from dntest.data.suites import Suite
+    from dntest.models.interface import Model
+    from dntest.tasks import Task
+
+
+class Judged(NamedTuple):
+    inputs: Inputs
+    """Clipped and rounded, as they would be stored."""
+    outputs: Outputs
+    errors: Mask
+
+
+@dataclass(frozen=True)
+class CalibratedFilter:
+    score: Callable[[Inputs], Scores]
+    threshold: float
+
+    def keeps(self, inputs: Inputs) -> Mask:
+        return self.score(inputs) <= self.threshold
+
+
+@dataclass(frozen=True)
+class Context:
+    """Holds only what the method declared, so that no stage can read something that DVC does not track."""
+
+    task: Task
+    form: Images
+    """The inputs' shape, and how they are rounded."""
+    seed: int
+    """Keyed by the spec's seed and the user's name for the method."""
+    fitted: Any = None
+    filters: Mapping[str, CalibratedFilter] = field(default_factory=dict)
+    """Those that `uses` names."""
+    declared_model: Model | None = None
+    declared_train: Suite | None = None
+
+    @property
+    def model(self) -> Model:
+        if self.declared_model is None:
+            raise DntestError('it reads the model, so its class must say `needs = ("model",)`.')
+        return self.declared_model
+
+    @property
+    def train(self) -> Suite:
+        if self.declared_train is None:
+            raise DntestError('it reads training data, so its class must say `needs = ("training data",)`.')
+        return self.declared_train
+
+    def random(self, *keys: object) -> np.random.Generator:
+        return stream(self.seed, *keys)
+
+    def judge(self, inputs: Inputs, labels: Labels) -> Judged:
+        """Judge as the runner will. Rounding undoes many a find that sits on the boundary."""
+        inputs = self.form.settle(inputs)
+        outputs = self.model.predict(inputs)
+        return Judged(inputs, outputs, self.task.errors(outputs, labels))

@@ -1,0 +1,1 @@
+"""Reading inputs and labels, storing suites, and checking data."""

@@ -1,0 +1,98 @@
+"""How a spec points at data."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from dntest.data.listings import list_csv
+from dntest.settings import Count, ProjectPath, Settings
+
+Kind = Literal["npz", "npy", "idx", "csv", "folder"]
+
+
+class Dataset(Settings):
+    """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels."""
+
+    path: ProjectPath
+    inputs: str | None = None
+    """The `.npz` key or CSV column that holds the inputs, if it has no usual name."""
+    labels: str | None = None
+    """Likewise for the labels. For `.npy` and IDX, the file that holds them."""
+
+    @property
+    def kind(self) -> Kind:
+        name = Path(self.path).name.lower()
+        if name.endswith(".npz"):
+            return "npz"
+        if name.endswith(".npy"):
+            return "npy"
+        if name.endswith((".csv", ".tsv", ".txt")):
+            return "csv"
+        return "idx" if re.search(r"(idx\d?(-ubyte)?|-ubyte)(\.gz)?$", name) else "folder"
+
+    @property
+    def labels_file(self) -> Path | None:
+        if self.kind not in ("npy", "idx"):
+            return None
+        if self.labels is not None:
+            return Path(self.labels)
+        path = Path(self.path)
+        by_convention = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name)
+        return path.with_name(by_convention) if by_convention != path.name else None
+
+    def files(self) -> list[Path]:
+        """Every file and folder that is read: for a CSV, also the places that it lists."""
+        path = Path(self.path)
+        if self.kind == "csv" and path.is_file():
+            listed = list_csv(path, self.inputs, self.labels).files
+            return [path, *_covering([Path(file) for file in listed], path.parent)]
+        return [path, self.labels_file] if self.labels_file else [path]
+
+
+def _covering(files: list[Path], home: Path) -> list[Path]:
+    """A few paths that hold all the files, but never the whole project, which holds the results too."""
+    root = Path.cwd()
+    places: set[Path] = set()
+    for folder in {file.parent for file in files}:
+        below_home = Path(os.path.relpath(folder, home)).parts
+        place = home / below_home[0] if below_home and below_home[0] != ".." else folder
+        if root.is_relative_to(place.resolve()):
+            places.update(file for file in files if file.parent == folder)
+        else:
+            places.add(place)
+    return sorted(places)
+
+
+def _from_path(written: Any) -> Any:
+    return {"path": written} if isinstance(written, str) else written
+
+
+DatasetSetting = Annotated[Dataset, BeforeValidator(_from_path, json_schema_input_type=str | Dataset)]
+
+
+def _from_dashed(written: Any) -> Any:
+    return {"0-1": [0, 1], "0-255": [0, 255]}.get(written, written) if isinstance(written, str) else written
+
+
+Range = Annotated[
+    Annotated[list[float], Field(min_length=2, max_length=2)],
+    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[float]),
+]
+
+
+class Reading(Settings):
+    """How stored inputs become pixels in 0-1."""
+
+    range: Range | None = None
+    """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
+    size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    """Height and width. By default image files are resized to the model's input, and arrays are left alone."""
+    resize: Literal["bilinear", "nearest", "area", "bicubic"] = "bilinear"
+    """The default is that of `keras.utils.image_dataset_from_directory`."""
+    exif: Literal["ignore", "apply"] = "ignore"
+    """Whether to turn photographs upright by their EXIF tag. Keras does not."""
+    unreadable: Literal["fail", "skip"] = "fail"
+    """What to do about image files that cannot be decoded. Skipped files are counted and named."""

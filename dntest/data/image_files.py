@@ -1,0 +1,58 @@
+"""Decoding one image file to the pixels that Keras would get from it."""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from dntest.arrays import Array
+from dntest.errors import DntestError, summarise
+
+MAX_PIXELS = 100_000_000
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+    """(height, width, 1 or 3), as uint8, uint16 or float32."""
+    turned: bool
+    """Whether an EXIF tag asks for a rotation or a flip."""
+
+
+def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
+    """The content decides the format, not the name. Alpha is dropped, and only the first frame is read."""
+    try:
+        if path.suffix == ".npy":
+            return Decoded(np.atleast_3d(np.load(path, allow_pickle=False)), turned=False)
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+            if turned and apply_exif:
+                pixels = _convert(ImageOps.exif_transpose(image), grey)
+            elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+                # TensorFlow uses libjpeg's fast transform, which differs from Pillow's by up to four levels.
+                colours = "GRAY" if grey or image.mode == "L" else "RGB"
+                pixels = simplejpeg.decode_jpeg(path.read_bytes(), colours, fastdct=True)
+            else:
+                pixels = _convert(image, grey)
+    except FileNotFoundError:
+        raise DntestError("no such file") from None
+    except Image.DecompressionBombError:
+        raise DntestError(f"larger than the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise DntestError("not an image" if path.stat().st_size else "empty") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise DntestError(summarise(error)) from None
+    return Decoded(np.atleast_3d(pixels), turned)
+
+
+def _convert(image: Image.Image, grey: bool) -> Array:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
+        return np.asarray(image).astype(np.uint16)
+    if image.mode in ("I", "F"):
+        return np.asarray(image)
+    return np.asarray(image.convert("L" if grey or image.mode in ("1", "L", "LA") else "RGB"))

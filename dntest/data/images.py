@@ -1,0 +1,85 @@
+"""The form of image inputs: their shape, how they are rounded and stored, and how far apart two are."""
+
+import hashlib
+import math
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from dntest.arrays import Array, Inputs, Scores, flat
+from dntest.errors import DntestError
+from dntest.records import Part
+
+Norm = Literal["l2", "linf"]
+
+BATCH_VALUES = 2**22
+INTERPOLATIONS = {
+    "bilinear": cv2.INTER_LINEAR,
+    "nearest": cv2.INTER_NEAREST_EXACT,
+    "area": cv2.INTER_AREA,
+    "bicubic": cv2.INTER_CUBIC,
+}
+LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+class Images(Part):
+    shape: tuple[int, int, int]
+    eight_bit: bool = True
+    """Whether the test data has 256 levels. Generated cases then do too."""
+    resize: str = "bilinear"
+
+    @property
+    def batch_size(self) -> int:
+        return min(512, max(1, BATCH_VALUES // math.prod(self.shape)))
+
+    def settle(self, inputs: Inputs) -> Inputs:
+        """Clip, and round to what can be stored."""
+        clipped: Inputs = np.clip(inputs, 0, 1, dtype=np.float32)
+        return np.rint(clipped * 255) / 255 if self.eight_bit else clipped
+
+    def reachable(self, size: float) -> float:
+        """The largest change of a pixel, up to `size`, that rounding cannot enlarge."""
+        if not self.eight_bit:
+            return size
+        if not (levels := math.floor(size * 255 + 1e-3)):
+            raise DntestError(f"a change of {size:g} is lost in 8-bit images. Use at least 1/255.")
+        return levels / 255
+
+    def pack(self, settled: Inputs) -> Array:
+        return to_bytes(settled) if self.eight_bit else settled
+
+    def unpack(self, packed: Array) -> Inputs:
+        return packed.astype(np.float32) / 255 if self.eight_bit else packed
+
+    def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores:
+        return np.asarray(np.linalg.norm(flat(first - second), ord=2 if norm == "l2" else np.inf, axis=1))
+
+    def conform(self, image: Array) -> Array:
+        """Bring one image in 0-1 to this shape."""
+        height, width, channels = self.shape
+        if image.shape[2] == 3 and channels == 1:
+            image = (image @ LUMA)[..., None]
+        return np.broadcast_to(resized(image, height, width, self.resize), self.shape)
+
+
+def resized(image: Array, height: int, width: int, method: str = "bilinear") -> Array:
+    if image.shape[:2] == (height, width):
+        return image
+    result = cv2.resize(image, (width, height), interpolation=INTERPOLATIONS[method])
+    return np.clip(result, image.min(), image.max()).reshape(height, width, -1)
+
+
+def to_bytes(pixels: Array) -> Array:
+    return np.asarray(np.rint(pixels * 255), dtype=np.uint8)
+
+
+def is_eight_bit(pixels: Array) -> bool:
+    levels = pixels * 255
+    return bool(np.all(np.abs(levels - np.rint(levels)) < 1e-3))
+
+
+def content_id(image: Array) -> str:
+    """A hash of one image in 0-1. It is the same whichever file format held these pixels."""
+    content = to_bytes(image) if is_eight_bit(image) else image.astype("<f4")
+    return hashlib.sha256(str(image.shape).encode() + content.tobytes()).hexdigest()[:16]

@@ -1,0 +1,71 @@
+"""Labels as users store them, and as class indexes or target values."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Array
+from dntest.errors import DntestError, listing, suggest
+
+
+def labels_from_array(stored: Array, count: int, has_classes: bool) -> pd.Series:
+    """(n,), (n, 1), one-hot or names. NaN and the empty string mean unlabelled."""
+    labels = np.array(stored, dtype=stored.dtype.newbyteorder("="))
+    if labels.shape[:1] != (count,):
+        raise DntestError(f"there are {count} inputs, but the labels have shape {labels.shape}.")
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim == 2 and has_classes and labels.dtype.kind in "buif":
+        if not np.allclose(labels.sum(axis=1), 1, atol=1e-2):
+            raise DntestError("the labels have several columns but are not one-hot. Multi-label data is not supported.")
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1:
+        raise DntestError(f"the labels have shape {labels.shape}, but each input takes one label.")
+    if labels.dtype.kind in "US":
+        return labels_from_text([label or None for label in labels.astype(str).tolist()], has_classes)
+    numbers = pd.Series(labels.astype(np.float64))
+    if not has_classes:
+        return numbers.astype("Float64")
+    if len(fractions := numbers[numbers.notna() & (numbers % 1 != 0)]):
+        raise DntestError(f"class labels are whole numbers or names, but found {fractions.iloc[0]:g}.")
+    return numbers.astype("Int64")
+
+
+def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Series:
+    """Numbers if every label is one, and otherwise names."""
+    labels = pd.Series(texts, dtype="string")
+    if has_classes:
+        whole = all(re.fullmatch(r"-?(0|[1-9]\d{0,15})([.,]0+)?", text) for text in labels.dropna().unique())
+        return labels.str.replace(r"[.,]0+$", "", regex=True).astype("Int64") if whole else labels
+    numbers = pd.to_numeric(labels, errors="coerce")
+    if len(words := labels[numbers.isna() & labels.notna()]):
+        raise DntestError(f"the labels must be numbers such as 0.25, but found '{words.iloc[0]}'.")
+    return numbers.astype("Float64")
+
+
+def are_names(labels: pd.Series) -> bool:
+    return bool(pd.api.types.is_string_dtype(labels.dtype) and labels.notna().any())
+
+
+def encode(labels: pd.Series, classes: Sequence[str] | None) -> pd.Series:
+    """Class indexes. A number is a class's name if all the numbers are names, and otherwise its index."""
+    if classes is None:
+        return labels.astype("Float64")
+    index_of = {name: index for index, name in enumerate(classes)}
+    found = labels.dropna().unique().tolist()
+    unknown = [label for label in found if str(label) not in index_of]
+    if not unknown:
+        return labels.map({label: index_of[str(label)] for label in found}).astype("Int64")
+    if are_names(labels):
+        raise DntestError(
+            f"the model has no class called {listing([repr(label) for label in unknown])}. "
+            f"{suggest(unknown[0], classes)} `model.classes` lists the classes in the model's order."
+        )
+    if outside := sorted(label for label in found if not 0 <= label < len(classes)):
+        raise DntestError(
+            f"the model has {len(classes)} classes, so labels run from 0 to {len(classes) - 1}, but found "
+            f"{listing(outside)}. Correct the labels, or list them in the model's order in `model.classes`."
+        )
+    return labels.astype("Int64")

@@ -1,0 +1,17 @@
+"""What all the suites of a spec share: the form of an input, and the classes."""
+
+from dntest.data.images import Images
+from dntest.records import Record
+
+
+class Layout(Record):
+    """Retraining leaves this unchanged, so the stages that need no more of the model do not run again."""
+
+    form: Images
+    classes: list[str] | None = None
+
+    def name(self, label: float) -> str:
+        if self.classes is None:
+            return f"{label:.4g}"
+        # Only a baseline can predict past the end: a class that the tested model has dropped.
+        return self.classes[int(label)] if label < len(self.classes) else "(another class)"

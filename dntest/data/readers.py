@@ -1,0 +1,86 @@
+"""One way to read every kind of data set: a row at a time, as pixels in 0-1."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dntest.arrays import Array, Inputs, Rows
+from dntest.data.array_files import open_arrays
+from dntest.data.datasets import Dataset, Reading
+from dntest.data.image_files import Decoded, decode
+from dntest.data.images import Images
+from dntest.errors import DntestError
+
+
+class Reader(ABC):
+    @abstractmethod
+    def stored(self, row: int) -> Decoded:
+        """One image at its own size, with the values that its file holds."""
+
+    @abstractmethod
+    def read(self, rows: Rows, form: Images) -> Inputs: ...
+
+
+class ArrayReader(Reader):
+    def __init__(self, dataset: Dataset, split: str, reading: Reading) -> None:
+        inputs, self.labels = open_arrays(dataset, split)
+        self._reading = reading
+        self.inputs = _as_images(inputs, dataset.path, reading.size)
+
+    def stored(self, row: int) -> Decoded:
+        return Decoded(np.asarray(self.inputs[row]), turned=False)
+
+    def read(self, rows: Rows, form: Images) -> Inputs:
+        batch = scaled(np.asarray(self.inputs[rows]), self._reading)
+        return batch if batch.shape[1:] == form.shape else _conformed(list(batch), form)
+
+
+class FileReader(Reader):
+    def __init__(self, files: Sequence[str], reading: Reading) -> None:
+        self._files = files
+        self._reading = reading
+
+    def stored(self, row: int, grey: bool = False) -> Decoded:
+        return decode(Path(self._files[row]), self._reading.exif == "apply", grey)
+
+    def read(self, rows: Rows, form: Images) -> Inputs:
+        images = (self.stored(int(row), grey=form.shape[2] == 1).pixels for row in rows)
+        return _conformed([form.conform(scaled(image, None)) for image in images], form)
+
+
+def value_range(dtype: np.dtype[np.generic], reading: Reading | None) -> tuple[float, float]:
+    """The stored values of black and white. `data.range` is about arrays: image files bring their own."""
+    if reading and reading.range:
+        return reading.range[0], reading.range[1]
+    if dtype.kind in "fb":
+        return 0, 1
+    return 0, 65535 if dtype.kind == "u" and dtype.itemsize == 2 else 255
+
+
+def scaled(stored: Array, reading: Reading | None) -> Array:
+    black, white = value_range(stored.dtype, reading)
+    return (stored.astype(np.float32) - np.float32(black)) / np.float32(white - black)
+
+
+def _conformed(images: list[Array], form: Images) -> Inputs:
+    return np.array([form.conform(image) for image in images], dtype=np.float32).reshape(-1, *form.shape)
+
+
+def _as_images(inputs: Array, path: str, size: list[int] | None) -> Array:
+    if inputs.dtype.kind not in "buif":
+        raise DntestError(f"{path}: the inputs must be numbers, but are of type {inputs.dtype}.")
+    if inputs.ndim == 2 and size and inputs.shape[1] % math.prod(size) == 0:
+        inputs = inputs.reshape(len(inputs), *size, inputs.shape[1] // math.prod(size))
+    if inputs.ndim == 3:
+        inputs = inputs[..., None]
+    if inputs.ndim != 4:
+        raise DntestError(
+            f"{path}: the inputs have shape {inputs.shape}, but images are (n, height, width) or "
+            "(n, height, width, channels). For flattened images, set `data.size: [height, width]`."
+        )
+    if inputs.shape[1] in (1, 3) and inputs.shape[3] > 4:
+        return inputs.transpose(0, 2, 3, 1)
+    return inputs

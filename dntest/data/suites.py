@@ -1,0 +1,151 @@
+"""Suites on disk: a table with a row for each case, and inputs that are read a batch at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Array, Inputs, Labels, Rows, chunks
+from dntest.data.images import Images
+from dntest.data.labels import encode
+from dntest.data.layout import Layout
+from dntest.data.readers import ArrayReader, FileReader, Reader
+from dntest.data.survey import Origin, Survey
+from dntest.errors import about
+from dntest.records import Record
+
+SHARD_BYTES = 64 * 2**20
+
+
+class SuiteRecord(Record):
+    origin: Origin | None = None
+    """For a user's own data. Generated inputs lie in shards beside the table."""
+    shard_starts: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Suite:
+    table: pd.DataFrame
+    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases."""
+    form: Images
+    read_rows: Callable[[Rows], Inputs]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def ids(self) -> Array:
+        return np.asarray(self.table["case"], dtype=object)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """An unknown class is -1, and an unknown value is NaN."""
+        if pd.api.types.is_integer_dtype(self.table["label"].dtype):
+            return np.asarray(self.table["label"].fillna(-1), dtype=np.int64)
+        return np.asarray(self.table["label"].astype("float64"))
+
+    def read(self, rows: Rows) -> Inputs:
+        return self.read_rows(self.table["row"].to_numpy()[rows])
+
+    def batch_rows(self) -> list[Rows]:
+        return chunks(len(self), self.form.batch_size)
+
+    def batches(self) -> Iterator[Inputs]:
+        return (self.read(rows) for rows in self.batch_rows())
+
+    def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
+        orders = (random.permutation(len(self)) for _ in range(epochs))
+        return [order[rows] for order in orders for rows in chunks(len(self), size)]
+
+    def take(self, rows: Array) -> "Suite":
+        """By position, or by mask."""
+        return Suite(self.table.iloc[rows].reset_index(drop=True), self.form, self.read_rows)
+
+    def labelled(self) -> "Suite":
+        return self.take(self.table["label"].notna().to_numpy())
+
+
+def suite_table(found: Survey) -> pd.DataFrame:
+    """Each of a user's inputs is its own source."""
+    table = found.usable[["hash", "label", "row", "file"]].rename(columns={"hash": "case"})
+    return table.assign(source=table["case"]).reset_index(drop=True)
+
+
+def save_survey(found: Survey, folder: Path) -> None:
+    SuiteRecord(origin=found.origin).write(folder / "suite.json")
+    suite_table(found).to_parquet(folder / "cases.parquet", index=False)
+
+
+def read_survey(folder: Path) -> tuple[Origin, pd.DataFrame]:
+    """A user's data as `save_survey` left it, with the labels as the user wrote them."""
+    origin = SuiteRecord.read(folder / "suite.json").origin
+    assert origin is not None
+    return origin, pd.read_parquet(folder / "cases.parquet")
+
+
+def open_suite(folder: Path, layout: Layout) -> Suite:
+    record = SuiteRecord.read(folder / "suite.json")
+    table = pd.read_parquet(folder / "cases.parquet")
+    if record.origin is not None:
+        return in_place(record.origin, table, layout)
+    return Suite(table, layout.form, lambda rows: _read_shards(folder, record.shard_starts, rows, layout.form))
+
+
+def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
+    @cache
+    def reader() -> Reader:
+        if origin.in_files:
+            return FileReader(table["file"].tolist(), origin.reading)
+        return ArrayReader(origin.dataset, origin.split, origin.reading)
+
+    with about(origin.dataset.path):
+        table = table.assign(label=encode(table["label"], layout.classes))
+    if origin.in_files:
+        table = table.assign(row=np.arange(len(table)))
+    return Suite(table, layout.form, lambda rows: reader().read(rows, layout.form))
+
+
+class ShardWriter:
+    """Stores generated inputs as they come, holding at most one shard in memory."""
+
+    def __init__(self, folder: Path, form: Images) -> None:
+        self._folder = folder
+        self._form = form
+        self._waiting: list[Array] = []
+        self._starts: list[int] = []
+        self._written = 0
+
+    def add(self, settled: Inputs) -> None:
+        if len(settled):
+            self._waiting.append(self._form.pack(settled))
+        if sum(batch.nbytes for batch in self._waiting) >= SHARD_BYTES:
+            self._flush()
+
+    def finish(self, table: pd.DataFrame) -> None:
+        self._flush()
+        SuiteRecord(shard_starts=self._starts).write(self._folder / "suite.json")
+        table.assign(row=np.arange(len(table))).to_parquet(self._folder / "cases.parquet", index=False)
+
+    def _flush(self) -> None:
+        if self._waiting:
+            shard = np.concatenate(self._waiting)
+            np.save(_shard(self._folder, len(self._starts)), shard)
+            self._starts.append(self._written)
+            self._written += len(shard)
+            self._waiting = []
+
+
+def _shard(folder: Path, number: int) -> Path:
+    return folder / f"inputs-{number:05}.npy"
+
+
+def _read_shards(folder: Path, starts: Sequence[int], rows: Rows, form: Images) -> Inputs:
+    inputs = np.empty((len(rows), *form.shape), dtype=np.float32)
+    homes = np.searchsorted(starts, rows, side="right") - 1
+    for home in np.unique(homes):
+        shard = np.load(_shard(folder, home), mmap_mode="r")
+        inputs[homes == home] = form.unpack(shard[rows[homes == home] - starts[home]])
+    return inputs

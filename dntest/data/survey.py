@@ -1,0 +1,136 @@
+"""One pass over a user's data set, which makes the table with a row for each input."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dntest.data.datasets import Dataset, Reading
+from dntest.data.images import content_id, is_eight_bit
+from dntest.data.labels import labels_from_array, labels_from_text
+from dntest.data.listings import list_csv, list_folder
+from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
+from dntest.errors import DntestError, about, listing
+from dntest.progress import track
+from dntest.records import Part
+
+MEASURES = {
+    "row": "int64",
+    "readable": "bool",
+    "finite": "bool",
+    "turned": "bool",
+    "eight_bit": "bool",
+    "height": "Int64",
+    "width": "Int64",
+    "channels": "Int64",
+    "brightness": "float64",
+    "contrast": "float64",
+    "hash": "string",
+}
+
+
+class Origin(Part):
+    """Where a user's inputs lie, and what they look like. They are read in place, never copied."""
+
+    dataset: Dataset
+    split: str
+    reading: Reading
+    class_folders: list[str]
+    size: tuple[int, int] | None = None
+    """Height and width, if all the inputs share them."""
+    channels: int
+    eight_bit: bool
+
+    @property
+    def in_files(self) -> bool:
+        return self.dataset.kind in ("folder", "csv")
+
+
+@dataclass(frozen=True)
+class Survey:
+    origin: Origin
+    table: pd.DataFrame
+    """`file`, `label` and the `MEASURES`. For arrays, `file` is the path and the row."""
+
+    @property
+    def usable(self) -> pd.DataFrame:
+        return self.table[self.table["readable"] & self.table["finite"]]
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        return self.table.drop(self.usable.index)
+
+
+def survey(dataset: Dataset, split: str, reading: Reading, has_classes: bool) -> Survey:
+    path = Path(dataset.path)
+    class_folders: list[str] = []
+    if dataset.kind in ("folder", "csv"):
+        found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
+        files, class_folders = found.files, found.class_folders
+        with about(dataset.path):
+            as_text = class_folders and has_classes  # Keras sorts folders called 1, 10, 2 as text.
+            labels = pd.Series(found.labels, dtype="string") if as_text else labels_from_text(found.labels, has_classes)
+        table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
+    else:
+        arrays = ArrayReader(dataset, split, reading)
+        files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
+        stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
+        with about(dataset.path):
+            labels = labels_from_array(stored, len(files), has_classes)
+        table = _measure(arrays, files, dataset, reading, skip_unreadable=False)
+    table.insert(0, "file", pd.Series(files, dtype="string"))
+    table.insert(1, "label", labels)
+
+    seen = table[table["readable"] & table["finite"]]
+    sizes = seen[["height", "width"]].drop_duplicates()
+    origin = Origin(
+        dataset=dataset,
+        split=split,
+        reading=reading,
+        class_folders=class_folders,
+        size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
+        channels=max(seen["channels"], default=1),
+        eight_bit=bool(seen["eight_bit"].all()),
+    )
+    return Survey(origin, table.drop(columns="eight_bit"))
+
+
+def _measure(
+    reader: Reader, files: list[str], dataset: Dataset, reading: Reading | None, skip_unreadable: bool
+) -> pd.DataFrame:
+    rows: list[tuple[Any, ...]] = []
+    unreadable = []
+    lowest, highest, in_range = np.inf, -np.inf, True
+    for row, file in enumerate(track(files, f"Reading {dataset.path}")):
+        try:
+            stored, turned = reader.stored(row)
+        except DntestError as error:
+            unreadable.append(f"{file}: {error}")
+            rows.append((row, False, True, False, True, *[None] * 6))
+            continue
+        image = scaled(stored, reading)
+        low, high = float(stored.min()), float(stored.max())
+        if not np.isfinite([low, high]).all():
+            rows.append((row, True, False, turned, True, *image.shape, None, None, None))
+            continue
+        black, white = value_range(stored.dtype, reading)
+        slack = 1e-4 * (white - black)
+        in_range &= black - slack <= low and high <= white + slack
+        lowest, highest = min(lowest, low), max(highest, high)
+        looks = (image.mean(), image.std(), content_id(image))
+        rows.append((row, True, True, turned, is_eight_bit(image), *image.shape, *looks))
+
+    if unreadable and not skip_unreadable:
+        raise DntestError(
+            f"{len(unreadable)} of {len(files)} files cannot be read. Mend or remove them, or set "
+            "`data.unreadable: skip`.\n  " + listing(unreadable, most=200, separator="\n  ")
+        )
+    if not in_range:
+        remedy = "0-255" if lowest >= 0 and highest <= 255 else "[black, white]"
+        raise DntestError(
+            f"{dataset.path}: pixels should lie in {black:g} to {white:g}, but run from {lowest:g} to "
+            f"{highest:g}. Give the range that they are stored in, as `data.range: {remedy}`."
+        )
+    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES)

@@ -1,0 +1,70 @@
+"""What every generator, filter, prioritizer and explainer has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+from pydantic import ConfigDict
+
+from dntest.arrays import Fitted
+from dntest.settings import Settings
+
+if TYPE_CHECKING:
+    from dntest.context import Context
+    from dntest.data.datasets import Dataset
+    from dntest.models.interface import Model
+
+Need = Literal["model", "gradients", "layers", "classes", "training data"]
+
+
+def _require_method_key(schema: dict[str, Any]) -> None:
+    schema["required"] = ["method", *schema.get("required", [])]
+
+
+class Choice(Settings):
+    """Settings that a spec picks by name, with the key `method`."""
+
+    model_config = ConfigDict(json_schema_extra=_require_method_key)
+
+    method: str = ""
+
+
+class Method(Choice):
+    """Frozen settings and a few functions. Stages, dependencies and refusals follow from what it declares."""
+
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    def uses(self) -> tuple[str, ...]:
+        """The spec keys of the products that it reads, such as `filters.familiar`."""
+        return ()
+
+    def datasets(self) -> Mapping[str, Dataset]:
+        """Data of its own, by the setting that names it."""
+        return {}
+
+    def check(self, model: Model) -> None:
+        """Raise `DntestError` if it cannot work on this model. Called before any work starts."""
+
+    def fit(self, context: Context) -> Fitted:
+        """Learn from `context.train`. A method that overrides this gets a cached stage for it."""
+        return {}
+
+    def restore(self, fitted: Fitted, context: Context) -> Any:
+        """Turn what `fit` stored into `context.fitted`, once for each process."""
+        return fitted
+
+    @property
+    def reads_model(self) -> bool:
+        return not {"model", "gradients", "layers"}.isdisjoint(self.needs)
+
+    @property
+    def is_fitted(self) -> bool:
+        return type(self).fit is not Method.fit
+
+
+AnyChoice = TypeVar("AnyChoice", bound=Choice)
+
+
+def by_name(*choices: type[AnyChoice]) -> dict[str, type[AnyChoice]]:
+    return {choice.model_fields["method"].default: choice for choice in choices}

@@ -1,0 +1,114 @@
+"""Finding layers in a Keras model, however it is nested or subclassed, by watching it run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+from dntest.errors import DntestError, listing, suggest
+from dntest.models.networks import Head
+from dntest.models.runtime import tf
+
+
+class Call(NamedTuple):
+    name: str
+    layer: Any
+    output: Any
+
+    @property
+    def map_shape(self) -> tuple[int, ...] | None:
+        """(height, width, channels), if the output is a spatial map."""
+        shape = tuple(self.output.shape)[1:] if tf.is_tensor(self.output) else ()
+        return shape if len(shape) == 3 and shape[0] * shape[1] > 1 else None
+
+
+def named_layers(parent: Any, prefix: str = "") -> dict[str, Any]:
+    """Every layer by its path, as in `base/block_1/conv`. Children come before their parent."""
+    found: dict[str, Any] = {}
+    # Only models have a public `layers`; this also reaches inside custom blocks, in both generations.
+    for layer in parent._flatten_layers(include_self=False, recursive=False):
+        found |= named_layers(layer, f"{prefix}{layer.name}/")
+        found[prefix + layer.name] = layer
+    return found
+
+
+@contextmanager
+def replaced_call(layer: Any, call: Callable[..., Any]) -> Iterator[None]:
+    original = layer.call
+    layer.call = call
+    try:
+        yield
+    finally:
+        layer.call = original
+
+
+@contextmanager
+def tapped(layers: Mapping[str, Any]) -> Iterator[list[Call]]:
+    """Record these layers' outputs, in the order in which they finish."""
+    calls: list[Call] = []
+
+    def recording(name: str, layer: Any) -> Callable[..., Any]:
+        call = layer.call
+
+        @wraps(call)
+        def record(*arguments: Any, **options: Any) -> Any:
+            calls.append(Call(name, layer, call(*arguments, **options)))
+            return calls[-1].output
+
+        return record
+
+    with ExitStack() as stack:
+        for name, layer in layers.items():
+            stack.enter_context(replaced_call(layer, recording(name, layer)))
+        yield calls
+
+
+def is_a(layer: Any, *class_names: str) -> bool:
+    """`isinstance`, for the classes of either Keras."""
+    return any(base.__name__ in class_names for base in type(layer).__mro__)
+
+
+def find_head(calls: list[Call]) -> tuple[Head, Any] | None:
+    for call in reversed(calls):
+        activation = getattr(getattr(call.layer, "activation", None), "__name__", None)
+        if activation == "softmax" or is_a(call.layer, "Softmax"):
+            return "softmax", call.layer
+        if activation == "sigmoid":
+            return "sigmoid", call.layer
+    return None
+
+
+def strip_head(layer: Any) -> Callable[[], None]:
+    """Make the head pass its logits through. Returns a function that puts it back."""
+    attribute = "call" if is_a(layer, "Softmax") else "activation"
+    original = getattr(layer, attribute)
+    setattr(layer, attribute, lambda inputs, mask=None: inputs)
+    return lambda: setattr(layer, attribute, original)
+
+
+def feature_layer(calls: list[Call], wanted: str | None) -> str:
+    maps = [call for call in calls if call.map_shape]
+    if wanted is not None:
+        return _named(wanted, list(dict.fromkeys(call.name for call in maps)))
+    convolutions = [at for at, call in enumerate(maps) if hasattr(call.layer, "kernel_size")]
+    if not convolutions:
+        raise DntestError(
+            "the model has no convolutional layer to draw a map from. "
+            "Name a layer with a spatial output in `layer`, or remove the explainer."
+        )
+    # The last convolution, after its normalisation, residual sum and activation.
+    last = maps[convolutions[-1]]
+    after = [call for call in maps[convolutions[-1] :] if call.map_shape == last.map_shape]
+    plain = [call for call in after if not is_a(call.layer, "Dropout", "BaseSpatialDropout", "Model")]
+    return plain[-1].name
+
+
+def _named(wanted: str, names: list[str]) -> str:
+    matches = [wanted] if wanted in names else [name for name in names if name.endswith(f"/{wanted}")]
+    if len(matches) > 1:
+        raise DntestError(f"several layers are called '{wanted}'. Choose from: {listing(matches)}.")
+    if not matches:
+        hint = suggest(wanted, names[::-1])
+        others = "" if hint.startswith("Choose") else f" The last are: {listing(names[::-1], most=8)}."
+        raise DntestError(f"no layer called '{wanted}' has a spatial output. {hint}{others}")
+    return matches[0]

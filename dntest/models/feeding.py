@@ -1,0 +1,56 @@
+"""Between pixels in 0-1 and what a network is fed, and back for gradients."""
+
+import math
+
+import numpy as np
+
+from dntest.arrays import Array, Inputs
+from dntest.errors import DntestError
+from dntest.models.settings import Scaling
+
+Shape = tuple[int | None, ...]
+
+
+def channels_first(input_shape: Shape) -> bool:
+    return len(input_shape) == 3 and input_shape[0] in (1, 3) and input_shape[2] not in (1, 2, 3, 4)
+
+
+def image_shape(input_shape: Shape) -> Shape:
+    """The height, width and channels that a network asks for, each None where it does not say."""
+    if len(input_shape) == 2:
+        return (*input_shape, 1)
+    if len(input_shape) != 3:
+        return None, None, None
+    return (*input_shape[1:], input_shape[0]) if channels_first(input_shape) else input_shape
+
+
+class Feeder:
+    def __init__(self, scaling: Scaling, shape: tuple[int, ...], input_shape: Shape) -> None:
+        if len(input_shape) == 1:
+            fits = input_shape[0] in (None, math.prod(shape))
+        else:
+            fits = all(side in (None, ours) for side, ours in zip(image_shape(input_shape), shape, strict=True))
+        if not fits:
+            raise DntestError(
+                f"the model takes inputs of shape {input_shape}, but the test data has {shape}. "
+                "Check that they belong together; `data.size` resizes the data."
+            )
+        for name, values in (("mean", scaling.mean), ("std", scaling.std)):
+            if len(values) not in (1, shape[2]):
+                raise DntestError(f"`pixels.{name}` has {len(values)} values, for {shape[2]} channels.")
+        std = np.array(scaling.std)
+        self._factor = (255 / std).astype(np.float32)
+        self._offset = (-np.array(scaling.mean) / std).astype(np.float32)
+        self._channels = slice(None, None, -1 if scaling.order == "bgr" else 1)
+        self._shape = shape
+        self._transposed = channels_first(input_shape)
+        self._fed_shape = {1: (math.prod(shape),), 2: shape[:2]}.get(len(input_shape), shape)
+
+    def feed(self, inputs: Inputs) -> Array:
+        fed: Array = np.asarray(inputs, dtype=np.float32)[..., self._channels] * self._factor + self._offset
+        return fed.transpose(0, 3, 1, 2) if self._transposed else fed.reshape(len(fed), *self._fed_shape)
+
+    def pull(self, gradient: Array) -> Inputs:
+        if self._transposed:
+            gradient = gradient.transpose(0, 2, 3, 1)
+        return np.asarray(gradient.reshape(len(gradient), *self._shape) * self._factor)[..., self._channels]

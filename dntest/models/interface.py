@@ -1,0 +1,96 @@
+"""The one interface through which methods see a model."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from dntest.arrays import Array, Inputs, Outputs, chunks
+from dntest.data.images import Images
+from dntest.errors import DntestError
+from dntest.models.feeding import Feeder
+from dntest.models.networks import Differentiable, Layered, Network, Weigh
+from dntest.models.outputs import Reader, class_order, recognise
+from dntest.models.settings import ModelSettings
+
+Objective = Callable[[Outputs], Outputs]
+"""From a batch's outputs to the gradient, with respect to them, of whatever is being maximised."""
+
+Able = TypeVar("Able", bound=Network)
+
+
+class Gradient(NamedTuple):
+    outputs: Outputs
+    gradient: Inputs
+
+
+class Features(NamedTuple):
+    maps: Array
+    """(n, height, width, channels)."""
+    gradient: Array
+
+
+class Model:
+    """Takes pixels in 0-1. A classifier gives logits, whatever it ends in. Always in inference mode."""
+
+    def __init__(
+        self, network: Network, settings: ModelSettings, form: Images, probe: Inputs, has_classes: bool
+    ) -> None:
+        """`probe` is a few real inputs, from which the kind of output is recognised."""
+        assert settings.pixels is not None
+        self.network = network
+        self.feeder = Feeder(settings.pixels, form.shape, network.input_shape)
+        self._form = form
+        self._probe = self.feeder.feed(probe)
+        self.head = network.expose_logits(self._probe) if has_classes else None
+        raw = network.forward(self._probe)
+        if not np.isfinite(raw).all():
+            raise DntestError("the model gives NaN or infinity on the test data. Did its training diverge?")
+        self.reader = Reader(recognise(raw, self.head, settings.outputs) if has_classes else None)
+        self.width = self.reader.read(raw).shape[1]
+
+    def match_classes(self, own: Sequence[str], wanted: Sequence[str]) -> None:
+        """From now on, give logits in the order of `wanted`."""
+        if list(own) != list(wanted):
+            order = class_order(own, wanted)
+            self.reader, self.width = Reader(self.reader.kind, order), len(order)
+
+    def predict(self, inputs: Inputs) -> Outputs:
+        outputs = np.empty((len(inputs), self.width), dtype=np.float32)
+        for rows in chunks(len(inputs), self._form.batch_size):
+            batch = inputs[rows[0] : rows[-1] + 1]
+            outputs[rows] = self.reader.read(self.network.forward(self.feeder.feed(batch)))
+        return outputs
+
+    def gradient(self, inputs: Inputs, objective: Objective) -> Gradient:
+        """One batch's outputs, and each input's gradient, from a single pass."""
+        network = self._able(Differentiable, "gradients")
+        if not len(inputs):
+            return Gradient(self.predict(inputs), inputs)
+        raw, gradient = network.backward(self.feeder.feed(inputs), self.weigh(objective))
+        return Gradient(self.reader.read(raw), self.feeder.pull(gradient))
+
+    def feature_layer(self, wanted: str | None = None) -> str:
+        """The full name of a layer with a spatial output; by default, the end of the last convolution."""
+        return self._able(Layered, "layers").feature_layer(self._probe, wanted)
+
+    def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
+        """One batch's feature maps at a layer that `feature_layer` named, and their gradient."""
+        network = self._able(Layered, "layers")
+        return Features(*network.layer_backward(self.feeder.feed(inputs), layer, self.weigh(objective)))
+
+    def require(self, needs: Sequence[str]) -> None:
+        for need, ability in (("gradients", Differentiable), ("layers", Layered)):
+            if need in needs:
+                self._able(ability, need)
+
+    def weigh(self, objective: Objective) -> Weigh:
+        return lambda raw: self.reader.pull(raw, objective(self.reader.read(raw)))
+
+    def _able(self, ability: type[Able], need: str) -> Able:
+        if not isinstance(self.network, ability):
+            raise DntestError(
+                f"needs {need}, which {self.network.kind} does not give. "
+                "Test a `.keras` or `.h5` file instead, or remove this from the spec."
+            )
+        return self.network

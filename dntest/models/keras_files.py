@@ -1,0 +1,104 @@
+"""Loading a `.keras` or `.h5` file with the Keras that saved it, and running no code without consent."""
+
+import inspect
+import json
+import zipfile
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from dntest import usercode
+from dntest.errors import DntestError, listing, summarise
+from dntest.models.runtime import keras
+from dntest.models.settings import ModelSettings
+
+
+def load_keras_file(path: Path, settings: ModelSettings) -> Any:
+    saved_by, config = _describe(path)
+    # Keras 2 runs a Lambda from an .h5 file even in safe mode, so the refusal has to be ours.
+    if (lambdas := list(_layers_with_code(config))) and not settings.allow_code:
+        raise DntestError(
+            f"the file holds Python code, in {listing(lambdas)}, which would run on loading. "
+            "If you trust the file, set `allow_code: true` beside its path."
+        )
+    library = import_module("tf_keras") if saved_by.startswith(("1.", "2.")) else keras
+    custom = _custom_objects(settings.imports, library)
+    try:
+        return library.models.load_model(path, custom, compile=False, safe_mode=not settings.allow_code)
+    except Exception as error:
+        if unknown := sorted(set(_unknown_layers(config, library, custom))):
+            raise DntestError(
+                f"the model has custom layers: {listing(unknown)}. "
+                "List the modules that define them under `imports`, beside its path."
+            ) from error
+        raise DntestError(
+            f"Keras {library.__version__} cannot load this file from Keras {saved_by} ({summarise(error)}). "
+            "If it has custom functions, list their modules under `imports`; or load it yourself with `load`."
+        ) from error
+
+
+def _describe(path: Path) -> tuple[str, Any]:
+    """The version of Keras that saved the file, and the model's configuration."""
+    try:
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                saved_by, config = file.attrs.get("keras_version", "2"), file.attrs.get("model_config")
+            if config is None:
+                raise DntestError(
+                    "the file holds weights only, and no architecture. Save the whole model with "
+                    "`model.save`, or name a function under `load` that builds it and loads these weights."
+                )
+            return saved_by.decode() if isinstance(saved_by, bytes) else saved_by, json.loads(config)
+        with zipfile.ZipFile(path) as archive:
+            saved_by = json.loads(archive.read("metadata.json"))["keras_version"]
+            return saved_by, json.loads(archive.read("config.json"))
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile):
+        raise DntestError(
+            "this is not a whole `.keras` or `.h5` model. Save it again, or for another "
+            "framework's file name a function under `load` that returns a callable."
+        ) from None
+
+
+def _objects(config: Any) -> Iterator[dict[str, Any]]:
+    waiting = [config]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node
+
+
+def _layers_with_code(config: Any) -> Iterator[str]:
+    for node in _objects(config):
+        inner = node["config"] if isinstance(node.get("config"), dict) else {}
+        # Going by content as well as by class also catches a subclass of Lambda.
+        if node.get("class_name") == "Lambda" or "function_type" in inner:
+            yield f"the Lambda layer '{inner.get('name')}'"
+        elif node.get("class_name") == "__lambda__":
+            yield "a lambda function"
+
+
+def _unknown_layers(config: Any, library: Any, custom: dict[str, Any]) -> Iterator[str]:
+    layers = [config, *(layer for node in _objects(config) for layer in node.get("layers", []))]
+    for layer in layers:
+        name = str(layer.get("class_name", "Model"))
+        built_in = str(layer.get("module")).startswith("keras") or hasattr(library.layers, name)
+        known = name in custom or library.saving.get_registered_object(layer.get("registered_name") or name)
+        if not (built_in or known or name in ("Functional", "Model", "Sequential", "TFOpLambda")):
+            yield name
+
+
+def _custom_objects(modules: list[str], library: Any) -> dict[str, Any]:
+    """The layers that these modules hold and the functions that they define, registered with Keras or not."""
+    return {
+        name: value
+        for module in map(usercode.import_module, modules)
+        for name, value in vars(module).items()
+        if (inspect.isclass(value) and issubclass(value, library.layers.Layer))
+        or getattr(value, "__module__", None) == module.__name__
+    }

@@ -1,0 +1,65 @@
+"""A model as its framework sees it: fed its own scaling, and giving its own kind of output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from dntest.arrays import Array
+from dntest.errors import DntestError, summarise
+
+Head = Literal["softmax", "sigmoid"]
+
+Weigh = Callable[[Array], Array]
+"""From a batch's outputs to an objective's gradient with respect to them."""
+
+
+class Network(ABC):
+    kind: ClassVar[str]
+    input_shape: tuple[int | None, ...] = ()
+    """Without the batch axis. Empty where it is not known."""
+
+    @abstractmethod
+    def forward(self, fed: Array) -> Array: ...
+
+    def expose_logits(self, fed: Array) -> Head | None:
+        """Take off a final softmax or sigmoid, if that can be done, and say which it was."""
+        return None
+
+
+class Differentiable(Network):
+    @abstractmethod
+    def backward(self, fed: Array, weigh: Weigh) -> tuple[Array, Array]:
+        """The outputs, and the objective's gradient with respect to `fed`."""
+
+
+class Layered(Differentiable):
+    @abstractmethod
+    def feature_layer(self, fed: Array, wanted: str | None) -> str:
+        """The full name of a layer that gives spatial feature maps: `wanted`, or else the last such."""
+
+    @abstractmethod
+    def layer_backward(self, fed: Array, layer: str, weigh: Weigh) -> tuple[Array, Array]:
+        """A layer's output, and the objective's gradient with respect to it."""
+
+
+class CallableNetwork(Network):
+    """Anything that maps a batch to scores: PyTorch, ONNX Runtime, a client of a remote service."""
+
+    kind = "a Python callable"
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self._function = function
+
+    def forward(self, fed: Array) -> Array:
+        try:
+            scores = np.asarray(self._function(fed.copy()), dtype=np.float32)
+        except Exception as error:
+            raise DntestError(
+                f"the callable failed on a float32 batch of shape {fed.shape} ({summarise(error)}). "
+                "It must take a NumPy array and return one."
+            ) from error
+        if scores.shape[:1] != fed.shape[:1]:
+            raise DntestError(f"the callable was given {len(fed)} inputs, but returned shape {scores.shape}.")
+        return scores

@@ -1,0 +1,117 @@
+"""Training a private copy of a user's Keras model, in place, so that any architecture works."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dntest.arrays import Array, Labels, Outputs
+from dntest.data.suites import Suite
+from dntest.errors import DntestError
+from dntest.models.graphs import KerasNetwork
+from dntest.models.interface import Model
+from dntest.models.networks import Network
+from dntest.models.runtime import keras, tf
+from dntest.models.settings import Training
+from dntest.progress import track
+
+LossGradient = Callable[[Outputs, Labels], Outputs]
+
+
+def keras_network(model: Model) -> KerasNetwork:
+    model.require(["layers"])
+    assert isinstance(model.network, KerasNetwork)
+    return model.network
+
+
+def require_trainable(model: Model) -> None:
+    if not keras_network(model).model.trainable_weights:
+        raise DntestError(
+            "every layer of the model is frozen, so nothing can be trained. Save it with its head "
+            "trainable, or list trained models under `uncertainty.ensemble.paths`."
+        )
+
+
+def is_shared(model: Model, other: Network) -> bool:
+    return isinstance(other, KerasNetwork) and other.model is keras_network(model).model
+
+
+def tensor_of(weight: Any) -> Any:
+    """The `tf.Variable` behind a weight of either Keras."""
+    return weight if isinstance(weight, tf.Variable) else weight.value
+
+
+def reinitialise(model: Model, random: np.random.Generator) -> None:
+    """Forget what the trainable layers have learnt. Frozen layers, such as a pretrained base, keep it."""
+    network = keras_network(model)
+    trainable = {id(weight) for weight in network.model.trainable_weights}
+    seen = set()
+    for layer in [*network.layers.values(), network.model]:
+        for weight in layer.weights:
+            if id(weight) in seen:
+                continue
+            seen.add(id(weight))
+            role = weight.name.rpartition("/")[2].partition(":")[0]
+            initializer = getattr(layer, f"{role}_initializer", None)
+            if layer.trainable and hasattr(initializer, "get_config"):
+                weight.assign(_reseeded(initializer, random)(weight.shape, dtype=weight.dtype))
+            elif id(weight) in trainable:
+                # With no initializer to ask, shuffling keeps the scale and loses the knowledge.
+                weight.assign(random.permutation(weight.numpy().ravel()).reshape(weight.shape))
+
+
+def _reseeded(initializer: Any, random: np.random.Generator) -> Any:
+    config = initializer.get_config()
+    if "seed" in config:
+        config["seed"] = int(random.integers(2**31))
+    return type(initializer).from_config(config)
+
+
+def train(
+    model: Model,
+    data: Suite,
+    loss_gradient: LossGradient,
+    settings: Training,
+    random: np.random.Generator,
+    description: str,
+    extra_variables: Sequence[Any] = (),
+    penalty: Callable[[], Any] = lambda: 0.0,
+) -> None:
+    network = keras_network(model)
+    variables = [*map(tensor_of, network.model.trainable_weights), *extra_variables]
+    optimizer = keras.optimizers.Adam(settings.learning_rate)
+    optimizer.build(variables)
+
+    def weigh(raw: Array, labels: Labels) -> Array:
+        return model.weigh(lambda outputs: loss_gradient(outputs, labels) / len(labels))(raw)
+
+    def step(fed: Any, labels: Any) -> None:
+        with tf.GradientTape() as tape:
+            raw = network.call(fed, training=True)
+            # The task's loss is NumPy. This sum has the same gradient.
+            weights = tf.stop_gradient(tf.numpy_function(weigh, [raw, labels], tf.float32))
+            regularisers = sum(tf.cast(term, tf.float32) for term in network.model.losses)
+            loss = tf.reduce_sum(raw * weights) + regularisers + penalty()
+        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        optimizer.apply_gradients(zip(gradients, variables, strict=True))
+
+    fed_shape = model.feeder.feed(data.read(np.arange(1))).shape[1:]
+    signature = [tf.TensorSpec((None, *fed_shape), tf.float32), tf.TensorSpec((None,), data.labels.dtype)]
+    compiled = tf.function(step, input_signature=signature)
+    for rows in track(data.shuffled_rows(settings.batch_size, settings.epochs, random), description):
+        compiled(model.feeder.feed(data.read(rows)), data.labels[rows])
+
+
+def seed_layers(seed: int) -> None:
+    """Dropout and augmentation layers take their seeds when they are built, so call this before loading."""
+    keras.utils.set_random_seed(seed % 2**31)
+
+
+def save_weights(model: Model, path: Path) -> None:
+    np.savez(path, *keras_network(model).model.get_weights())
+
+
+def load_weights(model: Model, path: Path) -> None:
+    with np.load(path) as stored:
+        keras_network(model).model.set_weights([stored[f"arr_{at}"] for at in range(len(stored))])

@@ -1,0 +1,9 @@
+"""What a model's outputs mean, and when they are wrong."""
+
+from dntest.method import by_name
+from dntest.tasks.base import Task
+from dntest.tasks.classification import Classification
+
+TASKS: dict[str, type[Task]] = by_name(Classification)
+
+__all__ = ["TASKS", "Classification", "Task"]

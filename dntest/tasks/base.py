@@ -1,0 +1,35 @@
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from dntest.arrays import Labels, Mask, Outputs, Scores
+from dntest.method import Choice
+
+
+class Task(Choice):
+    """The only place that knows what outputs and labels mean. Everything here is plain NumPy."""
+
+    has_classes: ClassVar[bool] = False
+    """If so, outputs are logits and labels are class indexes. If not, both are plain numbers."""
+
+    @abstractmethod
+    def predictions(self, outputs: Outputs) -> Labels: ...
+
+    @abstractmethod
+    def errors(self, outputs: Outputs, labels: Labels) -> Mask: ...
+
+    @abstractmethod
+    def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
+        """The training loss of each case, differentiated by its outputs."""
+
+    def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
+        """The direction in which outputs get more wrong, at any length. Attacks follow it."""
+        return self.loss_gradient(outputs, labels)
+
+    def focus(self, outputs: Outputs) -> Outputs:
+        """Weights on the outputs that pick the score which an explainer accounts for."""
+        return np.ones_like(outputs)
+
+    def confidence(self, outputs: Outputs) -> Scores:
+        return np.full(len(outputs), np.nan)
