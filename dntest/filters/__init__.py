@@ -1,0 +1,7 @@
+"""Filters drop the cases that are unlike the training data."""
+
+from dntest.filters.base import Filter
+from dntest.filters.vae import Vae
+from dntest.method import by_name
+
+FILTERS: dict[str, type[Filter]] = by_name(Vae)

@@ -1,0 +1,24 @@
+"""Generators make suites."""
+
+from dntest.generators import transforms
+from dntest.generators.base import SuiteMaker
+from dntest.generators.carlini_wagner import CarliniWagner
+from dntest.generators.collected import Collected
+from dntest.generators.gradient_sign import Bim, Fgsm, Pgd
+from dntest.method import by_name
+
+GENERATORS: dict[str, type[SuiteMaker]] = by_name(
+    Collected,
+    transforms.Blur,
+    transforms.Brightness,
+    transforms.Contrast,
+    transforms.Noise,
+    transforms.Translation,
+    transforms.Rotation,
+    transforms.Scale,
+    transforms.Shear,
+    Fgsm,
+    Bim,
+    Pgd,
+    CarliniWagner,
+)

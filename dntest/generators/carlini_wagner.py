@@ -1,0 +1,103 @@
+"""Carlini and Wagner's L2 attack (2017): minimise squared distance + c * (the label's lead), searching over c.
+
+We evaluate the model on the rounded image, so that a find survives storage. A source with no find is its
+own case.
+"""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from dntest.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, each, flat
+from dntest.context import Context
+from dntest.generators.base import Cases, MinimalAttack, Sources
+from dntest.settings import Count, Size
+from dntest.tasks.classification import one_hot
+
+INSIDE_TANH = 0.999999
+
+
+class CarliniWagner(MinimalAttack):
+    """Looks for the nearest error, in Euclidean distance."""
+
+    method: Literal["carlini_wagner"] = "carlini_wagner"
+    needs = ("gradients", "classes")
+
+    epsilon: Size | None = None
+    """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
+    steps: Count = 100
+    searches: Count = 5
+    """How many values of c are tried: ten times larger until one succeeds, and then by bisection."""
+    constant: float = Field(default=1.0, gt=0)
+    """The first value of c."""
+    learning_rate: float = Field(default=0.1, gt=0)
+    confidence: float = Field(default=0.0, ge=0)
+    """The lead in logits that a wrong class must reach."""
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        best, nearest = sources.inputs.copy(), np.full(len(sources), np.inf)
+        constant = np.full(len(sources), self.constant)
+        too_weak, enough = np.zeros(len(sources)), np.full(len(sources), np.inf)
+        moved = np.zeros(len(sources), dtype=bool)
+        for _ in range(self.searches):
+            found, distance, pulled = self._optimise(sources, constant, context)
+            better = distance < nearest
+            best[better], nearest[better] = found[better], distance[better]
+            moved |= pulled
+            succeeded = np.isfinite(distance)
+            enough, too_weak = np.where(succeeded, constant, enough), np.where(succeeded, too_weak, constant)
+            constant = np.where(np.isfinite(enough), (too_weak + enough) / 2, constant * 10)
+        too_far = nearest > (self.epsilon or np.inf)
+        best[too_far] = sources.inputs[too_far]
+        return Cases(best, zero_gradient=~moved & np.isinf(nearest))
+
+    def _optimise(self, sources: Sources, constant: Array, context: Context) -> tuple[Inputs, Scores, Mask]:
+        """For one c: each source's nearest find, its distance or infinity, and whether there was a gradient."""
+        origin = sources.inputs
+        best, nearest = origin.copy(), np.full(len(origin), np.inf)
+        pulled = np.zeros(len(origin), dtype=bool)
+        free = np.arctanh((2 * origin - 1) * INSIDE_TANH)
+        weight = each(constant.astype(np.float32), origin)
+        adam = _Adam(self.learning_rate, free)
+        hinge = partial(self._hinge_gradient, labels=sources.labels)
+        for _ in range(self.steps):
+            squashed = np.tanh(free)
+            images = (squashed + 1) / 2
+            seen = context.form.settle(images)
+            outputs, gradient = context.model.gradient(seen, hinge)
+            pulled |= flat(gradient).any(axis=1)
+
+            distance = context.form.distance(seen, origin, "l2")
+            better = (_lead(outputs, sources.labels) < -self.confidence) & (distance < nearest)
+            best[better], nearest[better] = seen[better], distance[better]
+
+            by_image = 2 * (images - origin) + weight * gradient
+            free -= adam.step(by_image * (1 - squashed**2) / 2)
+        return best, nearest, pulled
+
+    def _hinge_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
+        own = one_hot(labels, outputs)
+        rival = one_hot(np.where(own, -np.inf, outputs).argmax(axis=1), outputs)
+        return np.asarray((own - rival) * (_lead(outputs, labels) >= -self.confidence)[:, None])
+
+
+def _lead(outputs: Outputs, labels: Labels) -> Scores:
+    """The label's logit minus the best other one."""
+    own = one_hot(labels, outputs).astype(bool)
+    return np.asarray(outputs[own] - np.where(own, -np.inf, outputs).max(axis=1))
+
+
+class _Adam:
+    def __init__(self, rate: float, like: Array) -> None:
+        self._rate = rate
+        self._mean, self._square = np.zeros_like(like), np.zeros_like(like)
+        self._steps = 0
+
+    def step(self, gradient: Array) -> Array:
+        self._steps += 1
+        self._mean += 0.1 * (gradient - self._mean)
+        self._square += 0.001 * (gradient**2 - self._square)
+        spread = np.sqrt(self._square / (1 - 0.999**self._steps)) + 1e-8
+        return np.asarray(self._rate / (1 - 0.9**self._steps) * self._mean / spread)

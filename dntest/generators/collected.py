@@ -1,0 +1,18 @@
+from collections.abc import Mapping
+from typing import Literal
+
+from dntest.data.datasets import Dataset
+from dntest.generators.base import SuiteMaker
+
+
+class Collected(SuiteMaker, Dataset):
+    """Real inputs, labelled or not, in any format that `data.test` takes."""
+
+    method: Literal["collected"] = "collected"
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels)
+
+    def datasets(self) -> Mapping[str, Dataset]:
+        return {"path": self.dataset}

@@ -1,0 +1,8 @@
+"""Prioritizers put the likeliest errors first, without seeing labels."""
+
+from dntest.method import by_name
+from dntest.prioritizers.base import Prioritizer
+from dntest.prioritizers.random import Random
+from dntest.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
+
+PRIORITIZERS: dict[str, type[Prioritizer]] = by_name(Random, Entropy, LeastConfidence, Margin, DeepGini)

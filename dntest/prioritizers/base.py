@@ -1,0 +1,38 @@
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from dntest.arrays import Array, Inputs, Outputs, Scores
+from dntest.context import Context
+from dntest.method import Method
+
+
+@dataclass
+class Unlabelled:
+    """A batch of cases, as a prioritizer may see it. Whatever is costly is worked out once, when asked for."""
+
+    ids: Sequence[str]
+    outputs: Outputs
+    """The tested model's."""
+    read_inputs: Callable[[], Inputs]
+    committees: Mapping[str, Callable[[Inputs], Array]] = field(default_factory=dict)
+    _opinions: dict[str, Array] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self.read_inputs()
+
+    def opinions(self, using: str) -> Array:
+        """(samples, n, outputs), from the `model` or from a product under `uncertainty` that `uses` names."""
+        if using == "model":
+            return self.outputs[None]
+        if using not in self._opinions:
+            self._opinions[using] = self.committees[using](self.inputs)
+        return self._opinions[using]
+
+
+class Prioritizer(Method):
+    @abstractmethod
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        """Higher is looked at first."""

@@ -1,0 +1,149 @@
+"""The checks that every method must pass, built in or your own."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Array, Inputs, Labels, Rows
+from dntest.context import CalibratedFilter, Context
+from dntest.data.images import Images, content_id, is_eight_bit
+from dntest.data.readers import scaled
+from dntest.data.suites import Suite
+from dntest.explainers.base import Explainer
+from dntest.filters.base import Filter
+from dntest.generators import drawing
+from dntest.generators.base import Generator
+from dntest.method import Method
+from dntest.models.interface import Model
+from dntest.models.loading import as_network, open_network
+from dntest.models.settings import ModelSettings
+from dntest.prioritizers.base import Prioritizer, Unlabelled
+from dntest.tasks import Classification, Task
+
+__all__ = ["check_method", "run_method"]
+
+ModelLike = str | Path | Callable[[Array], Any]
+
+
+def run_method(
+    method: Method,
+    inputs: Array,
+    labels: Labels,
+    model: ModelLike | None = None,
+    *,
+    pixels: str | Mapping[str, Any] = "0-1",
+    task: Task | None = None,
+    seed: int = 0,
+    filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
+) -> Array:
+    """A generator's cases, a filter's or prioritizer's scores, or an explainer's maps, as a run would get them.
+
+    `inputs` are images, as uint8 or in 0-1; a method that is fitted learns from them too. `model` is a model
+    file, a Keras model, or a callable from a batch to scores. `filters` gives a scoring function and a
+    threshold for each filter that the method uses.
+    """
+    bench = _Bench(method, inputs, labels, model, pixels, task, seed, filters)
+    return bench.run(np.arange(len(inputs)), bench.fitted())
+
+
+def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike | None = None, **options: Any) -> None:
+    """Raise `AssertionError`, saying why, if the method would make a run unreliable. Takes `run_method`'s arguments."""
+    bench = _Bench(method, inputs, labels, model, **options)
+    rows, pristine = np.arange(len(inputs)), bench.inputs.copy()
+    before = bench.model and bench.model.predict(pristine)
+    context = bench.fitted()
+    whole = bench.run(rows, context)
+
+    def require(holds: object, fault: str) -> None:
+        if not holds:
+            raise AssertionError(f"{type(method).__name__} {fault}")
+
+    require(np.array_equal(bench.inputs, pristine), "changes its inputs. Work on a copy.")
+    unchanged = bench.model is None or np.array_equal(bench.model.predict(pristine), np.asarray(before))
+    require(unchanged, "changes the model.")
+    require(np.isfinite(whole).all(), "gives NaN or infinity.")
+    again = bench.run(rows, bench.fitted())
+    require(np.array_equal(whole, again), "does not repeat. Draw from `sources.random` or `context.random` alone.")
+
+    parts = [bench.run(part, context) for part in (rows[:1], rows[1:3], rows[3:])]
+    joined = np.concatenate(parts)
+    # A model's outputs move with the batch size in their last digits, and a search can magnify that.
+    alike = joined.shape == whole.shape and np.isclose(joined, whole, rtol=1e-3, atol=1e-3).sum() >= 0.98 * whole.size
+    require(alike, "gives an input a result that depends on the others in its batch.")
+    require(len(bench.run(rows[:0], context)) == 0, "gives a result for no inputs.")
+
+
+class _Bench:
+    def __init__(
+        self,
+        method: Method,
+        inputs: Array,
+        labels: Labels,
+        model: ModelLike | None,
+        pixels: str | Mapping[str, Any] = "0-1",
+        task: Task | None = None,
+        seed: int = 0,
+        filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
+    ) -> None:
+        self.method, task = method, task or Classification()
+        self.inputs = scaled(inputs if inputs.ndim == 4 else inputs[..., None], None)
+        form = Images(shape=self.inputs.shape[1:], eight_bit=is_eight_bit(self.inputs))
+        ids = [content_id(image) for image in self.inputs]
+        table = pd.DataFrame({"case": ids, "source": ids, "label": labels, "row": np.arange(len(ids))})
+        self.suite = Suite(table, form, self.inputs.__getitem__)
+
+        self.model = None
+        if model is not None:
+            settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(model) else str(model)})
+            network = as_network(copy.deepcopy(model)) if callable(model) else open_network(settings)
+            self.model = Model(network, settings, form, self.inputs[:16], task.has_classes)
+            self.model.require(method.needs)
+            method.check(self.model)
+        elif method.reads_model or isinstance(method, Prioritizer):
+            raise ValueError(f"{type(method).__name__} needs a `model`.")
+        self.context = Context(
+            task=task,
+            form=form,
+            seed=seed,
+            filters={name: CalibratedFilter(*given) for name, given in (filters or {}).items()},
+            declared_model=self.model if method.reads_model else None,
+            declared_train=self.suite if "training data" in method.needs else None,
+        )
+
+    def fitted(self) -> Context:
+        if not self.method.is_fitted:
+            return self.context
+        stored = {name: np.asarray(values) for name, values in self.method.fit(self.context).items()}
+        return replace(self.context, fitted=self.method.restore(stored, self.context))
+
+    def run(self, rows: Rows, context: Context) -> Array:
+        method, part = self.method, self.suite.take(rows)
+        inputs = self.inputs[rows[0] : rows[-1] + 1] if len(rows) else self.inputs[:0]  # A view, so changes show.
+        if isinstance(method, Generator):
+            made = [batch.inputs for batch in drawing.generate(method, part, context)]
+            return np.concatenate([inputs[:0], *made])
+        if isinstance(method, Filter):
+            return _shaped(method.score(inputs, context), inputs.shape[:1])
+        if isinstance(method, Explainer):
+            return _shaped(method.explain(inputs, context), inputs.shape[:3])
+        assert isinstance(method, Prioritizer) and self.model is not None
+        # Every committee is stood in for by two copies of the model.
+        committees = {used.partition(".")[2]: partial(_twice, self.model) for used in method.uses()}
+        cases = Unlabelled(part.ids.tolist(), self.model.predict(inputs), lambda: inputs, committees)
+        return _shaped(method.score(cases, context), inputs.shape[:1])
+
+
+def _twice(model: Model, inputs: Inputs) -> Array:
+    return np.stack([model.predict(inputs)] * 2)
+
+
+def _shaped(result: Array, shape: tuple[int, ...]) -> Array:
+    if np.shape(result) != shape:
+        raise AssertionError(f"the method gives shape {np.shape(result)}, where {shape} is due.")
+    return np.asarray(result)
