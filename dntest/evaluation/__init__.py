@@ -1,0 +1,1 @@
+"""Metrics, intervals and gates, in plain NumPy and pandas."""

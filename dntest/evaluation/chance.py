@@ -1,0 +1,25 @@
+"""Is a classifier any better than guessing? If not, the spec more likely misdescribes it than not."""
+
+import pandas as pd
+
+from dntest.data.expectations import Check
+
+MARGIN = 0.1
+"""The share of the way from chance to perfect that a working model exceeds."""
+
+
+def balanced_accuracy(labels: pd.Series, errors: pd.Series) -> float:
+    return float(1 - errors.astype("float64").groupby(labels).mean().mean())
+
+
+def near_chance(accuracy: float, classes: int) -> bool:
+    return accuracy < 1 / classes + MARGIN * (1 - 1 / classes)
+
+
+def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
+    accuracy = balanced_accuracy(test["label"], test["error"])
+    stated = f"mean accuracy over the classes is {accuracy:.1%}"
+    if not near_chance(accuracy, classes):
+        return Check(verdict="pass", reason=f"{stated}, above chance", observed=accuracy)
+    remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
+    return Check(verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {remedy}", observed=accuracy)

@@ -1,0 +1,185 @@
+"""Judging one gate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dntest.arrays import Array, Mask
+from dntest.evaluation import verdict as verdicts
+from dntest.evaluation.intervals import Drop, ResampledDrop, ShareDrop, seed_allowance
+from dntest.evaluation.metrics import Outcomes, Units, pool
+from dntest.evaluation.settings import LIMITS, METRICS, Gate
+from dntest.evaluation.verdict import Comparison, GateResult, Outcome, show, worst
+
+ALPHA = 0.05
+MOST_CLASSES_SHOWN = 10
+
+ClassName = Callable[[float], str]
+
+
+class Finding(NamedTuple):
+    verdict: Outcome
+    reason: str
+
+
+def judge(
+    gate: Gate, tested: Outcomes, baseline: Outcomes | None, peers: Sequence[Outcomes], name: ClassName
+) -> GateResult:
+    def view(outcomes: Outcomes) -> Outcomes:
+        return outcomes.unfiltered() if gate.cases == "all" else outcomes
+
+    value = view(tested).figure(gate.metric)
+    figures: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).figure(gate.metric)}
+
+    def result(*findings: Finding) -> GateResult:
+        verdict = worst(finding.verdict for finding in findings)
+        reason = "; ".join(finding.reason for finding in findings if finding.verdict == verdict)
+        limits = gate.model_dump(include=set(LIMITS), exclude_none=True)
+        return GateResult(
+            verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=limits, **figures
+        )
+
+    if METRICS[gate.metric].pooled_by == "count":
+        assert value is not None
+        return result(*_limits(gate, value))
+
+    units = view(tested).units(gate.metric)
+    judged = ~np.isnan(units.values)
+    figures |= {"judged": int(judged.sum()), "sources": len(judged)}
+    if not len(judged):
+        return result(Finding("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
+    if judged.mean() < gate.min_kept:
+        return result(_too_few(judged))
+    if value is None or not judged.any():
+        return result(Finding("error", f"{gate.metric} is undefined: too few sources have a value"))
+
+    findings = [*_limits(gate, value), *_class_floor(gate, units, name)]
+    if gate.max_drop is not None and baseline is None:
+        figures["awaits_baseline"] = worst(finding.verdict for finding in findings) == "pass" or None
+        findings.append(Finding("inconclusive", "there is no baseline yet"))
+    elif gate.max_drop is not None and baseline is not None:
+        values = [view(other).units(gate.metric).values for other in (baseline, *peers)]
+        findings.append(_drop(gate, _Runs(gate.metric, units.values, values[0], values[1:]), units, name, figures))
+    return result(*findings)
+
+
+def _too_few(judged: Mask) -> Finding:
+    return Finding(
+        "inconclusive",
+        f"only {judged.sum()} of {len(judged)} sources were judged; the filters dropped the others, or they had "
+        "no gradient. Make the generator milder, or set `cases: all`",
+    )
+
+
+def _limits(gate: Gate, value: float) -> Iterator[Finding]:
+    stated = f"{gate.metric} {show(gate.metric, value)}"
+    if gate.min is not None:
+        verdict, relation = ("pass", "meets") if value >= gate.min else ("fail", "is below")
+        yield Finding(verdict, f"{stated} {relation} the minimum of {show(gate.metric, gate.min)}")  # type: ignore[arg-type]
+    if gate.max is not None:
+        verdict, relation = ("pass", "meets") if value <= gate.max else ("fail", "is above")
+        yield Finding(verdict, f"{stated} {relation} the maximum of {show(gate.metric, gate.max)}")  # type: ignore[arg-type]
+
+
+def _class_floor(gate: Gate, units: Units, name: ClassName) -> Iterator[Finding]:
+    if gate.class_min is None:
+        return
+    by_class = {
+        name(label): pool(gate.metric, units.values[units.labels == label]) for label in np.unique(units.labels)
+    }
+    floor = show(gate.metric, gate.class_min)
+    low = sorted((value, one) for one, value in by_class.items() if value is not None and value < gate.class_min)
+    if low:
+        others = f", as are {len(low) - 1} more" if len(low) > 1 else ""
+        yield Finding("fail", f"class {low[0][1]} is at {show(gate.metric, low[0][0])}, below {floor}{others}")
+    elif unknown := [one for one, value in by_class.items() if value is None]:
+        yield Finding("inconclusive", f"no source of class {unknown[0]} was judged")
+    else:
+        yield Finding("pass", f"every class meets {floor}")
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """A value for each source, from each model."""
+
+    metric: str
+    tested: Array
+    baseline: Array
+    peers: list[Array]
+
+    @property
+    def paired(self) -> Mask:
+        return np.asarray(~np.isnan(self.tested) & ~np.isnan(self.baseline))
+
+    def goodness(self, values: Array) -> float:
+        figure = pool(self.metric, values)
+        return (1 if METRICS[self.metric].higher_is_better else -1) * (np.inf if figure is None else figure)
+
+    def drop(self, rows: Mask) -> Drop:
+        tested, baseline, metric = self.tested[rows], self.baseline[rows], METRICS[self.metric]
+        if metric.pooled_by == "median" or not np.isin([tested, baseline], (0, 1)).all():
+            return ResampledDrop(tested, baseline, self.goodness)
+        worse = (baseline - tested) * (1 if metric.higher_is_better else -1)
+        unit = len(worse) if metric.pooled_by == "sum" else 1
+        return ShareDrop(int((worse > 0).sum()), int((worse < 0).sum()), len(worse), unit)
+
+    def compare(self, rows: Mask, drop: Drop, alpha: float) -> Comparison:
+        peers = [figure for peer in self.peers if np.isfinite(figure := self.goodness(peer[rows]))]
+        allowance = seed_allowance(self.goodness(self.baseline[rows]), peers, alpha) if peers else None
+        return Comparison(pairs=rows.sum(), drop=drop.observed, interval=drop.bounds(alpha), allowance=allowance)
+
+
+def _drop(gate: Gate, runs: _Runs, units: Units, name: ClassName, figures: dict[str, Any]) -> Finding:
+    """Adds the comparison to `figures`."""
+    assert gate.max_drop is not None
+    limit, paired = gate.max_drop, runs.paired
+    if not paired.any() or paired.mean() < gate.min_kept:
+        return _too_few(paired)
+    drop = runs.drop(paired)
+    if not np.isfinite(drop.observed):
+        return Finding("error", f"the baseline's {gate.metric} is undefined")
+
+    # Half of the risk of a false alarm goes to the whole suite, and the classes share the other half.
+    labels = np.unique(units.labels[paired]) if gate.per_class else np.empty(0)
+    alpha = ALPHA / 2 if gate.per_class else ALPHA
+    whole = runs.compare(paired, drop, alpha)
+    classes = {}
+    for label in labels:
+        rows = paired & (units.labels == label)
+        if np.isfinite((own := runs.drop(rows)).observed):
+            classes[name(label)] = runs.compare(rows, own, alpha / len(labels))
+
+    def fails(comparison: Comparison) -> bool:
+        return comparison.interval[0] > limit and comparison.drop > (comparison.allowance or 0)
+
+    worst_first = sorted(classes, key=lambda one: (not fails(classes[one]), -classes[one].drop))
+    # Passing is one comparison, and needs no correction.
+    interval = (whole.interval[0], drop.bounds(ALPHA)[1])
+    least = drop.least_shown(limit, alpha)
+    figures |= whole.model_dump() | {
+        "interval": interval,
+        "classes": {one: classes[one] for one in worst_first[:MOST_CLASSES_SHOWN]} or None,
+        "smallest_detectable_drop": least and max(least, whole.allowance or 0),
+    }
+
+    amount = partial(verdicts.amount, gate.metric)
+    accepted = f"the accepted {amount(limit)}"
+    if fails(whole):
+        return Finding("fail", f"{gate.metric} worsened by {amount(whole.drop)}, shown to exceed {accepted}")
+    if failed := [one for one in worst_first if fails(classes[one])]:
+        by = amount(classes[failed[0]].drop)
+        return Finding("fail", f"{gate.metric} of class {failed[0]} worsened by {by}, shown to exceed {accepted}")
+    if interval[1] <= limit:
+        return Finding("pass", f"any drop is shown to be within {accepted}")
+    if interval[0] > limit:
+        spread = amount(whole.allowance or 0)
+        return Finding(
+            "inconclusive",
+            f"{gate.metric} worsened by {amount(whole.drop)}, but the seed alone can cost {spread}",
+        )
+    needed = figures["cases_to_settle"] = drop.size_to_settle(limit, alpha if whole.drop > limit else ALPHA)
+    outlook = f"about {needed:,} cases would settle it" if needed else "no number of cases is likely to settle it"
+    return Finding("inconclusive", f"the drop could be as large as {amount(interval[1])}, over {accepted}; {outlook}")

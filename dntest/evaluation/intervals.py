@@ -1,0 +1,136 @@
+"""Bounds on the drop from a baseline to a tested model, paired over sources.
+
+Each bound is one-sided: the true drop lies beyond it with probability `alpha`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Protocol
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dntest.arrays import Array
+from dntest.randomness import stream
+
+RESAMPLES = 4000
+MOST_CASES = 10_000_000
+
+
+class Drop(Protocol):
+    @property
+    def observed(self) -> float: ...
+
+    def bounds(self, alpha: float) -> tuple[float, float]: ...
+
+    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+        """How many pairs like these would put `limit` outside the bounds."""
+
+    def least_shown(self, limit: float, alpha: float) -> float | None:
+        """The smallest observed drop that this many pairs would show to exceed `limit`."""
+
+
+@dataclass(frozen=True)
+class ShareDrop:
+    """For outcomes that are right or wrong: Tango's score interval (1998), with a continuity correction.
+
+    Unlike a bootstrap, it keeps a width when the two models never disagree.
+    """
+
+    broken: float
+    fixed: float
+    pairs: float
+    unit: float = 1.0
+    """1 for a share, and `pairs` for a count."""
+
+    @property
+    def observed(self) -> float:
+        return (self.broken - self.fixed) * (self.unit / self.pairs)
+
+    def bounds(self, alpha: float) -> tuple[float, float]:
+        lower = _lower_bound(self.broken, self.fixed, self.pairs, alpha)
+        return lower * self.unit, -_lower_bound(self.fixed, self.broken, self.pairs, alpha) * self.unit
+
+    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+        def settles(pairs: float) -> bool:
+            growth = pairs / self.pairs
+            low, high = ShareDrop(self.broken * growth, self.fixed * growth, pairs, self.unit).bounds(alpha)
+            return low > limit or high <= limit
+
+        return math.ceil(_first(settles, self.pairs, MOST_CASES)) if settles(MOST_CASES) else None
+
+    def least_shown(self, limit: float, alpha: float) -> float | None:
+        def shown(broken: float) -> bool:
+            return _lower_bound(broken, self.fixed, self.pairs, alpha) * self.unit > limit
+
+        most = self.pairs - self.fixed
+        return (math.ceil(_first(shown, 0, most)) - self.fixed) * self.unit / self.pairs if shown(most) else None
+
+
+def _lower_bound(broken: float, fixed: float, pairs: float, alpha: float) -> float:
+    z = NormalDist().inv_cdf(1 - alpha)
+
+    def plausible(drop: float) -> bool:
+        # The likeliest share of fixed pairs, given this drop, solves a quadratic.
+        linear = (2 * pairs - broken + fixed) * drop - broken - fixed
+        root = math.sqrt(max(0, linear**2 + 8 * pairs * fixed * drop * (1 - drop)))
+        variance = pairs * ((root - linear) / (2 * pairs) + drop * (1 - drop))
+        return broken - fixed - 0.5 - pairs * drop <= z * math.sqrt(max(0, variance))
+
+    return _first(plausible, -1, (broken - fixed) / pairs)
+
+
+def _first(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """By bisection, where a condition that holds at `high` starts to hold."""
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+@dataclass(frozen=True)
+class ResampledDrop:
+    """For any other figure: a percentile bootstrap over the pairs."""
+
+    tested: Array
+    baseline: Array
+    goodness: Callable[[Array], float]
+
+    @property
+    def observed(self) -> float:
+        return self.goodness(self.baseline) - self.goodness(self.tested)
+
+    @cached_property
+    def _resampled(self) -> Array:
+        random, pairs = stream("bootstrap"), len(self.tested)
+        draws = (random.integers(pairs, size=pairs) for _ in range(RESAMPLES))
+        drops = [self.goodness(self.baseline[rows]) - self.goodness(self.tested[rows]) for rows in draws]
+        return np.sort(np.nan_to_num(drops))
+
+    def bounds(self, alpha: float) -> tuple[float, float]:
+        tail = int(alpha * RESAMPLES)
+        return float(self._resampled[tail]), float(self._resampled[-1 - tail])
+
+    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+        low, high = self.bounds(alpha)
+        reach = self.observed - low if self.observed > limit else high - self.observed
+        growth = reach / max(abs(self.observed - limit), 1e-12)
+        size = len(self.tested) * growth * growth
+        return math.ceil(size) if size <= MOST_CASES else None
+
+    def least_shown(self, limit: float, alpha: float) -> float | None:
+        return limit + self.observed - self.bounds(alpha)[0]
+
+
+def seed_allowance(baseline: float, peers: list[float], alpha: float) -> float:
+    """The drop that one more seed-only retrain would exceed with probability `alpha`. Higher is better.
+
+    It is Student's prediction bound around the mean of all the runs, so a lucky baseline earns a larger
+    allowance, and so do few peers.
+    """
+    runs = np.array([baseline, *peers])
+    reach = stdtrit(len(peers), 1 - alpha) * runs.std(ddof=1) * math.sqrt(1 + 1 / len(runs))
+    return max(0.0, float(baseline - runs.mean() + reach))

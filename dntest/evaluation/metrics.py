@@ -1,0 +1,99 @@
+"""A suite's figures. Each pools one value for each source, so that two models can be compared in pairs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Array, Mask
+from dntest.evaluation.settings import METRICS
+
+
+class Units(NamedTuple):
+    """One entry for each source; in a suite without sources, for each labelled case."""
+
+    values: Array
+    """NaN where unjudged."""
+    labels: Array
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """One model on one suite."""
+
+    cases: pd.DataFrame
+    """`source`, `label`, `error` and `distance`."""
+    kept: Mask
+    metrics: set[str]
+    """Those that this kind of suite can have."""
+    sources: pd.DataFrame | None = None
+    """`source`, `label`, `error` (of the source itself) and `zero_gradient`."""
+    farthest: float | None = None
+    """The distance at which a minimal attack stops counting finds."""
+
+    def unfiltered(self) -> "Outcomes":
+        return Outcomes(self.cases, np.ones_like(self.kept), self.metrics, self.sources, self.farthest)
+
+    def figures(self) -> dict[str, float]:
+        """Those that are defined."""
+        figures = {name: self.figure(name) for name in METRICS if name in self.metrics}
+        if self.sources is not None:
+            figures["unjudged"] = int(np.isnan(self.units("robustness").values).sum())
+            figures["zero_gradient"] = int(self.sources["zero_gradient"].sum())
+        return {name: figure for name, figure in figures.items() if figure is not None}
+
+    def figure(self, metric: str) -> float | None:
+        if METRICS[metric].pooled_by != "count":
+            return pool(metric, self.units(metric).values)
+        return {
+            "sources": 0 if self.sources is None else len(self.sources),
+            "cases": len(self.cases),
+            "labelled": int(self.cases["label"].notna().sum()),
+            "kept": int(self.kept.sum()),
+        }[metric]
+
+    def units(self, metric: str) -> Units:
+        if metric.endswith("_all"):
+            return self.unfiltered().units(metric.removesuffix("_all"))
+        wrong = self.cases["error"].fillna(False).to_numpy(dtype=bool)
+        if metric in ("accuracy", "errors") and "accuracy" in self.metrics:
+            labelled = self.cases["label"].notna().to_numpy()
+            values = np.where(self.kept, wrong if metric == "errors" else ~wrong, np.nan)
+            return Units(values[labelled], self.cases["label"][labelled].to_numpy(dtype=float))
+        return self._source_units(metric, wrong)
+
+    def _source_units(self, metric: str, wrong: Mask) -> Units:
+        assert self.sources is not None
+        count = len(self.sources)
+        of_case = pd.Index(self.sources["source"]).get_indexer(self.cases["source"])
+
+        def tally(cases: Mask) -> Array:
+            return np.bincount(of_case[cases], minlength=count)
+
+        wrong_itself = self.sources["error"].to_numpy(dtype=bool)
+        kept_errors = tally(wrong & self.kept)
+        broken = wrong_itself | (kept_errors > 0)
+        all_dropped = (tally(~self.kept) > 0) & (tally(self.kept) == 0)
+        in_doubt = (tally(wrong & ~self.kept) > 0) | all_dropped | self.sources["zero_gradient"].to_numpy(bool)
+
+        if metric == "median_distance":
+            # A source without a find lies farther than any with one. Leaving it out would reward a weak model.
+            values = np.where(wrong_itself, 0.0, self.farthest or np.inf)
+            finds = wrong & self.kept
+            np.minimum.at(values, of_case[finds], self.cases["distance"].to_numpy(dtype=float)[finds])
+        else:
+            values = kept_errors if metric == "errors" else ~broken
+        return Units(np.where(in_doubt & ~broken, np.nan, values), self.sources["label"].to_numpy(dtype=float))
+
+
+def pool(metric: str, values: Array) -> float | None:
+    judged = values[~np.isnan(values)]
+    if not len(values):
+        return None
+    if METRICS[metric].pooled_by == "sum":
+        return int(judged.sum())
+    if not len(judged):
+        return None
+    figure = float(np.median(judged) if METRICS[metric].pooled_by == "median" else judged.mean())
+    return figure if np.isfinite(figure) else None

@@ -1,0 +1,53 @@
+"""Choosing the cases that a person should see."""
+
+import pandas as pd
+
+from dntest.evaluation.ranking import ranked
+from dntest.evaluation.verdict import ClassChange
+
+MOST_BROKEN = 12
+MOST_CLASSES = 5
+
+
+def of_model(cases: pd.DataFrame, model: str) -> pd.DataFrame:
+    """One model's rows, with each case's `position` in its suite."""
+    rows = cases[cases["model"] == model]
+    return rows.assign(position=rows.groupby("suite").cumcount()).reset_index(drop=True)
+
+
+def kept_errors(cases: pd.DataFrame) -> pd.DataFrame:
+    return cases[cases["kept"] & cases["error"].fillna(False)]
+
+
+def in_turns(cases: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Each suite's highest first, then each suite's second, so that no suite crowds out the others."""
+    ordered = cases.iloc[ranked(cases[by].to_numpy(dtype=float))].drop_duplicates("case")
+    turn = ordered.groupby("suite").cumcount()
+    return ordered.assign(turn=turn).rename_axis("row").sort_values(["turn", "row"]).drop(columns="turn")
+
+
+def changes(cases: pd.DataFrame) -> pd.DataFrame:
+    """The kept cases that both models saw and only one got right. The baseline's columns end in `_baseline`.
+
+    `error` says that a case is newly broken, and otherwise it is newly fixed.
+    """
+    theirs = of_model(cases, "baseline")[["suite", "position", "case", "prediction", "confidence", "error"]]
+    both = of_model(cases, "tested").merge(theirs, on=["suite", "position", "case"], suffixes=("", "_baseline"))
+    return both[both["kept"] & (both["error"] != both["error_baseline"]).fillna(False)]
+
+
+def newly_broken(cases: pd.DataFrame) -> pd.DataFrame:
+    """Those about which the tested model is surest."""
+    return in_turns(kept_errors(changes(cases)), "confidence").head(MOST_BROKEN)
+
+
+def worst_classes(cases: pd.DataFrame, suites: list[str]) -> list[ClassChange]:
+    """The classes whose accuracy fell most, on suites that both models share."""
+    judged = cases[cases["suite"].isin(suites) & cases["kept"] & cases["error"].notna()]
+    errors = judged.astype({"error": float}).groupby(["suite", "label_name", "model"])["error"]
+    accuracy, sizes = 1 - errors.mean().unstack(), errors.size().unstack()
+    drops = accuracy["baseline"] - accuracy["tested"]
+    return [
+        ClassChange(suite=key[0], name=key[1], cases=sizes["tested"][key], **accuracy.loc[key])
+        for key in drops[drops > 0].nlargest(MOST_CLASSES).index
+    ]

@@ -1,0 +1,69 @@
+"""The metrics that a gate can read, and how a spec states a gate."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from dntest.errors import suggest
+from dntest.settings import Settings, Share, invalid
+
+
+class Metric(NamedTuple):
+    pooled_by: Literal["mean", "sum", "median", "count"]
+    """A `count` describes the suite and not the model, so it is never compared with a baseline."""
+    higher_is_better: bool = True
+    is_share: bool = False
+
+
+METRICS = {
+    "sources": Metric("count"),
+    "cases": Metric("count"),
+    "labelled": Metric("count"),
+    "kept": Metric("count"),
+    "errors": Metric("sum", higher_is_better=False),
+    "accuracy": Metric("mean", is_share=True),
+    "accuracy_all": Metric("mean", is_share=True),
+    "robustness": Metric("mean", is_share=True),
+    "robustness_all": Metric("mean", is_share=True),
+    "median_distance": Metric("median"),
+}
+LIMITS = ("min", "max", "class_min", "max_drop")
+
+
+class Gate(Settings):
+    """A condition on one metric of one suite."""
+
+    suite: str = "test"
+    metric: str = Field(default="accuracy", json_schema_extra={"enum": [*METRICS]})
+    min: float | None = None
+    max: float | None = None
+    class_min: float | None = None
+    """A floor for every class."""
+    max_drop: float | None = Field(default=None, ge=0)
+    """The worsening against the baseline that is accepted, judged by an interval."""
+    per_class: bool = False
+    """Also fail when any one class is shown to drop by more than `max_drop`."""
+    cases: Literal["kept", "all"] = "kept"
+    """With `all`, the filters are ignored."""
+    min_kept: Share = 0.5
+    """The gate is inconclusive when a smaller share of its sources is judged."""
+
+    @model_validator(mode="after")
+    def _can_decide(self) -> Self:
+        if self.metric not in METRICS:
+            raise invalid(f"no metric is called '{self.metric}'. {suggest(self.metric, METRICS)}", at=["metric"])
+        metric = METRICS[self.metric]
+        limits = {key: limit for key in LIMITS if (limit := getattr(self, key)) is not None}
+        if not limits:
+            raise invalid("could never fail. Give it `min`, `max`, `class_min` or `max_drop`.")
+        for key, limit in limits.items():
+            if metric.is_share and not 0 <= limit <= 1:
+                hint = f" For {limit:g}%, write {limit / 100:g}." if 1 < limit <= 100 else ""
+                raise invalid(f"{self.metric} is a share from 0 to 1, but got {limit:g}.{hint}", at=[key])
+            if metric.pooled_by == "count" and key not in ("min", "max"):
+                raise invalid(f"`{self.metric}` takes only `min` and `max`.", at=[key])
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise invalid("is above `max`, so the gate could never pass.", at=["min"])
+        if self.per_class and self.max_drop is None:
+            raise invalid("applies to `max_drop`. For a floor in every class, use `class_min`.", at=["per_class"])
+        return self

@@ -1,0 +1,117 @@
+"""`verdict.json` and `passed.json`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from pydantic import Field
+
+from dntest.data.expectations import Check
+from dntest.evaluation.settings import METRICS
+from dntest.records import Part, Record
+
+Outcome = Literal["pass", "inconclusive", "fail", "error"]
+Overall = Outcome | Literal["ungated"]
+
+BEST_TO_WORST: tuple[Outcome, ...] = ("pass", "inconclusive", "fail", "error")
+
+
+class Comparison(Part):
+    """The tested model against the baseline, on the sources that both had judged. A drop is a worsening."""
+
+    pairs: int
+    drop: float
+    interval: tuple[float, float]
+    allowance: float | None = None
+    """The drop that the spread of `baseline.peers` explains."""
+
+
+class GateResult(Part):
+    verdict: Outcome
+    reason: str
+    suite: str
+    metric: str
+    limits: dict[str, float]
+    value: float | None = None
+    judged: int | None = None
+    sources: int | None = None
+    baseline: float | None = None
+    pairs: int | None = None
+    drop: float | None = None
+    interval: tuple[float, float] | None = None
+    allowance: float | None = None
+    classes: dict[str, Comparison] | None = None
+    """With `per_class`: those that dropped most, worst first."""
+    cases_to_settle: int | None = None
+    smallest_detectable_drop: float | None = None
+    awaits_baseline: bool | None = None
+    """Inconclusive only because there is no baseline yet."""
+
+    def show(self, figure: float | None, signed: bool = False) -> str:
+        return show(self.metric, figure, signed)
+
+    def amount(self, difference: float) -> str:
+        return amount(self.metric, difference)
+
+
+class ClassChange(Part):
+    """One class's accuracy on one suite."""
+
+    suite: str
+    name: str
+    cases: int
+    tested: float
+    baseline: float
+
+
+class Verdict(Record):
+    verdict: Overall
+    gates: dict[str, GateResult]
+    checks: dict[str, Check]
+    inputs: dict[str, str]
+    """The digests of what was tested, by spec key."""
+    metrics: str
+    """The digest of the `metrics.json` that belongs to this verdict."""
+    dntest: str
+    worst_classes: list[ClassChange] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def reason(self) -> str:
+        """Of the first thing that is as bad as the verdict."""
+        results: dict[str, GateResult | Check] = {**self.checks, **self.gates}
+        if self.verdict == "ungated":
+            return "the spec has no gates"
+        if self.verdict == "pass":
+            return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
+        culprits = [f"{name}: {one.reason}" for name, one in results.items() if one.verdict == self.verdict]
+        return culprits[0] + (f" (and {len(culprits) - 1} more)" if len(culprits) > 1 else "")
+
+
+class Passed(Record):
+    verdict: Outcome
+    inputs: dict[str, str]
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return max(outcomes, key=BEST_TO_WORST.index, default="pass")
+
+
+def overall(gates: Mapping[str, GateResult], checks: Mapping[str, Check]) -> Overall:
+    outcomes = [gate.verdict for gate in gates.values()]
+    if any(check.verdict == "fail" for check in checks.values()):
+        outcomes.append("fail")
+    return worst(outcomes) if outcomes else "ungated"
+
+
+def show(metric: str, figure: float | None, signed: bool = False) -> str:
+    """A figure as people read it. Shares are percentages, and their differences points."""
+    if figure is None:
+        return "-"
+    sign = "+" if signed else ""
+    if METRICS[metric].is_share:
+        return f"{100 * figure + 0.0:{sign}.2f}" + ("" if signed else "%")
+    return f"{figure + 0.0:{sign},.0f}" if float(figure).is_integer() else f"{figure:{sign}.4g}"
+
+
+def amount(metric: str, difference: float) -> str:
+    return show(metric, difference, signed=True).removeprefix("+") + (" points" if METRICS[metric].is_share else "")

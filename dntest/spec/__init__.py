@@ -1,0 +1,1 @@
+"""The spec: YAML with line numbers, and the models that validate it."""

@@ -1,0 +1,65 @@
+"""From a file to a validated spec, or to a message with the file, line and key of each problem."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from dntest.errors import DntestError, suggest
+from dntest.spec import rules
+from dntest.spec.document import MAX_CHARACTERS, Document, Key
+from dntest.spec.model import Spec
+
+EXPECTED = {
+    "dict_type": "a map, with a name for each entry",
+    "model_type": "a map of keys and values",
+    "list_type": "a list",
+    "string_type": "text (put it in quotation marks)",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+}
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return Document.parse(path.as_posix(), file.read(MAX_CHARACTERS + 1))
+    except UnicodeDecodeError:
+        raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise DntestError(f"cannot read the spec {path}: {error.strerror}.") from None
+
+
+def validate(document: Document, import_plugins: bool = False) -> Spec:
+    """Unless asked to import plugins, this runs no user code, and leaves a `Plugin` in place of each."""
+    try:
+        spec = Spec.model_validate(document.content, context={"import_plugins": import_plugins})
+    except ValidationError as error:
+        raise DntestError(document.describe([_explain(one) for one in error.errors()[:20]])) from None
+    if problems := list(rules.problems(spec)):
+        raise DntestError(document.describe(problems[:20]))
+    return spec
+
+
+def json_schema() -> str:
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | Spec.model_json_schema(), indent=1)
+
+
+def _explain(error: ErrorDetails) -> tuple[Key, str]:
+    details: dict[str, Any] = error.get("ctx", {})
+    key = [part for part in (*error["loc"], *details.get("at", ())) if part != "[key]"]
+    kind, got = error["type"], error["input"]
+    if kind == "invalid":
+        return key, details["message"]
+    if kind == "missing":
+        return key, "is required."
+    shown = "nothing" if got is None else repr(got)[:60]
+    if kind == "literal_error":
+        choices = [choice.strip("'") for choice in details["expected"].replace(" or ", ", ").split(", ")]
+        return key, f"cannot be {shown}. {suggest(str(got), choices)}"
+    if kind in EXPECTED:
+        return key, f"must be {EXPECTED[kind]}, but got {shown}."
+    return key, f"{error['msg'].replace('Input should', 'must')}, but got {shown}."

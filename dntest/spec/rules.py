@@ -1,0 +1,94 @@
+"""What must hold between a spec's sections."""
+
+from collections.abc import Iterator
+
+from dntest.errors import suggest
+from dntest.models.settings import Ensemble
+from dntest.spec.choices import Plugin
+from dntest.spec.document import Key
+from dntest.spec.model import Spec
+
+RESERVED = ("test", "all")
+
+Problems = Iterator[tuple[Key, str]]
+
+
+def problems(spec: Spec) -> Problems:
+    for rule in (_models, _names, _needs, _gates):
+        yield from rule(spec)
+
+
+def _models(spec: Spec) -> Problems:
+    for key, model in (("model", spec.model), ("baseline", spec.baseline)):
+        if model is not None and not model.name:
+            yield [key], "needs `path`, a model file, or `load`, a function that returns the model."
+    if spec.model.pixels is None:
+        yield (
+            ["model"],
+            "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
+            "`dntest init` can find out.",
+        )
+    if spec.data.range and spec.data.range[0] >= spec.data.range[1]:
+        yield ["data", "range"], "must be [black, white], with black the smaller."
+
+
+def _names(spec: Spec) -> Problems:
+    for section in ("generators", "groups"):
+        for name in getattr(spec, section):
+            if name.lower() in RESERVED:
+                yield [section, name], f"the name '{name.lower()}' is reserved. Choose another."
+    for name, suites in spec.groups.items():
+        if name in spec.generators:
+            yield ["groups", name], "a generator has this name too. Choose another."
+        for at, suite in enumerate(suites):
+            if suite not in spec.suites:
+                yield ["groups", name, at], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
+    for name, explainer in spec.explainers.items():
+        by = None if isinstance(explainer, Plugin) else explainer.by
+        if by is not None and by not in spec.prioritizers:
+            yield (
+                ["explainers", name, "by"],
+                f"no prioritizer is called '{by}'. {suggest(by, spec.prioritizers)}",
+            )
+    for name, expectation in spec.data.expect.items():
+        if expectation.split and expectation.split not in spec.data.splits:
+            yield ["data", "expect", name, "split"], f"there is no `data.{expectation.split}`."
+
+
+def _needs(spec: Spec) -> Problems:
+    no_train = "is fitted on training data, so the spec needs `data.train`."
+    products = [f"filters.{name}" for name in spec.filters]
+    products += [f"uncertainty.{name}" for name in spec.uncertainty.committees]
+    for key, method in spec.methods():
+        if "training data" in method.needs and spec.data.train is None:
+            yield key.split("."), no_train
+        elif key.startswith("filters.") and not (spec.data.train or spec.data.validation):
+            yield key.split("."), "is calibrated on `data.validation` or `data.train`. Give one."
+        if "classes" in method.needs and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+            yield key.split("."), f"`{method.method}` needs classes, which this task does not have."
+        for product in method.uses():
+            if product not in products:
+                section, _, name = product.partition(".")
+                yield key.split("."), f"uses `{product}`. Add `{name}: {{...}}` under `{section}`."
+    for name, committee in spec.uncertainty.committees.items():
+        if spec.data.train is None and not (isinstance(committee, Ensemble) and committee.paths):
+            yield ["uncertainty", name], no_train
+
+
+def _gates(spec: Spec) -> Problems:
+    for name, gate in spec.gates.items():
+        if gate.suite not in spec.suites:
+            hint = "Gates read one suite." if gate.suite in spec.pools else suggest(gate.suite, spec.suites)
+            yield ["gates", name, "suite"], f"no suite is called '{gate.suite}'. {hint}"
+        elif not isinstance(spec.generators.get(gate.suite), Plugin):
+            has = sorted(spec.metrics(gate.suite))
+            if gate.metric not in has:
+                yield (
+                    ["gates", name, "metric"],
+                    f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(has)}.",
+                )
+        if gate.max_drop is not None and spec.baseline is None:
+            yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
+        by_class = gate.per_class or gate.class_min is not None
+        if by_class and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+            yield ["gates", name], "looks at each class, and this task has none."
