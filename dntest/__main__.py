@@ -1,0 +1,3 @@
+from dntest.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `dntest` command. Each subcommand maps arguments and prints; `pipeline` does the work.
+
+Subcommands import what they need when they run, so that `--help` and `gate` answer quickly.
+"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from dntest import __version__
+from dntest.cli import running
+from dntest.errors import DntestError, summarise
+from dntest.progress import say
+
+CANNOT_RUN = 2
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for group in (running,):
+    app.add_typer(group.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dntest {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Test a neural network inside a DVC pipeline.
+
+    Exit codes: 0 passed, 1 a gate failed, 2 could not run.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """The one place where errors become exit codes. No crash may exit 1, which says that a gate failed."""
+    try:
+        app(arguments, prog_name="dntest")
+    except Exception as error:
+        if os.environ.get("DNTEST_DEBUG"):
+            raise
+        say(f"error: {_message(error)}", style="red")
+        sys.exit(CANNOT_RUN)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, DntestError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"dntest failed unexpectedly ({summarise(error)}). Set DNTEST_DEBUG=1 for the traceback."

@@ -1,0 +1,120 @@
+"""From a spec to its verdict: `validate`, `sync`, `run` and `gate`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dntest import __version__
+from dntest.cli.arguments import SpecPath
+from dntest.errors import DntestError, suggest
+from dntest.progress import say, tell
+
+if TYPE_CHECKING:
+    from dntest.pipeline.project import Project
+
+app = typer.Typer()
+
+
+@app.command()
+def validate(spec: SpecPath) -> None:
+    """Check a spec. Loads no model, and runs none of your code."""
+    from dntest.pipeline.project import opened
+
+    with opened(spec) as project:
+        sections = ("generators", "filters", "prioritizers", "explainers", "gates")
+        counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
+        tell(f"{project.path} is valid ({counts}).")
+
+
+@app.command()
+def sync(
+    spec: SpecPath,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 2 if out of date.")] = False,
+    attach: Annotated[bool, typer.Option("--attach", help="Add the gate to the root dvc.yaml.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Remove the gate from the root dvc.yaml.")] = False,
+) -> None:
+    """Write the spec's DVC stages, and bring an attached gate up to date."""
+    from dntest.pipeline import attachment, stages
+    from dntest.pipeline.project import opened
+
+    if check + attach + detach > 1:
+        raise DntestError("give only one of --check, --attach and --detach.")
+    with opened(spec, import_plugins=not detach) as project:
+        gate_name = f"the gate '{attachment.stage_name(project)}'"
+        if detach:
+            tell(f"Removed {gate_name} from dvc.yaml." if attachment.detach(project) else "No gate is attached.")
+            return
+        if check:
+            stages.require_visible(project)
+            stages.require_current(project)
+            attachment.require_current(project)
+        changed = not check and stages.sync(project)
+        tell(f"Wrote {stages.stage_file(project)}." if changed else f"{stages.stage_file(project)} is current.")
+        if not check and (attach or attachment.attached_stage(project)) and attachment.attach(project):
+            tell(f"Wrote {gate_name} in dvc.yaml.")
+
+
+@app.command()
+def run(
+    spec: SpecPath,
+    no_dvc: Annotated[bool, typer.Option("--no-dvc", help="Run every step in this process, uncached.")] = False,
+) -> None:
+    """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
+    from dntest.pipeline import attachment, runner
+    from dntest.pipeline.gate import PASS, withdraw_pass
+    from dntest.pipeline.project import opened
+
+    withdraw_pass(spec)
+    with opened(spec, import_plugins=True) as project:
+        if no_dvc:
+            runner.run_all(project)
+        else:
+            runner.reproduce(project)
+            if attachment.is_outdated(project):
+                say(
+                    f"warning: the gate in dvc.yaml is out of date. Run `dntest sync {project.path}`.",
+                    "yellow",
+                )
+        raise typer.Exit(_enforce(project, ungated=PASS))
+
+
+@app.command()
+def gate(spec: SpecPath) -> None:
+    """Print the verdict of the current results, and exit by it."""
+    from dntest.pipeline.gate import CANNOT_RUN, withdraw_pass
+    from dntest.pipeline.project import opened
+
+    withdraw_pass(spec)
+    with opened(spec) as project:
+        raise typer.Exit(_enforce(project, ungated=CANNOT_RUN))
+
+
+def _enforce(project: "Project", ungated: int) -> int:
+    from dntest.cli.terminal import show_results
+    from dntest.pipeline.gate import enforce
+
+    current, code = enforce(project)
+    show_results(project, current)
+    return ungated if current.verdict.verdict == "ungated" else code
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from dntest.spec.loading import json_schema
+
+    print(json_schema())
+
+
+@app.command(hidden=True)
+def step(spec: SpecPath, name: str, release: Annotated[str, typer.Option()] = __version__) -> None:
+    """Run one stage. DVC calls this; `--release` is there so that an upgrade changes the command."""
+    from dntest.pipeline import graph, runner, stages
+    from dntest.pipeline.project import opened
+
+    with opened(spec, import_plugins=True) as project:
+        stages.require_current(project)
+        steps = {one.name: one for one in graph.steps(project)}
+        if name not in steps:
+            raise DntestError(f"{project.path} has no stage '{name}'. {suggest(name, steps)}")
+        runner.run_step(project, steps[name])

@@ -1,0 +1,55 @@
+"""Results as a terminal shows them."""
+
+from rich import box
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from dntest.pipeline.gate import Current
+from dntest.pipeline.project import Project
+from dntest.progress import printable, results_console, tell
+from dntest.reports import tables
+from dntest.reports.tables import Table
+
+COLOURS = {"pass": "green", "fail": "red", "error": "red"}
+UNDECIDED = "yellow"
+
+
+def show_results(project: Project, current: Current) -> None:
+    """The verdict comes last, where a log ends."""
+    verdict, metrics = current.verdict, current.metrics
+    show_table(tables.suites(metrics))
+    show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
+    for table in (tables.changes(metrics), tables.worst_classes(verdict)):
+        show_table(table)
+    for table in (tables.troubled_checks(verdict), tables.gates(verdict)):
+        show_table(table)
+    tell("")
+    for note in verdict.notes:
+        tell(note, "dim")
+    tell(f"{verdict.verdict.upper()}: {verdict.reason}.", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
+        tell(
+            "warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.",
+            UNDECIDED,
+        )
+    if any(gate.awaits_baseline for gate in verdict.gates.values()):
+        tell(f"To make this model the baseline, run `dntest promote {project.path}`.")
+    tell(f"Report: {project.folder / 'report.html'}")
+
+
+def show_table(content: Table) -> None:
+    if not content:
+        return
+    table, columns = (
+        RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1)),
+        content.columns,
+    )
+    if len(columns) > 6 and "Why" in columns and results_console.width < 140:
+        columns.remove("Metric")  # The reason names it too.
+    for column in columns:
+        table.add_column(Text(column), justify="right" if content.is_numeric(column) else "left", overflow="fold")
+    for row in content.rows:
+        styles = {"Verdict": COLOURS.get(row.get("Verdict", ""), UNDECIDED)}
+        table.add_row(*(Text(printable(row.get(one, tables.NOTHING)), styles.get(one, "")) for one in columns))
+    tell(f"\n{content.title}", "bold")
+    results_console.print(table)

@@ -1,0 +1,227 @@
+"""The steps of a spec, and exactly what each reads. All of it follows from what the methods declare."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dntest.filters.base import Filter
+from dntest.generators.base import Generator
+from dntest.models.settings import Ensemble
+from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+
+WHOLE_SPEC = ""
+
+
+@dataclass(frozen=True)
+class Reads:
+    keys: frozenset[str] = frozenset()
+    """Of the spec, and written in it: DVC cannot track an absent key."""
+    files: frozenset[str] = frozenset()
+    """Keys of `Project.files`."""
+    products: frozenset[Path] = frozenset()
+    """What other steps wrote."""
+
+    def __or__(self, other: "Reads") -> "Reads":
+        return Reads(self.keys | other.keys, self.files | other.files, self.products | other.products)
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    action: str
+    """`module.function` in `pipeline.steps`. Named, not imported, since only running it needs its libraries."""
+    reads: Reads
+    arguments: tuple[str, ...] = ()
+
+
+def suite_step(project: Project, suite: str, role: str) -> str:
+    """A generator that needs the model runs once for each. Every other suite is shared."""
+    generator = project.spec.generators[suite]
+    if not isinstance(generator, Generator):
+        return f"collect-{suite}"
+    return f"generate-{suite}" if role == TESTED or not generator.reads_model else f"{role}-generate-{suite}"
+
+
+def suite_folder(project: Project, suite: str, role: str) -> Path:
+    if suite == "test":
+        return split_folder(project, "test")
+    return project.stage_folder(suite_step(project, suite, role))
+
+
+def split_folder(project: Project, split: str) -> Path:
+    return project.stage_folder("check") / split
+
+
+def predict_step(role: str) -> str:
+    return "predict" if role == TESTED else f"{role}-predict"
+
+
+def fit_step(key: str) -> str:
+    """`filters.familiar` is fitted by `fit-filter-familiar`, and `uncertainty.flipout` by `fit-flipout`."""
+    section, _, name = key.partition(".")
+    return f"fit-{name}" if section == "uncertainty" else f"fit-{section.removesuffix('s')}-{name}"
+
+
+def steps(project: Project) -> list[Step]:
+    """In an order in which they can run."""
+    return list(_Graph(project).steps())
+
+
+class _Graph:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.spec = project.spec
+
+    def steps(self) -> Iterator[Step]:
+        everything = Reads(keys=frozenset([WHOLE_SPEC]))
+        yield Step("plan", "checking.plan", everything)
+        made = []
+        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores()):
+            made.append(step.name)
+            yield Step(step.name, step.action, step.reads | self.made("plan", "ready") | self.task, step.arguments)
+        yield Step("report", "reporting.report", everything | self.each(map(self.made, made)))
+
+    def checks(self) -> Iterator[Step]:
+        yield Step("check", "checking.check", self.written("data") | self.files("data"))
+
+        # What a method needs follows from its name, so no other setting has to repeat the preflight.
+        asked = self.each(
+            self.written(f"{key}.method", f"{key}.layer") | self.files(f"{key}.code")
+            for key, method in self.spec.methods()
+            if method.reads_model
+        )
+        models = self.each(map(self.model_file, self.project.models))
+        data = self.each(map(self.split, self.spec.data.splits))
+        committees = self.written("uncertainty") | self.files("uncertainty")
+        yield Step("preflight", "preflight.preflight", models | data | asked | committees)
+
+    def fits(self) -> Iterator[Step]:
+        # Filters come first, since other methods may use them.
+        for key, method in sorted(self.spec.methods(), key=lambda entry: not isinstance(entry[1], Filter)):
+            if isinstance(method, Filter):
+                held_out = self.split("validation" if self.spec.data.validation else "train")
+                outliers = self.files(f"{key}.outliers") | (self.reading if method.outliers else Reads())
+                yield Step(fit_step(key), "fitting.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
+            elif method.is_fitted:
+                yield Step(fit_step(key), "fitting.fit", self.unfitted(key), (key,))
+        for name in self.spec.uncertainty.committees:
+            if self.is_trained(key := f"uncertainty.{name}"):
+                reads = self.written(key, "seed") | self.model(TESTED, probe="train")
+                yield Step(fit_step(key), f"committees.fit_{name}", reads)
+
+    def suites(self) -> Iterator[Step]:
+        for name, generator in self.spec.generators.items():
+            key = f"generators.{name}"
+            if not isinstance(generator, Generator):
+                reads = self.written(key) | self.files(key) | self.reading | self.layout
+                yield Step(suite_step(self.project, name, TESTED), "generating.collect", reads, (name,))
+                continue
+            for role in self.project.models if generator.reads_model else [TESTED]:
+                reads = self.method(key, role) | self.split("test")
+                yield Step(suite_step(self.project, name, role), "generating.generate", reads, (name, role))
+
+    def scores(self) -> Iterator[Step]:
+        roles = list(self.project.models)
+        for role in roles:
+            yield Step(predict_step(role), "scoring.predict", self.model(role) | self.cases(role), (role,))
+        every_case = self.each(map(self.cases, roles))
+        scored = [predict_step(role) for role in roles]
+
+        for name in self.spec.filters:
+            scored += [f"filter-{name}", fit_step(f"filters.{name}")]
+            yield Step(f"filter-{name}", "scoring.score_filter", self.method(f"filters.{name}") | every_case, (name,))
+
+        rankers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
+        rankers += [self.product(f"uncertainty.{name}") for name in self.spec.uncertainty.committees]
+        if rankers:
+            scored.append("prioritize")
+            reads = self.each(rankers) | self.cases(TESTED) | self.made(predict_step(TESTED))
+            yield Step("prioritize", "scoring.prioritize", reads)
+
+        yield Step(
+            "tabulate",
+            "tabulating.tabulate",
+            self.each(map(self.made, scored)) | every_case | self.written("filters"),
+        )
+
+        if self.spec.explainers:
+            reads = self.each(self.method(f"explainers.{name}") for name in self.spec.explainers)
+            reads |= self.made("tabulate") | self.cases(TESTED) | self.model(TESTED)
+            yield Step(
+                "explain",
+                "explaining.explain",
+                reads | (self.model(BASELINE) if BASELINE in roles else Reads()),
+            )
+
+    def method(self, key: str, role: str = TESTED) -> Reads:
+        """What it takes to run a method."""
+        method = self.spec.method(key)
+        fitted = self.made(fit_step(key)) if method.is_fitted else Reads()
+        return self.unfitted(key, role) | fitted
+
+    def unfitted(self, key: str, role: str = TESTED) -> Reads:
+        method = self.spec.method(key)
+        # A filter's `keep` only moves its threshold, which is worked out from stored scores.
+        own = [f"{key}.{one}" for one in self.project.document.get(key) if one != "keep"]
+        reads = self.written(*(own if isinstance(method, Filter) else [key]), "seed")
+        reads |= self.files(f"{key}.code") | self.layout | self.each(map(self.product, method.uses()))
+        trains = "training data" in method.needs
+        if trains:
+            reads |= self.split("train")
+        return reads | self.model(role, probe="train" if trains else "test") if method.reads_model else reads
+
+    def product(self, key: str) -> Reads:
+        """What it takes to use a calibrated filter, or a committee."""
+        if key.startswith("filters."):
+            return self.method(key) | self.written(key) | self.made(fit_step(key))
+        members = self.made(fit_step(key)) if self.is_trained(key) else self.files(key)
+        return self.written(key) | members | self.model(TESTED)
+
+    def is_trained(self, key: str) -> bool:
+        committee = self.spec.uncertainty.committees[key.partition(".")[2]]
+        return not (isinstance(committee, Ensemble) and committee.paths)
+
+    def model(self, role: str, probe: str = "test") -> Reads:
+        return self.model_file(role) | self.layout | self.split(probe)
+
+    def model_file(self, role: str) -> Reads:
+        key = model_key(role)
+        files = {key, f"{key}.code"} | ({"baseline.promotion"} if role != TESTED else set())
+        described = self.written("model") if role == TESTED else self.written("model", "baseline")
+        return described | Reads(files=frozenset(files & self.project.files.keys()))
+
+    def cases(self, role: str) -> Reads:
+        folders = frozenset(suite_folder(self.project, suite, role) for suite in self.spec.suites)
+        return Reads(products=folders) | self.layout
+
+    def split(self, split: str) -> Reads:
+        """The table holds every input's hash, so it stands for the data."""
+        return Reads(products=frozenset([split_folder(self.project, split)]))
+
+    @property
+    def layout(self) -> Reads:
+        return self.made("preflight", "layout.json")
+
+    @property
+    def reading(self) -> Reads:
+        return self.written(*(f"data.{key}" for key in type(self.spec.data.reading).model_fields))
+
+    @property
+    def task(self) -> Reads:
+        return self.written("task") | self.files("task")
+
+    def made(self, step: str, file: str = "") -> Reads:
+        return Reads(products=frozenset([self.project.stage_folder(step) / file]))
+
+    def written(self, *keys: str) -> Reads:
+        return Reads(keys=frozenset(key for key in keys if self.project.document.get(key) is not None))
+
+    def files(self, below: str) -> Reads:
+        return Reads(files=frozenset(key for key in self.project.files if f"{key}.".startswith(f"{below}.")))
+
+    @staticmethod
+    def each(parts: Iterable[Reads]) -> Reads:
+        reads = Reads()
+        for part in parts:
+            reads |= part
+        return reads

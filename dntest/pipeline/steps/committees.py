@@ -1,0 +1,107 @@
+"""Committees give other opinions: a Deep Ensemble's members, or draws from a Flipout twin."""
+
+from pathlib import Path
+
+from dntest.arrays import Inputs
+from dntest.data.layout import Layout
+from dntest.data.suites import Suite
+from dntest.errors import DntestError, about
+from dntest.models.interface import Model
+from dntest.models.loading import open_network
+from dntest.models.settings import Ensemble, ModelSettings
+from dntest.pipeline import graph
+from dntest.pipeline.project import Project
+from dntest.pipeline.workspace import Workspace, as_model
+from dntest.randomness import seed_of, stream
+
+
+def require_committees(project: Project, model: Model, layout: Layout, probe: Inputs) -> None:
+    for name, committee in project.spec.uncertainty.committees.items():
+        with about(f"uncertainty.{name}"):
+            if isinstance(committee, Ensemble) and committee.paths:
+                for settings in _given_members(project, committee.paths):
+                    with about(settings.name):
+                        as_model(open_network(settings), settings, layout, probe)
+                continue
+            model.require(["layers"])
+
+            from dntest.models import flipout, training
+
+            training.require_trainable(model)
+            if project.spec.model.load and training.is_shared(model, open_network(project.spec.model)):
+                raise DntestError(
+                    f"this trains copies of the model, so {project.spec.model.load} must build a new one at each call."
+                )
+            if not isinstance(committee, Ensemble):
+                flipout.convertible_layers(model)
+
+
+def fit_ensemble(project: Project, folder: Path) -> None:
+    """Lakshminarayanan et al. (2017): the same architecture, trained from different starts."""
+    from dntest.models import training
+
+    settings, workspace = project.spec.uncertainty.ensemble, Workspace(project)
+    assert settings is not None
+    data = _labelled_training_data(workspace)
+    for number in range(1, settings.members + 1):
+        key = (project.spec.seed, "uncertainty.ensemble", number)
+        training.seed_layers(seed_of(*key))
+        member, random = workspace.fresh_model(project.spec.model, "model", probe="train"), stream(*key)
+        training.reinitialise(member, random)
+        description = f"Training member {number} of {settings.members}"
+        training.train(member, data, project.spec.task.loss_gradient, settings, random, description)
+        training.save_weights(member, _member_file(folder, number))
+
+
+def fit_flipout(project: Project, folder: Path) -> None:
+    from dntest.models import flipout, training
+
+    settings, workspace = project.spec.uncertainty.flipout, Workspace(project)
+    assert settings is not None
+    data, key = _labelled_training_data(workspace), (project.spec.seed, "uncertainty.flipout")
+    training.seed_layers(seed_of(*key))
+    model = workspace.fresh_model(project.spec.model, "model", probe="train")
+    twin = flipout.Twin(model, settings.scale, seed_of(*key))
+    with twin.flipping():
+        training.train(
+            model,
+            data,
+            project.spec.task.loss_gradient,
+            settings,
+            stream(*key),
+            "Training the Flipout twin",
+            extra_variables=twin.variables,
+            penalty=lambda: twin.divergence() / len(data),
+        )
+    for number in range(1, settings.samples + 1):
+        with twin.drawn(stream(*key, number)):
+            training.save_weights(model, _member_file(folder, number))
+
+
+def load_members(workspace: Workspace, name: str) -> list[Model]:
+    project, key = workspace.project, f"uncertainty.{name}"
+    committee = project.spec.uncertainty.committees[name]
+    if isinstance(committee, Ensemble) and committee.paths:
+        return [workspace.fresh_model(settings, key) for settings in _given_members(project, committee.paths)]
+
+    from dntest.models.training import load_weights
+
+    count = committee.members if isinstance(committee, Ensemble) else committee.samples
+    members = [workspace.fresh_model(project.spec.model, "model") for _ in range(count)]
+    for number, member in enumerate(members, start=1):
+        load_weights(member, _member_file(project.stage_folder(graph.fit_step(key)), number))
+    return members
+
+
+def _given_members(project: Project, paths: list[str]) -> list[ModelSettings]:
+    return [project.spec.model.model_copy(update={"path": path}) for path in paths]
+
+
+def _member_file(folder: Path, number: int) -> Path:
+    return folder / f"member-{number}.npz"
+
+
+def _labelled_training_data(workspace: Workspace) -> Suite:
+    if not len(data := workspace.split("train").labelled()):
+        raise DntestError("data.train has no labels, and `uncertainty` trains on it. Give it labels.")
+    return data

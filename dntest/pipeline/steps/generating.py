@@ -1,0 +1,53 @@
+"""Making one suite."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.data.images import content_id
+from dntest.data.suites import ShardWriter, open_suite, save_survey
+from dntest.data.survey import survey
+from dntest.errors import DntestError, about
+from dntest.generators import drawing
+from dntest.generators.base import Generator
+from dntest.generators.collected import Collected
+from dntest.pipeline.project import Project
+from dntest.pipeline.steps.preflight import require_fit
+from dntest.pipeline.workspace import Workspace, running
+from dntest.progress import track
+
+
+def collect(project: Project, folder: Path, name: str) -> None:
+    collected, layout = project.spec.generators[name], Workspace(project).layout
+    assert isinstance(collected, Collected)
+    with about(f"generators.{name}"):
+        found = survey(collected.dataset, "test", project.spec.data.reading, project.spec.task.has_classes)
+        if found.usable.empty:
+            raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
+        require_fit(found.origin, layout.form)
+        save_survey(found, folder)
+        open_suite(folder, layout)  # Refuses a label that the model does not have.
+    found.left_out.to_parquet(folder / "left_out.parquet", index=False)
+
+
+def generate(project: Project, folder: Path, name: str, role: str) -> None:
+    workspace, key, generator = Workspace(project), f"generators.{name}", project.spec.generators[name]
+    assert isinstance(generator, Generator)
+    context = workspace.context(key, role)
+    sources = drawing.draw_sources(
+        workspace.split("test"), generator.count, project.spec.seed, context.task.has_classes
+    )
+
+    writer, tables, stuck = ShardWriter(folder, context.form), [], []
+    with running(key):
+        batches = drawing.generate(generator, sources, context)
+        for batch in track(batches, f"Generating {name}", total=len(sources.batch_rows())):
+            writer.add(batch.inputs)
+            table = sources.table.iloc[batch.source][["source", "label"]]
+            ids = pd.array([content_id(case) for case in batch.inputs], dtype="string")
+            tables.append(table.assign(case=ids, distance=batch.distance))
+            stuck.append(batch.zero_gradient)
+    writer.finish(pd.concat(tables, ignore_index=True))
+    drawn = sources.table[["source", "label"]].assign(zero_gradient=np.concatenate(stuck))
+    drawn.to_parquet(folder / "sources.parquet", index=False)

@@ -1,0 +1,132 @@
+"""Do the models fit the data, and can they do all that the spec asks? Nothing else starts until they can."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import flat
+from dntest.data.expectations import Check, Checks, Split
+from dntest.data.images import Images
+from dntest.data.labels import are_names
+from dntest.data.layout import Layout
+from dntest.data.suites import Suite, in_place, read_survey
+from dntest.data.survey import Origin
+from dntest.errors import DntestError, about
+from dntest.generators.base import Generator
+from dntest.models.feeding import image_shape
+from dntest.models.interface import Model
+from dntest.models.loading import open_network
+from dntest.models.networks import Differentiable, Network
+from dntest.models.settings import ModelSettings
+from dntest.pipeline import graph
+from dntest.pipeline.digests import digest_files
+from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
+from dntest.pipeline.steps.committees import require_committees
+from dntest.pipeline.workspace import as_model, match_classes, sample, spread_rows
+from dntest.tasks import Task
+
+Surveyed = tuple[Origin, pd.DataFrame]
+
+GRADIENT_SAMPLE = 64
+
+
+def preflight(project: Project, folder: Path) -> None:
+    spec = project.spec
+    splits = {split: read_survey(graph.split_folder(project, split)) for split in spec.data.splits}
+    with about(f"model ({spec.model.name})"):
+        layout, tested = lay_out(open_network(spec.model), spec.model, splits, spec.task.has_classes)
+    for split, (origin, table) in splits.items():
+        with about(f"data.{split}"):
+            require_fit(origin, layout.form)
+            in_place(origin, table, layout)
+    test = in_place(*splits["test"], layout)
+    _require_promoted_file(project)
+
+    checks: dict[str, Check] = {}
+    for role, settings in project.models.items():
+        name = f"{model_key(role)} ({settings.name})"
+        with about(name):
+            model = tested if role == TESTED else as_model(open_network(settings), settings, layout, sample(test))
+            if role in (TESTED, BASELINE):
+                checks |= _check(model, model_key(role), test.labelled(), spec.task)
+        for key, method in spec.methods():
+            if method.reads_model and (role == TESTED or isinstance(method, Generator)):
+                with about(f"{key}, on the {name}"):
+                    model.require(method.needs)
+                    method.check(model)
+    require_committees(project, tested, layout, sample(test))
+
+    layout.write(folder / "layout.json")
+    Checks(checks=checks).write(folder / "checks.json")
+
+
+def lay_out(
+    network: Network, settings: ModelSettings, splits: Mapping[Split, Surveyed], has_classes: bool
+) -> tuple[Layout, Model]:
+    origin, table = splits["test"]
+    form = _form(network, origin)
+    unlabelled = in_place(origin, table.assign(label=pd.NA), Layout(form=form))
+    model = Model(network, settings, form, sample(unlabelled), has_classes)
+    if not has_classes:
+        return Layout(form=form), model
+    names = {name for origin, _ in splits.values() for name in origin.class_folders}
+    names.update(name for _, table in splits.values() if are_names(table["label"]) for name in table["label"].dropna())
+    classes = settings.classes or sorted(names) or [str(index) for index in range(model.width)]
+    match_classes(model, classes, classes)
+    return Layout(form=form, classes=classes), model
+
+
+def _form(network: Network, test: Origin) -> Images:
+    height, width, channels = image_shape(network.input_shape)
+    of_model = (height, width) if test.in_files and height and width else None
+    size = test.reading.size or of_model or test.size
+    if size is None:
+        raise DntestError("it takes any size, and the test images differ in size. Set `data.size: [height, width]`.")
+    if not (test.in_files and channels in (1, 3)):
+        channels = test.channels
+    return Images(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, resize=test.reading.resize)
+
+
+def require_fit(origin: Origin, form: Images) -> None:
+    """Image files are converted as a matter of course, but an array of another shape is likelier a mistake."""
+    if origin.in_files or origin.size is None:
+        return
+    if origin.channels != form.shape[2] or (origin.size != form.shape[:2] and origin.reading.size is None):
+        raise DntestError(
+            f"{origin.dataset.path} holds images of shape {(*origin.size, origin.channels)}, but the model is fed "
+            f"{form.shape}. Check that it is the right file; `data.size` resizes arrays."
+        )
+
+
+def _require_promoted_file(project: Project) -> None:
+    if project.promotion and project.promotion.digest != digest_files(project.files["baseline"]):
+        path = project.models[BASELINE].name
+        raise DntestError(
+            f"baseline: {path} is not the file that was promoted. Run `dvc checkout`; or to use it as it is, "
+            f"delete {Promotion.beside(path)}."
+        )
+
+
+def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
+    rows = spread_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
+    inputs, labels = test.read(rows), test.labels[rows]
+    if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
+        checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
+    else:
+        reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
+        checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}
+
+    if isinstance(model.network, Differentiable):
+        gradient = model.gradient(inputs, partial(task.worsening, labels=labels)).gradient
+        stuck = ~flat(np.nan_to_num(gradient)).any(axis=1)
+        reason = f"{stuck.sum()} of {len(rows)} sampled inputs have a zero gradient"
+        checks[f"{key}:gradients"] = Check(
+            verdict="warn" if stuck.any() else "pass",
+            reason=f"{reason}, so attacks cannot judge them" if stuck.any() else reason,
+            observed=stuck.mean(),
+            files=test.table["file"].iloc[rows[stuck]].tolist(),
+        )
+    return checks

@@ -1,0 +1,41 @@
+"""Calling Git and DVC."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from dntest.errors import DntestError
+
+
+def has_dvc() -> bool:
+    return Path(".dvc").is_dir()
+
+
+def dvc(*arguments: str) -> bool:
+    """Run DVC in the open, and say whether it succeeded. Its stages find this very `dntest`."""
+    environment = {"DVC_NO_ANALYTICS": "1", **os.environ}
+    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment).returncode == 0
+
+
+def git(*arguments: str) -> str | None:
+    """What Git printed, or None if it failed."""
+    if shutil.which("git") is None:
+        return None
+    done = subprocess.run(["git", *arguments], capture_output=True, encoding="utf-8-sig", errors="replace")
+    return done.stdout if done.returncode == 0 else None
+
+
+def ignore_rule(path: Path) -> str | None:
+    """The rule by which Git ignores a path, as `file:line:pattern`."""
+    if git("check-ignore", "--no-index", "--quiet", "--", str(path)) is None:
+        return None
+    return (git("check-ignore", "--no-index", "--verbose", "--", str(path)) or "").partition("\t")[0]
+
+
+def require_dvc() -> None:
+    if not has_dvc():
+        raise DntestError("this is not a DVC project. Run `dvc init`, or add `--no-dvc` to run in one process.")

@@ -1,0 +1,151 @@
+"""A step's view of what earlier steps made: suites, models, and the context that a method is handed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from traceback import extract_tb
+
+import numpy as np
+
+from dntest.arrays import Array, Inputs, Outputs, Scores
+from dntest.context import CalibratedFilter, Context
+from dntest.data.layout import Layout
+from dntest.data.suites import Suite, open_suite
+from dntest.errors import DntestError, about, summarise
+from dntest.filters.base import Filter
+from dntest.filters.calibration import Calibration, calibrate
+from dntest.models.interface import Model
+from dntest.models.loading import open_network
+from dntest.models.networks import Network
+from dntest.models.settings import ModelSettings
+from dntest.pipeline import graph
+from dntest.pipeline.project import TESTED, Project, model_key
+from dntest.randomness import seed_of
+
+PROBE_SIZE = 16
+FITTED = "fitted.npz"
+HELD_OUT_SCORES = "held_out.npz"
+
+
+class Workspace:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.spec = project.spec
+        self._models: dict[str, Model] = {}
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.read(self.project.stage_folder("preflight") / "layout.json")
+
+    def split(self, split: str) -> Suite:
+        with about(f"data.{split}"):
+            suite = open_suite(graph.split_folder(self.project, split), self.layout)
+            if not len(suite):
+                raise DntestError("there are no usable inputs.")
+        return suite
+
+    def suite(self, name: str, role: str = TESTED) -> Suite:
+        return open_suite(graph.suite_folder(self.project, name, role), self.layout)
+
+    def outputs(self, suite: str, role: str = TESTED) -> Outputs:
+        path = self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy"
+        outputs: Outputs = np.load(path, mmap_mode="r")
+        return outputs
+
+    def model(self, role: str = TESTED, probe: str = "test") -> Model:
+        if role not in self._models:
+            self._models[role] = self.fresh_model(self.project.models[role], model_key(role), probe)
+        return self._models[role]
+
+    def fresh_model(self, settings: ModelSettings, key: str, probe: str = "test") -> Model:
+        """A copy of its own, which the caller may train."""
+        inputs = sample(self.split(probe))
+        with about(f"{key} ({settings.name})"):
+            return as_model(open_network(settings), settings, self.layout, inputs)
+
+    def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
+        method = self.spec.method(key)
+        trains = "training data" in method.needs
+        used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
+        context = Context(
+            task=self.spec.task,
+            form=self.layout.form,
+            seed=seed_of(self.spec.seed, key),
+            filters={name: self._calibrated(name) for name in used_filters},
+            declared_model=self.model(role, "train" if trains else "test") if method.reads_model else None,
+            declared_train=self.split("train") if trains else None,
+        )
+        return self.restored(key, context, self._fit_folder(key)) if fitted else context
+
+    def restored(self, key: str, context: Context, folder: Path) -> Context:
+        method = self.spec.method(key)
+        if not method.is_fitted:
+            return context
+        with np.load(folder / FITTED) as stored, running(key):
+            return replace(context, fitted=method.restore(dict(stored), context))
+
+    def calibration(self, name: str) -> Calibration:
+        with np.load(self._fit_folder(f"filters.{name}") / HELD_OUT_SCORES) as scores:
+            return calibrate(scores["clean"], self.spec.filters[name].keep, scores.get("outliers"))
+
+    def _calibrated(self, name: str) -> CalibratedFilter:
+        method, context = self.spec.filters[name], self.context(f"filters.{name}")
+        return CalibratedFilter(lambda inputs: method.score(inputs, context), self.calibration(name).threshold)
+
+    def _fit_folder(self, key: str) -> Path:
+        return self.project.stage_folder(graph.fit_step(key))
+
+
+def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
+    return suite.read(spread_rows(suite, size))
+
+
+def spread_rows(suite: Suite, size: int) -> Array:
+    """From end to end, since data is often sorted by class."""
+    return np.unique(np.linspace(0, len(suite) - 1, min(size, len(suite)), dtype=np.intp))
+
+
+def as_model(network: Network, settings: ModelSettings, layout: Layout, probe: Inputs) -> Model:
+    model = Model(network, settings, layout.form, probe, has_classes=layout.classes is not None)
+    if layout.classes is not None:
+        match_classes(model, settings.classes or layout.classes, layout.classes)
+    return model
+
+
+def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> None:
+    if len(own) != model.width:
+        shown = ", ".join(own[:12]) + (", ..." if len(own) > 12 else "")
+        raise DntestError(
+            f"the model has {model.width} classes, but {len(own)} are named ({shown}). "
+            "List the model's own, in the order of its outputs, under `classes`."
+        )
+    model.match_classes(own, wanted)
+
+
+def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:
+    scores = [one_each(method.score(inputs, context), len(inputs)) for inputs in suite.batches()]
+    return np.concatenate([np.empty(0), *scores])
+
+
+def one_each(scores: Scores, count: int) -> Scores:
+    scores = np.asarray(scores, dtype=np.float64)
+    if scores.shape != (count,):
+        raise DntestError(f"it must give one score for each of {count} cases, but gave shape {scores.shape}.")
+    return scores
+
+
+@contextmanager
+def running(key: str) -> Iterator[None]:
+    """Name the method in any error that it raises, and the line, since the method may be a user's own."""
+    with about(key):
+        try:
+            yield
+        except (DntestError, OSError):
+            raise
+        except Exception as error:
+            frames = extract_tb(error.__traceback__)
+            local = [frame for frame in frames if "site-packages" not in frame.filename]
+            frame = (local or frames)[-1]
+            raise DntestError(f"failed at {Path(frame.filename).name}:{frame.lineno} ({summarise(error)}).") from error

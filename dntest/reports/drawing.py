@@ -1,0 +1,37 @@
+"""The look that all figures share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+GREY = "#8a8f98"
+SERIES = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, "#222222")
+VERDICT_COLOURS = {"pass": GREEN, "inconclusive": ORANGE, "fail": VERMILION, "error": VERMILION}
+
+STYLE = {
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def figure(path: Path, height: float, rows: int = 1, width: float = 7.5) -> Iterator[Any]:
+    """Gives the axes, or with several rows an array of them, and saves the figure."""
+    with matplotlib.style.context(["default", STYLE]):
+        drawn = Figure(figsize=(width, height), layout="constrained")
+        yield drawn.subplots(rows)
+        drawn.savefig(path, dpi=130, metadata={"Software": None})

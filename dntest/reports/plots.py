@@ -1,0 +1,104 @@
+"""`plots/`: aggregates for `dvc plots`, and the figures that the HTML report embeds."""
+
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import PercentFormatter
+
+from dntest.evaluation.ranking import detection_curve, errors_in_order
+from dntest.evaluation.settings import METRICS
+from dntest.reports.drawing import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
+from dntest.reports.run import Run
+
+SHARES = np.linspace(0, 1, 101)
+INSPECTED = "share inspected"
+
+
+def write(run: Run, folder: Path) -> None:
+    figures = folder / "figures"
+    figures.mkdir(parents=True)
+    shares = _shares(run)
+    shares[["figure", "value"]].to_csv(folder / "suites.csv", index=False)
+    _draw_suites(shares, figures / "suites.png")
+    _draw_drops(run, figures / "drops.png")
+    for name in run.spec.filters:
+        _draw_filter(run, name, figures / f"filter-{name}.png")
+    if run.spec.prioritizers:
+        orders = {name: errors_in_order(run.tested, name, run.spec.suites) for name in run.spec.prioritizers}
+        curves = pd.DataFrame({name: detection_curve(order, SHARES) for name, order in orders.items()}, SHARES)
+        curves.round(4).to_csv(folder / "detection.csv", index_label=INSPECTED, float_format="%g")
+        if (errors := next(iter(orders.values()))).any():
+            _draw_detection(curves, float(errors.mean()), figures / "detection.png")
+
+
+def _shares(run: Run) -> pd.DataFrame:
+    baseline = run.metrics.get("baseline", {}).get("suites", {})
+    rows = [
+        (f"{suite} {metric}", figures[metric], baseline.get(suite, {}).get(metric, np.nan))
+        for suite, figures in run.metrics["suites"].items()
+        for metric in ["robustness" if "robustness" in figures else "accuracy"]
+        if metric in figures
+    ]
+    return pd.DataFrame(rows, columns=["figure", "value", "baseline"])
+
+
+def _draw_suites(shares: pd.DataFrame, path: Path) -> None:
+    with figure(path, height=0.9 + 0.28 * len(shares)) as axes:
+        axes.barh(shares["figure"], shares["value"], height=0.6, color=BLUE, label="tested")
+        if shares["baseline"].notna().any():
+            axes.plot(shares["baseline"], shares["figure"], "|", color="black", ms=14, mew=2, label="baseline")
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        axes.set(xlim=(0, 1.005), ylim=(len(shares) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(visible=False, axis="y")
+
+
+def _draw_drops(run: Run, path: Path) -> None:
+    gates = {name: gate for name, gate in run.verdict.gates.items() if METRICS[gate.metric].is_share}
+    rows = []
+    for name, gate in gates.items():
+        if gate.interval is not None and gate.drop is not None:
+            rows.append((name, gate.drop, gate.interval, gate))
+            worst = list((gate.classes or {}).items())[:1]
+            rows += [(f"{name}, class {label[:30]}", one.drop, one.interval, gate) for label, one in worst]
+    if not rows:
+        return
+    with figure(path, height=1.1 + 0.34 * len(rows)) as axes:
+        for at, (_, drop, interval, gate) in enumerate(rows):
+            colour = VERDICT_COLOURS[gate.verdict]
+            axes.plot(100 * np.array(interval), [at, at], color=colour, linewidth=3, solid_capstyle="butt")
+            axes.plot(100 * drop, at, "o", color=colour, markeredgecolor="white", markersize=8)
+            axes.plot(100 * gate.limits["max_drop"], at, "|", color="black", markersize=16, mew=2)
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+        axes.set(xlabel="drop against the baseline, in points", ylim=(len(rows) - 0.5, -0.5))
+
+
+def _draw_filter(run: Run, name: str, path: Path) -> None:
+    scores = run.tested[f"filter.{name}.score"]
+    by_suite = {suite: scores[(run.tested["suite"] == suite) & np.isfinite(scores)] for suite in run.spec.suites}
+    with figure(path, height=1.0 + 0.3 * len(by_suite)) as axes:
+        axes.boxplot(
+            list(by_suite.values()),
+            tick_labels=list(by_suite),
+            orientation="horizontal",
+            whis=(1, 99),
+            widths=0.55,
+            showfliers=False,
+            medianprops={"color": BLUE, "linewidth": 2},
+        )
+        axes.axvline(run.metrics["filters"][name]["threshold"], color=VERMILION, linestyle="--")
+        axes.set(xlabel=f"{name}: anomaly score", ylim=(len(by_suite) + 0.5, 0.5))
+
+
+def _draw_detection(curves: pd.DataFrame, error_rate: float, path: Path) -> None:
+    with figure(path, height=3.6) as axes:
+        axes.plot([0, error_rate, 1], [0, 1, 1], color=GREY, linestyle=":", label="a perfect order")
+        for name, (line, colour) in zip(curves, product(["-", "--", "-."] * len(curves), SERIES), strict=False):
+            axes.plot(curves.index, curves[name], line, color=colour, label=name)
+        axes.set(xlabel="cases inspected", ylabel="errors found", xlim=(0, 1), ylim=(0, 1.02))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

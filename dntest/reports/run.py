@@ -1,0 +1,49 @@
+"""Everything that the reports draw on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+
+from dntest.arrays import Array
+from dntest.data.layout import Layout
+from dntest.data.suites import Suite
+from dntest.evaluation.selection import of_model
+from dntest.evaluation.verdict import Verdict
+from dntest.records import Part, Record
+from dntest.spec.model import Spec
+
+
+class Explained(Part):
+    subject: str
+    by: str | None = None
+    top: list[tuple[str, int]]
+    """The suite and position of each explained error, in the order of the maps."""
+    no_baseline: str | None = None
+    """Why the baseline has no maps."""
+
+
+class Explanations(Record):
+    explainers: dict[str, Explained] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    spec: Spec
+    layout: Layout
+    verdict: Verdict
+    metrics: dict[str, Any]
+    cases: pd.DataFrame
+    suites: Mapping[str, Suite]
+    """As the tested model saw them."""
+    explanations: Explanations
+    maps: Mapping[str, Mapping[str, Array]]
+    """For each explainer, uint8 maps of the `top` errors, and of the newly broken cases by model."""
+
+    @cached_property
+    def tested(self) -> pd.DataFrame:
+        return of_model(self.cases, "tested")

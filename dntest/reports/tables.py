@@ -1,0 +1,163 @@
+"""The tables that the terminal, Markdown and HTML share. Every cell is plain text, which each escapes itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dntest.errors import listing
+from dntest.evaluation.verdict import GateResult, Verdict, show
+
+NOTHING = "-"
+PROSE = ("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions")
+
+Metrics = Mapping[str, Any]
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: list[Row]
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that hold something."""
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        return [name for name in names if any(row.get(name, NOTHING) != NOTHING for row in self.rows)]
+
+    @property
+    def cells(self) -> list[list[str]]:
+        columns = self.columns
+        return [[row.get(name, NOTHING) for name in columns] for row in self.rows]
+
+    @staticmethod
+    def is_numeric(column: str) -> bool:
+        return column not in PROSE
+
+
+def gates(verdict: Verdict) -> Table:
+    rows = [
+        {
+            "Gate": name,
+            "Verdict": gate.verdict,
+            "Metric": f"{gate.suite} {gate.metric}",
+            "Tested": gate.show(gate.value),
+            "Baseline": gate.show(gate.baseline),
+            "Drop [bounds]": _drop(gate),
+            "Why": why(gate),
+        }
+        for name, gate in verdict.gates.items()
+    ]
+    return Table("Gates", rows)
+
+
+def why(gate: GateResult) -> str:
+    if gate.verdict == "inconclusive" and gate.smallest_detectable_drop is not None:
+        return f"{gate.reason}; this suite can detect a drop of {gate.amount(gate.smallest_detectable_drop)}"
+    return gate.reason
+
+
+def _drop(gate: GateResult) -> str:
+    if gate.interval is None:
+        return NOTHING
+    drop, low, high = (gate.show(one, signed=True).removeprefix("+") for one in (gate.drop, *gate.interval))
+    return f"{drop} [{low}, {high}]"
+
+
+def troubled_checks(verdict: Verdict) -> Table:
+    rows = [
+        {
+            "Check": name,
+            "Verdict": check.verdict,
+            "Why": check.reason + (f" ({listing(check.files, most=3)})" if check.files else ""),
+        }
+        for name, check in verdict.checks.items()
+        if check.verdict != "pass"
+    ]
+    return Table("Checks", rows)
+
+
+def suites(metrics: Metrics) -> Table:
+    def both(suite: str, metric: str) -> str:
+        own = show(metric, metrics["suites"][suite].get(metric))
+        theirs = metrics.get("baseline", {}).get("suites", {}).get(suite, {}).get(metric)
+        return own if theirs is None else f"{own} (was {show(metric, theirs)})"
+
+    rows = [
+        {
+            "Suite": suite,
+            "Cases": show("cases", figures["cases"]),
+            "Kept": show("kept", figures["kept"]),
+            "Errors": show("errors", figures.get("errors")),
+            "Accuracy": both(suite, "accuracy"),
+            "Robustness": both(suite, "robustness"),
+            "Unjudged": show("cases", figures.get("unjudged") or None),
+            "No gradient": show("cases", figures.get("zero_gradient") or None),
+            "Distance": both(suite, "median_distance"),
+        }
+        for suite, figures in metrics["suites"].items()
+    ]
+    return Table("Suites", rows)
+
+
+def changes(metrics: Metrics) -> Table:
+    rows = [
+        {"Suite": suite, "Newly broken": f"{counts['broken']:,}", "Newly fixed": f"{counts['fixed']:,}"}
+        for suite, counts in metrics.get("changes", {}).items()
+    ]
+    return Table("What changed", rows)
+
+
+def worst_classes(verdict: Verdict) -> Table:
+    rows = [
+        {
+            "Class": one.name,
+            "Suite": one.suite,
+            "Cases": f"{one.cases:,}",
+            "Accuracy": show("accuracy", one.tested),
+            "Baseline": show("accuracy", one.baseline),
+        }
+        for one in verdict.worst_classes
+    ]
+    return Table("Classes that lost most", rows)
+
+
+def filters(metrics: Metrics) -> Table:
+    rows = [
+        {
+            "Filter": name,
+            "Threshold": f"{figures['threshold']:.4g}",
+            "Held-out inputs": f"{figures['held_out']:,}",
+            "Of those, kept": f"{figures['clean_kept']:.1%}",
+            "Outliers dropped": f"{figures['outliers_dropped']:.1%}" if "f1" in figures else NOTHING,
+            "F1": f"{figures['f1']:.3f}" if "f1" in figures else NOTHING,
+        }
+        for name, figures in metrics.get("filters", {}).items()
+    ]
+    return Table("Filters", rows)
+
+
+def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
+    """A column for each pool that holds an error, or for `only` these."""
+    by_name = {name: pools for name, pools in metrics.get("prioritizers", {}).items() if pools}
+
+    def row(name: str, pools: Metrics, figure: str) -> Row:
+        shown = {pool: f"{one[figure]:.3f}" for pool, one in pools.items() if not only or pool in only}
+        # The space keeps a suite that is called, say, Metric apart from the columns of prose.
+        return {"Prioritizer": name} | {f"{pool} ": cell for pool, cell in shown.items()}
+
+    rows = [row(name, pools, "apfd") for name, pools in by_name.items()]
+    rows += [row("(ceiling)", pools, "ceiling") for pools in list(by_name.values())[:1]]
+    return Table("Prioritizers (APFD)", rows)
+
+
+def committees(metrics: Metrics) -> Table:
+    rows = [
+        {"Opinions": name}
+        | {member.replace("_", " "): show("accuracy", one["accuracy"]) for member, one in members.items()}
+        for name, members in metrics.get("uncertainty", {}).items()
+    ]
+    return Table("Accuracy of the other opinions on the test data", rows)
