@@ -1,0 +1,293 @@
+# Written by `dntest sync`. Edit the spec, not this file.
+stages:
+  plan:
+    cmd: dntest step specs/digits.yaml plan --release 0.1.0
+    wdir: ../..
+    params:
+      - specs/digits.yaml:
+    outs:
+      - results/digits/stages/plan
+  check:
+    cmd: dntest step specs/digits.yaml check --release 0.1.0
+    wdir: ../..
+    deps:
+      - data/test.npz
+      - data/train.npz
+      - results/digits/stages/plan/ready
+    params:
+      - specs/digits.yaml:
+          - data
+    outs:
+      - results/digits/stages/check
+  preflight:
+    cmd: dntest step specs/digits.yaml preflight --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/check/train
+      - results/digits/stages/plan/ready
+    params:
+      - specs/digits.yaml:
+          - explainers.gradcam.method
+          - explainers.gradcam_pp.method
+          - explainers.scorecam.method
+          - generators.attacked.method
+          - generators.nearest.method
+          - model
+          - uncertainty
+    outs:
+      - results/digits/stages/preflight
+  fit-filter-familiar:
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/train
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - filters.familiar.method
+          - seed
+    outs:
+      - results/digits/stages/fit-filter-familiar
+  fit-ensemble:
+    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/train
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - model
+          - seed
+          - uncertainty.ensemble
+    outs:
+      - results/digits/stages/fit-ensemble
+  fit-flipout:
+    cmd: dntest step specs/digits.yaml fit-flipout --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/train
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - model
+          - seed
+          - uncertainty.flipout
+    outs:
+      - results/digits/stages/fit-flipout
+  generate-turned:
+    cmd: dntest step specs/digits.yaml generate-turned --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/test
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - generators.turned
+          - seed
+    outs:
+      - results/digits/stages/generate-turned
+  generate-shifted:
+    cmd: dntest step specs/digits.yaml generate-shifted --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/test
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - generators.shifted
+          - seed
+    outs:
+      - results/digits/stages/generate-shifted
+  generate-attacked:
+    cmd: dntest step specs/digits.yaml generate-attacked --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - generators.attacked
+          - model
+          - seed
+    outs:
+      - results/digits/stages/generate-attacked
+  generate-nearest:
+    cmd: dntest step specs/digits.yaml generate-nearest --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - generators.nearest
+          - model
+          - seed
+    outs:
+      - results/digits/stages/generate-nearest
+  predict:
+    cmd: dntest step specs/digits.yaml predict --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - model
+    outs:
+      - results/digits/stages/predict
+  filter-familiar:
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/test
+      - results/digits/stages/check/train
+      - results/digits/stages/fit-filter-familiar
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - filters.familiar.method
+          - seed
+    outs:
+      - results/digits/stages/filter-familiar
+  prioritize:
+    cmd: dntest step specs/digits.yaml prioritize --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/fit-ensemble
+      - results/digits/stages/fit-flipout
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/predict
+      - results/digits/stages/preflight/layout.json
+    params:
+      - specs/digits.yaml:
+          - model
+          - prioritizers.chance
+          - prioritizers.ensemble
+          - prioritizers.flipout
+          - prioritizers.gini
+          - seed
+          - uncertainty.ensemble
+          - uncertainty.flipout
+    outs:
+      - results/digits/stages/prioritize
+  tabulate:
+    cmd: dntest step specs/digits.yaml tabulate --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/test
+      - results/digits/stages/filter-familiar
+      - results/digits/stages/fit-filter-familiar
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/predict
+      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/prioritize
+    params:
+      - specs/digits.yaml:
+          - filters
+    outs:
+      - results/digits/stages/tabulate
+  explain:
+    cmd: dntest step specs/digits.yaml explain --release 0.1.0
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/tabulate
+    params:
+      - specs/digits.yaml:
+          - explainers.gradcam
+          - explainers.gradcam_pp
+          - explainers.scorecam
+          - model
+          - seed
+    outs:
+      - results/digits/stages/explain
+  report:
+    cmd: dntest step specs/digits.yaml report --release 0.1.0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check
+      - results/digits/stages/explain
+      - results/digits/stages/filter-familiar
+      - results/digits/stages/fit-ensemble
+      - results/digits/stages/fit-filter-familiar
+      - results/digits/stages/fit-flipout
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-nearest
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/predict
+      - results/digits/stages/preflight
+      - results/digits/stages/prioritize
+      - results/digits/stages/tabulate
+    params:
+      - specs/digits.yaml:
+    outs:
+      - results/digits/cases.parquet
+      - results/digits/junit.xml
+      - results/digits/plots
+      - results/digits/report.html
+      - results/digits/summary.md:
+          cache: false
+      - results/digits/verdict.json:
+          cache: false
+    metrics:
+      - results/digits/metrics.json:
+          cache: false
+plots:
+  - plots/figures
+  - plots/suites.csv:
+      template: bar_horizontal
+      x: value
+      y: figure
+      title: Suites
+  - plots/detection.csv:
+      template: linear
+      title: Fault detection
+      x: share inspected
+      y:
+        - chance
+        - ensemble
+        - flipout
+        - gini
+      y_label: share of errors found
