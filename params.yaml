@@ -4,7 +4,7 @@ data:
 
 train:
   seed: 0
-  epochs: 15
+  epochs: 10
   batch_size: 64
   learning_rate: 0.002
   shift: 2 # Augmentation: the largest shift, in pixels.

@@ -7,7 +7,7 @@ import numpy as np
 from ruamel.yaml import YAML
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Three times faster on older processors.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Three times as fast on older processors.
 
 import keras
 import tensorflow as tf

@@ -14,15 +14,14 @@ data:
 
 generators:
   turned: {method: rotation, degrees: 30}
-  shifted: {method: translation, amount: 0.15}
+  shifted: {method: translation, amount: 0.1}
   attacked: {method: pgd, epsilon: 0.1, count: 500}
-  nearest: {method: carlini_wagner, count: 100}
 
 filters:
-  familiar: {method: vae, keep: 0.99}
+  familiar: {method: vae, keep: 0.99, epochs: 20}
 
 uncertainty:
-  ensemble: {members: 5, epochs: 5}
+  ensemble: {members: 3, epochs: 5}
   flipout: {samples: 5}
 
 prioritizers:

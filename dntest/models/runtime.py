@@ -1,5 +1,6 @@
 """TensorFlow and Keras, imported without their start-up noise and set to repeat exactly."""
 
+import gc
 import os
 import platform
 import sys
@@ -24,7 +25,7 @@ def _silenced() -> Iterator[None]:
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":
-    # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times faster.
+    # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
@@ -36,6 +37,7 @@ with _silenced():
     if not tf.config.list_physical_devices("GPU"):
         tf.config.experimental.enable_op_determinism()
 
+gc.freeze()  # Otherwise Python spends over a second at exit on what TensorFlow has just created.
 tf.get_logger().setLevel("ERROR")
 tf.random.set_seed(0)  # Deterministic kernels refuse to draw without a seed.
 

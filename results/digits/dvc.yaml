@@ -33,7 +33,6 @@ stages:
           - explainers.gradcam_pp.method
           - explainers.scorecam.method
           - generators.attacked.method
-          - generators.nearest.method
           - model
           - uncertainty
     outs:
@@ -47,6 +46,7 @@ stages:
       - results/digits/stages/preflight/layout.json
     params:
       - specs/digits.yaml:
+          - filters.familiar.epochs
           - filters.familiar.method
           - seed
     outs:
@@ -122,21 +122,6 @@ stages:
           - seed
     outs:
       - results/digits/stages/generate-attacked
-  generate-nearest:
-    cmd: dntest step specs/digits.yaml generate-nearest --release 0.1.0
-    wdir: ../..
-    deps:
-      - models/classifier.keras
-      - results/digits/stages/check/test
-      - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
-    params:
-      - specs/digits.yaml:
-          - generators.nearest
-          - model
-          - seed
-    outs:
-      - results/digits/stages/generate-nearest
   predict:
     cmd: dntest step specs/digits.yaml predict --release 0.1.0
     wdir: ../..
@@ -144,7 +129,6 @@ stages:
       - models/classifier.keras
       - results/digits/stages/check/test
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
@@ -162,13 +146,13 @@ stages:
       - results/digits/stages/check/train
       - results/digits/stages/fit-filter-familiar
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/layout.json
     params:
       - specs/digits.yaml:
+          - filters.familiar.epochs
           - filters.familiar.method
           - seed
     outs:
@@ -182,7 +166,6 @@ stages:
       - results/digits/stages/fit-ensemble
       - results/digits/stages/fit-flipout
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
@@ -208,7 +191,6 @@ stages:
       - results/digits/stages/filter-familiar
       - results/digits/stages/fit-filter-familiar
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
@@ -227,7 +209,6 @@ stages:
       - models/classifier.keras
       - results/digits/stages/check/test
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
@@ -253,7 +234,6 @@ stages:
       - results/digits/stages/fit-filter-familiar
       - results/digits/stages/fit-flipout
       - results/digits/stages/generate-attacked
-      - results/digits/stages/generate-nearest
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/predict
