@@ -19,7 +19,7 @@ Need = Literal["model", "gradients", "layers", "classes", "training data"]
 
 
 def _require_method_key(schema: dict[str, Any]) -> None:
-    schema["required"] = ["method", *schema.get("required", [])]
+    schema["required"] = sorted({"method", *schema.get("required", [])})
 
 
 class Choice(Settings):

@@ -60,18 +60,26 @@ class GradCamPlusPlus(Cam):
 
     method: Literal["gradcam_plus_plus"] = "gradcam_plus_plus"
 
+    normalise: bool = False
+    """Scale each channel's coefficients to sum to one, as tf-keras-vis does. That sum can come close to zero."""
+
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         gradient = features.gradient.astype(np.float64)
         # The paper's G^2 / (2 G^2 + G^3 * sum A), with G^2 cancelled.
         below = 2 + gradient * features.maps.sum(axis=(1, 2), keepdims=True)
-        weighted = np.divide(np.maximum(gradient, 0), below, out=np.zeros_like(below), where=below != 0)
-        return np.asarray(weighted.sum(axis=(1, 2)))
+        alpha = _ratio(gradient != 0, below)
+        if self.normalise:
+            alpha = _ratio(alpha, alpha.sum(axis=(1, 2), keepdims=True))
+        return np.asarray((alpha * np.maximum(gradient, 0)).sum(axis=(1, 2)))
 
 
 class ScoreCam(Cam):
     """Score-CAM (Wang et al. 2020): a channel weighs as much as the input scores when masked by it."""
 
     method: Literal["scorecam"] = "scorecam"
+
+    weighting: Literal["softmax", "probability"] = "softmax"
+    """A softmax of the masked inputs' logits across the channels; or their probabilities, as in tf-keras-vis."""
 
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         focus = context.task.focus(context.model.predict(inputs))
@@ -81,12 +89,17 @@ class ScoreCam(Cam):
             for channels in chunks(maps.shape[2], min(128, context.form.batch_size)):
                 masks = _stretched(resized(maps[..., channels], *image.shape[:2]))
                 masked = masks.transpose(2, 0, 1)[..., None] * image
-                scores[at, channels] = context.model.predict(masked) @ focus[at]
-        return softmax(scores)
+                outputs = context.model.predict(masked)
+                scores[at, channels] = (outputs if self.weighting == "softmax" else softmax(outputs)) @ focus[at]
+        return softmax(scores) if self.weighting == "softmax" else scores
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    """Zero where `below` is."""
+    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below != 0))
 
 
 def _stretched(maps: Array) -> Array:
     """Each channel of (height, width, channels) scaled to 0-1. A constant one becomes 0."""
     raised = maps - maps.min(axis=(0, 1))
-    span = raised.max(axis=(0, 1))
-    return np.asarray(raised / np.where(span > 0, span, 1))
+    return _ratio(raised, raised.max(axis=(0, 1))).astype(np.float32)

@@ -53,7 +53,7 @@ class FlipoutLayer:
 
     def _signs(self, like: Any) -> Any:
         """One for each input and channel."""
-        shape = [tf.shape(like)[0], *[1] * (like.shape.rank - 2), like.shape[-1]]
+        shape = [tf.shape(like)[0], *[1] * (len(like.shape) - 2), like.shape[-1]]
         return tf.cast(2 * self._random.uniform(shape, 0, 2, dtype=tf.int32) - 1, like.dtype)
 
 
