@@ -1,0 +1,74 @@
+"""Every registered method goes through the checks that a plugin's author can run."""
+
+import numpy as np
+import pytest
+
+from dntest.explainers import EXPLAINERS
+from dntest.filters import FILTERS
+from dntest.generators import GENERATORS
+from dntest.plugin import Cases, Filter, Generator
+from dntest.prioritizers import PRIORITIZERS
+from dntest.testing import check_method, run_method
+from tests import toys
+
+METHODS = {name: cls for name, cls in (GENERATORS | FILTERS | PRIORITIZERS | EXPLAINERS).items() if name != "collected"}
+QUICK = {"carlini_wagner": {"steps": 5, "searches": 2}, "pgd": {"steps": 3}, "bim": {"steps": 3}, "vae": {"epochs": 1}}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_built_in_method(name, test, lenet_file):
+    method = METHODS[name](**QUICK.get(name, {}))
+    check_method(method, *test.first(8), lenet_file if method.reads_model or name in PRIORITIZERS else None)
+
+
+@pytest.mark.parametrize("method", [toys.NearMean(), toys.Unsure(), toys.Brightest(), toys.Ink()], ids=repr)
+def test_plugin(method, test, lenet):
+    check_method(method, *test.first(8), lenet)
+    assert lenet.layers[-1].activation.__name__ == "softmax"
+
+
+def test_guided_plugin(test, lenet_file):
+    filters = {"any": (lambda inputs: np.zeros(len(inputs)), 1.0)}
+    check_method(toys.GuidedSearch(guide="any"), *test.first(30), lenet_file, filters=filters)
+
+
+class Unseeded(Generator):
+    def generate(self, sources, context):
+        return Cases(np.random.default_rng().random(sources.inputs.shape))
+
+
+class Relative(Filter):
+    def score(self, inputs, context):
+        return inputs.sum(axis=(1, 2, 3)) / inputs.sum()
+
+
+class InPlace(Filter):
+    def score(self, inputs, context):
+        inputs *= 0.5
+        return inputs.sum(axis=(1, 2, 3))
+
+
+class Infinite(Filter):
+    def score(self, inputs, context):
+        return np.full(len(inputs), np.inf)
+
+
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [(Unseeded, "does not repeat"), (Relative, "its batch"), (InPlace, "changes its inputs"), (Infinite, "infinity")],
+)
+def test_the_checks_catch(method, fault, test):
+    with pytest.raises(AssertionError, match=fault):
+        check_method(method(), *test.first(8))
+
+
+@pytest.mark.parametrize("shape", [(97, 131, 3), (224, 224, 3)])
+def test_generators_and_filters_take_any_size(shape, keras):
+    layers = [keras.layers.Conv2D(2, 3, 4), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input(shape), *layers])
+    images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
+    for name in METHODS.keys() & (GENERATORS | FILTERS):
+        method = METHODS[name](**QUICK.get(name, {}))
+        result = run_method(method, images, np.array([0, 1]), model if method.reads_model else None)
+        assert result.shape == ((2,) if name in FILTERS else images.shape)
+        assert np.isfinite(result).all()

@@ -1,0 +1,59 @@
+"""A user's names stay text in every report."""
+
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support import DATA, LINEAR, fit_linear, save_images
+
+NAMES = ["<script>alert(1)<", "=1+1", "a|b", "[x](y)", "**$\\frac$**", "@team", "\x1b[31m", "a&amp;b", "[red]", "`"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for key, value in attributes if key in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("victim", [0, 2, 3, 4, 6])
+def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
+    save_images("odd 'test' \"images\"", test.first(400), NAMES)
+    shutil.copy("linear.npy", "old.npy")
+    weights = fit_linear(train.first(600))
+    weights[:, victim] = 0
+    np.save("linear.npy", weights)
+    done = sandbox.run(
+        expect=1,
+        model=LINEAR | {"classes": NAMES},
+        baseline={"path": "old.npy"},
+        data={"test": "odd 'test' \"images\"", "train": DATA["train"]},
+        gates={"drop": {"max_drop": 0.3, "per_class": True}},
+    )
+    name = NAMES[victim]
+    assert name.replace("\x1b", "\ufffd") in " ".join(done.text.split())
+    assert "\x1b" not in done.text
+
+    report = Page((sandbox.results / "report.html").read_text())
+    assert name in report.text
+    assert "script" not in report.tags
+    assert all(address.startswith("data:") for address in report.addresses)
+
+    comment = Page(MarkdownIt("commonmark").enable("table").render(Path(sandbox.results, "summary.md").read_text()))
+    assert f"class {name} worsened" in comment.text.replace("\u200b", "")
+    assert comment.tags.isdisjoint({"script", "a", "code", "em"})
+
+    failure = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite/testcase/failure")
+    assert name.replace("\x1b", "\ufffd") in failure.text

@@ -1,0 +1,155 @@
+"""What several test files share."""
+
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from ruamel.yaml import YAML
+
+from dntest.cli import main
+from dntest.context import Context
+from dntest.data.images import Images
+from dntest.models.interface import Model
+from dntest.models.loading import as_network
+from dntest.models.settings import ModelSettings
+from dntest.tasks import Classification
+
+ROOT = Path(__file__).parent.parent
+SPEC = "specs/check.yaml"
+LINEAR = {"path": "linear.npy", "load": "toys:load_linear", "pixels": "0-1"}
+DATA = {"train": "train.npz", "test": "test.npz"}
+
+
+class Digits(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+    def first(self, count):
+        return Digits(self.x[:count], self.y[:count])
+
+    @property
+    def pixels(self):
+        return self.x[..., None].astype(np.float32) / 255
+
+
+class Done(NamedTuple):
+    code: int
+    text: str
+
+    @property
+    def stages(self):
+        """Those that DVC ran, or took from its run cache."""
+        found = re.findall(r"Running stage '([^']+)'|Stage '([^']+)' is cached", self.text)
+        return {(ran or restored).rpartition(":")[2] for ran, restored in found}
+
+
+class Sandbox:
+    """A user's project in the current folder: digits, a linear model that needs no TensorFlow, and `toys.py`."""
+
+    def __init__(self, train, test):
+        np.savez("train.npz", **train._asdict())
+        np.savez("test.npz", **test._asdict())
+        np.save("linear.npy", fit_linear(train))
+        shutil.copy(ROOT / "tests/toys.py", "toys.py")
+        self.results = Path("results/check")
+
+    def spec(self, path=SPEC, **sections):
+        Path(path).parent.mkdir(exist_ok=True)
+        content = {"version": 1, "model": LINEAR, "data": DATA} | sections
+        YAML().dump(json.loads(json.dumps(content)), Path(path))
+
+    def dntest(self, *arguments):
+        """In this process, which saves importing everything again."""
+        text = io.StringIO()
+        with redirect_stdout(text), redirect_stderr(text), pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Done(stopped.value.code, text.getvalue())
+
+    def run(self, expect=0, **sections):
+        if sections:
+            self.spec(**sections)
+        done = self.dntest("run", SPEC, "--no-dvc")
+        assert done.code == expect, done.text
+        return done
+
+    def refusal(self, **sections):
+        """The message of a run that cannot go on."""
+        text = self.run(expect=2, **sections).text
+        assert "unexpectedly" not in text, text
+        assert not list(Path().rglob("*.draft"))
+        return text
+
+    def shell(self, *command, expect=0, **variables):
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        done = subprocess.run(command, env=os.environ | {"PATH": path} | variables, text=True, capture_output=True)
+        assert done.returncode == expect, done.stdout + done.stderr
+        return Done(done.returncode, done.stdout + done.stderr)
+
+    def init_repository(self):
+        self.shell("git", "init", "--quiet", "--initial-branch", "main")
+        Path(".gitignore").write_text("__pycache__/\n")
+        self.shell("dvc", "init", "--quiet")
+
+    def commit(self, message="Work"):
+        self.shell("git", "add", "--all")
+        self.shell("git", "commit", "--quiet", "--allow-empty", "--message", message)
+
+    @property
+    def metrics(self):
+        return json.loads((self.results / "metrics.json").read_text())
+
+    @property
+    def verdict(self):
+        return json.loads((self.results / "verdict.json").read_text())
+
+    @property
+    def cases(self):
+        return pd.read_parquet(self.results / "cases.parquet")
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def fit_linear(digits, ridge=10.0):
+    x = digits.pixels.reshape(len(digits.y), -1).astype(np.float64)
+    return 10 * np.linalg.solve(x.T @ x + ridge * np.eye(784), x.T @ np.eye(10)[digits.y]).astype(np.float32)
+
+
+def save_images(folder, digits, names=None, suffix=".png"):
+    """As class folders. Returns the files."""
+    files = [Path(folder, str(names[y] if names else y), f"{at:04}{suffix}") for at, y in enumerate(digits.y)]
+    for file, image in zip(files, digits.x, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    return files
+
+
+def as_model(network, inputs, has_classes=True, eight_bit=True, **settings):
+    """Takes a Keras model, which it edits, or a callable."""
+    form = Images(shape=inputs.shape[1:], eight_bit=eight_bit)
+    described = ModelSettings.model_validate({"pixels": "0-1"} | settings)
+    return Model(as_network(network), described, form, inputs[:16], has_classes)
+
+
+def context_of(model, inputs, eight_bit=True):
+    return Context(Classification(), Images(shape=inputs.shape[1:], eight_bit=eight_bit), 0, declared_model=model)
+
+
+def reference(name):
+    if "DNTEST_REFERENCE_DATA" not in os.environ:
+        pytest.skip("DNTEST_REFERENCE_DATA is not set")
+    return Path(os.environ["DNTEST_REFERENCE_DATA"], name)
