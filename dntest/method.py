@@ -34,6 +34,8 @@ class Method(Choice):
     """Frozen settings and a few functions. Stages, dependencies and refusals follow from what it declares."""
 
     needs: ClassVar[tuple[Need, ...]] = ()
+    strengths: ClassVar[tuple[str, ...]] = ()
+    """The settings that test harder as they grow. `dntest diff` reads this."""
 
     def uses(self) -> tuple[str, ...]:
         """The spec keys of the products that it reads, such as `filters.familiar`."""

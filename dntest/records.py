@@ -24,9 +24,14 @@ class Record(Part):
     @classmethod
     def read(cls, path: Path, remedy: str = "Run `dntest run` again, or `dvc pull`.") -> Self:
         try:
-            return cls.model_validate_json(path.read_bytes())
+            return cls.parse(path.read_bytes(), path, remedy)
         except FileNotFoundError:
             raise DntestError(f"{path} is missing. {remedy}") from None
+
+    @classmethod
+    def parse(cls, content: str | bytes, path: Path, remedy: str) -> Self:
+        try:
+            return cls.model_validate_json(content)
         except ValidationError as error:
             if any(problem["loc"] == ("version",) for problem in error.errors()):
                 raise DntestError(f"{path} is in a format newer than this dntest. Upgrade dntest.") from None

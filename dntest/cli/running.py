@@ -1,11 +1,12 @@
 """From a spec to its verdict: `validate`, `sync`, `run` and `gate`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dntest import __version__
-from dntest.cli.arguments import SpecPath
+from dntest.cli.arguments import SpecPath, SpecPaths
 from dntest.errors import DntestError, suggest
 from dntest.progress import say, tell
 
@@ -16,29 +17,35 @@ app = typer.Typer()
 
 
 @app.command()
-def validate(spec: SpecPath) -> None:
-    """Check a spec. Loads no model, and runs none of your code."""
+def validate(specs: SpecPaths) -> None:
+    """Check specs. Loads no model, and runs none of your code."""
     from dntest.pipeline.project import opened
 
-    with opened(spec) as project:
-        sections = ("generators", "filters", "prioritizers", "explainers", "gates")
-        counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
-        tell(f"{project.path} is valid ({counts}).")
+    for spec in specs:
+        with opened(spec) as project:
+            sections = ("generators", "filters", "prioritizers", "explainers", "gates")
+            counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
+            tell(f"{project.path} is valid ({counts}).")
 
 
 @app.command()
 def sync(
-    spec: SpecPath,
+    specs: SpecPaths,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 2 if out of date.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Add the gate to the root dvc.yaml.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Remove the gate from the root dvc.yaml.")] = False,
 ) -> None:
-    """Write the spec's DVC stages, and bring an attached gate up to date."""
+    """Write each spec's DVC stages, and bring an attached gate up to date."""
+    if check + attach + detach > 1:
+        raise DntestError("give only one of --check, --attach and --detach.")
+    for spec in specs:
+        _sync(spec, check, attach, detach)
+
+
+def _sync(spec: Path, check: bool, attach: bool, detach: bool) -> None:
     from dntest.pipeline import attachment, stages
     from dntest.pipeline.project import opened
 
-    if check + attach + detach > 1:
-        raise DntestError("give only one of --check, --attach and --detach.")
     with opened(spec, import_plugins=not detach) as project:
         gate_name = f"the gate '{attachment.stage_name(project)}'"
         if detach:

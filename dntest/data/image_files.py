@@ -1,5 +1,6 @@
-"""Decoding one image file to the pixels that Keras would get from it."""
+"""Image files: decoding one to the pixels that Keras would get from it, and encoding one without loss."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dntest.arrays import Array
+from dntest.data.images import is_eight_bit, to_bytes
 from dntest.errors import DntestError, summarise
 
 MAX_PIXELS = 100_000_000
@@ -48,6 +50,16 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DntestError(summarise(error)) from None
     return Decoded(np.atleast_3d(pixels), turned)
+
+
+def encode(image: Array) -> tuple[bytes, str]:
+    """One image in 0-1 as a file's content and suffix: a PNG where that loses nothing, and else an array."""
+    content = io.BytesIO()
+    if is_eight_bit(image) and image.shape[2] in (1, 3):
+        Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image)).save(content, "png")
+        return content.getvalue(), ".png"
+    np.save(content, image.astype("<f4"))
+    return content.getvalue(), ".npy"
 
 
 def _convert(image: Image.Image, grey: bool) -> Array:

@@ -21,6 +21,10 @@ class Reader(ABC):
         """One image at its own size, with the values that its file holds."""
 
     @abstractmethod
+    def original(self, row: int) -> Array:
+        """The same, in 0-1."""
+
+    @abstractmethod
     def read(self, rows: Rows, form: Images) -> Inputs: ...
 
 
@@ -32,6 +36,9 @@ class ArrayReader(Reader):
 
     def stored(self, row: int) -> Decoded:
         return Decoded(np.asarray(self.inputs[row]), turned=False)
+
+    def original(self, row: int) -> Array:
+        return scaled(self.stored(row).pixels, self._reading)
 
     def read(self, rows: Rows, form: Images) -> Inputs:
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
@@ -45,6 +52,9 @@ class FileReader(Reader):
 
     def stored(self, row: int, grey: bool = False) -> Decoded:
         return decode(Path(self._files[row]), self._reading.exif == "apply", grey)
+
+    def original(self, row: int) -> Array:
+        return scaled(self.stored(row).pixels, None)
 
     def read(self, rows: Rows, form: Images) -> Inputs:
         images = (self.stored(int(row), grey=form.shape[2] == 1).pixels for row in rows)

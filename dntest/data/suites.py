@@ -1,7 +1,7 @@
 """Suites on disk: a table with a row for each case, and inputs that are read a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -32,6 +32,7 @@ class Suite:
     """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases."""
     form: Images
     read_rows: Callable[[Rows], Inputs]
+    read_original: Callable[[int], Array] | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -50,6 +51,12 @@ class Suite:
     def read(self, rows: Rows) -> Inputs:
         return self.read_rows(self.table["row"].to_numpy()[rows])
 
+    def original(self, position: int) -> Array:
+        """One input before any resizing: the pixels that its id is a hash of."""
+        if self.read_original is None:
+            return np.asarray(self.read(np.array([position]))[0])
+        return self.read_original(self.table["row"].iloc[position])
+
     def batch_rows(self) -> list[Rows]:
         return chunks(len(self), self.form.batch_size)
 
@@ -62,7 +69,7 @@ class Suite:
 
     def take(self, rows: Array) -> "Suite":
         """By position, or by mask."""
-        return Suite(self.table.iloc[rows].reset_index(drop=True), self.form, self.read_rows)
+        return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
 
     def labelled(self) -> "Suite":
         return self.take(self.table["label"].notna().to_numpy())
@@ -105,7 +112,7 @@ def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
         table = table.assign(label=encode(table["label"], layout.classes))
     if origin.in_files:
         table = table.assign(row=np.arange(len(table)))
-    return Suite(table, layout.form, lambda rows: reader().read(rows, layout.form))
+    return Suite(table, layout.form, lambda rows: reader().read(rows, layout.form), lambda row: reader().original(row))
 
 
 class ShardWriter:

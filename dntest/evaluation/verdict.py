@@ -76,6 +76,10 @@ class Verdict(Record):
     notes: list[str] = Field(default_factory=list)
 
     @property
+    def is_self_comparison(self) -> bool:
+        return is_self_comparison(self.inputs)
+
+    @property
     def reason(self) -> str:
         """Of the first thing that is as bad as the verdict."""
         results: dict[str, GateResult | Check] = {**self.checks, **self.gates}
@@ -90,6 +94,10 @@ class Verdict(Record):
 class Passed(Record):
     verdict: Outcome
     inputs: dict[str, str]
+
+
+def is_self_comparison(inputs: Mapping[str, str]) -> bool:
+    return "model" in inputs and inputs["model"] == inputs.get("baseline")
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

@@ -24,6 +24,7 @@ class CarliniWagner(MinimalAttack):
 
     method: Literal["carlini_wagner"] = "carlini_wagner"
     needs = ("gradients", "classes")
+    strengths = ("epsilon", "steps", "searches")
 
     epsilon: Size | None = None
     """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""

@@ -17,6 +17,7 @@ from dntest.settings import Count, PixelShare
 
 class SignAttack(Generator):
     needs = ("gradients",)
+    strengths = ("epsilon", "steps")
     norm = "linf"
 
     epsilon: PixelShare = 8 / 255

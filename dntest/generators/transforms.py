@@ -16,6 +16,8 @@ BORDERS = {"edge": cv2.BORDER_REPLICATE, "black": cv2.BORDER_CONSTANT, "reflect"
 
 
 class Transform(Generator):
+    strengths = ("amount", "degrees")
+
     @abstractmethod
     def apply(self, image: Array, random: np.random.Generator) -> Array: ...
 

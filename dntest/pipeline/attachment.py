@@ -32,9 +32,9 @@ def gate_stage(project: Project) -> dict[str, Any]:
     }
 
 
-def attached_stage(project: Project) -> dict[str, Any] | None:
+def attached_stage(project: Project, root_text: str | None = None) -> dict[str, Any] | None:
     """The spec's gate as the root file has it. A stage of that name that runs something else is not it."""
-    stage = _stages(_read()).get(stage_name(project))
+    stage = _stages(_read() if root_text is None else root_text).get(stage_name(project))
     return stage if isinstance(stage, dict) and project.path.as_posix() in _words(stage.get("cmd")) else None
 
 
@@ -48,11 +48,15 @@ def require_current(project: Project) -> None:
         raise DntestError(f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.path}`.")
 
 
+def require_free_name(project: Project) -> None:
+    if attached_stage(project) is None and (name := stage_name(project)) in _stages(_read()):
+        raise DntestError(f"{ROOT_FILE} has another stage called '{name}'. Rename it, or rename the spec.")
+
+
 def attach(project: Project) -> bool:
     """Add the gate, or bring it up to date. Says whether that changed anything."""
+    require_free_name(project)
     name, stage = stage_name(project), attached_stage(project)
-    if stage is None and name in _stages(_read()):
-        raise DntestError(f"{ROOT_FILE} has another stage called '{name}'. Rename it, or rename the spec.")
     wanted = gate_stage(project) if stage is None else _updated(stage, project)
     if wanted != stage:
         _replace(name, wanted)

@@ -50,8 +50,9 @@ def find_root() -> Path:
 
 
 def from_root(path: Path) -> Path:
-    """A path that was typed in the current folder, as the root sees it."""
-    return Path(os.path.relpath(path.parent.resolve() / path.name, find_root()))
+    """A path that was typed in the current folder, as the root sees it. An absolute one outside it stays so."""
+    relative = Path(os.path.relpath(path.parent.resolve() / path.name, find_root()))
+    return path if path.is_absolute() and relative.parts[:1] == ("..",) else relative
 
 
 @contextmanager

@@ -8,13 +8,14 @@ from dntest.records import remove, write_text
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", "plots")
 METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
+HISTORY = "history.png"
 
 
 def claim_folder(project: Project) -> None:
     project.require_own_folder()
     Owner(spec=project.path.as_posix()).write(project.folder / "owner.json")
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
-    ignored = ["stages", *IN_DVC, PASSED]
+    ignored = ["stages", *IN_DVC, PASSED, HISTORY]
     write_text(project.folder / ".gitignore", "".join(f"/{name}\n" for name in ignored) + ".*.draft\n")
 
 

@@ -79,6 +79,13 @@ def to_yaml(content: Any) -> str:
     return text.getvalue()
 
 
+def inline_yaml(value: Any) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, 1_000_000
+    yaml.dump([value], text)
+    return text.getvalue().strip()[1:-1]
+
+
 def is_current(project: Project) -> bool:
     try:
         return bool(YAML(typ="safe").load(stage_file(project).read_bytes()) == pipeline(project))

@@ -8,7 +8,10 @@ from dntest.errors import listing
 from dntest.evaluation.verdict import GateResult, Verdict, show
 
 NOTHING = "-"
-PROSE = ("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions")
+PROSE = (
+    *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions"),
+    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit"),
+)
 
 Metrics = Mapping[str, Any]
 Row = dict[str, str]
@@ -44,14 +47,16 @@ def gates(verdict: Verdict) -> Table:
             "Gate": name,
             "Verdict": gate.verdict,
             "Metric": f"{gate.suite} {gate.metric}",
-            "Tested": gate.show(gate.value),
-            "Baseline": gate.show(gate.baseline),
-            "Drop [bounds]": _drop(gate),
+            **figures(gate),
             "Why": why(gate),
         }
         for name, gate in verdict.gates.items()
     ]
     return Table("Gates", rows)
+
+
+def figures(gate: GateResult) -> Row:
+    return {"Tested": gate.show(gate.value), "Baseline": gate.show(gate.baseline), "Drop [bounds]": _drop(gate)}
 
 
 def why(gate: GateResult) -> str:

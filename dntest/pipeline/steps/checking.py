@@ -1,10 +1,14 @@
 """The first steps: the plan, and the checks on the data."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dntest.data.expectations import Checks
 from dntest.errors import DntestError, about
 from dntest.pipeline.project import Project
+
+if TYPE_CHECKING:
+    from dntest.data.survey import Survey
 
 
 def plan(project: Project, folder: Path) -> None:
@@ -24,14 +28,18 @@ def check(project: Project, folder: Path) -> None:
             surveys[split] = survey(dataset, split, data.reading, has_classes)
         save_survey(surveys[split], folder / split)
 
-    test = surveys["test"].usable
-    if test.empty:
-        raise DntestError(f"data.test: {data.test.path} holds no usable input. Point it at your test images.")
-    if test["label"].isna().all():
-        raise DntestError(
-            f"data.test: {data.test.path} has no labels. Sort the images into class folders, or name the labels "
-            "as in {path: ..., labels: ...}. Unlabelled inputs belong under `generators`, as `collected`."
-        )
+    require_test_data(surveys["test"])
     table = input_table(surveys)
     table.to_parquet(folder / "inputs.parquet", index=False)
     Checks(checks=check_data(surveys, table, data.checks, data.expect, has_classes)).write(folder / "checks.json")
+
+
+def require_test_data(test: "Survey") -> None:
+    path = test.origin.dataset.path
+    if test.usable.empty:
+        raise DntestError(f"data.test: {path} holds no usable input. Point it at your test images.")
+    if test.usable["label"].isna().all():
+        raise DntestError(
+            f"data.test: {path} has no labels. Sort the images into class folders, or name the labels "
+            "as in {path: ..., labels: ...}. Unlabelled inputs belong under `generators`, as `collected`."
+        )

@@ -15,7 +15,7 @@ from dntest.evaluation.chance import chance_check
 from dntest.evaluation.metrics import Outcomes
 from dntest.evaluation.ranking import apfd, apfd_ceiling, errors_in_order
 from dntest.evaluation.selection import changes, of_model, worst_classes
-from dntest.evaluation.verdict import GateResult, Verdict, overall
+from dntest.evaluation.verdict import GateResult, Verdict, is_self_comparison, overall
 from dntest.generators.base import Generator, MinimalAttack
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_value
@@ -155,7 +155,7 @@ def _notes(project: Project, inputs: dict[str, str]) -> list[str]:
     notes = []
     if reading := [name for name, method in project.spec.filters.items() if method.reads_model]:
         notes.append(f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate.")
-    if "model" in inputs and inputs["model"] == inputs.get("baseline"):
+    if is_self_comparison(inputs):
         notes.append("The tested model is the baseline itself.")
     if project.spec.model.path is None:
         notes.append("The model has no `path`, so DVC sees a change to its code but not to its weights.")

@@ -1,0 +1,110 @@
+"""Working with the cases of the last run: `pin`, `replay` and `export`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dntest.cli.arguments import SpecPath
+from dntest.errors import DntestError
+from dntest.progress import tell
+
+if TYPE_CHECKING:
+    from dntest.data.layout import Layout
+    from dntest.pipeline.replaying import Answer
+
+app = typer.Typer()
+
+CaseIds = Annotated[
+    list[str] | None, typer.Argument(metavar="[CASE]...", help="Ids from the report, or their first characters.")
+]
+Suites = Annotated[list[str] | None, typer.Option("--suite", help="Only this suite's errors. May be repeated.")]
+Top = Annotated[int | None, typer.Option(min=1, help="Only so many, the top-ranked of each suite in turn.")]
+NewlyBroken = Annotated[bool, typer.Option("--newly-broken", help="Only those that the baseline gets right.")]
+
+
+@app.command()
+def pin(
+    spec: SpecPath,
+    cases: CaseIds = None,
+    suites: Suites = None,
+    top: Top = None,
+    newly_broken: NewlyBroken = False,
+    to: Annotated[Path | None, typer.Option(help="The suite's folder. By default regressions/SPEC.")] = None,
+) -> None:
+    """Add errors to a lasting regression suite, which is yours and no stage's."""
+    from dntest.pipeline import keeping
+    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.stages import inline_yaml
+    from dntest.pipeline.stored import Selection, Stored
+
+    selection = Selection(cases or (), suites or (), top, newly_broken)
+    if selection == Selection():
+        raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
+    folder = to and from_root(to)
+    with opened(spec) as project:
+        stored, folder = Stored(project), folder or Path("regressions", project.name)
+        if (errors := stored.errors(selection)).empty:
+            tell("No error matches, so nothing was pinned.")
+            return
+        added, total = keeping.pin(stored, errors, folder)
+        index = folder / keeping.INDEX
+        known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
+        tell(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
+        if not any(index in paths for paths in project.files.values()):
+            tell(f"To test on them, add this to {project.path}, and lower `max` as they are fixed:")
+            tell(f"  generators:\n    pinned: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
+            tell(f"  gates:\n    pinned: {{suite: pinned, metric: errors, cases: all, max: {total}}}")
+
+
+@app.command()
+def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or its first characters.")]) -> None:
+    """Run one case of the last run through today's model and baseline."""
+    from dntest.cli.terminal import show_table
+    from dntest.pipeline import replaying
+    from dntest.pipeline.project import opened
+    from dntest.pipeline.stored import Stored
+    from dntest.reports.tables import Table
+
+    with opened(spec, import_plugins=True) as project:
+        stored = Stored(project)
+        rows, layout = stored.find(case), stored.workspace.layout
+        answers = [
+            {"Model": one.role, "Prediction": _answer(one.now, layout), "Recorded": _answer(one.recorded, layout)}
+            for one in replaying.replay(stored, rows)
+        ]
+    first, labels = rows.iloc[0], rows["label"].head(1).dropna()
+    label = f"labelled {layout.name(labels.iloc[0])}" if len(labels) else "unlabelled"
+    show_table(Table(f"Case {first['case']} of {first['suite']}, {label}", answers))
+
+
+def _answer(answer: "Answer | None", layout: "Layout") -> str:
+    if answer is None:
+        return "-"
+    sure = "" if math.isnan(answer.confidence) else f" ({answer.confidence:.1%})"
+    return layout.name(answer.prediction) + sure + {None: "", True: ", wrong", False: ", right"}[answer.error]
+
+
+@app.command()
+def export(
+    spec: SpecPath,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    cases: CaseIds = None,
+    suites: Suites = None,
+    top: Top = None,
+    newly_broken: NewlyBroken = False,
+) -> None:
+    """Write errors as class folders. By default, every error that the filters kept."""
+    from dntest.pipeline import keeping
+    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.stored import Selection, Stored
+
+    target = from_root(folder)
+    with opened(spec) as project:
+        stored = Stored(project)
+        if (errors := stored.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:
+            tell("No error matches, so nothing was exported.")
+            return
+        keeping.export(stored, errors, target)
+    tell(f"Wrote {len(errors):,} errors to {folder}, and listed them in {folder / keeping.INDEX}.")

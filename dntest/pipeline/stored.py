@@ -1,0 +1,104 @@
+"""The cases of the last run, with their inputs. The run may be stale: a case is still worth replaying then."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Array, Inputs
+from dntest.data.images import content_id
+from dntest.data.suites import Suite
+from dntest.errors import DntestError, listing, suggest
+from dntest.evaluation.selection import changes, in_turns, kept_errors, of_model
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.workspace import Workspace
+
+SHORTEST_PREFIX = 4
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which errors to take. The conditions narrow each other."""
+
+    cases: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    top: int | None = None
+    newly_broken: bool = False
+
+
+class Fetched(NamedTuple):
+    case: Any
+    """Its row of the table of cases."""
+    original: Array
+    """The pixels that its id is a hash of."""
+    inputs: Inputs
+    """A batch of one, as the model sees it."""
+
+
+class Stored:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.workspace = Workspace(project)
+        self._remedy = f"Run `dntest run {project.path}`, or `dvc pull`."
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        path = self.project.folder / "cases.parquet"
+        try:
+            return pd.read_parquet(path)
+        except (OSError, ValueError):
+            raise DntestError(f"{path} is missing or damaged. {self._remedy}") from None
+
+    def find(self, prefix: str) -> pd.DataFrame:
+        """The rows of the one case whose id starts so."""
+        typed = prefix.strip().lower()
+        if len(typed) < SHORTEST_PREFIX:
+            raise DntestError(f"'{prefix}' is too short. Give at least {SHORTEST_PREFIX} characters of a case's id.")
+        rows = self.cases[self.cases["case"].str.startswith(typed)]
+        if rows.empty:
+            raise DntestError(f"no case of the last run starts with '{prefix}'. The report shows each case's id.")
+        if len(ids := rows["case"].unique()) > 1:
+            raise DntestError(f"several cases start with '{prefix}': {listing(list(ids))}.")
+        return rows
+
+    def errors(self, selection: Selection) -> pd.DataFrame:
+        """The tested model's, best ranked first. One that a filter dropped is taken only by its id."""
+        tested = of_model(self.cases, TESTED)
+        chosen = kept_errors(tested)
+        if selection.cases:
+            ids = [self.find(prefix)["case"].iloc[0] for prefix in selection.cases]
+            chosen = tested[tested["case"].isin(ids) & tested["error"].fillna(False)]
+            if right := sorted(set(ids) - set(chosen["case"])):
+                raise DntestError(f"the tested model makes no error on {listing(right)}. Choose among its errors.")
+        suites = tested["suite"].unique().tolist()
+        for suite in selection.suites:
+            if suite not in suites:
+                raise DntestError(f"the last run has no suite called '{suite}'. {suggest(suite, suites)}")
+        chosen = chosen[chosen["suite"].isin(selection.suites or suites)]
+        if selection.newly_broken:
+            if not (self.cases["model"] == BASELINE).any():
+                raise DntestError("the last run had no baseline, so no case is newly broken.")
+            chosen = chosen[chosen["case"].isin(kept_errors(changes(self.cases))["case"])]
+        by = next((column for column in chosen if column.startswith("priority.")), "confidence")
+        return in_turns(chosen, by).iloc[: selection.top]
+
+    def fetch(self, cases: pd.DataFrame) -> Iterator[Fetched]:
+        for (name, role), rows in cases.groupby(["suite", "model"], sort=False):
+            if name not in self.project.spec.suites:
+                raise DntestError(f"the spec no longer has the suite '{name}'. {self._remedy}")
+            suite = self.workspace.suite(name, role)
+            places = dict(zip(suite.ids, range(len(suite)), strict=True))
+            for _, case in rows.iterrows():
+                yield self._fetch(suite, places.get(case["case"]), case)
+
+    def _fetch(self, suite: Suite, place: int | None, case: Any) -> Fetched:
+        try:
+            original = None if place is None else suite.original(place)
+        except (DntestError, IndexError):
+            original = None
+        if original is None or content_id(original) != case["case"]:
+            raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
+        return Fetched(case, original, suite.read(np.array([place])))

@@ -1,0 +1,79 @@
+"""Each gate over a series of runs, as tables and as a figure."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dntest.evaluation.settings import METRICS
+from dntest.evaluation.verdict import GateResult, Verdict
+from dntest.reports import tables
+from dntest.reports.tables import NOTHING, Table
+
+MOST_TICKS = 12
+
+
+class Entry(NamedTuple):
+    commit: str
+    date: str
+    verdict: Verdict
+
+
+Series = dict[int, GateResult]
+"""By the entry's place."""
+
+
+def by_gate(entries: Sequence[Entry]) -> dict[str, Series]:
+    """A gate that moves to another suite or metric starts a new series."""
+    series: dict[str, Series] = {}
+    for at, entry in enumerate(entries):
+        for name, gate in entry.verdict.gates.items():
+            series.setdefault(f"{name}: {gate.suite} {gate.metric}", {})[at] = gate
+    return series
+
+
+def gate_tables(entries: Sequence[Entry]) -> list[Table]:
+    def row(entry: Entry, gate: GateResult) -> dict[str, str]:
+        return {"Date": entry.date or NOTHING, "Commit": entry.commit, "Verdict": gate.verdict} | tables.figures(gate)
+
+    return [
+        Table(title, [row(entries[at], gate) for at, gate in series.items()])
+        for title, series in by_gate(entries).items()
+    ]
+
+
+def draw(entries: Sequence[Entry], path: Path) -> None:
+    from dntest.reports.drawing import figure
+
+    gates = by_gate(entries)
+    ticks = range(len(entries) - 1, -1, -int(np.ceil(len(entries) / MOST_TICKS)))
+    with figure(path, height=1.0 + 1.7 * len(gates), rows=len(gates)) as drawn:
+        panels = np.atleast_1d(drawn)
+        for axes, (title, series) in zip(panels, gates.items(), strict=True):
+            _draw_gate(axes, series)
+            axes.set(title=title, xlim=(-0.5, len(entries) - 0.5), xticks=ticks, xticklabels=[""] * len(ticks))
+        panels[-1].set_xticklabels([f"{entries[at].commit}\n{entries[at].date}" for at in ticks], fontsize=7)
+        marks = {name: mark for axes in panels for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+        panels[0].figure.legend(marks.values(), marks, loc="outside upper left", ncols=len(marks))
+
+
+def _draw_gate(axes: Any, series: Series) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    from dntest.reports.drawing import GREY, VERDICT_COLOURS
+
+    places, gates = np.array(list(series)), list(series.values())
+    values = np.array([gate.value for gate in gates], dtype=float)
+    axes.plot(places, values, color=GREY, linewidth=1)
+    if not np.isnan(baselines := np.array([gate.baseline for gate in gates], dtype=float)).all():
+        axes.plot(places, baselines, "_", color="black", markersize=14, label="baseline")
+    for key in ("min", "max"):
+        if not np.isnan(limits := np.array([gate.limits.get(key) for gate in gates], dtype=float)).all():
+            axes.hlines(limits, places - 0.5, places + 0.5, color=GREY, linestyle="--", linewidth=1, label=key)
+    for verdict, marker in {"pass": "o", "inconclusive": "s", "fail": "X"}.items():
+        if (rows := np.array([gate.verdict == verdict for gate in gates])).any():
+            axes.plot(places[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
+    axes.margins(y=0.15)
+    if METRICS[gates[0].metric].is_share:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,0 +1,1 @@
+"""What Git knows about a spec: how it changed, and how its gates fared."""

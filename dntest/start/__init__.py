@@ -1,0 +1,1 @@
+"""`dntest init`: from a model and its data to a first spec."""
