@@ -18,7 +18,7 @@ generators:
   attacked: {method: pgd, epsilon: 0.1, count: 500}
 
 filters:
-  familiar: {method: vae, keep: 0.99, epochs: 20}
+  familiar: {method: vae, keep: 0.99, epochs: 20, min_std: 0.1} # Lenient to faint noise, so attacks are judged.
 
 uncertainty:
   ensemble: {members: 3, epochs: 5}

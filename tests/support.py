@@ -80,7 +80,7 @@ class Sandbox:
         if sections:
             self.spec(**sections)
         done = self.dntest("run", SPEC, "--no-dvc")
-        assert done.code == expect, done.text
+        assert done.code in np.atleast_1d(expect), done.text
         return done
 
     def refusal(self, **sections):
@@ -127,6 +127,10 @@ def edit(path, old, new):
 def fit_linear(digits, ridge=10.0):
     x = digits.pixels.reshape(len(digits.y), -1).astype(np.float64)
     return 10 * np.linalg.solve(x.T @ x + ridge * np.eye(784), x.T @ np.eye(10)[digits.y]).astype(np.float32)
+
+
+def mislabelled(digits):
+    return Digits(digits.x, np.where(digits.y == 7, 1, digits.y))
 
 
 def save_images(folder, digits, names=None, suffix=".png"):

@@ -10,6 +10,11 @@ def load_linear(path):
     return lambda batch: batch.reshape(len(batch), -1) @ weights
 
 
+def load_moody(path):
+    model = load_linear(path)
+    return lambda batch: model(batch) + np.random.default_rng().normal(0, 0.1, (len(batch), 10))
+
+
 class NearMean(Filter):
     def fit(self, context):
         return {"mean": sum(batch.sum(axis=0) for batch in context.train.batches()) / len(context.train)}

@@ -90,7 +90,8 @@ class ScoreCam(Cam):
                 masks = _stretched(resized(maps[..., channels], *image.shape[:2]))
                 masked = masks.transpose(2, 0, 1)[..., None] * image
                 outputs = context.model.predict(masked)
-                scores[at, channels] = (outputs if self.weighting == "softmax" else softmax(outputs)) @ focus[at]
+                by_logit = self.weighting == "softmax"
+                scores[at, channels] = outputs @ focus[at] if by_logit else softmax(outputs)[:, focus[at].argmax()]
         return softmax(scores) if self.weighting == "softmax" else scores
 
 

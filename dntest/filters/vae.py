@@ -33,7 +33,7 @@ class Vae(Filter):
     """The size of the code."""
     samples: Count = 10
     """The number of codes over which a score is averaged."""
-    min_std: PixelShare = 0.1
+    min_std: PixelShare = 0.05
     """The least spread of a pixel. Lower is more sensitive to faint noise."""
     side: int = Field(default=64, ge=8)
     """Larger images are shrunk to this before the autoencoder sees them."""

@@ -28,7 +28,9 @@ class Classification(Task):
         return softmax(np.where(own, -np.inf, outputs)) - own
 
     def focus(self, outputs: Outputs) -> Outputs:
-        return one_hot(self.predictions(outputs), outputs)
+        own = one_hot(self.predictions(outputs), outputs)
+        # Of two classes, explain the lead: a single output z stands for [0, z], and that 0 has no cause.
+        return own - own[:, ::-1] if outputs.shape[1] == 2 else own
 
     def confidence(self, outputs: Outputs) -> Scores:
         return np.asarray(softmax(outputs).max(axis=1))

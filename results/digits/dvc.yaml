@@ -48,6 +48,7 @@ stages:
       - specs/digits.yaml:
           - filters.familiar.epochs
           - filters.familiar.method
+          - filters.familiar.min_std
           - seed
     outs:
       - results/digits/stages/fit-filter-familiar
@@ -154,6 +155,7 @@ stages:
       - specs/digits.yaml:
           - filters.familiar.epochs
           - filters.familiar.method
+          - filters.familiar.min_std
           - seed
     outs:
       - results/digits/stages/filter-familiar

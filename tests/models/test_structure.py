@@ -1,0 +1,74 @@
+"""Nested and subclassed models behave as their flat twin does."""
+
+import numpy as np
+import pytest
+
+from dntest.errors import DntestError
+from dntest.explainers.cams import GradCam
+from dntest.models import flipout, training
+from tests.support import as_model, context_of
+
+
+def nested(keras, lenet):
+    inputs = keras.Input((28, 28, 1))
+    base = keras.Model(inputs, keras.Sequential(lenet.layers[:4], name="inner")(inputs), name="base")
+    return keras.Sequential([keras.Input((28, 28, 1)), base, keras.Sequential(lenet.layers[4:], name="top")])
+
+
+def subclassed(keras, lenet):
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.parts = list(lenet.layers)
+
+        def call(self, x):
+            for layer in self.parts:
+                x = layer(x)
+            return x
+
+    return Net()
+
+
+@pytest.mark.parametrize(("build", "layer"), [(nested, "base/inner/conv2"), (subclassed, "conv2")])
+def test_equals_the_flat_twin(build, layer, keras, lenet, lenet_file, test):
+    x = test.pixels[:8]
+    flat, model = as_model(keras.models.load_model(lenet_file), x), as_model(build(keras, lenet), x)
+    assert model.feature_layer() == model.feature_layer("conv2") == layer
+    for ours, theirs in zip(model.gradient(x, np.ones_like), flat.gradient(x, np.ones_like), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)
+    ours, theirs = (GradCam().explain(x, context_of(one, x)) for one in (model, flat))
+    assert ours == pytest.approx(theirs, abs=1e-4)
+    assert len(flipout.convertible_layers(model)) == 5
+
+
+def test_a_frozen_base_keeps_its_weights_in_an_ensemble_member(keras, lenet, test):
+    network = nested(keras, lenet)
+    network.get_layer("base").trainable = False
+    model, before = as_model(network, test.pixels), network.get_weights()
+    training.reinitialise(model, np.random.default_rng(0))
+    kept = [np.array_equal(*pair) for pair in zip(before, network.get_weights(), strict=True)]
+    assert kept == [True] * 4 + [False] * 6
+    assert len(flipout.convertible_layers(model)) == 3
+
+    network.trainable = False
+    with pytest.raises(DntestError, match=r"uncertainty\.ensemble\.paths"):
+        training.require_trainable(model)
+
+
+def test_names_with_dots_and_slashes(keras, test):
+    import tf_keras
+
+    layers = tf_keras.layers
+    convolutions = [layers.Conv2D(2, 3, name=name) for name in ("conv1/conv", "block.2")]
+    network = tf_keras.Sequential([layers.Input((28, 28, 1)), *convolutions, layers.Flatten(), layers.Dense(3)])
+    model, x = as_model(network, test.pixels), test.pixels[:2]
+    assert model.features(x, model.feature_layer("conv1/conv"), np.ones_like).maps.shape == (2, 26, 26, 2)
+    assert model.features(x, model.feature_layer("block.2"), np.ones_like).maps.shape == (2, 24, 24, 2)
+    with pytest.raises(DntestError, match=r"block\.2, conv1/conv"):
+        model.feature_layer("nothing")
+
+
+def test_a_model_without_convolutions_says_what_to_do(keras, test):
+    dense = keras.Sequential([keras.Input((784,)), keras.layers.Dense(10)])
+    with pytest.raises(DntestError, match=r"no convolutional layer.*remove the explainer"):
+        as_model(dense, test.pixels).feature_layer()

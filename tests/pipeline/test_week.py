@@ -1,0 +1,52 @@
+"""A team's week, with real Git and DVC."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import SPEC, fit_linear, mislabelled
+
+
+def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
+    elsewhere, shell = tmp_path_factory.mktemp("elsewhere"), sandbox.shell
+    sandbox.init_repository()
+    shell("dvc", "remote", "add", "--default", "store", str(elsewhere / "store"))
+    shell("dvc", "add", "train.npz", "test.npz", "linear.npy")
+    sandbox.spec(
+        baseline={"path": "baselines/linear.npy", "first_run": True},
+        gates={"clean": {"min": 0.6, "max_drop": 0.05, "per_class": True}},
+    )
+    sandbox.dntest("sync", SPEC, "--attach")
+    assert "INCONCLUSIVE" in shell("dvc", "repro").text
+    assert sandbox.dntest("promote", SPEC).code == 0
+    assert "the baseline itself" in shell("dvc", "repro").text
+    sandbox.commit("Promote")
+    assert Path("baselines/linear.npy.dvc").exists()
+
+    np.save("linear.npy", fit_linear(mislabelled(train.first(600))))
+    assert "class 7" in shell("dvc", "repro", expect=255).text
+    assert sandbox.dntest("promote", SPEC).code == 2
+    assert not (sandbox.results / "passed.json").exists()
+    sandbox.commit("Retrain badly")
+
+    np.save("linear.npy", fit_linear(train))
+    assert "PASS" in shell("dvc", "repro").text
+    sandbox.commit("Retrain well")
+    shell("dvc", "push")
+    assert ".npy\n" not in shell("git", "ls-files").text
+    shell("dvc", "get", ".", "results/check/report.html", "--rev", "HEAD~", "--out", str(elsewhere / "red.html"))
+    assert "<h1>Fail</h1>" in (elsewhere / "red.html").read_text()
+
+    rows = [line.split()[2] for line in sandbox.dntest("history", SPEC).text.splitlines() if line[:2] == "20"]
+    assert rows == ["inconclusive", "fail", "pass"]
+    assert (sandbox.results / "history.png").exists() and shell("git", "status", "--short").text == ""
+
+    verdict = sandbox.verdict
+    shell("git", "clone", "--quiet", "--depth", "1", Path.cwd().as_uri(), str(elsewhere / "clone"))
+    monkeypatch.chdir(elsewhere / "clone")
+    assert sandbox.dntest("gate", SPEC).code == 2
+    shell("dvc", "pull")
+    assert sandbox.dntest("gate", SPEC).code == 0
+    assert shell("dvc", "repro").stages <= {"dntest-check"}
+    shell("dvc", "repro", "--force")
+    assert sandbox.verdict == verdict

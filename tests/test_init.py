@@ -1,0 +1,99 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+from ruamel.yaml import YAML
+
+from tests import photographs
+from tests.support import ROOT, save_images
+
+LINEAR = ("--model", "linear.npy", "--set", "model.load=toys:load_linear")
+USERS_PIPELINE = "# Ours.\nstages:\n  notes:   # Keep this.\n    cmd: echo   hello\n"
+
+
+def written(path):
+    return YAML(typ="safe").load(Path(path))
+
+
+def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
+    sandbox.init_repository()
+    Path("dvc.yaml").write_text(USERS_PIPELINE)
+    done = sandbox.dntest("init", *LINEAR, "--train", "train.npz", "--test", "test.npz", "--spec", "specs/check.yaml")
+    assert done.code == 0, done.text
+    assert Path("dvc.yaml").read_text().startswith(USERS_PIPELINE + "  dntest-check:")
+    spec = written("specs/check.yaml")
+    assert spec["model"]["pixels"] == "0-1"
+    assert "attacked" not in spec["generators"] and "explainers" not in spec
+
+    sandbox.run()
+    assert f"accuracy   {sandbox.metrics['suites']['test']['accuracy']:.2%}" in done.text
+    for gate in sandbox.verdict["gates"].values():
+        assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.12
+
+    before = Path("specs/check.yaml").read_text()
+    again = sandbox.dntest("init", *LINEAR, "--test", "train.npz", "--spec", "specs/check.yaml")
+    assert again.code == 2 and "never overwrites" in again.text
+    assert Path("specs/check.yaml").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "pixels"),
+    [(1, 0, "0-1"), (1 / 255, 0, "0-255"), (0.5, 0.5, {"mean": 127.5, "std": 127.5})],
+)
+def test_init_finds_the_scaling(scale, offset, pixels, sandbox, keras, lenet):
+    keras.Sequential([keras.Input((28, 28, 1)), keras.layers.Rescaling(scale, offset), lenet]).save("net.keras")
+    text = sandbox.dntest("init", "--model", "net.keras", "--test", "test.npz").text
+    assert written("specs/net.yaml")["model"]["pixels"] == pixels
+    assert all(found in text for found in ("28 x 28 x 1", "softmax", "10: 0, 1", "/conv2"))
+
+
+def test_init_finds_that_numbered_folders_are_in_numeric_order(sandbox, test, monkeypatch):
+    sandbox.init_repository()
+    names = [str(5 * digit) for digit in range(10)]
+    save_images("my data/test #1", test.first(100), names)
+    monkeypatch.chdir("my data")
+    done = sandbox.dntest("init", "--model", "../linear.npy", *LINEAR[2:], "--test", "test #1")
+    assert done.code == 0, done.text
+    spec = written("../specs/linear.yaml")
+    assert (spec["model"]["classes"], spec["data"]["test"]) == (names, "my data/test #1")
+
+
+def test_a_refused_init_writes_nothing_and_says_how_to_set_a_key(sandbox, test):
+    np.savez("test.npz", x=test.x[:100].astype(np.float32), y=test.y[:100])
+    done = sandbox.dntest("init", *LINEAR, "--test", "test.npz")
+    assert done.code == 2 and "data.range: 0-255" in done.text and "--set KEY=VALUE" in done.text
+    assert not Path("specs").exists()
+    assert sandbox.dntest("init", *LINEAR, "--test", "test.npz", "--set", "data.range=0-255").code == 0
+
+
+def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
+    evaluated = photographs.build(keras, train, test)
+    done = sandbox.dntest(
+        "init", "--model", "mobilenet.keras", "--train", "train", "--test", "test", "--spec", "specs/check.yaml"
+    )
+    assert "mobilenetv2_1.00_224/out_relu" in done.text
+    spec = written("specs/check.yaml")
+    assert spec["model"]["pixels"] == "0-255"
+    spec["generators"]["attacked"] |= {"count": 3, "steps": 2}
+    sandbox.run(**spec)
+    assert 0.5 < sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx(evaluated)
+    assert 'alt="where"' in (sandbox.results / "report.html").read_text()
+
+
+def test_the_wheel_works_outside_the_checkout(sandbox):
+    shutil.unpack_archive(
+        next(WheelBuilder(str(ROOT)).build(directory=str(Path("dist").resolve()))), "installed", "zip"
+    )
+
+    def installed(*arguments):
+        return sandbox.shell(sys.executable, *arguments, PYTHONPATH="installed").text
+
+    assert "installed" in installed("-c", "import dntest; print(dntest.__file__)")
+    installed("-m", "dntest", "init", *LINEAR, "--test", "test.npz")
+    installed("-m", "dntest", "run", "specs/linear.yaml", "--no-dvc")
+    assert json.loads(Path("results/linear/verdict.json").read_text())["verdict"] == "inconclusive"
+    assert "<style>" in Path("results/linear/report.html").read_text()
