@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup demo test lint schema pins
+.PHONY: setup demo demo-regression test lint schema pins
 
 setup: .venv/installed
 
@@ -14,6 +14,9 @@ setup: .venv/installed
 
 demo: setup
 	.venv/bin/dvc repro
+
+demo-regression: setup
+	example/regression.sh
 
 test: setup
 	.venv/bin/pytest --numprocesses 2 --dist loadfile

@@ -167,9 +167,11 @@ def _drop(gate: Gate, runs: _Runs, units: Units, name: ClassName, figures: dict[
 
     amount = partial(verdicts.amount, gate.metric)
     accepted = f"the accepted {amount(limit)}"
+    failed = [one for one in worst_first if fails(classes[one])]
     if fails(whole):
-        return Finding("fail", f"{gate.metric} worsened by {amount(whole.drop)}, shown to exceed {accepted}")
-    if failed := [one for one in worst_first if fails(classes[one])]:
+        most = f", most in class {failed[0]}" if failed else ""
+        return Finding("fail", f"{gate.metric} worsened by {amount(whole.drop)}{most}, shown to exceed {accepted}")
+    if failed:
         by = amount(classes[failed[0]].drop)
         return Finding("fail", f"{gate.metric} of class {failed[0]} worsened by {by}, shown to exceed {accepted}")
     if interval[1] <= limit:

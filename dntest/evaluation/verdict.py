@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from dntest.data.expectations import Check
+from dntest.errors import listing
 from dntest.evaluation.settings import METRICS
 from dntest.records import Part, Record
 
@@ -87,8 +88,9 @@ class Verdict(Record):
             return "the spec has no gates"
         if self.verdict == "pass":
             return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
-        culprits = [f"{name}: {one.reason}" for name, one in results.items() if one.verdict == self.verdict]
-        return culprits[0] + (f" (and {len(culprits) - 1} more)" if len(culprits) > 1 else "")
+        first, *others = (name for name, one in results.items() if one.verdict == self.verdict)
+        also = f" (also {self.verdict}: {listing(others, most=3)})" if others else ""
+        return f"{'gate' if first in self.gates else 'check'} {first}: {results[first].reason}{also}"
 
 
 class Passed(Record):

@@ -12,7 +12,7 @@ MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "
 def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",
-        f"**{escape(name)}**: {escape(verdict.reason)}.",
+        f"**{escape(name)}**, {escape(verdict.reason)}.",
         *(table(one) for one in (tables.gates(verdict), tables.troubled_checks(verdict)) if one),
         *_changes(verdict, metrics),
         *(f"> {escape(note)}" for note in verdict.notes),

@@ -77,6 +77,8 @@ def _needs(spec: Spec) -> Problems:
 
 def _gates(spec: Spec) -> Problems:
     for name, gate in spec.gates.items():
+        if name in spec.data.expect:
+            yield ["gates", name], "an expectation has this name too, and reports list both. Choose another."
         if gate.suite not in spec.suites:
             hint = "Gates read one suite." if gate.suite in spec.pools else suggest(gate.suite, spec.suites)
             yield ["gates", name, "suite"], f"no suite is called '{gate.suite}'. {hint}"
