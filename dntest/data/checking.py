@@ -107,11 +107,14 @@ def _built_in_rules(
         )
         present = set(table["label"][table["split"] == split].dropna())
         if has_classes and present:
-            absent = listing(sorted(classes - present)).replace("{", "{{").replace("}", "}}")
+            # Cat and cat may be one class. The preflight, which knows the model, decides that.
+            spelt = {str(label).casefold() for label in present}
+            missing = {label for label in classes if str(label).casefold() not in spelt}
+            absent = listing(sorted(missing)).replace("{", "{{").replace("}", "}}")
             rules[f"data:{split}_classes"] = Rule(
                 Expectation(
                     type="expect_column_distinct_values_to_contain_set",
-                    kwargs={"column": "label", "value_set": pd.Series(sorted(classes)).tolist()},
+                    kwargs={"column": "label", "value_set": pd.Series(sorted(present | missing)).tolist()},
                     split=split,
                     severity=severity.classes,
                 ),

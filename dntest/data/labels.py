@@ -1,7 +1,8 @@
 """Labels as users store them, and as class indexes or target values."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -37,12 +38,28 @@ def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Serie
     """Numbers if every label is one, and otherwise names."""
     labels = pd.Series(texts, dtype="string")
     if has_classes:
-        whole = all(re.fullmatch(r"-?(0|[1-9]\d{0,15})([.,]0+)?", text) for text in labels.dropna().unique())
-        return labels.str.replace(r"[.,]0+$", "", regex=True).astype("Int64") if whole else labels
+        whole = {text: _whole_number(text) for text in labels.dropna().unique()}
+        return labels if None in whole.values() else labels.map(whole).astype("Int64")
     numbers = pd.to_numeric(labels, errors="coerce")
     if len(words := labels[numbers.isna() & labels.notna()]):
         raise DntestError(f"the labels must be numbers such as 0.25, but found '{words.iloc[0]}'.")
     return numbers.astype("Float64")
+
+
+def _whole_number(text: str) -> int | None:
+    """As a spreadsheet or `numpy.savetxt` writes one. 007 is a name."""
+    if not re.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE]\+0?[0-9])?", text):
+        return None
+    return int(number) if (number := float(text.replace(",", "."))).is_integer() else None
+
+
+def class_names(folders: Iterable[str], labels: Iterable[pd.Series], count: int) -> list[str]:
+    """Sorted as Keras sorts them. Where there are more than `count`, Cat and cat are one, in its commoner spelling."""
+    seen = Counter(folders)
+    for named in filter(are_names, labels):
+        seen.update(named.value_counts().to_dict())
+    spellings = {name.casefold(): name for name, _ in reversed(seen.most_common())}
+    return sorted(spellings.values() if len(seen) > count else seen)
 
 
 def are_names(labels: pd.Series) -> bool:
@@ -55,6 +72,9 @@ def encode(labels: pd.Series, classes: Sequence[str] | None) -> pd.Series:
         return labels.astype("Float64")
     index_of = {name: index for index, name in enumerate(classes)}
     found = labels.dropna().unique().tolist()
+    for label in map(str, found):
+        if label not in index_of and len(alike := [one for one in classes if one.casefold() == label.casefold()]) == 1:
+            index_of[label] = index_of[alike[0]]
     unknown = [label for label in found if str(label) not in index_of]
     if not unknown:
         return labels.map({label: index_of[str(label)] for label in found}).astype("Int64")

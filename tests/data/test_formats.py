@@ -95,6 +95,7 @@ SAVED = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n").replace("/", "\\"),
     "titled": lambda text: "Test set, week 12\n,\n" + text.replace("file,label", "File Name, Class") + ",\n,\n",
     "decimals": lambda text: text.replace("\n", ".0\n").replace("label.0", "label"),
+    "exponents": lambda text: text.replace("\n", ".000e+00\n").replace("label.000e+00", "label"),
     "more columns": lambda text: "".join(f"{at},{line},\n" for at, line in enumerate(text.splitlines())),
 }
 
@@ -105,6 +106,16 @@ def test_a_csv_as_people_save_it(how, sandbox, test):
     text = "file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in files)
     Path("labels.csv").write_bytes(SAVED[how](text).encode())
     assert outcome(sandbox, "labels.csv") == outcome(sandbox, "test.npz")
+
+
+@pytest.mark.parametrize("classes", [None, list("abcdefghij")])
+def test_a_label_in_another_letter_case(classes, sandbox, train, test):
+    names = np.array(list("abcdefghij"))
+    np.savez("names.npz", x=train.x[:50], y=names[train.y[:50]])
+    np.savez("mixed.npz", x=test.x[:200], y=[*np.char.upper(names[test.y[:3]]), *names[test.y[3:200]]])
+    assert outcome(sandbox, "mixed.npz", LINEAR | {"classes": classes}, train="names.npz") == outcome(
+        sandbox, "test.npz"
+    )
 
 
 @pytest.mark.parametrize(

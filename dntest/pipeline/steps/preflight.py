@@ -10,7 +10,7 @@ import pandas as pd
 from dntest.arrays import flat
 from dntest.data.expectations import Check, Checks, Split
 from dntest.data.images import Images
-from dntest.data.labels import are_names
+from dntest.data.labels import class_names
 from dntest.data.layout import Layout
 from dntest.data.suites import Suite, in_place, read_survey
 from dntest.data.survey import Origin
@@ -72,9 +72,9 @@ def lay_out(
     model = Model(network, settings, form, sample(unlabelled), has_classes)
     if not has_classes:
         return Layout(form=form), model
-    names = {name for origin, _ in splits.values() for name in origin.class_folders}
-    names.update(name for _, table in splits.values() if are_names(table["label"]) for name in table["label"].dropna())
-    classes = settings.classes or sorted(names) or [str(index) for index in range(model.width)]
+    folders = [name for origin, _ in splits.values() for name in origin.class_folders]
+    names = class_names(folders, [table["label"] for _, table in splits.values()], model.width)
+    classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
     return Layout(form=form, classes=classes), model
 
