@@ -47,6 +47,12 @@ class GateResult(Part):
     awaits_baseline: bool | None = None
     """Inconclusive only because there is no baseline yet."""
 
+    @property
+    def only_a_class_dropped(self) -> bool:
+        if not (self.classes and self.interval):
+            return False
+        return self.interval[0] <= self.limits["max_drop"] < max(one.interval[0] for one in self.classes.values())
+
     def show(self, figure: float | None, signed: bool = False) -> str:
         return show(self.metric, figure, signed)
 

@@ -82,6 +82,7 @@ def test_a_class_can_fail_a_gate_that_the_whole_passes():
     result = verdict(tested, baseline, max_drop=0.01, per_class=True)
     assert result.verdict == "fail"
     assert "class 7 worsened by 5.00 points" in result.reason
+    assert result.only_a_class_dropped
 
 
 def test_a_drop_within_the_spread_of_the_peers_does_not_fail():

@@ -49,7 +49,7 @@ def report(project: Project, folder: Path) -> None:
         metrics=digest_value(metrics),
         dntest=__version__,
         worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
-        notes=_notes(project, inputs),
+        notes=_notes(project, inputs, results),
     )
     explained = project.stage_folder("explain")
     run = Run(
@@ -151,8 +151,12 @@ def _checks(workspace: Workspace, cases: pd.DataFrame) -> dict[str, Check]:
     return checks
 
 
-def _notes(project: Project, inputs: dict[str, str]) -> list[str]:
+def _notes(project: Project, inputs: dict[str, str], results: dict[str, GateResult]) -> list[str]:
     notes = []
+    if any(gate.only_a_class_dropped and gate.allowance is None for gate in results.values()):
+        notes.append(
+            "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
+        )
     if reading := [name for name, method in project.spec.filters.items() if method.reads_model]:
         notes.append(f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate.")
     if is_self_comparison(inputs):
