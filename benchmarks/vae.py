@@ -1,11 +1,8 @@
-"""How well the VAE filter, with its defaults, tells Fashion-MNIST from MNIST.
+"""How well the VAE filter, with its defaults, tells a foreign data set from its own.
 
-It is fitted and calibrated on the training splits, by a real run, and judged on the two test splits.
+It is fitted and calibrated by a real run, and judged on equally many own and foreign images that it never saw.
 """
 
-import json
-import subprocess
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -14,41 +11,56 @@ import numpy as np
 import pandas as pd
 import typer
 
-from example.prepare import load
-from example.train import train
+from benchmarks.projects import run, save
+from example.prepare import load, local
 
+# The filter does not read the model, so the simplest one that beats chance will do: the nearest class mean.
+MODEL = """\
+import numpy as np
+
+def load(path):
+    x, y = (np.load(path)[key] for key in "xy")
+    means = np.array([x[y.ravel() == label].mean(axis=0).ravel() for label in range(10)])
+    return lambda batch: batch.reshape(len(batch), -1) @ means.T - (means**2).sum(axis=1) / 2
+"""
 SPEC = """\
 version: 1
-model: {path: model.keras, pixels: 0-1}
+model: {path: train.npz, load: means:load, pixels: 0-255}
 data: {train: train.npz, test: test.npz}
 generators:
-  clothes: {method: collected, path: clothes.npz}
+  foreign: {method: collected, path: foreign.npz}
 filters:
   by_f1: {method: vae, outliers: outliers.npz}
   by_keep: {method: vae, keep: 0.99}
 """
 
 
-def main(mnist: str = "", fashion: str = ""):
-    """MNIST and FASHION are paths as in params.yaml. Without them, Keras downloads the data."""
-    (digits, test), (outliers, clothes) = load("mnist", mnist), load("fashion", fashion)
+def measure(title, train, test, outliers, foreign):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        np.savez("train.npz", x=digits[0], y=digits[1])
-        np.savez("test.npz", x=test[0], y=test[1])
-        np.savez("outliers.npz", x=outliers[0][:5000])
-        np.savez("clothes.npz", x=clothes[0])
-        train(*digits, seed=0, epochs=1, batch_size=128, learning_rate=0.003, shift=0).save("model.keras")
+        save("train.npz", *train)
+        save("test.npz", *(part[: len(foreign)] for part in test))
+        save("outliers.npz", outliers)
+        save("foreign.npz", foreign)
+        Path("means.py").write_text(MODEL)
         Path("vae.yaml").write_text(SPEC)
-        subprocess.run([sys.executable, "-m", "dntest", "run", "vae.yaml", "--no-dvc"], check=True, stdout=sys.stderr)
+        filters = run("vae.yaml", "--no-dvc")["filters"]
         cases = pd.read_parquet("results/vae/cases.parquet")
-        filters = json.loads(Path("results/vae/metrics.json").read_text())["filters"]
 
-    foreign = cases["suite"] == "clothes"
+    is_foreign = cases["suite"] == "foreign"
     for name, calibration in filters.items():
         dropped = cases[f"filter.{name}.score"] > calibration["threshold"]
-        f1 = 2 * (dropped & foreign).sum() / (dropped.sum() + foreign.sum())
-        kept = 1 - dropped[~foreign].mean()
-        print(f"{name}: F1 {f1:.4f}, digits kept {kept:.2%}, clothes dropped {dropped[foreign].mean():.2%}")
+        f1 = 2 * (dropped & is_foreign).sum() / (dropped.sum() + is_foreign.sum())
+        shares = f"own kept {1 - dropped[~is_foreign].mean():.2%}, foreign dropped {dropped[is_foreign].mean():.2%}"
+        print(f"{title}, {name}: F1 {f1:.4f}, {shares}", flush=True)
+
+
+def main(mnist: str = "", fashion: str = "", cifar: str = "", svhn: str = ""):
+    """MNIST, FASHION and CIFAR are paths as in params.yaml. SVHN is an .npz file with the images `x`."""
+    outliers, clothes = load("fashion", fashion)
+    measure("MNIST against Fashion-MNIST", *load("mnist", mnist), outliers[0][:5000], clothes[0])
+    if cifar and svhn:
+        numbers = np.load(svhn)["x"]
+        measure("CIFAR-10 against SVHN", *local(Path(cifar)), numbers[::2], numbers[1::2])
 
 
 if __name__ == "__main__":

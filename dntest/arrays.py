@@ -48,3 +48,9 @@ def softmax(logits: Array) -> Array:
     shares: Array = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
     shares /= shares.sum(axis=-1, keepdims=True)
     return shares
+
+
+def log_softmax(logits: Array) -> Array:
+    """Over the last axis, in float64."""
+    wide = logits.astype(np.float64)
+    return np.asarray(wide - np.logaddexp.reduce(wide, axis=-1, keepdims=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from pydantic import ConfigDict
@@ -36,6 +37,8 @@ class Method(Choice):
     needs: ClassVar[tuple[Need, ...]] = ()
     strengths: ClassVar[tuple[str, ...]] = ()
     """The settings that test harder as they grow. `dntest diff` reads this."""
+    after_fit: ClassVar[tuple[str, ...]] = ()
+    """The settings that `fit` does not read, so that changing one fits nothing again."""
 
     def uses(self) -> tuple[str, ...]:
         """The spec keys of the products that it reads, such as `filters.familiar`."""
@@ -45,6 +48,10 @@ class Method(Choice):
         """Data of its own, by the setting that names it."""
         return {}
 
+    def own_files(self) -> Mapping[str, list[Path]]:
+        """Every file of the user's that it reads, by the setting that names it; its `code` too."""
+        return {setting: dataset.files() for setting, dataset in self.datasets().items()}
+
     def check(self, model: Model) -> None:
         """Raise `DntestError` if it cannot work on this model. Called before any work starts."""
 
@@ -53,7 +60,7 @@ class Method(Choice):
         return {}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        """Turn what `fit` stored into `context.fitted`, once for each process."""
+        """Turn what `fit` stored, if anything, into `context.fitted`, once for each process."""
         return fitted
 
     @property

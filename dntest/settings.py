@@ -36,6 +36,10 @@ class Settings(BaseModel):
         return written
 
 
+def as_list(written: Any) -> Any:
+    return written if isinstance(written, list) else [written]
+
+
 def _fraction(written: Any) -> Any:
     if isinstance(written, str) and (parts := re.fullmatch(r"\s*(\d+\.?\d*)\s*/\s*([1-9]\d*)\s*", written)):
         return float(parts[1]) / float(parts[2])

@@ -18,7 +18,7 @@ from dntest.data.suites import Suite
 from dntest.explainers.base import Explainer
 from dntest.filters.base import Filter
 from dntest.generators import drawing
-from dntest.generators.base import Generator
+from dntest.generators.base import Generator, Sampler
 from dntest.method import Method
 from dntest.models.interface import Model
 from dntest.models.loading import as_network, open_network
@@ -117,8 +117,6 @@ class _Bench:
         )
 
     def fitted(self) -> Context:
-        if not self.method.is_fitted:
-            return self.context
         stored = {name: np.asarray(values) for name, values in self.method.fit(self.context).items()}
         return replace(self.context, fitted=self.method.restore(stored, self.context))
 
@@ -128,6 +126,8 @@ class _Bench:
         if isinstance(method, Generator):
             made = [batch.inputs for batch in drawing.generate(method, part, context)]
             return np.concatenate([inputs[:0], *made])
+        if isinstance(method, Sampler):
+            return drawing.sample(method, rows, context).inputs if len(rows) else inputs
         if isinstance(method, Filter):
             return _shaped(method.score(inputs, context), inputs.shape[:1])
         if isinstance(method, Explainer):

@@ -25,6 +25,7 @@ uncertainty:
   flipout: {samples: 5}
 
 prioritizers:
+  dissent: {method: dissent, using: [ensemble, model]}
   gini: {method: deepgini}
   ensemble: {method: entropy, using: ensemble}
   flipout: {method: entropy, using: flipout}

@@ -19,7 +19,7 @@ def show_results(project: Project, current: Current) -> None:
     verdict, metrics = current.verdict, current.metrics
     show_table(tables.suites(metrics))
     show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
-    for table in (tables.changes(metrics), tables.worst_classes(verdict)):
+    for table in (tables.labelling(metrics), tables.changes(metrics), tables.worst_classes(verdict)):
         show_table(table)
     for table in (tables.troubled_checks(verdict), tables.gates(verdict)):
         show_table(table)

@@ -38,7 +38,7 @@ def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Serie
     """Numbers if every label is one, and otherwise names."""
     labels = pd.Series(texts, dtype="string")
     if has_classes:
-        whole = {text: _whole_number(text) for text in labels.dropna().unique()}
+        whole = {text: whole_number(text) for text in labels.dropna().unique()}
         return labels if None in whole.values() else labels.map(whole).astype("Int64")
     numbers = pd.to_numeric(labels, errors="coerce")
     if len(words := labels[numbers.isna() & labels.notna()]):
@@ -46,7 +46,7 @@ def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Serie
     return numbers.astype("Float64")
 
 
-def _whole_number(text: str) -> int | None:
+def whole_number(text: str) -> int | None:
     """As a spreadsheet or `numpy.savetxt` writes one. 007 is a name."""
     if not re.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE]\+0?[0-9])?", text):
         return None
@@ -66,18 +66,22 @@ def are_names(labels: pd.Series) -> bool:
     return bool(pd.api.types.is_string_dtype(labels.dtype) and labels.notna().any())
 
 
+def find_class(name: str, classes: Sequence[str]) -> int | None:
+    """In any letter case, unless that fits several."""
+    if name in classes:
+        return classes.index(name)
+    alike = [index for index, one in enumerate(classes) if one.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def encode(labels: pd.Series, classes: Sequence[str] | None) -> pd.Series:
     """Class indexes. A number is a class's name if all the numbers are names, and otherwise its index."""
     if classes is None:
         return labels.astype("Float64")
-    index_of = {name: index for index, name in enumerate(classes)}
-    found = labels.dropna().unique().tolist()
-    for label in map(str, found):
-        if label not in index_of and len(alike := [one for one in classes if one.casefold() == label.casefold()]) == 1:
-            index_of[label] = index_of[alike[0]]
-    unknown = [label for label in found if str(label) not in index_of]
+    found = {label: find_class(str(label), classes) for label in labels.dropna().unique().tolist()}
+    unknown = [label for label, index in found.items() if index is None]
     if not unknown:
-        return labels.map({label: index_of[str(label)] for label in found}).astype("Int64")
+        return labels.map(found).astype("Int64")
     if are_names(labels):
         raise DntestError(
             f"the model has no class called {listing([repr(label) for label in unknown])}. "

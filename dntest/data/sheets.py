@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,15 @@ class Sheet:
         """By line number. All are empty where there is no such column."""
         at = self.column(*names)
         return {line: "" if at is None else row[at] for line, row in self.rows.items()}
+
+    def row(self, cells: Mapping[str, object], others: Sequence[str] = ()) -> list[str]:
+        """These cells under their columns, where the sheet has them, and `others` or nothing under the rest."""
+        places = {self.column(name): str(cell) for name, cell in cells.items()}
+        return [places.get(at, others[at] if others else "") for at in range(len(self.header))]
+
+    def require_version(self, known: int) -> None:
+        if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
+            raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")
 
 
 def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:

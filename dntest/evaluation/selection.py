@@ -1,5 +1,7 @@
 """Choosing the cases that a person should see."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 from dntest.evaluation.ranking import ranked
@@ -7,6 +9,8 @@ from dntest.evaluation.verdict import ClassChange
 
 MOST_BROKEN = 12
 MOST_CLASSES = 5
+MOST_PAIRS = 3
+PAIR_CASES = 3
 
 
 def of_model(cases: pd.DataFrame, model: str) -> pd.DataFrame:
@@ -51,3 +55,28 @@ def worst_classes(cases: pd.DataFrame, suites: list[str]) -> list[ClassChange]:
         ClassChange(suite=key[0], name=key[1], cases=sizes["tested"][key], **accuracy.loc[key])
         for key in drops[drops > 0].nlargest(MOST_CLASSES).index
     ]
+
+
+class Confusion(NamedTuple):
+    label: str
+    prediction: str
+    errors: int
+    rows: dict[str, pd.DataFrame]
+    """A few cases each: the `wrong` ones, and right ones of the `label` and of the `prediction`."""
+
+
+def confusions(tested: pd.DataFrame) -> list[Confusion]:
+    """The commonest ways of being wrong."""
+    if "label_name" not in tested:
+        return []
+    judged = tested[tested["kept"] & tested["error"].notna()].drop_duplicates("case")
+    errors, right = judged[judged["error"]], judged[~judged["error"]]
+    counts = errors.groupby(["label_name", "prediction_name"]).size().sort_values(ascending=False, kind="stable")
+    found = []
+    for (label, prediction), count in counts.head(MOST_PAIRS).items():
+        wrong = errors[(errors["label_name"] == label) & (errors["prediction_name"] == prediction)]
+        rows = {"wrong": in_turns(wrong, "confidence").head(PAIR_CASES)}
+        for side, name in (("label", label), ("prediction", prediction)):
+            rows[side] = right[right["label_name"] == name].head(PAIR_CASES)
+        found.append(Confusion(label, prediction, count, rows))
+    return found

@@ -15,6 +15,7 @@ class Filter(Method):
     """Gives each case an anomaly score. The runner calibrates the threshold, on rows that `fit` never saw."""
 
     needs: ClassVar[tuple[Need, ...]] = ("training data",)
+    after_fit = ("keep",)
 
     keep: Share = Field(default=0.99, gt=0)
     """The share of held-out clean inputs that the threshold keeps."""

@@ -1,6 +1,6 @@
 """Generators make suites."""
 
-from dntest.generators import transforms
+from dntest.generators import gans, transforms
 from dntest.generators.base import SuiteMaker
 from dntest.generators.carlini_wagner import CarliniWagner
 from dntest.generators.collected import Collected
@@ -9,6 +9,7 @@ from dntest.method import by_name
 
 GENERATORS: dict[str, type[SuiteMaker]] = by_name(
     Collected,
+    transforms.Original,
     transforms.Blur,
     transforms.Brightness,
     transforms.Contrast,
@@ -21,4 +22,8 @@ GENERATORS: dict[str, type[SuiteMaker]] = by_name(
     Bim,
     Pgd,
     CarliniWagner,
+    gans.Gan,
+    gans.Dcgan,
+    gans.Acgan,
+    gans.Pretrained,
 )

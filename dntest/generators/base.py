@@ -70,3 +70,23 @@ class MinimalAttack(Generator):
 
     def metrics(self) -> set[str]:
         return super().metrics() | {"median_distance"}
+
+
+@dataclass(frozen=True)
+class Samples:
+    inputs: Inputs
+    hints: Labels | None = None
+    """The class that each was meant to show."""
+
+
+class Sampler(SuiteMaker):
+    """Makes cases from nothing but random numbers. They have no source, and no label until a person gives one."""
+
+    after_fit = ("count",)
+
+    count: Count = 1000
+    """The number of cases."""
+
+    @abstractmethod
+    def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
+        """A case for each stream."""

@@ -10,7 +10,7 @@ import numpy as np
 from dntest.arrays import Inputs, Mask, Rows, Scores
 from dntest.context import Context
 from dntest.errors import DntestError
-from dntest.generators.base import Generator, Sources
+from dntest.generators.base import Generator, Sampler, Samples, Sources
 from dntest.randomness import lottery
 
 if TYPE_CHECKING:
@@ -47,13 +47,24 @@ def generate(generator: Generator, sources: Suite, context: Context) -> Iterator
         if cases.source is not None and not generator.finds_only:
             raise DntestError("it sets `Cases.source`, so its class must say `finds_only = True`.")
         source = np.arange(len(rows)) if cases.source is None else np.asarray(cases.source, dtype=np.intp)
-        if made.shape != (len(source), *form.shape):
-            raise DntestError(f"it made cases of shape {made.shape}, not {(len(source), *form.shape)}.")
-        if not np.isfinite(made).all():
-            raise DntestError("it made cases that hold NaN or infinity.")
+        _require_sound(made, (len(source), *form.shape))
 
         # In the order of the sources, so that a search's suite does not depend on the batch size.
         order = np.argsort(source, kind="stable")
         made, source = form.settle(made[order]), source[order]
         stuck = np.zeros(len(rows), dtype=bool) if cases.zero_gradient is None else cases.zero_gradient
         yield Settled(made, rows[source], form.distance(made, inputs[source], generator.norm), stuck)
+
+
+def sample(sampler: Sampler, numbers: Rows, context: Context) -> Samples:
+    """The cases with these numbers, which no count or batch size changes."""
+    made = sampler.sample([context.random("sample", number) for number in numbers], context)
+    _require_sound(made.inputs, (len(numbers), *context.form.shape))
+    return Samples(context.form.settle(made.inputs), made.hints)
+
+
+def _require_sound(made: Inputs, shape: tuple[int, ...]) -> None:
+    if made.shape != shape:
+        raise DntestError(f"it made cases of shape {made.shape}, not {shape}.")
+    if not np.isfinite(made).all():
+        raise DntestError("it made cases that hold NaN or infinity.")

@@ -26,6 +26,15 @@ class Transform(Generator):
         return Cases(np.array(images, dtype=np.float32).reshape(sources.inputs.shape))
 
 
+class Original(Transform):
+    """The sources themselves: a sample of the test data, to pool with other suites."""
+
+    method: Literal["original"] = "original"
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        return image
+
+
 class Blur(Transform):
     """Gaussian blur."""
 

@@ -89,7 +89,7 @@ def strip_head(layer: Any) -> Callable[[], None]:
 def feature_layer(calls: list[Call], wanted: str | None) -> str:
     maps = [call for call in calls if call.map_shape]
     if wanted is not None:
-        return _named(wanted, list(dict.fromkeys(call.name for call in maps)))
+        return _named(wanted, maps, "has a spatial output")
     convolutions = [at for at, call in enumerate(maps) if hasattr(call.layer, "kernel_size")]
     if not convolutions:
         raise DntestError(
@@ -103,12 +103,24 @@ def feature_layer(calls: list[Call], wanted: str | None) -> str:
     return plain[-1].name
 
 
-def _named(wanted: str, names: list[str]) -> str:
+def trace_layer(calls: list[Call], wanted: str | None) -> str:
+    tensors = [call for call in calls if tf.is_tensor(call.output)]
+    if wanted is not None:
+        return _named(wanted, tensors, "gives one tensor")
+    last = max((at for at, call in enumerate(tensors) if hasattr(call.layer, "kernel")), default=0)
+    before = [call for call in tensors[:last] if not is_a(call.layer, "Dropout", "Model")]
+    if not before:
+        raise DntestError("the model has no hidden layer before its last weights. Name one in `layer`.")
+    return before[-1].name
+
+
+def _named(wanted: str, calls: list[Call], quality: str) -> str:
+    names = list(dict.fromkeys(call.name for call in calls))
     matches = [wanted] if wanted in names else [name for name in names if name.endswith(f"/{wanted}")]
     if len(matches) > 1:
         raise DntestError(f"several layers are called '{wanted}'. Choose from: {listing(matches)}.")
     if not matches:
         hint = suggest(wanted, names[::-1])
         others = "" if hint.startswith("Choose") else f" The last are: {listing(names[::-1], most=8)}."
-        raise DntestError(f"no layer called '{wanted}' has a spatial output. {hint}{others}")
+        raise DntestError(f"no layer called '{wanted}' {quality}. {hint}{others}")
     return matches[0]

@@ -1,7 +1,7 @@
 """Networks that TensorFlow runs: Keras models of either generation, and SavedModels."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dntest.arrays import Array, flat, softmax
 from dntest.errors import DntestError, summarise
-from dntest.models import anatomy
+from dntest.models import anatomy, dropout
 from dntest.models.networks import Differentiable, Head, Layered, Weigh
 from dntest.models.runtime import tf
 
@@ -136,6 +136,31 @@ class KerasNetwork(GraphNetwork, Layered):
         self._weigh = weigh
         features, gradient = self._run(("layer", layer), differentiate, fed)
         return features.numpy(), gradient.numpy()
+
+    def trace_layer(self, fed: Array, wanted: str | None) -> str:
+        return anatomy.trace_layer(self._calls(fed), wanted)
+
+    def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
+        outputs, traces = self._run(("traces", layer), partial(self._traced, layer), fed)
+        return outputs.numpy(), traces.numpy()
+
+    def _traced(self, layer: str, batch: Any) -> tuple[Any, Any]:
+        with anatomy.tapped({layer: self.layers[layer]}) as calls:
+            outputs = self.call(batch)
+        values = tf.cast(calls[-1].output, tf.float32)
+        return outputs, tf.reduce_mean(values, list(range(1, len(values.shape) - 1)))
+
+    def thinned(self, fed: Array, seed: int) -> Array:
+        def thin(batch: Any) -> Any:
+            with dropout.switched_on(self.layers, self._dropout_seed):
+                return self.call(batch)
+
+        self._dropout_seed.assign(seed)
+        return np.asarray(self._run("thinned", thin, fed))
+
+    @cached_property
+    def _dropout_seed(self) -> Any:
+        return tf.Variable(0, dtype=tf.int64)
 
     def _calls(self, fed: Array) -> list[anatomy.Call]:
         with anatomy.tapped(self.layers) as calls:

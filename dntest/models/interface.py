@@ -30,6 +30,12 @@ class Features(NamedTuple):
     gradient: Array
 
 
+class Traces(NamedTuple):
+    outputs: Outputs
+    values: Array
+    """(n, channels)."""
+
+
 class Model:
     """Takes pixels in 0-1. A classifier gives logits, whatever it ends in. Always in inference mode."""
 
@@ -42,6 +48,7 @@ class Model:
         self.feeder = Feeder(settings.pixels, form.shape, network.input_shape)
         self._form = form
         self._probe = self.feeder.feed(probe)
+        self._trace_layers: dict[str | None, str] = {}
         self.head = network.expose_logits(self._probe) if has_classes else None
         raw = network.forward(self._probe)
         if not np.isfinite(raw).all():
@@ -78,6 +85,22 @@ class Model:
         """One batch's feature maps at a layer that `feature_layer` named, and their gradient."""
         network = self._able(Layered, "layers")
         return Features(*network.layer_backward(self.feeder.feed(inputs), layer, self.weigh(objective)))
+
+    def trace_layer(self, wanted: str | None = None) -> str:
+        """The full name of any layer; by default, of the one that feeds the last weights."""
+        if wanted not in self._trace_layers:
+            self._trace_layers[wanted] = self._able(Layered, "layers").trace_layer(self._probe, wanted)
+        return self._trace_layers[wanted]
+
+    def traces(self, inputs: Inputs, layer: str) -> Traces:
+        """One batch at a layer that `trace_layer` named, with each channel averaged over its positions."""
+        fed = self.feeder.feed(inputs) if len(inputs) else self._probe
+        raw, values = self._able(Layered, "layers").traces(fed, layer)
+        return Traces(self.reader.read(raw)[: len(inputs)], values[: len(inputs)])
+
+    def thinned(self, inputs: Inputs, seed: int) -> Outputs:
+        """One batch's outputs under one draw of the dropout masks."""
+        return self.reader.read(self._able(Layered, "layers").thinned(self.feeder.feed(inputs), seed))
 
     def require(self, needs: Sequence[str]) -> None:
         for need, ability in (("gradients", Differentiable), ("layers", Layered)):

@@ -43,6 +43,18 @@ class Layered(Differentiable):
     def layer_backward(self, fed: Array, layer: str, weigh: Weigh) -> tuple[Array, Array]:
         """A layer's output, and the objective's gradient with respect to it."""
 
+    @abstractmethod
+    def trace_layer(self, fed: Array, wanted: str | None) -> str:
+        """The full name of `wanted`, or else of the layer that feeds the last weights."""
+
+    @abstractmethod
+    def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
+        """The outputs, and a layer's output with each channel averaged over its positions."""
+
+    @abstractmethod
+    def thinned(self, fed: Array, seed: int) -> Array:
+        """The outputs under one draw of the dropout masks, which the whole batch shares."""
+
 
 class CallableNetwork(Network):
     """Anything that maps a batch to scores: PyTorch, ONNX Runtime, a client of a remote service."""

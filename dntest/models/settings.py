@@ -8,16 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from dntest import usercode
 from dntest.errors import listing
-from dntest.settings import Count, ProjectPath, Settings, invalid
-
-
-def _as_list(written: Any) -> Any:
-    return written if isinstance(written, list) else [written]
-
+from dntest.settings import Count, ProjectPath, Settings, Share, as_list, invalid
 
 PerChannel = Annotated[
     Annotated[list[float], Field(min_length=1)],
-    BeforeValidator(_as_list, json_schema_input_type=float | list[float]),
+    BeforeValidator(as_list, json_schema_input_type=float | list[float]),
 ]
 
 
@@ -124,3 +119,27 @@ class Flipout(Training):
     epochs: Count = 2
     scale: float = Field(default=0.01, gt=0)
     """The weights' initial standard deviation. After a short fine-tune, it sets the uncertainty."""
+
+
+class Dropout(Settings):
+    """The model itself, with its Dropout layers switched on."""
+
+    samples: int = Field(default=30, ge=2)
+
+
+class Shifts(Settings):
+    """The model itself, on copies of the input that are moved a little. It needs no training, and no layers."""
+
+    amount: Share = Field(default=1 / 32, gt=0)
+    """As a share of the side."""
+
+
+class BaselineOpinion(Settings):
+    """The baseline, or until there is one, the model itself."""
+
+
+Committee = Ensemble | Flipout | Dropout | Shifts | BaselineOpinion
+
+
+def is_trained(committee: Committee) -> bool:
+    return isinstance(committee, Flipout) or (isinstance(committee, Ensemble) and not committee.paths)

@@ -11,7 +11,8 @@ from ruamel.yaml.error import YAMLError
 from dntest.errors import DntestError, summarise
 from dntest.pipeline.project import Project
 from dntest.pipeline.results import PASSED, VERDICT
-from dntest.pipeline.stages import paths, to_yaml, uncached
+from dntest.pipeline.stages import paths, sync, to_yaml, uncached
+from dntest.pipeline.tools import has_dvc
 from dntest.records import write_text
 
 ROOT_FILE = Path("dvc.yaml")
@@ -61,6 +62,14 @@ def attach(project: Project) -> bool:
     if wanted != stage:
         _replace(name, wanted)
     return wanted != stage
+
+
+def refresh(project: Project) -> None:
+    """After a command has changed what the stages depend on."""
+    if has_dvc():
+        sync(project)
+        if attached_stage(project):
+            attach(project)
 
 
 def detach(project: Project) -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from dntest.filters.base import Filter
 from dntest.generators.base import Generator
-from dntest.models.settings import Ensemble
+from dntest.generators.collected import Collected
+from dntest.models.settings import BaselineOpinion, is_trained
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
@@ -37,7 +38,7 @@ class Step:
 def suite_step(project: Project, suite: str, role: str) -> str:
     """A generator that needs the model runs once for each. Every other suite is shared."""
     generator = project.spec.generators[suite]
-    if not isinstance(generator, Generator):
+    if isinstance(generator, Collected):
         return f"collect-{suite}"
     return f"generate-{suite}" if role == TESTED or not generator.reads_model else f"{role}-generate-{suite}"
 
@@ -92,7 +93,8 @@ class _Graph:
         )
         models = self.each(map(self.model_file, self.project.models))
         data = self.each(map(self.split, self.spec.data.splits))
-        committees = self.written("uncertainty") | self.files("uncertainty")
+        committees = self.written("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
+        committees |= self.files("uncertainty")
         yield Step("preflight", "preflight.preflight", models | data | asked | committees)
 
     def fits(self) -> Iterator[Step]:
@@ -104,21 +106,24 @@ class _Graph:
                 yield Step(fit_step(key), "fitting.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
             elif method.is_fitted:
                 yield Step(fit_step(key), "fitting.fit", self.unfitted(key), (key,))
-        for name in self.spec.uncertainty.committees:
-            if self.is_trained(key := f"uncertainty.{name}"):
+        for name, committee in self.spec.committees.items():
+            if is_trained(committee):
+                key = f"uncertainty.{name}"
                 reads = self.written(key, "seed") | self.model(TESTED, probe="train")
                 yield Step(fit_step(key), f"committees.fit_{name}", reads)
 
     def suites(self) -> Iterator[Step]:
         for name, generator in self.spec.generators.items():
             key = f"generators.{name}"
-            if not isinstance(generator, Generator):
+            if isinstance(generator, Collected):
                 reads = self.written(key) | self.files(key) | self.reading | self.layout
                 yield Step(suite_step(self.project, name, TESTED), "generating.collect", reads, (name,))
                 continue
             for role in self.project.models if generator.reads_model else [TESTED]:
-                reads = self.method(key, role) | self.split("test")
-                yield Step(suite_step(self.project, name, role), "generating.generate", reads, (name, role))
+                reads, action = self.method(key, role) | self.written(key) | self.files(key), "generating.sample"
+                if isinstance(generator, Generator):
+                    reads, action = reads | self.split("test"), "generating.generate"
+                yield Step(suite_step(self.project, name, role), action, reads, (name, role))
 
     def scores(self) -> Iterator[Step]:
         roles = list(self.project.models)
@@ -132,7 +137,7 @@ class _Graph:
             yield Step(f"filter-{name}", "scoring.score_filter", self.method(f"filters.{name}") | every_case, (name,))
 
         rankers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
-        rankers += [self.product(f"uncertainty.{name}") for name in self.spec.uncertainty.committees]
+        rankers += [self.product(f"uncertainty.{name}") for name in self.spec.committees]
         if rankers:
             scored.append("prioritize")
             reads = self.each(rankers) | self.cases(TESTED) | self.made(predict_step(TESTED))
@@ -141,7 +146,7 @@ class _Graph:
         yield Step(
             "tabulate",
             "tabulating.tabulate",
-            self.each(map(self.made, scored)) | every_case | self.written("filters"),
+            self.each(map(self.made, scored)) | every_case | self.written("filters", "labels") | self.files("labels"),
         )
 
         if self.spec.explainers:
@@ -161,9 +166,8 @@ class _Graph:
 
     def unfitted(self, key: str, role: str = TESTED) -> Reads:
         method = self.spec.method(key)
-        # A filter's `keep` only moves its threshold, which is worked out from stored scores.
-        own = [f"{key}.{one}" for one in self.project.document.get(key) if one != "keep"]
-        reads = self.written(*(own if isinstance(method, Filter) else [key]), "seed")
+        own = [f"{key}.{one}" for one in self.project.document.get(key) if one not in method.after_fit]
+        reads = self.written(*(own if method.after_fit else [key]), "seed")
         reads |= self.files(f"{key}.code") | self.layout | self.each(map(self.product, method.uses()))
         trains = "training data" in method.needs
         if trains:
@@ -174,12 +178,10 @@ class _Graph:
         """What it takes to use a calibrated filter, or a committee."""
         if key.startswith("filters."):
             return self.method(key) | self.written(key) | self.made(fit_step(key))
-        members = self.made(fit_step(key)) if self.is_trained(key) else self.files(key)
-        return self.written(key) | members | self.model(TESTED)
-
-    def is_trained(self, key: str) -> bool:
-        committee = self.spec.uncertainty.committees[key.partition(".")[2]]
-        return not (isinstance(committee, Ensemble) and committee.paths)
+        committee = self.spec.committees[key.partition(".")[2]]
+        members = self.made(fit_step(key)) if is_trained(committee) else self.files(key)
+        asks_baseline = isinstance(committee, BaselineOpinion) and BASELINE in self.project.models
+        return self.written(key, "seed") | members | self.model(BASELINE if asks_baseline else TESTED)
 
     def model(self, role: str, probe: str = "test") -> Reads:
         return self.model_file(role) | self.layout | self.split(probe)

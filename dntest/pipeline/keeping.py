@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dntest.data.image_files import encode
-from dntest.data.listings import is_hidden
 from dntest.data.sheets import Sheet, read_sheet, write_sheet
 from dntest.errors import DntestError
 from dntest.pipeline.stored import Fetched, Stored
 from dntest.records import staged
 
 INDEX = "cases.csv"
-VERSION = "1"
+VERSION = 1
 COLUMNS = ["file", "label", "suite", "source", "version"]
 UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache__$)'
 
@@ -26,17 +25,13 @@ class Pinned(NamedTuple):
 
 def pin(stored: Stored, errors: pd.DataFrame, folder: Path) -> Pinned:
     """Rows and columns that the user added to the index stay."""
-    _require_outside_results(stored, folder)
+    stored.require_users_folder(folder)
     index = folder / INDEX
     sheet = _read_index(index) if index.exists() else Sheet(index, COLUMNS, {})
     known = {Path(file).stem for file in sheet.values("file").values()}
     rows = list(sheet.rows.values())
-    for fetched in list(stored.fetch(errors[~errors["case"].isin(known)])):
-        row = [""] * len(sheet.header)
-        for column, value in _write(fetched, folder, "inputs").items():
-            if (at := sheet.column(column)) is not None:
-                row[at] = value
-        rows.append(row)
+    fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
+    rows += [sheet.row(_write(one, folder, "inputs")) for one in fetched]
     if added := len(rows) - len(sheet.rows):
         write_sheet(index, sheet.header, rows)
     return Pinned(added, len(rows))
@@ -44,9 +39,7 @@ def pin(stored: Stored, errors: pd.DataFrame, folder: Path) -> Pinned:
 
 def export(stored: Stored, errors: pd.DataFrame, folder: Path) -> None:
     """A folder for each true class, and an index that also says what the model predicted."""
-    _require_outside_results(stored, folder)
-    if folder.is_file() or any(folder.glob("*")):
-        raise DntestError(f"{folder} is not empty, and an export overwrites nothing. Name a new folder.")
+    stored.require_new_folder(folder)
     rows = []
     with staged(folder) as draft:
         for fetched in stored.fetch(errors):
@@ -56,19 +49,11 @@ def export(stored: Stored, errors: pd.DataFrame, folder: Path) -> None:
         write_sheet(draft / INDEX, header, ([row[column] for column in header] for row in rows))
 
 
-def _require_outside_results(stored: Stored, folder: Path) -> None:
-    if folder.resolve().is_relative_to(stored.project.folder.resolve()):
-        raise DntestError(f"{stored.project.folder} belongs to the stages, which rewrite it. Name another folder.")
-    if Path.cwd().is_relative_to(folder.resolve()) or is_hidden(folder.name):
-        raise DntestError(f"{folder} cannot hold a suite. Name a folder of its own, inside the project.")
-
-
 def _read_index(index: Path) -> Sheet:
     sheet = read_sheet(index, ["file"], "Restore it from Git, or pin to another folder.")
     if sheet.column("label") is None:
         raise DntestError(f"{index} has no column called 'label'. Restore it from Git, or pin to another folder.")
-    if any(version.isdecimal() and int(version) > int(VERSION) for version in sheet.values("version").values()):
-        raise DntestError(f"{index} is in a format newer than this dntest. Upgrade dntest.")
+    sheet.require_version(VERSION)
     return sheet
 
 
@@ -79,7 +64,7 @@ def _write(fetched: Fetched, folder: Path, home: str) -> dict[str, str]:
     file = Path(home, case["case"] + suffix)
     with staged(folder / file) as draft:
         draft.write_bytes(content)
-    values = (file.as_posix(), _named(case, "label"), case["suite"], case["source"], VERSION)
+    values = (file.as_posix(), _named(case, "label"), case["suite"], case["source"], str(VERSION))
     return dict(zip(COLUMNS, values, strict=True))
 
 

@@ -138,12 +138,13 @@ class Project:
         if ensemble := self.spec.uncertainty.ensemble:
             files["uncertainty.ensemble.paths"] = [Path(path) for path in ensemble.paths or []]
 
-        datasets = {f"data.{split}": dataset for split, dataset in self.spec.data.splits.items()}
+        files["labels"] = [Path(self.spec.labels)] if self.spec.labels else []
+        for split, dataset in self.spec.data.splits.items():
+            with about(f"data.{split}"):
+                files[f"data.{split}"] = dataset.files()
         for key, method in self.spec.methods():
-            datasets |= {f"{key}.{setting}": dataset for setting, dataset in method.datasets().items()}
-        for key, dataset in datasets.items():
             with about(key):
-                files[key] = dataset.files()
+                files |= {f"{key}.{setting}": paths for setting, paths in method.own_files().items()}
         for key, choice in [("task", self.spec.task), *self.spec.methods()]:
             if ":" in choice.method:
                 files[f"{key}.code"] = usercode.source_files(choice.method)
@@ -173,6 +174,8 @@ def _describe_missing(key: str, path: Path, promotion: Promotion | None) -> str:
     if key == "baseline":
         first = "Run `dvc pull`; or if there is none yet, set `baseline.first_run: true` and use `dntest promote`."
         return f"baseline: {path} does not exist. {'Run `dvc pull`.' if promotion else first}"
+    if key == "labels":
+        return f"labels: {path} does not exist. Restore it; or if nothing is labelled yet, remove the key."
     hint = suggest(path.name, sorted(entry.name for entry in path.parent.glob("*")))
     remedy = "Paths start at the project's root. If DVC makes or keeps it, run `dvc repro` or `dvc pull`."
     return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"

@@ -10,7 +10,7 @@ from dntest.data.layout import Layout
 from dntest.errors import DntestError, listing
 from dntest.evaluation.verdict import Verdict, overall
 from dntest.models.settings import ModelSettings
-from dntest.pipeline import attachment, stages, tools
+from dntest.pipeline import attachment, tools
 from dntest.pipeline.gate import current_results
 from dntest.pipeline.project import DESCRIPTION, Project, Promotion
 from dntest.records import remove, staged
@@ -45,7 +45,10 @@ def promote(project: Project, force: bool) -> list[str]:
         notes.append(f"The old baseline is kept as {spare}.")
     if project.spec.baseline and project.spec.baseline.peers:
         notes.append("`baseline.peers` are retrains of the old baseline. Replace them with retrains of this one.")
-    return [*notes, _sync(Project.open(project.path, import_plugins=True))]
+    attachment.refresh(Project.open(project.path, import_plugins=True))
+    if not tools.has_dvc():
+        return [*notes, "This is no DVC project, so nothing versions the baseline."]
+    return [*notes, "Next: commit what changed, and `dvc push`."]
 
 
 def _paths(project: Project) -> tuple[Path, Path]:
@@ -120,13 +123,3 @@ def _replaced(target: Path, source: Path, spare: Path | None) -> Iterator[None]:
         raise
     if spare is None:
         remove(aside)
-
-
-def _sync(project: Project) -> str:
-    """The first promotion adds stages, and each one may change what the baseline's stages depend on."""
-    if not tools.has_dvc():
-        return "This is no DVC project, so nothing versions the baseline."
-    stages.sync(project)
-    if attachment.attached_stage(project):
-        attachment.attach(project)
-    return "Next: commit what changed, and `dvc push`."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from dntest.arrays import Array, Inputs
 from dntest.data.images import content_id
+from dntest.data.label_files import PREFIX
 from dntest.data.suites import Suite
 from dntest.errors import DntestError, listing, suggest
 from dntest.evaluation.selection import changes, in_turns, kept_errors, of_model
@@ -52,9 +54,26 @@ class Stored:
         except (OSError, ValueError):
             raise DntestError(f"{path} is missing or damaged. {self._remedy}") from None
 
+    def suite(self, name: str) -> pd.DataFrame:
+        """The tested model's rows."""
+        if name not in (suites := self.cases["suite"].unique().tolist()):
+            raise DntestError(f"the last run has no suite called '{name}'. {suggest(name, suites)}")
+        return of_model(self.cases[self.cases["suite"] == name], TESTED)
+
+    def require_users_folder(self, folder: Path) -> None:
+        if folder.resolve().is_relative_to(self.project.folder.resolve()):
+            raise DntestError(f"{self.project.folder} belongs to the stages, which rewrite it. Name another folder.")
+        if Path.cwd().is_relative_to(folder.resolve()):
+            raise DntestError(f"{folder} holds the whole project. Name a folder for just these cases.")
+
+    def require_new_folder(self, folder: Path) -> None:
+        self.require_users_folder(folder)
+        if folder.is_file() or any(folder.glob("*")):
+            raise DntestError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+
     def find(self, prefix: str) -> pd.DataFrame:
         """The rows of the one case whose id starts so."""
-        typed = prefix.strip().lower()
+        typed = prefix.strip().lower().removeprefix(PREFIX)
         if len(typed) < SHORTEST_PREFIX:
             raise DntestError(f"'{prefix}' is too short. Give at least {SHORTEST_PREFIX} characters of a case's id.")
         rows = self.cases[self.cases["case"].str.startswith(typed)]
@@ -73,11 +92,9 @@ class Stored:
             chosen = tested[tested["case"].isin(ids) & tested["error"].fillna(False)]
             if right := sorted(set(ids) - set(chosen["case"])):
                 raise DntestError(f"the tested model makes no error on {listing(right)}. Choose among its errors.")
-        suites = tested["suite"].unique().tolist()
         for suite in selection.suites:
-            if suite not in suites:
-                raise DntestError(f"the last run has no suite called '{suite}'. {suggest(suite, suites)}")
-        chosen = chosen[chosen["suite"].isin(selection.suites or suites)]
+            self.suite(suite)
+        chosen = chosen[chosen["suite"].isin(selection.suites or tested["suite"])]
         if selection.newly_broken:
             if not (self.cases["model"] == BASELINE).any():
                 raise DntestError("the last run had no baseline, so no case is newly broken.")

@@ -1,7 +1,7 @@
 """A step's view of what earlier steps made: suites, models, and the context that a method is handed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -81,9 +81,7 @@ class Workspace:
 
     def restored(self, key: str, context: Context, folder: Path) -> Context:
         method = self.spec.method(key)
-        if not method.is_fitted:
-            return context
-        with np.load(folder / FITTED) as stored, running(key):
+        with np.load(folder / FITTED) if method.is_fitted else nullcontext({}) as stored, running(key):
             return replace(context, fitted=method.restore(dict(stored), context))
 
     def calibration(self, name: str) -> Calibration:

@@ -2,10 +2,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
-from dntest.arrays import Array, Inputs, Outputs, Scores
+from dntest.arrays import Array, Inputs, Outputs, Rows, Scores
 from dntest.context import Context
 from dntest.method import Method
+
+Others = Literal["shifts", "ensemble", "flipout", "dropout", "baseline"]
+"""Whose opinions can be asked, beside the model's."""
 
 
 @dataclass
@@ -36,3 +40,7 @@ class Prioritizer(Method):
     @abstractmethod
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         """Higher is looked at first."""
+
+    def clusters(self, cases: Unlabelled) -> Rows | None:
+        """A number for each case. If given, the clusters take turns, each with its highest score that is left."""
+        return None

@@ -9,27 +9,33 @@ from typing import Literal
 
 import numpy as np
 
-from dntest.arrays import Array, Outputs, Scores
+from dntest.arrays import Array, Outputs, Scores, log_softmax
 from dntest.context import Context
-from dntest.prioritizers.base import Prioritizer, Unlabelled
+from dntest.prioritizers.base import Others, Prioritizer, Unlabelled
 
 UNDERFLOW_GAP = 600
+
+
+def without_underflow(gaps: Array) -> Array:
+    """exp(-gaps). Near the end of float64, the gaps are squeezed, and keep their order."""
+    excess = np.clip(gaps - UNDERFLOW_GAP, 0, 1e30)
+    return np.asarray(np.exp(-np.minimum(gaps, UNDERFLOW_GAP) - np.log1p(excess)))
 
 
 def rival_probabilities(logits: Outputs) -> Array:
     """The probabilities of all but the top class, along the last axis, largest first."""
     ordered = np.sort(logits.astype(np.float64), axis=-1)[..., ::-1]
-    gaps = np.minimum(ordered[..., :1] - ordered[..., 1:], 1e30)
-    # Near the end of float64, squeeze the gaps and keep their order.
-    odds = np.exp(-np.minimum(gaps, UNDERFLOW_GAP) - np.log1p(np.maximum(gaps - UNDERFLOW_GAP, 0)))
+    odds = without_underflow(ordered[..., :1] - ordered[..., 1:])
     return np.asarray(odds / (1 + odds.sum(axis=-1, keepdims=True)))
 
 
 class Uncertainty(Prioritizer):
     needs = ("classes",)
 
-    using: Literal["model", "ensemble", "flipout"] = "model"
+    using: Literal["model", Others] = "model"
     """Whose probabilities are scored."""
+    average: Literal["scores", "probabilities"] = "scores"
+    """Score each opinion and average, as the paper does; or score their average, which also sees them disagree."""
 
     @abstractmethod
     def measure(self, rivals: Array, rest: Array) -> Array:
@@ -39,7 +45,10 @@ class Uncertainty(Prioritizer):
         return () if self.using == "model" else (f"uncertainty.{self.using}",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        rivals = rival_probabilities(cases.opinions(self.using))
+        opinions = cases.opinions(self.using)
+        if self.average == "probabilities":
+            opinions = np.logaddexp.reduce(log_softmax(opinions), axis=0, keepdims=True)
+        rivals = rival_probabilities(opinions)
         return np.asarray(self.measure(rivals, rivals.sum(axis=-1)).mean(axis=0))
 
 

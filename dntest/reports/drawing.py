@@ -30,10 +30,10 @@ STYLE = {
 
 
 @contextmanager
-def figure(path: Path, height: float, rows: int = 1, width: float = 7.5) -> Iterator[Any]:
-    """Gives the axes, or with several rows an array of them, and saves the figure."""
+def figure(path: Path, height: float, rows: int = 1, columns: int = 1, width: float = 7.5) -> Iterator[Any]:
+    """Gives the axes, or with several an array of them, and saves the figure."""
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A class's name in another script. The tables show it.
         drawn = Figure(figsize=(width, height), layout="constrained")
-        yield drawn.subplots(rows)
+        yield drawn.subplots(rows, columns)
         drawn.savefig(path, dpi=130, metadata={"Software": None})

@@ -1,31 +1,19 @@
 """The report's pictures. Each shows an input as the model saw it."""
 
-import base64
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from PIL import Image
 
 from dntest.arrays import Array
-from dntest.data.images import resized, to_bytes
-from dntest.evaluation.selection import in_turns, kept_errors, newly_broken
+from dntest.evaluation.selection import Confusion, confusions, in_turns, kept_errors, newly_broken
+from dntest.reports.pictures import Picture, overlay, picture
 from dntest.reports.run import Run
 
-LONGEST_SIDE = 160
-LONGEST_LOSSLESS_SIDE = 64
 SAMPLES = 4
 ERRORS_WITHOUT_EXPLAINER = 20
-
-
-@dataclass(frozen=True)
-class Picture:
-    caption: str
-    address: str
 
 
 @dataclass(frozen=True)
@@ -49,7 +37,7 @@ def errors(run: Run) -> list[Tile]:
         for place, heat in zip(explained.top, run.maps[name]["top"], strict=True):
             case = cases.loc[place]
             tile = tiles.get(place) or tiles.setdefault(place, _tile(run, case))
-            tile.pictures.append(_overlay(name, _image(run, case), heat))
+            tile.pictures.append(overlay(name, _image(run, case), heat))
     return list(tiles.values())
 
 
@@ -60,7 +48,7 @@ def broken(run: Run) -> list[Tile]:
     for at, case in enumerate(_rows(newly_broken(run.cases))):
         tiles.append(_tile(run, case))
         models = [model for model in ("baseline", "tested") if model in maps]
-        tiles[-1].pictures.extend(_overlay(model, _image(run, case), maps[model][at]) for model in models)
+        tiles[-1].pictures.extend(overlay(model, _image(run, case), maps[model][at]) for model in models)
     return tiles
 
 
@@ -72,12 +60,21 @@ def samples(run: Run, suite: str) -> list[Tile]:
     for case in _rows(cases.groupby("kept").head(SAMPLES).sort_values("kept", ascending=False, kind="stable")):
         tiles.append(_tile(run, case, "kept" if case["kept"] else "dropped"))
         if pd.notna(case["distance"]):
-            tiles[-1].pictures.insert(0, _picture("source", _image(run, test.loc[case["source"]])))
+            tiles[-1].pictures.insert(0, picture("source", _image(run, test.loc[case["source"]])))
     return tiles
 
 
-def data_address(content: bytes, kind: str = "png") -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def pairs(run: Run) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
+    """Each confused pair's tiles by side, with maps from the first explainer."""
+    name, maps = next(iter(run.maps.items()), ("", {}))
+    found = []
+    for number, pair in enumerate(confusions(run.tested)):
+        sides = {side: [_tile(run, case) for case in _rows(rows)] for side, rows in pair.rows.items()}
+        for side, rows in pair.rows.items() if maps else ():
+            for tile, case, heat in zip(sides[side], _rows(rows), maps[f"{side}{number}"], strict=True):
+                tile.pictures.append(overlay(name, _image(run, case), heat))
+        found.append((pair, sides))
+    return found
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[Any]:
@@ -90,25 +87,11 @@ def _tile(run: Run, case: Any, caption: str = "input") -> Tile:
         story += f" ({case['confidence']:.0%})"
     if pd.notna(case["label"]):
         story = f"{run.layout.name(case['label'])}, {story}"
+    elif pd.notna(case.get("hint")):
+        story = f"meant as {case['hint']}, {story}"
     file = case["file"] if pd.notna(case["file"]) else None
-    return Tile(case["suite"], case["case"], file, story, [_picture(caption, _image(run, case))])
+    return Tile(case["suite"], case["case"], file, story, [picture(caption, _image(run, case))])
 
 
 def _image(run: Run, case: Any) -> Array:
-    image = run.suites[case["suite"]].read(np.array([case["position"]]))[0]
-    return np.asarray(image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True).repeat(3, axis=2))
-
-
-def _overlay(caption: str, image: Array, heat: Array) -> Picture:
-    if not heat.any():
-        return _picture(f"{caption}: blank map", image * 0.5)
-    grey = image.mean(axis=2, keepdims=True)
-    return _picture(caption, 0.4 * grey + 0.6 * colormaps["inferno"](heat)[..., :3])
-
-
-def _picture(caption: str, image: Array) -> Picture:
-    longest = max(image.shape[:2])
-    height, width = (max(1, round(side * min(1, LONGEST_SIDE / longest))) for side in image.shape[:2])
-    kind, content = "png" if longest <= LONGEST_LOSSLESS_SIDE else "jpeg", io.BytesIO()
-    Image.fromarray(to_bytes(resized(np.clip(image, 0, 1), height, width, "area"))).save(content, kind, quality=85)
-    return Picture(caption, data_address(content.getvalue(), kind))
+    return np.asarray(run.suites[case["suite"]].read(np.array([case["position"]]))[0])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from dntest.evaluation.ranking import detection_curve, errors_in_order
+from dntest.evaluation.ranking import Ranking, detection_curve
 from dntest.evaluation.settings import METRICS
 from dntest.reports.drawing import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
 from dntest.reports.run import Run
@@ -26,11 +26,7 @@ def write(run: Run, folder: Path) -> None:
     for name in run.spec.filters:
         _draw_filter(run, name, figures / f"filter-{name}.png")
     if run.spec.prioritizers:
-        orders = {name: errors_in_order(run.tested, name, run.spec.suites) for name in run.spec.prioritizers}
-        curves = pd.DataFrame({name: detection_curve(order, SHARES) for name, order in orders.items()}, SHARES)
-        curves.round(4).to_csv(folder / "detection.csv", index_label=INSPECTED, float_format="%g")
-        if (errors := next(iter(orders.values()))).any():
-            _draw_detection(curves, float(errors.mean()), figures / "detection.png")
+        _detection(run, folder)
 
 
 def _shares(run: Run) -> pd.DataFrame:
@@ -93,12 +89,36 @@ def _draw_filter(run: Run, name: str, path: Path) -> None:
         axes.set(xlabel=f"{name}: anomaly score", ylim=(len(by_suite) + 0.5, 0.5))
 
 
-def _draw_detection(curves: pd.DataFrame, error_rate: float, path: Path) -> None:
-    with figure(path, height=3.6) as axes:
-        axes.plot([0, error_rate, 1], [0, 1, 1], color=GREY, linestyle=":", label="a perfect order")
-        for name, (line, colour) in zip(curves, product(["-", "--", "-."] * len(curves), SERIES), strict=False):
-            axes.plot(curves.index, curves[name], line, color=colour, label=name)
-        axes.set(xlabel="cases inspected", ylabel="errors found", xlim=(0, 1), ylim=(0, 1.02))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+def _detection(run: Run, folder: Path) -> None:
+    """`detection.csv` is for `dvc plots`, and holds the kept cases of all suites. `curves.csv` holds every pool."""
+    views = {"kept": True, "all": False} if run.spec.filters else {"kept": True}
+    every = {}
+    for pool, suites in run.spec.pools.items():
+        panels = {}
+        for view, filtered in views.items():
+            orders = {name: Ranking.of(run.tested, name, suites, filtered).errors for name in run.spec.prioritizers}
+            curves = pd.DataFrame({name: detection_curve(order, SHARES) for name, order in orders.items()}, SHARES)
+            if (pool, view) == ("all", "kept"):
+                curves.round(4).to_csv(folder / "detection.csv", index_label=INSPECTED, float_format="%g")
+            if (errors := next(iter(orders.values()))).any():
+                every[pool, view], panels[view] = curves, (curves, float(errors.mean()))
+        if panels and (pool == "all" or len(run.spec.pools) > 2):
+            _draw_detection(
+                panels, folder / "figures" / ("detection.png" if pool == "all" else f"detection-{pool}.png")
+            )
+    if every:
+        pd.concat(every, names=["pool", "cases", INSPECTED]).round(4).to_csv(folder / "curves.csv", float_format="%g")
+
+
+def _draw_detection(panels: dict[str, tuple[pd.DataFrame, float]], path: Path) -> None:
+    """Each panel has the curves, and the share of the cases that are errors."""
+    with figure(path, height=3.3, columns=len(panels)) as drawn:
+        for axes, (view, (curves, error_rate)) in zip(np.atleast_1d(drawn), panels.items(), strict=True):
+            axes.plot([0, error_rate, 1], [0, 1, 1], color=GREY, linestyle=":", label="a perfect order")
+            for name, (line, colour) in zip(curves, product(["-", "--", "-."] * len(curves), SERIES), strict=False):
+                axes.plot(curves.index, curves[name], line, color=colour, label=name, linewidth=1.2)
+            title = {"kept": "errors found among the kept cases", "all": "without the filters"}[view]
+            axes.set(title=title, xlabel="cases inspected", xlim=(0, 1), ylim=(0, 1.02))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, labelspacing=0.3)

@@ -42,7 +42,8 @@ class Run:
     """As the tested model saw them."""
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]
-    """For each explainer, uint8 maps of the `top` errors, and of the newly broken cases by model."""
+    """For each explainer, uint8 maps of the `top` errors and of the newly broken cases by model; for the first, also of
+    each side of each confused pair, as in `wrong0`."""
 
     @cached_property
     def tested(self) -> pd.DataFrame:

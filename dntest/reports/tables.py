@@ -10,8 +10,16 @@ from dntest.evaluation.verdict import GateResult, Verdict, show
 NOTHING = "-"
 PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions"),
-    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit"),
+    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Each"),
 )
+RANKING = {
+    "apfd": "APFD",
+    "ceiling": "Ceiling",
+    **{f"rauc_{budget}": f"RAUC {budget:,}" for budget in (300, 500, 1000)},
+    "rauc": "RAUC, all",
+    "point_biserial": "Point-biserial",
+    "spearman": "Spearman",
+}
 
 Metrics = Mapping[str, Any]
 Row = dict[str, str]
@@ -150,7 +158,9 @@ def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
     by_name = {name: pools for name, pools in metrics.get("prioritizers", {}).items() if pools}
 
     def row(name: str, pools: Metrics, figure: str) -> Row:
-        shown = {pool: f"{one[figure]:.3f}" for pool, one in pools.items() if not only or pool in only}
+        shown = {
+            pool: f"{one[figure]:.3f}" for pool, one in pools.items() if figure in one and (not only or pool in only)
+        }
         # The space keeps a suite that is called, say, Metric apart from the columns of prose.
         return {"Prioritizer": name} | {f"{pool} ": cell for pool, cell in shown.items()}
 
@@ -159,10 +169,41 @@ def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
     return Table("Prioritizers (APFD)", rows)
 
 
+def ranking(metrics: Metrics, pool: str, suffix: str = "") -> Table:
+    """With the suffix `_all`, the figures that ignore the filters."""
+    rows = [
+        {"Prioritizer": name}
+        | {title: f"{figures[key + suffix]:.3f}" for key, title in RANKING.items() if key + suffix in figures}
+        for name, pools in metrics.get("prioritizers", {}).items()
+        if f"apfd{suffix}" in (figures := pools.get(pool, {}))
+    ]
+    return Table(pool, rows)
+
+
+def labelling(metrics: Metrics) -> Table:
+    def hits(found: Metrics, kind: str) -> str:
+        picks = found.get(f"{kind}_picks")
+        return f"{found[f'{kind}_hit_rate']:.0%} of {picks:,}" if picks else NOTHING
+
+    def estimate(found: Metrics) -> str:
+        return "{accuracy:.1%} [{low:.1%}, {high:.1%}]".format_map(found) if "low" in found else "needs random picks"
+
+    rows = [
+        {
+            "Suite": suite,
+            "Labelled": f"{found['labelled']:,}",
+            "Hit rate, ranked": hits(found, "ranked"),
+            "Hit rate, random": hits(found, "random"),
+            "Estimated accuracy": estimate(found),
+        }
+        for suite, found in metrics.get("labelling", {}).items()
+    ]
+    return Table("Labelling", rows)
+
+
 def committees(metrics: Metrics) -> Table:
     rows = [
-        {"Opinions": name}
-        | {member.replace("_", " "): show("accuracy", one["accuracy"]) for member, one in members.items()}
+        {"Opinions": name, "Each": ", ".join(show("accuracy", one["accuracy"]) for one in members.values())}
         for name, members in metrics.get("uncertainty", {}).items()
     ]
     return Table("Accuracy of the other opinions on the test data", rows)

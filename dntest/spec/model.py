@@ -15,7 +15,7 @@ from dntest.filters.base import Filter
 from dntest.generators import GENERATORS
 from dntest.generators.base import Generator, SuiteMaker
 from dntest.method import Method
-from dntest.models.settings import Ensemble, Flipout, ModelSettings
+from dntest.models.settings import BaselineOpinion, Committee, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.prioritizers import PRIORITIZERS
 from dntest.prioritizers.base import Prioritizer
 from dntest.settings import Name, ProjectPath, Settings, invalid
@@ -85,10 +85,12 @@ class Uncertainty(Settings):
 
     ensemble: Ensemble | None = None
     flipout: Flipout | None = None
+    dropout: Dropout | None = None
+    shifts: Shifts | None = None
 
-    @property
-    def committees(self) -> dict[str, Ensemble | Flipout]:
-        return {name: settings for name, settings in self if settings is not None}
+
+READY_COMMITTEES: dict[str, type[Committee]] = {"dropout": Dropout, "shifts": Shifts, "baseline": BaselineOpinion}
+"""These cost no training, so a prioritizer may use them with no entry under `uncertainty`."""
 
 
 def _version(written: Any) -> Any:
@@ -110,6 +112,8 @@ class Spec(Settings):
     model: ModelSettings
     baseline: Baseline | None = None
     data: Data
+    labels: ProjectPath | None = None
+    """Labels for cases that have none, by their content. `dntest label` writes this file, and no stage does."""
 
     generators: Section[Annotated[SuiteMaker, one_of(Generator, GENERATORS)]] = Field(default_factory=dict)
     groups: Section[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
@@ -131,6 +135,12 @@ class Spec(Settings):
     def pools(self) -> dict[str, list[str]]:
         """Each suite, each group and `all`, with the suites that it holds."""
         return {suite: [suite] for suite in self.suites} | self.groups | {"all": self.suites}
+
+    @property
+    def committees(self) -> dict[str, Committee]:
+        used = {key for _, method in self.methods() for key in method.uses()}
+        ready = {name: kind() for name, kind in READY_COMMITTEES.items() if f"uncertainty.{name}" in used}
+        return ready | {name: settings for name, settings in self.uncertainty if settings is not None}
 
     def methods(self) -> Iterator[tuple[str, Method]]:
         """Each with its key, such as `generators.turned`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dntest.errors import suggest
-from dntest.models.settings import Ensemble
+from dntest.models.settings import is_trained
 from dntest.spec.choices import Plugin
 from dntest.spec.document import Key
 from dntest.spec.model import Spec
@@ -58,7 +58,7 @@ def _names(spec: Spec) -> Problems:
 def _needs(spec: Spec) -> Problems:
     no_train = "is fitted on training data, so the spec needs `data.train`."
     products = [f"filters.{name}" for name in spec.filters]
-    products += [f"uncertainty.{name}" for name in spec.uncertainty.committees]
+    products += [f"uncertainty.{name}" for name in spec.committees]
     for key, method in spec.methods():
         if "training data" in method.needs and spec.data.train is None:
             yield key.split("."), no_train
@@ -70,8 +70,10 @@ def _needs(spec: Spec) -> Problems:
             if product not in products:
                 section, _, name = product.partition(".")
                 yield key.split("."), f"uses `{product}`. Add `{name}: {{...}}` under `{section}`."
-    for name, committee in spec.uncertainty.committees.items():
-        if spec.data.train is None and not (isinstance(committee, Ensemble) and committee.paths):
+        if "uncertainty.baseline" in method.uses() and spec.baseline is None:
+            yield key.split("."), "asks the baseline's opinion, so the spec needs `baseline.path`."
+    for name, committee in spec.committees.items():
+        if spec.data.train is None and is_trained(committee):
             yield ["uncertainty", name], no_train
 
 

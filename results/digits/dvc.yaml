@@ -34,6 +34,9 @@ stages:
           - explainers.scorecam.method
           - generators.attacked.method
           - model
+          - prioritizers.dissent.using
+          - prioritizers.ensemble.using
+          - prioritizers.flipout.using
           - uncertainty
     outs:
       - results/digits/stages/preflight
@@ -177,6 +180,7 @@ stages:
       - specs/digits.yaml:
           - model
           - prioritizers.chance
+          - prioritizers.dissent
           - prioritizers.ensemble
           - prioritizers.flipout
           - prioritizers.gini
@@ -269,6 +273,7 @@ plots:
       x: share inspected
       y:
         - chance
+        - dissent
         - ensemble
         - flipout
         - gini

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
-from dntest.evaluation.ranking import apfd, apfd_ceiling, detection_curve, ranked
+from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, detection_curve, in_rounds, ranked, rauc
 
 
 def test_worked_example():
@@ -19,3 +21,35 @@ def test_a_perfect_order_reaches_the_ceiling():
 def test_ties_gain_nothing_from_the_order_of_the_suites():
     errors = np.arange(2000) < 500
     assert apfd(errors[ranked(np.zeros(2000))]) == pytest.approx(0.5, abs=0.04)
+
+
+def test_worked_figures():
+    ranking = Ranking(np.array([0.9, 0.7, 0.6, 0.2, 0.1]), np.array([1, 0, 1, 0, 0], dtype=bool))
+    figures = [ranking.figures()[name] for name in ("rauc", "rauc_300", "point_biserial", "spearman")]
+    assert figures == pytest.approx([0.888889, 0.888889, 0.672977, 0.577350], abs=1e-6)
+    assert rauc(ranking.errors, 3) == 0.8
+
+
+def test_correlations_agree_with_scipy_under_ties():
+    random = np.random.default_rng(0)
+    scores = random.integers(5, size=200).astype(float)
+    errors = random.random(200) < scores / 8
+    figures = Ranking(scores, errors).figures()
+    assert figures["point_biserial"] == pytest.approx(stats.pointbiserialr(errors, scores).statistic)
+    assert figures["spearman"] == pytest.approx(stats.spearmanr(errors, scores).statistic)
+
+
+def test_what_is_undefined_is_left_out():
+    assert Ranking(np.arange(3.0), np.zeros(3, dtype=bool)).figures() == {}
+    assert "spearman" not in Ranking(np.ones(3), np.array([True, False, True])).figures()
+
+
+def test_worked_rounds():
+    assert ranked(in_rounds(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
+
+
+def test_clusters_take_turns_among_just_the_cases_that_are_ranked():
+    cases = pd.DataFrame({"suite": ["a", "b", "b", "b"], "score.m": [0.9, 0.8, 0.3, 0.2], "cluster.m": [1, 1, 2, 2]})
+    cases = cases.assign(kept=[True, True, True, False], error=pd.array([False, True, False, False], "boolean"))
+    assert Ranking.of(cases, "m", ["b"]).errors.tolist() == [True, False]
+    assert Ranking.of(cases, "m", ["a", "b"], filtered=False).errors.tolist() == [False, False, True, False]

@@ -11,8 +11,12 @@ from dntest.prioritizers import PRIORITIZERS
 from dntest.testing import check_method, run_method
 from tests import toys
 
-METHODS = {name: cls for name, cls in (GENERATORS | FILTERS | PRIORITIZERS | EXPLAINERS).items() if name != "collected"}
+OF_FILES = ("collected", "pretrained")
+METHODS = {
+    name: cls for name, cls in (GENERATORS | FILTERS | PRIORITIZERS | EXPLAINERS).items() if name not in OF_FILES
+}
 QUICK = {"carlini_wagner": {"steps": 5, "searches": 2}, "pgd": {"steps": 3}, "bim": {"steps": 3}, "vae": {"epochs": 1}}
+QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan")}
 
 
 @pytest.mark.parametrize("name", METHODS)

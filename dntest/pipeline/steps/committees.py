@@ -1,23 +1,32 @@
-"""Committees give other opinions: a Deep Ensemble's members, or draws from a Flipout twin."""
+"""Committees give other opinions on a case: other models, or the tested one made to waver."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from dntest.arrays import Inputs
+from dntest.arrays import Inputs, Outputs
 from dntest.data.layout import Layout
 from dntest.data.suites import Suite
 from dntest.errors import DntestError, about
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
-from dntest.models.settings import Ensemble, ModelSettings
+from dntest.models.settings import BaselineOpinion, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.pipeline import graph
-from dntest.pipeline.project import Project
+from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.workspace import Workspace, as_model
+from dntest.prioritizers.dissent import Offset, moved, offsets
 from dntest.randomness import seed_of, stream
+
+Member = Callable[[Inputs], Outputs]
 
 
 def require_committees(project: Project, model: Model, layout: Layout, probe: Inputs) -> None:
-    for name, committee in project.spec.uncertainty.committees.items():
+    for name, committee in project.spec.committees.items():
         with about(f"uncertainty.{name}"):
+            if isinstance(committee, Dropout):
+                model.thinned(probe, seed=0)
+            if not isinstance(committee, Ensemble | Flipout):
+                continue
             if isinstance(committee, Ensemble) and committee.paths:
                 for settings in _given_members(project, committee.paths):
                     with about(settings.name):
@@ -78,9 +87,24 @@ def fit_flipout(project: Project, folder: Path) -> None:
             training.save_weights(model, _member_file(folder, number))
 
 
-def load_members(workspace: Workspace, name: str) -> list[Model]:
-    project, key = workspace.project, f"uncertainty.{name}"
-    committee = project.spec.uncertainty.committees[name]
+def load_members(workspace: Workspace, name: str) -> list[Member]:
+    project, committee = workspace.project, workspace.spec.committees[name]
+    if isinstance(committee, BaselineOpinion):
+        return [workspace.model(BASELINE if BASELINE in project.models else TESTED).predict]
+    if isinstance(committee, Dropout):
+        seeds = (seed_of(project.spec.seed, "uncertainty.dropout", number) for number in range(committee.samples))
+        return [partial(workspace.model().thinned, seed=seed) for seed in seeds]
+    if isinstance(committee, Shifts):
+        return [partial(_on_moved, workspace.model(), offset) for offset in offsets(committee, workspace.layout.form)]
+    return [model.predict for model in _trained_members(workspace, f"uncertainty.{name}", committee)]
+
+
+def _on_moved(model: Model, offset: Offset, inputs: Inputs) -> Outputs:
+    return model.predict(moved(inputs, offset))
+
+
+def _trained_members(workspace: Workspace, key: str, committee: Ensemble | Flipout) -> list[Model]:
+    project = workspace.project
     if isinstance(committee, Ensemble) and committee.paths:
         return [workspace.fresh_model(settings, key) for settings in _given_members(project, committee.paths)]
 

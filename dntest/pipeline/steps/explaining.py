@@ -1,4 +1,4 @@
-"""Maps for the top-ranked errors, and both models' maps for the cases that are newly broken."""
+"""Maps for the top-ranked errors and the confused pairs, and both models' maps for what is newly broken."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from dntest.arrays import Maps, chunks
 from dntest.context import Context
 from dntest.data.images import to_bytes
 from dntest.errors import DntestError
-from dntest.evaluation.selection import in_turns, kept_errors, newly_broken, of_model
+from dntest.evaluation.selection import confusions, in_turns, kept_errors, newly_broken, of_model
 from dntest.explainers.base import Explainer
 from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.workspace import Workspace, running
@@ -21,15 +21,19 @@ def explain(project: Project, folder: Path) -> None:
     workspace, spec = Workspace(project), project.spec
     cases = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
     errors = kept_errors(of_model(cases, TESTED))
-    broken = newly_broken(cases)
+    broken, pairs = newly_broken(cases), confusions(of_model(cases, TESTED))
 
-    explained = {}
+    explained: dict[str, Explained] = {}
     for name, explainer in spec.explainers.items():
         key, by = f"explainers.{name}", explainer.by or next(iter(spec.prioritizers), None)
         top = in_turns(errors, f"priority.{by}" if by else "confidence").head(explainer.top)
         context = workspace.context(key)
         with running(key):
             maps = {"top": _maps(workspace, explainer, top, context)}
+            for number, pair in enumerate(pairs if not explained else []):
+                maps |= {
+                    f"{side}{number}": _maps(workspace, explainer, rows, context) for side, rows in pair.rows.items()
+                }
             subject, no_baseline = explainer.describe(context), None
             if len(broken):
                 maps[TESTED] = _maps(workspace, explainer, broken, context)

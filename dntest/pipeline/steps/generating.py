@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dntest.arrays import chunks
 from dntest.data.images import content_id
 from dntest.data.suites import ShardWriter, open_suite, save_survey
 from dntest.data.survey import survey
 from dntest.errors import DntestError, about
 from dntest.generators import drawing
-from dntest.generators.base import Generator
+from dntest.generators.base import Generator, Sampler
 from dntest.generators.collected import Collected
 from dntest.pipeline.project import Project
 from dntest.pipeline.steps.preflight import require_fit
@@ -51,3 +52,18 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     writer.finish(pd.concat(tables, ignore_index=True))
     drawn = sources.table[["source", "label"]].assign(zero_gradient=np.concatenate(stuck))
     drawn.to_parquet(folder / "sources.parquet", index=False)
+
+
+def sample(project: Project, folder: Path, name: str, role: str) -> None:
+    key, sampler = f"generators.{name}", project.spec.generators[name]
+    assert isinstance(sampler, Sampler)
+    context = Workspace(project).context(key, role)
+    writer, tables = ShardWriter(folder, context.form), []
+    with running(key):
+        for numbers in track(chunks(sampler.count, context.form.batch_size), f"Sampling {name}"):
+            made = drawing.sample(sampler, numbers, context)
+            writer.add(made.inputs)
+            tables.append(pd.DataFrame({"case": [content_id(case) for case in made.inputs], "hint": made.hints}))
+    table = pd.concat(tables, ignore_index=True).assign(source=lambda cases: cases["case"], label=None)
+    label = "Int64" if context.task.has_classes else "Float64"
+    writer.finish(table.astype({"case": "string", "source": "string", "label": label, "hint": label}))

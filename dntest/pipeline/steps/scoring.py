@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from dntest.arrays import Array, Inputs
-from dntest.models.interface import Model
+from dntest.evaluation.ranking import in_rounds
 from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project
-from dntest.pipeline.steps.committees import load_members
+from dntest.pipeline.steps.committees import Member, load_members
 from dntest.pipeline.workspace import Workspace, filter_scores, one_each, running
 from dntest.prioritizers.base import Unlabelled
 from dntest.progress import track
@@ -56,28 +56,32 @@ def score_filter(project: Project, folder: Path, name: str) -> None:
 def prioritize(project: Project, folder: Path) -> None:
     workspace, spec = Workspace(project), project.spec
     contexts = {name: workspace.context(f"prioritizers.{name}") for name in spec.prioritizers}
-    members = {name: load_members(workspace, name) for name in spec.uncertainty.committees}
+    members = {name: load_members(workspace, name) for name in spec.committees}
     committees: dict[str, Callable[[Inputs], Array]] = {name: partial(_opinions, one) for name, one in members.items()}
     wrong = {name: np.zeros(len(one)) for name, one in members.items()}
 
     for suite_name in spec.suites:
         suite, outputs = workspace.suite(suite_name, TESTED), workspace.outputs(suite_name)
         labelled = suite.table["label"].notna().to_numpy()
-        scores = np.empty((len(suite), len(spec.prioritizers)))
+        columns = {f"priority.{name}": np.empty(len(suite)) for name in spec.prioritizers}
         for rows in track(suite.batch_rows(), f"Prioritizing {suite_name}"):
             cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), committees)
-            for column, (name, prioritizer) in enumerate(spec.prioritizers.items()):
+            for name, prioritizer in spec.prioritizers.items():
                 with running(f"prioritizers.{name}"):
-                    scores[rows, column] = one_each(prioritizer.score(cases, contexts[name]), len(rows))
+                    columns[f"priority.{name}"][rows] = one_each(prioritizer.score(cases, contexts[name]), len(rows))
+                    if (clusters := prioritizer.clusters(cases)) is not None:
+                        columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
             for name in members if suite_name == "test" else ():
                 errors = [spec.task.errors(opinion, suite.labels[rows]) for opinion in cases.opinions(name)]
                 wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
-        by_name = {f"priority.{name}": column for name, column in zip(spec.prioritizers, scores.T, strict=True)}
-        np.savez(folder / f"{suite_name}.npz", allow_pickle=False, **by_name)
+        for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
+            columns[f"score.{name}"] = columns[f"priority.{name}"]
+            columns[f"priority.{name}"] = in_rounds(columns[f"score.{name}"], columns[f"cluster.{name}"])
+        np.savez(folder / f"{suite_name}.npz", allow_pickle=False, **columns)
 
     judged = len(workspace.suite("test").labelled())
     Members(accuracy={name: list(1 - count / judged) for name, count in wrong.items()}).write(folder / "members.json")
 
 
-def _opinions(members: list[Model], inputs: Inputs) -> Array:
-    return np.stack([member.predict(inputs) for member in members])
+def _opinions(members: list[Member], inputs: Inputs) -> Array:
+    return np.stack([member(inputs) for member in members])

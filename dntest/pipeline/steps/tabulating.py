@@ -1,11 +1,15 @@
 """Joining the predictions, filter scores and priorities into the table of cases, and judging each case."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dntest.arrays import chunks
+from dntest.data.label_files import Given, read_labels
+from dntest.data.suites import Suite
 from dntest.filters.calibration import Calibration
 from dntest.generators.base import Generator
 from dntest.pipeline import graph
@@ -22,8 +26,11 @@ class Calibrations(Record):
 def tabulate(project: Project, folder: Path) -> None:
     workspace, spec = Workspace(project), project.spec
     calibrations = {name: workspace.calibration(name) for name in spec.filters}
+    given = read_labels(Path(spec.labels), workspace.layout.classes).given if spec.labels else None
     cases = {
-        (suite, role): _cases(workspace, suite, role, calibrations) for suite in spec.suites for role in project.models
+        (suite, role): _cases(workspace, suite, role, calibrations, given)
+        for suite in spec.suites
+        for role in project.models
     }
     pd.concat(cases.values(), ignore_index=True).to_parquet(folder / "cases.parquet", index=False)
     Calibrations(filters=calibrations).write(folder / "calibrations.json")
@@ -40,14 +47,22 @@ def sources_file(suite: str, role: str) -> str:
     return f"sources.{role}.{suite}.parquet"
 
 
-def _cases(workspace: Workspace, name: str, role: str, calibrations: dict[str, Calibration]) -> pd.DataFrame:
+def _with_labels(suite: Suite, given: Mapping[str, Given]) -> Suite:
+    """A label in the data itself stays. `pick` says how each of the others came to be labelled."""
+    table = suite.table
+    wanting = table["case"].where(table["label"].isna())
+    labels = wanting.map({case: one.label for case, one in given.items()}).astype(table["label"].dtype)
+    picks = wanting.map({case: one.pick for case, one in given.items()}).astype("string")
+    return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks))
+
+
+def _cases(
+    workspace: Workspace, name: str, role: str, calibrations: dict[str, Calibration], given: Mapping[str, Given] | None
+) -> pd.DataFrame:
     project, task = workspace.project, workspace.spec.task
     suite, outputs = workspace.suite(name, role), workspace.outputs(name, role)
-    prediction, confidence, wrong = (
-        np.empty(len(suite)),
-        np.empty(len(suite)),
-        np.empty(len(suite), dtype=bool),
-    )
+    suite = suite if given is None else _with_labels(suite, given)
+    prediction, confidence, wrong = (np.empty(len(suite), dtype) for dtype in (float, float, bool))
     for rows in chunks(len(suite), 4096):
         prediction[rows] = task.predictions(outputs[rows])
         confidence[rows] = task.confidence(outputs[rows])
@@ -59,6 +74,10 @@ def _cases(workspace: Workspace, name: str, role: str, calibrations: dict[str, C
     table.insert(5, "prediction", pd.array(prediction).astype(table["label"].dtype))
     table.insert(6, "confidence", confidence)
     table.insert(7, "error", pd.Series(wrong, dtype="boolean").mask(table["label"].isna()))
+    if "pick" in suite.table:
+        table["pick"] = suite.table["pick"]
+    if "hint" in suite.table:
+        table["hint"] = suite.table["hint"].dropna().map(workspace.layout.name).astype("string")
     table["kept"] = True
     for filter_name, calibration in calibrations.items():
         scores = np.load(project.stage_folder(f"filter-{filter_name}") / filter_file(project, name, role))

@@ -1,0 +1,27 @@
+"""A benchmark as a user's project, run through the real command."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def save(path, images, labels=None):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, x=images, **({} if labels is None else {"y": labels}))
+
+
+def call(program, *arguments):
+    environment = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
+    subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=environment)
+
+
+def run(spec, *options):
+    """Returns the metrics."""
+    call("dntest", "run", spec, *options)
+    return json.loads(Path("results", Path(spec).stem, "metrics.json").read_text())

@@ -1,0 +1,67 @@
+"""The labelling loop: `sheet` and `label`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dntest.cli.arguments import SpecPath
+from dntest.errors import DntestError
+from dntest.progress import tell
+
+app = typer.Typer()
+
+MOST_PICKS = 5000
+
+
+@app.command()
+def sheet(
+    spec: SpecPath,
+    suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases.")],
+    budget: Annotated[int, typer.Option(min=1, max=MOST_PICKS, help="How many cases to label.")] = 100,
+    by: Annotated[str | None, typer.Option(help="The prioritizer. By default the first.")] = None,
+    random: Annotated[float, typer.Option(min=0, max=1, help="The share that is picked at random.")] = 0.25,
+    to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
+) -> None:
+    """Write a CSV and a contact sheet of the cases that are most worth labelling."""
+    from dntest.pipeline import labelling
+    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.stored import Stored
+
+    here, folder = Path.cwd(), to and from_root(to)
+    with opened(spec) as project:
+        written = labelling.write_sheets(Stored(project), suite, budget, by, random, folder)
+        folder = written.folder if Path.cwd() == here else written.folder.resolve()
+    kinds = written.picks["pick"].tolist()
+    tell(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
+    if written.dropped:
+        tell(f"{folder / labelling.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
+    tell(f"Open {folder / labelling.PAGE}, fill in the column 'label' of {labelling.SHEET} beside it, and run:")
+    tell(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / labelling.SHEET)])}")
+
+
+@app.command()
+def label(
+    spec: SpecPath,
+    filled: Annotated[Path, typer.Argument(metavar="CSV", help="A sheet, filled in wholly or in part.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let the sheet correct earlier labels.")] = False,
+) -> None:
+    """Take a sheet's labels into the spec's lasting file of labels."""
+    from dntest.pipeline import labelling
+    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.stored import Stored
+
+    path = from_root(filled)
+    with opened(spec, import_plugins=True) as project:
+        try:
+            taken = labelling.take_labels(Stored(project), path, overwrite)
+        except DntestError as error:
+            raise DntestError(f"{error}\nNo label was taken, and none was lost.") from error
+    corrected = f", and corrected {taken.changed:,}" if taken.changed else ""
+    tell(f"Added {taken.added:,} labels{corrected}. {taken.file} holds {taken.total:,}.")
+    if taken.elsewhere:
+        tell(f"{taken.elsewhere:,} of the sheet's cases are not in the last run. Their labels apply if they return.")
+    if taken.named_in_spec:
+        tell(f"Added `labels: {taken.file}` to {project.path}.")
+    tell(f"Next: commit {taken.file}, and `dntest run {shlex.quote(str(spec))}`.")

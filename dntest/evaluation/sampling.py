@@ -1,0 +1,87 @@
+"""Which cases to label, and what those labels say about all the others.
+
+Ranked picks find errors, and would slander the accuracy. So every case also holds a lot, drawn from its content
+alone, and the random picks are the lowest lots. They stay a uniform sample across models, reruns and sheets.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dntest.arrays import Mask, Rows, Scores
+from dntest.evaluation.ranking import ranked
+from dntest.randomness import lottery
+
+Z = 1.959964
+LEAST_RESPONSE = 0.8
+"""A run of picks counts while this share of it is labelled. The gaps widen the interval to their worst case."""
+
+
+class Pick(NamedTuple):
+    row: int
+    kind: str
+
+
+def by_lot(cases: Sequence[str]) -> Rows:
+    return np.argsort(lottery(cases, "labelling"), kind="stable")
+
+
+def choose(cases: Sequence[str], priorities: Scores, labelled: Mask, random_share: float) -> Iterator[Pick]:
+    """The two kinds take turns, so that whoever stops early has still filled in a sound, smaller sheet."""
+    taken = labelled.copy()
+    queues = {"ranked": iter(ranked(priorities)), "random": iter(by_lot(cases))}
+    for at in range(int((~labelled).sum())):
+        due = math.floor((at + 1) * random_share + 1e-9) > math.floor(at * random_share + 1e-9)
+        kind = "random" if due else "ranked"
+        row = next(row for row in queues[kind] if not taken[row])
+        taken[row] = True
+        yield Pick(int(row), kind)
+
+
+def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]:
+    """`cases` are distinct, with `case`, `error` and `pick`. `rankings` are any that a sheet may have followed."""
+    errors, picks = cases["error"].astype("Float64").to_numpy(dtype=float, na_value=np.nan), cases["pick"].fillna("")
+    labelled = ~np.isnan(errors)
+    found: dict[str, float] = {"labelled": int(labelled.sum())}
+    drawn = _reached(by_lot(cases["case"].tolist()), labelled, (picks == "random").to_numpy(dtype=bool))
+    is_ranked = (picks == "ranked").to_numpy(dtype=bool)
+    for kind, rows in (("ranked", is_ranked & labelled), ("random", drawn & labelled)):
+        if rows.any():
+            found |= {f"{kind}_picks": int(rows.sum()), f"{kind}_hit_rate": float(errors[rows].mean())}
+
+    # The labelled top of the ranking is known case by case. The random picks stand for everything below it.
+    tops = [_reached(ranked(scores), labelled, is_ranked) for scores in rankings]
+    top = max(tops, key=np.count_nonzero, default=np.zeros_like(labelled))
+    parts = [_errors_among(errors[top], int(top.sum())), _errors_among(errors[drawn & ~top], int((~top).sum()))]
+    if np.isfinite(total := np.sum(parts, axis=0)).all():
+        accuracy, high, low = (1 - total / len(cases)).tolist()
+        found |= {"accuracy": accuracy, "low": low, "high": high}
+    return found
+
+
+def _reached(order: Rows, labelled: Mask, picked: Mask) -> Mask:
+    """The cases up to where the labelling got, in this order."""
+    response = np.cumsum(labelled[order]) / np.arange(1, len(order) + 1)
+    ends = np.flatnonzero((response == 1) | (picked[order] & (response >= LEAST_RESPONSE)))
+    reached = np.zeros(len(order), dtype=bool)
+    reached[order[: ends[-1] + 1 if len(ends) else 0]] = True
+    return reached
+
+
+def _errors_among(sample: Scores, population: int) -> tuple[float, float, float]:
+    """How many of a population are errors, and at least and at most, at 95%. NaN in the sample is unlabelled."""
+    gaps, found = int(np.isnan(sample).sum()), float(np.nansum(sample))
+    if gaps == len(sample):
+        return (np.nan, np.nan, np.nan) if population else (0, 0, 0)
+
+    def bound(count: float, side: int) -> float:
+        # Agresti and Coull's interval. Its width is scaled to what is left unseen, and vanishes with that.
+        size, unseen = len(sample) + Z**2, population - len(sample)
+        share = (count + Z**2 / 2) / size
+        reach = Z * math.sqrt(share * (1 - share) / size * population / max(unseen, 1))
+        return count + unseen * min(1, max(0, share + side * reach))
+
+    return population * found / (len(sample) - gaps), bound(found, -1), bound(found + gaps, 1)

@@ -1,0 +1,97 @@
+"""A GAN's two networks, and their training step. Importing this imports TensorFlow."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dntest.arrays import Array, Inputs
+from dntest.models.runtime import keras, tf
+
+SLOPE = 0.2
+
+
+def critic_loss(real: Any, fake: Any) -> Any:
+    """-log D(x) - log(1 - D(G(u))), from the discriminator's logits."""
+    return tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+
+
+def generator_loss(fake: Any) -> Any:
+    """-log D(G(u)), which does not saturate while the samples are poor."""
+    return tf.reduce_mean(tf.nn.softplus(-fake))
+
+
+class Rivals:
+    def __init__(
+        self, shape: tuple[int, int, int], side: int, latent: int, convolutional: bool, classes: int, seed: int
+    ) -> None:
+        """With `classes` above 0, the generator is asked for a class, and the discriminator also names one."""
+        keras.utils.set_random_seed(seed % 2**31)
+        shrink = min(1.0, side / max(shape[:2]))
+        self._size = [max(1, round(length * shrink)) for length in shape[:2]]
+        self._classes = classes
+        build = _convolutional if convolutional else _dense
+        self.generator, self._critic = build((*self._size, shape[2]), latent + classes, 1 + classes)
+        self._optimizers = [keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5) for _ in range(2)]
+        specs = [(None, *shape), tf.float32], [(None,), tf.int64], [(None, latent), tf.float32]
+        self.learn = tf.function(self._learning_step, input_signature=[tf.TensorSpec(*one) for one in specs])
+
+    def draw(self, codes: Array, classes: Array) -> Inputs:
+        return np.asarray((self._generate(codes, classes, training=False) + 1) / 2)
+
+    def _generate(self, codes: Any, classes: Any, training: bool) -> Any:
+        return self.generator(tf.concat([codes, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
+
+    def _learning_step(self, inputs: Any, classes: Any, codes: Any) -> None:
+        images = 2 * tf.image.resize(inputs, self._size, "area") - 1
+        with tf.GradientTape(persistent=True) as tape:
+            real = self._critic(images, training=True)
+            fake = self._critic(self._generate(codes, classes, training=True), training=True)
+            losses = [
+                generator_loss(fake[:, 0]) + self._class_loss(fake, classes),
+                # Real images alone teach the classes, or the two networks would agree on a code of their own.
+                critic_loss(real[:, 0], fake[:, 0]) + self._class_loss(real, classes),
+            ]
+        weights = [network.trainable_weights for network in (self.generator, self._critic)]
+        gradients = [tape.gradient(*pair) for pair in zip(losses, weights, strict=True)]
+        for optimizer, gradient, own in zip(self._optimizers, gradients, weights, strict=True):
+            optimizer.apply_gradients(zip(gradient, own, strict=True))
+
+    def _class_loss(self, judged: Any, classes: Any) -> Any:
+        if not self._classes:
+            return 0.0
+        return -tf.reduce_mean(tf.reduce_sum(tf.one_hot(classes, self._classes) * tf.nn.log_softmax(judged[:, 1:]), 1))
+
+
+def _dense(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+    layers = keras.layers
+    generator = [keras.Input((latent,))]
+    for width in (256, 512):
+        generator += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.BatchNormalization(momentum=0.9)]
+    generator += [layers.Dense(math.prod(shape), "tanh"), layers.Reshape(shape)]
+    critic = [keras.Input(shape), layers.Flatten()]
+    for width in (512, 256):
+        critic += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.Dropout(0.3)]
+    return keras.Sequential(generator), keras.Sequential([*critic, layers.Dense(verdicts)])
+
+
+def _convolutional(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+    layers = keras.layers
+    height, width, channels = shape
+    rows, columns = math.ceil(height / 4), math.ceil(width / 4)
+    generator = [
+        keras.Input((latent,)),
+        layers.Dense(rows * columns * 64),
+        layers.Reshape((rows, columns, 64)),
+        layers.BatchNormalization(momentum=0.9),
+        layers.ReLU(),
+        layers.Conv2DTranspose(32, 4, 2, "same"),
+        layers.BatchNormalization(momentum=0.9),
+        layers.ReLU(),
+        layers.Conv2DTranspose(channels, 4, 2, "same", activation="tanh"),
+        layers.Cropping2D(((0, 4 * rows - height), (0, 4 * columns - width))),
+    ]
+    critic = [keras.Input(shape)]
+    for filters in (16, 32, 64):
+        critic += [layers.Conv2D(filters, 4, 2, "same"), layers.LeakyReLU(SLOPE)]
+    return keras.Sequential(generator), keras.Sequential([*critic, layers.Flatten(), layers.Dense(verdicts)])

@@ -1,0 +1,80 @@
+"""From the table of cases to `metrics.json`."""
+
+from typing import Any
+
+import pandas as pd
+
+from dntest.evaluation import sampling
+from dntest.evaluation.metrics import Outcomes
+from dntest.evaluation.ranking import Ranking, priorities
+from dntest.evaluation.selection import changes, of_model
+from dntest.generators.base import Generator, MinimalAttack
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.steps.scoring import Members
+from dntest.pipeline.steps.tabulating import Calibrations, sources_file
+from dntest.spec.model import Spec
+
+
+def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filters: list[str]) -> Outcomes:
+    rows = cases[(cases["suite"] == suite) & (cases["model"] == role)]
+    generator, table = (
+        project.spec.generators.get(suite),
+        project.stage_folder("tabulate") / sources_file(suite, role),
+    )
+    return Outcomes(
+        cases=rows,
+        kept=rows[[f"filter.{name}.kept" for name in filters]].all(axis=1).to_numpy(dtype=bool),
+        metrics=project.spec.metrics(suite),
+        sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
+        farthest=generator.epsilon if isinstance(generator, MinimalAttack) else None,
+    )
+
+
+def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
+    spec = project.spec
+
+    def suites(role: str) -> dict[str, dict[str, float]]:
+        return {suite: outcomes(project, cases, suite, role, [*spec.filters]).figures() for suite in spec.suites}
+
+    metrics: dict[str, Any] = {"version": 1, "suites": suites(TESTED)}
+    if BASELINE in project.models:
+        metrics["baseline"] = {"suites": suites(BASELINE)}
+        changed = changes(cases)
+        metrics["changes"] = {
+            suite: {"broken": int(errors.sum()), "fixed": int((~errors).sum())}
+            for suite in spec.suites
+            if suite == "test" or not spec.generators[suite].reads_model
+            for errors in [changed["error"][changed["suite"] == suite]]
+        }
+    calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
+    metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
+    if spec.committees:
+        members = Members.read(project.stage_folder("prioritize") / "members.json").accuracy
+        metrics["uncertainty"] = {
+            name: {f"member_{number}": {"accuracy": one} for number, one in enumerate(accuracies, start=1)}
+            for name, accuracies in members.items()
+        }
+    tested = of_model(cases, TESTED)
+    metrics["prioritizers"] = {
+        name: {pool: found for pool, pooled in spec.pools.items() if (found := _ranking(spec, tested, name, pooled))}
+        for name in spec.prioritizers
+    }
+    metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
+    return {key: value for key, value in metrics.items() if value}
+
+
+def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str]) -> dict[str, float]:
+    figures = Ranking.of(cases, prioritizer, suites).figures()
+    if spec.filters:
+        unfiltered = Ranking.of(cases, prioritizer, suites, filtered=False).figures()
+        figures |= {f"{name}_all": figure for name, figure in unfiltered.items()}
+    return figures
+
+
+def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:
+    kept = cases[cases["kept"]].drop_duplicates(["suite", "case"])
+    return {
+        suite: sampling.figures(rows, [priorities(rows, name) for name in spec.prioritizers])
+        for suite, rows in kept.groupby("suite", sort=False)
+        if rows["pick"].notna().any()
+    }

@@ -1,0 +1,60 @@
+"""Dissent: one minus the probability that other opinions give to the tested model's prediction.
+
+Scoring an ensemble's own doubt, as Demir et al. (2023) do, ignores what the tested model said. An attack leaves
+the members sure of the true class, and so looks safe to them; to dissent, it is the plainest error of all.
+"""
+
+from itertools import product
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from dntest.arrays import Inputs, Scores, log_softmax
+from dntest.context import Context
+from dntest.data.images import Images
+from dntest.models.settings import Shifts
+from dntest.prioritizers.base import Others, Prioritizer, Unlabelled
+from dntest.prioritizers.uncertainty import without_underflow
+from dntest.settings import as_list
+
+Voice = Literal["model", Others]
+Offset = tuple[int, int]
+
+
+class Dissent(Prioritizer):
+    """How much other opinions disagree with the tested model."""
+
+    method: Literal["dissent"] = "dissent"
+    needs = ("classes",)
+
+    using: Annotated[
+        Annotated[list[Voice], Field(min_length=1)],
+        BeforeValidator(as_list, json_schema_input_type=Voice | list[Voice]),
+    ] = Field(default=["shifts"])
+    """Whose opinions count, each member as one. With an ensemble, `[ensemble, model]` does best."""
+
+    def uses(self) -> tuple[str, ...]:
+        return tuple(f"uncertainty.{voice}" for voice in self.using if voice != "model")
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        predicted, against = context.task.predictions(cases.outputs), []
+        for voice in self.using:
+            # Summing the other classes keeps the order of cases on which one minus the probability would be 0.
+            logs = log_softmax(cases.opinions(voice))
+            logs[:, np.arange(len(predicted)), predicted] = -np.inf
+            against.append(np.logaddexp.reduce(logs, axis=-1))
+        return np.asarray(without_underflow(-np.concatenate(against)).mean(axis=0))
+
+
+def offsets(shifts: Shifts, form: Images) -> list[Offset]:
+    """One step in each of the eight directions, in whole pixels, so that no copy is blurred."""
+    down, right = (max(1, round(shifts.amount * side)) for side in form.shape[:2])
+    return [offset for offset in product((-down, 0, down), (-right, 0, right)) if any(offset)]
+
+
+def moved(inputs: Inputs, offset: Offset) -> Inputs:
+    """The edge fills what comes in from outside."""
+    for axis, step in enumerate(offset, start=1):
+        inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")
+    return inputs

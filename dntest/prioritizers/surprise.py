@@ -1,0 +1,115 @@
+"""Surprise adequacy (Kim et al. 2019): how unlike the training data of its predicted class a case's trace is.
+
+A trace is one layer's output, with each channel averaged over the image. A class that the model never predicts
+on the training data is judged against all of it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+
+from dntest import references
+from dntest.arrays import Array, Fitted, Mask, Scores
+from dntest.context import Context
+from dntest.method import Need
+from dntest.prioritizers.base import Prioritizer, Unlabelled
+from dntest.references import Bank
+from dntest.settings import Count
+
+if TYPE_CHECKING:
+    from dntest.models.interface import Model
+
+LEAST_VARIANCE = 1e-5
+MOST_FEATURES = 300
+RIDGE = 1e-6
+"""The least variance in any direction, as a share of the mean one."""
+
+
+class Surprise(Prioritizer):
+    needs: ClassVar[tuple[Need, ...]] = ("layers", "training data")
+
+    layer: str | None = None
+    """By default the one that feeds the model's last weights."""
+    references: Count = 60_000
+    """The most training inputs to compare with."""
+
+    def check(self, model: Model) -> None:
+        model.trace_layer(self.layer)
+
+    def fit(self, context: Context) -> Fitted:
+        return references.collect(context, self.layer, self.references)
+
+    def traces(self, cases: Unlabelled, context: Context) -> Array:
+        return context.model.traces(cases.inputs, context.model.trace_layer(self.layer)).values
+
+
+class Density:
+    """A Gaussian kernel density estimate with Scott's bandwidth, which stays finite on singular data."""
+
+    def __init__(self, points: Array) -> None:
+        count, width = points.shape
+        covariance = np.atleast_2d(np.cov(points, rowvar=False, ddof=min(1, count - 1)))
+        variances, directions = np.linalg.eigh(covariance * count ** (-2 / (width + 4)))
+        variances = np.maximum(variances, RIDGE * (variances.mean() or 1))
+        self._whitening = directions / np.sqrt(variances)
+        self._bank = Bank(points @ self._whitening)
+        self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
+
+    def surprise(self, queries: Array) -> Scores:
+        scores = np.empty(len(queries))
+        for rows, block in self._bank.squared_distances(queries @ self._whitening):
+            least = block.min(axis=1)
+            scores[rows] = least / 2 - np.log(np.exp((least[:, None] - block) / 2).sum(axis=1))
+        return np.asarray(scores + self._log_volume)
+
+
+class Lsa(Surprise):
+    """Likelihood-based surprise: minus the log-density of the trace among those of its class."""
+
+    method: Literal["lsa"] = "lsa"
+
+    def restore(self, fitted: Fitted, context: Context) -> tuple[Mask, dict[int | None, Density]]:
+        traces, predicted = fitted["traces"].astype(np.float64), fitted["predictions"]
+        classes = np.unique(predicted if context.task.has_classes else predicted[:0])
+        groups = {int(one): traces[predicted == one] for one in classes if (predicted == one).sum() > 1}
+        # Like the authors' code, leave out a unit that is dead in any class; unless that leaves none.
+        lively = np.min([group.var(axis=0) for group in groups.values() or [traces]], axis=0) >= LEAST_VARIANCE
+        used = lively if lively.any() else ~lively
+        used[np.argsort(np.where(used, -traces.var(axis=0), 1))[MOST_FEATURES:]] = False
+        return used, {name: Density(group[:, used]) for name, group in [*groups.items(), (None, traces)]}
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        used, densities = context.fitted
+        traces, scores = self.traces(cases, context)[:, used], np.empty(len(cases.ids))
+        predicted = context.task.predictions(cases.outputs) if context.task.has_classes else np.zeros(len(scores))
+        for one in np.unique(predicted):
+            scores[predicted == one] = densities.get(one, densities[None]).surprise(traces[predicted == one])
+        return scores
+
+
+class Dsa(Surprise):
+    """Distance-based surprise: the way to the class's nearest trace, over the way from there to another class."""
+
+    method: Literal["dsa"] = "dsa"
+    needs = ("layers", "training data", "classes")
+
+    def restore(self, fitted: Fitted, context: Context) -> tuple[Bank, Array]:
+        return Bank(fitted["traces"]), fitted["predictions"]
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        (bank, classes), traces = context.fitted, self.traces(cases, context)
+        predicted = context.task.predictions(cases.outputs)
+        anchors = np.empty_like(traces)
+        for one in np.unique(predicted):
+            own = Bank(bank.points[classes == one]) if one in classes else bank
+            anchors[predicted == one] = own.nearest(traces[predicted == one])
+
+        rivals = np.empty_like(traces)
+        for rows, block in bank.squared_distances(anchors):
+            np.putmask(block, predicted[rows, None] == classes, np.inf)
+            rivals[rows] = bank.points[block.argmin(axis=1)]
+        near, far = (np.linalg.norm(anchors - other, axis=1).astype(np.float64) for other in (traces, rivals))
+        return np.asarray(near / np.maximum(far, 1e-12))

@@ -1,0 +1,57 @@
+"""A bank of the training data's traces in a model, and distances to it by blocked matrix products."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dntest.arrays import Array, Fitted, Rows, chunks
+from dntest.context import Context
+from dntest.progress import track
+from dntest.randomness import lottery
+
+BLOCK_VALUES = 2**22
+MOST_VALUES = 2**26
+"""In a bank: 256 MB."""
+
+
+def collect(context: Context, layer: str | None, most: int) -> Fitted:
+    """`traces` and `predictions`, for the training inputs or for a random `most` of them."""
+    model, train = context.model, context.train
+    name = model.trace_layer(layer)
+    width = model.traces(train.read(np.arange(1)), name).values.shape[1]
+    chosen = np.argsort(lottery(train.ids, context.seed, "references"), kind="stable")[
+        : min(most, MOST_VALUES // width)
+    ]
+    sample = train.take(np.sort(chosen))
+    batches = [
+        model.traces(sample.read(rows), name) for rows in track(sample.batch_rows(), "Tracing the training data")
+    ]
+    return {
+        "traces": np.concatenate([batch.values for batch in batches]),
+        "predictions": np.concatenate([context.task.predictions(batch.outputs) for batch in batches]),
+    }
+
+
+class Bank:
+    def __init__(self, points: Array) -> None:
+        self.points = points
+        # Far from the origin, the products would round the small distances away.
+        self._centre = points.mean(axis=0)
+        self._centred = points - self._centre
+        self._norms = np.square(self._centred).sum(axis=1)
+
+    def squared_distances(self, queries: Array) -> Iterator[tuple[Rows, Array]]:
+        """A block of the queries at a time, against every point."""
+        for rows in chunks(len(queries), max(1, BLOCK_VALUES // len(self.points))):
+            centred = (queries[rows] - self._centre).astype(self.points.dtype)
+            block = (-2 * centred) @ self._centred.T
+            block += self._norms
+            block += np.square(centred).sum(axis=1, keepdims=True)
+            yield rows, block
+
+    def nearest(self, queries: Array, rank: int = 1) -> Array:
+        """For each query, the point that is nearest, or `rank`-th nearest."""
+        at, places = min(rank, len(self.points)) - 1, np.empty(len(queries), dtype=np.intp)
+        for rows, block in self.squared_distances(queries):
+            places[rows] = np.argpartition(block, at, axis=1)[:, at] if at else block.argmin(axis=1)
+        return np.asarray(self.points[places])
