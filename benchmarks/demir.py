@@ -1,14 +1,13 @@
 """Demir et al. (2023) on MNIST with a LeNet-5: run specs/studies/demir.yaml in build/demir, and print its tables."""
 
 import shutil
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import typer
 
-from benchmarks.projects import ROOT, call, run, save
+from benchmarks.projects import ROOT, call, inside, run, save
 from dntest.pipeline.project import opened
 from dntest.pipeline.stored import Stored
 from example.prepare import load
@@ -24,10 +23,9 @@ def prepare(digits, test, outliers):
     save("data/test.npz", *test)
     save("data/outliers.npz", outliers)
     for folder in ("models", "labels"):
-        Path(folder).mkdir()
+        Path(folder).mkdir(exist_ok=True)
     train(*digits, seed=0, epochs=3, shift=0, **TRAINING).save("models/classifier.keras")
     Path("labels/demir.csv").write_text("case,label,pick,version\n")
-    call("dvc", "init", "--no-scm", "--quiet")
 
 
 def model_label(digits, test):
@@ -49,11 +47,10 @@ def model_label(digits, test):
 def main(mnist: str = "", fashion: str = ""):
     """MNIST and FASHION are paths as in params.yaml. Without them, Keras downloads the data."""
     (digits, test), (clothes, _) = load("mnist", mnist), load("fashion", fashion)
-    home = ROOT / "build/demir"
-    (home / SPEC).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(ROOT / SPEC, home / SPEC)
-    with chdir(home):
-        if not Path(".dvc").exists():
+    with inside("demir"):
+        Path(SPEC).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / SPEC, SPEC)
+        if not Path("labels/demir.csv").exists():
             prepare(digits, test, clothes[0][:5000])
         if "accuracy" not in (metrics := run(SPEC))["suites"]["gan"]:
             model_label(digits, test)

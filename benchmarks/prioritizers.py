@@ -5,7 +5,6 @@ CIFAR-10's test images from the 2,500th on. No filter runs, so every generated c
 """
 
 import json
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pandas as pd
 import typer
 from ruamel.yaml import YAML
 
-from benchmarks.projects import ROOT, run, save
+from benchmarks.projects import ROOT, inside, run, save
 from example.prepare import load
 from example.train import train
 
@@ -52,12 +51,11 @@ def spec(seed, model, epsilon, count, trained):
 
 def measure(name, splits, epsilon, count, published=None):
     """APFD by seed, strategy and pool. A seed that has run is not run again."""
-    home = ROOT / "build/prioritizers" / name
-    for file, split in zip(("train.npz", "test.npz"), splits, strict=True):
-        save(home / file, *split)
     for seed in SEEDS:
-        with chdir(home):
+        with inside(f"prioritizers/{name}"):
             if not (stored := Path(f"results/seed{seed}/metrics.json")).exists():
+                save("train.npz", *splits[0])
+                save("test.npz", *splits[1])
                 if published is None:
                     train(*splits[0], seed, epochs=3, batch_size=128, learning_rate=0.003, shift=0).save("model.keras")
                 model = published or {"path": "model.keras", "pixels": "0-1"}

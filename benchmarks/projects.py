@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,17 @@ def save(path, images, labels=None):
 def call(program, *arguments):
     environment = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
     subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=environment)
+
+
+@contextmanager
+def inside(name):
+    """A repository of its own under build/, or dntest would take the checkout for the project."""
+    (home := ROOT / "build" / name).mkdir(parents=True, exist_ok=True)
+    with chdir(home):
+        if not Path(".dvc").exists():
+            subprocess.run(["git", "init", "--quiet"], check=True)
+            call("dvc", "init", "--quiet")
+        yield
 
 
 def run(spec, *options):

@@ -1,5 +1,6 @@
 """The one exception that users see, and the wording that its messages share."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -20,8 +21,11 @@ def about(subject: str) -> Iterator[None]:
 
 def summarise(error: BaseException) -> str:
     """Another library's error, cut down to fit in a message of ours."""
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:300]}"
+    text = re.sub(r"\x1b\[\d+m", "", str(error)).strip()
+    lines = re.split(r"\s*\n\s*", re.split(r"\s*(?:Call a|A)rguments received by", text)[0])
+    # TensorFlow and Keras put the cause below a traceback of their own.
+    line = lines[-1] if text.startswith(("in user code", "Exception encountered")) else lines[0]
+    return f"{type(error).__name__}: {line[:300]}"
 
 
 def listing(items: Sequence[object], most: int = 12, separator: str = ", ") -> str:
@@ -32,7 +36,8 @@ def listing(items: Sequence[object], most: int = 12, separator: str = ", ") -> s
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65):
+    shortened = [choice for choice in by_lower_case if len(word) > 2 and choice.startswith(word.lower())]
+    if close := shortened if len(shortened) == 1 else get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65):
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     if not by_lower_case:
         return "There are none to choose from."

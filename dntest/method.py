@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import ConfigDict
 
 from dntest.arrays import Fitted
+from dntest.errors import suggest
 from dntest.settings import Settings
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ class Method(Choice):
     """The settings that test harder as they grow. `dntest diff` reads this."""
     after_fit: ClassVar[tuple[str, ...]] = ()
     """The settings that `fit` does not read, so that changing one fits nothing again."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for need in cls.needs:
+            if need not in get_args(Need):
+                hint = suggest(need, get_args(Need))
+                raise TypeError(f"{cls.__name__}.needs must be a tuple, and cannot hold '{need}'. {hint}")
 
     def uses(self) -> tuple[str, ...]:
         """The spec keys of the products that it reads, such as `filters.familiar`."""

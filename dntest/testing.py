@@ -68,6 +68,7 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
     unchanged = bench.model is None or np.array_equal(bench.model.predict(pristine), np.asarray(before))
     require(unchanged, "changes the model.")
     require(np.isfinite(whole).all(), "gives NaN or infinity.")
+    require(not isinstance(method, Explainer) or 0 <= whole.min() <= whole.max() <= 1, "gives maps outside 0-1.")
     again = bench.run(rows, bench.fitted())
     require(np.array_equal(whole, again), "does not repeat. Draw from `sources.random` or `context.random` alone.")
 

@@ -49,6 +49,10 @@ def source_files(reference: str) -> list[Path]:
     return sorted(found)
 
 
+def imported_packages(reference: str) -> set[str]:
+    return {parts[0] for file in source_files(reference) for parts in _imports(file)}
+
+
 def _imports(file: Path) -> list[list[str]]:
     try:
         tree = ast.parse(file.read_bytes())

@@ -46,6 +46,8 @@ def changes(old, new):
         ("min: 0.95, ", "", "weakens", "removed; it was 0.95"),
         ("min: 0.95", "min: 0.96", "strengthens", "raised"),
         ("max_drop: 0.01", "max_drop: 0.02", "weakens", "a looser gate"),
+        ("max: 50", "max: 50, min_kept: 1", "may weaken", "inconclusive"),
+        ("turned", "spun", "other", "renamed to spun"),
         ("max: 50", "max: 40", "strengthens", "lowered"),
         (", per_class: true", "", "weakens", "one class"),
         (", cases: all", "", "weakens", "no longer count"),
@@ -117,3 +119,17 @@ def test_diff_sees_a_detached_gate_and_a_forced_promotion(sandbox):
     np.save("old.npy", np.zeros(3))
     sandbox.shell("dvc", "add", "old.npy")
     assert "changed without a promotion" in sandbox.dntest("diff", "HEAD").text
+
+
+def test_diff_sees_an_unguarded_export_and_a_promotion_under_looser_gates(sandbox):
+    sandbox.init_repository()
+    Path("dvc.yaml").write_text("stages:\n  export: {cmd: echo, deps: [results/check/passed.json]}\n")
+    baseline = {"path": "old.npy", "first_run": True}
+    sandbox.spec(baseline=baseline, gates={"floor": {"min": 0.99}})
+    sandbox.commit()
+    sandbox.run(baseline=baseline, gates={"floor": {"min": 0.5}})
+    sandbox.dntest("promote", SPEC)
+    sandbox.shell("git", "checkout", SPEC)
+    edit("dvc.yaml", "results/check/passed.json", "linear.npy")
+    text = sandbox.dntest("diff", "HEAD").text
+    assert "export no longer depends on passed.json" in text and "passed some other spec" in text

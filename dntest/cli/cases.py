@@ -53,9 +53,9 @@ def pin(
         known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
         tell(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
         if not any(index in paths for paths in project.files.values()):
-            tell(f"To test on them, add this to {project.path}, and lower `max` as they are fixed:")
+            tell(f"To test on them, add this to {project.path}, where `max` is how many may stay wrong:")
             tell(f"  generators:\n    pinned: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
-            tell(f"  gates:\n    pinned: {{suite: pinned, metric: errors, cases: all, max: {total}}}")
+            tell("  gates:\n    pinned: {suite: pinned, metric: errors, cases: all, max: 0}")
 
 
 @app.command()

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dntest import __version__
 from dntest.cli.arguments import SpecPath, SpecPaths
 from dntest.errors import DntestError, suggest
 from dntest.progress import say, tell
@@ -114,8 +113,8 @@ def schema() -> None:
 
 
 @app.command(hidden=True)
-def step(spec: SpecPath, name: str, release: Annotated[str, typer.Option()] = __version__) -> None:
-    """Run one stage. DVC calls this; `--release` is there so that an upgrade changes the command."""
+def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
+    """Run one stage. DVC calls this; the options are there only so that the command changes with them."""
     from dntest.pipeline import graph, runner, stages
     from dntest.pipeline.project import opened
 

@@ -19,7 +19,10 @@ from dntest.data.datasets import Dataset
 from dntest.errors import DntestError, listing, suggest, summarise
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-USUAL_KEYS = {"inputs": ("x", "images", "inputs", "data"), "labels": ("y", "labels", "targets")}
+USUAL_KEYS = {
+    "inputs": ("x", "images", "image", "inputs", "data"),
+    "labels": ("y", "labels", "label", "targets", "target"),
+}
 SPLIT_NAMES = {"train": ("train",), "validation": ("val", "valid", "validation")}
 
 

@@ -5,12 +5,29 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from dntest.data.listings import list_csv
-from dntest.settings import Count, ProjectPath, Settings
+from dntest.settings import Count, ProjectPath, Settings, invalid
 
 Kind = Literal["npz", "npy", "idx", "csv", "folder"]
+
+
+def _from_dashed(written: Any) -> Any:
+    return {"0-1": [0, 1], "0-255": [0, 255]}.get(written, written) if isinstance(written, str) else written
+
+
+def _rising(ends: list[float]) -> list[float]:
+    if ends[0] >= ends[1]:
+        raise invalid("must be [black, white], with black the smaller.")
+    return ends
+
+
+Range = Annotated[
+    Annotated[list[float], Field(min_length=2, max_length=2)],
+    AfterValidator(_rising),
+    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[float]),
+]
 
 
 class Dataset(Settings):
@@ -21,6 +38,8 @@ class Dataset(Settings):
     """The `.npz` key or CSV column that holds the inputs, if it has no usual name."""
     labels: str | None = None
     """Likewise for the labels. For `.npy` and IDX, the file that holds them."""
+    range: Range | None = None
+    """Black and white in this array, where they differ from `data.range`."""
 
     @property
     def kind(self) -> Kind:
@@ -71,16 +90,6 @@ def _from_path(written: Any) -> Any:
 
 
 DatasetSetting = Annotated[Dataset, BeforeValidator(_from_path, json_schema_input_type=str | Dataset)]
-
-
-def _from_dashed(written: Any) -> Any:
-    return {"0-1": [0, 1], "0-255": [0, 255]}.get(written, written) if isinstance(written, str) else written
-
-
-Range = Annotated[
-    Annotated[list[float], Field(min_length=2, max_length=2)],
-    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[float]),
-]
 
 
 class Reading(Settings):

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -32,8 +33,11 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            deep = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
             turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-            if turned and apply_exif:
+            if deep:
+                pixels = _deep_colour(path, apply_exif)
+            elif turned and apply_exif:
                 pixels = _convert(ImageOps.exif_transpose(image), grey)
             elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
                 # TensorFlow uses libjpeg's fast transform, which differs from Pillow's by up to four levels.
@@ -60,6 +64,14 @@ def encode(image: Array) -> tuple[bytes, str]:
         return content.getvalue(), ".png"
     np.save(content, image.astype("<f4"))
     return content.getvalue(), ".npy"
+
+
+def _deep_colour(path: Path, apply_exif: bool) -> Array:
+    """Pillow keeps 16 bits of grey, but only 8 of colour."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise DntestError("damaged")
+    return np.ascontiguousarray(pixels[..., ::-1])
 
 
 def _convert(image: Image.Image, grey: bool) -> Array:

@@ -74,18 +74,28 @@ def find_class(name: str, classes: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def encode(labels: pd.Series, classes: Sequence[str] | None) -> pd.Series:
-    """Class indexes. A number is a class's name if all the numbers are names, and otherwise its index."""
+def are_indexes(classes: Sequence[str]) -> bool:
+    return list(classes) == [str(index) for index in range(len(classes))]
+
+
+def numbers_are_indexes(labels: Iterable[pd.Series], classes: Sequence[str]) -> bool:
+    """They are the classes' names if all of them can be. Decided once, so that no two data sets read 7 differently."""
+    numbers = {number for some in labels if not are_names(some) for number in some.dropna().unique()}
+    return not {str(number) for number in numbers} <= set(classes)
+
+
+def encode(labels: pd.Series, classes: Sequence[str] | None, by_index: bool) -> pd.Series:
+    """Class indexes."""
     if classes is None:
         return labels.astype("Float64")
     found = {label: find_class(str(label), classes) for label in labels.dropna().unique().tolist()}
     unknown = [label for label, index in found.items() if index is None]
-    if not unknown:
+    if not unknown and (are_names(labels) or not by_index):
         return labels.map(found).astype("Int64")
-    if are_names(labels):
+    if are_names(labels) or (len(unknown) < len(found) and not by_index and not are_indexes(classes)):
         raise DntestError(
             f"the model has no class called {listing([repr(label) for label in unknown])}. "
-            f"{suggest(unknown[0], classes)} `model.classes` lists the classes in the model's order."
+            f"{suggest(str(unknown[0]), classes)} `model.classes` lists the classes in the model's order."
         )
     if outside := sorted(label for label in found if not 0 <= label < len(classes)):
         raise DntestError(

@@ -9,6 +9,8 @@ class Layout(Record):
 
     form: Images
     classes: list[str] | None = None
+    by_index: bool = False
+    """Whether a label that is a number gives a class's place, even where a class has that number for its name."""
 
     def name(self, label: float) -> str:
         if self.classes is None:

@@ -17,6 +17,8 @@ class Listing:
     files: list[str]
     labels: list[str | None]
     class_folders: list[str] = field(default_factory=list)
+    by_name: bool = False
+    """Whether a label such as 7 is sure to be a class's name, and no index."""
 
 
 def is_hidden(name: str) -> bool:
@@ -43,7 +45,7 @@ def list_folder(folder: Path) -> Listing:
             "Move each image into its class, or keep unlabelled images in a folder of their own."
         )
     labels = [file.relative_to(folder).parts[0] if classes else None for file in images]
-    return Listing([file.as_posix() for file in images], labels, classes)
+    return Listing([file.as_posix() for file in images], labels, classes, by_name=bool(classes))
 
 
 def list_csv(path: Path, file_column: str | None = None, label_column: str | None = None) -> Listing:
@@ -66,4 +68,5 @@ def list_csv(path: Path, file_column: str | None = None, label_column: str | Non
     names = [name.replace("\\", "/") for name in written.values()]
     from_root = names and not (path.parent / names[0]).exists() and Path(names[0]).exists()
     files = [Path(os.path.normpath(name if from_root else path.parent / name)).as_posix() for name in names]
-    return Listing(files, [label or None for label in sheet.values(*label_columns).values()])
+    is_ours = all(sheet.column(name) is not None for name in ("suite", "source", "version"))
+    return Listing(files, [label or None for label in sheet.values(*label_columns).values()], by_name=is_ours)

@@ -109,7 +109,7 @@ def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
         return ArrayReader(origin.dataset, origin.split, origin.reading)
 
     with about(origin.dataset.path):
-        table = table.assign(label=encode(table["label"], layout.classes))
+        table = table.assign(label=encode(table["label"], layout.classes, layout.by_index))
     if origin.in_files:
         table = table.assign(row=np.arange(len(table)))
     return Suite(table, layout.form, lambda rows: reader().read(rows, layout.form), lambda row: reader().original(row))

@@ -66,11 +66,12 @@ class Survey:
 def survey(dataset: Dataset, split: str, reading: Reading, has_classes: bool) -> Survey:
     path = Path(dataset.path)
     class_folders: list[str] = []
+    reading = reading.model_copy(update={"range": dataset.range or reading.range})
     if dataset.kind in ("folder", "csv"):
         found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
         files, class_folders = found.files, found.class_folders
         with about(dataset.path):
-            as_text = class_folders and has_classes  # Keras sorts folders called 1, 10, 2 as text.
+            as_text = found.by_name and has_classes  # Keras sorts folders called 1, 10, 2 as text.
             labels = pd.Series(found.labels, dtype="string") if as_text else labels_from_text(found.labels, has_classes)
         table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
@@ -102,7 +103,7 @@ def _measure(
 ) -> pd.DataFrame:
     rows: list[tuple[Any, ...]] = []
     unreadable = []
-    lowest, highest, in_range = np.inf, -np.inf, True
+    lowest, highest, in_range, black, white = np.inf, -np.inf, True, 0.0, 1.0
     for row, file in enumerate(track(files, f"Reading {dataset.path}")):
         try:
             stored, turned = reader.stored(row)
@@ -132,5 +133,10 @@ def _measure(
         raise DntestError(
             f"{dataset.path}: pixels should lie in {black:g} to {white:g}, but run from {lowest:g} to "
             f"{highest:g}. Give the range that they are stored in, as `data.range: {remedy}`."
+        )
+    if reading and not dataset.range and lowest < highest <= black + (white - black) / 250:
+        raise DntestError(
+            f"{dataset.path}: pixels run from {lowest:g} to {highest:g}, which on {black:g} to {white:g} is all black. "
+            f"Give the range that they are stored in, as in {{path: {dataset.path}, range: 0-1}}."
         )
     return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dntest.arrays import Array, Mask
 from dntest.evaluation import verdict as verdicts
-from dntest.evaluation.intervals import Drop, ResampledDrop, ShareDrop, seed_allowance
+from dntest.evaluation.intervals import Drop, ResampledDrop, ShareDrop, seed_allowance, spread_allowance
 from dntest.evaluation.metrics import Outcomes, Units, pool
 from dntest.evaluation.settings import LIMITS, METRICS, Gate
 from dntest.evaluation.verdict import Comparison, GateResult, Outcome, show, worst
@@ -26,7 +26,12 @@ class Finding(NamedTuple):
 
 
 def judge(
-    gate: Gate, tested: Outcomes, baseline: Outcomes | None, peers: Sequence[Outcomes], name: ClassName
+    gate: Gate,
+    tested: Outcomes,
+    baseline: Outcomes | None,
+    peers: Sequence[Outcomes],
+    name: ClassName,
+    earlier_peers: bool = False,
 ) -> GateResult:
     def view(outcomes: Outcomes) -> Outcomes:
         return outcomes.unfiltered() if gate.cases == "all" else outcomes
@@ -62,7 +67,8 @@ def judge(
         findings.append(Finding("inconclusive", "there is no baseline yet"))
     elif gate.max_drop is not None and baseline is not None:
         values = [view(other).units(gate.metric).values for other in (baseline, *peers)]
-        findings.append(_drop(gate, _Runs(gate.metric, units.values, values[0], values[1:]), units, name, figures))
+        runs = _Runs(gate.metric, units.values, values[0], values[1:], earlier_peers)
+        findings.append(_drop(gate, runs, units, name, figures))
     return result(*findings)
 
 
@@ -109,6 +115,8 @@ class _Runs:
     tested: Array
     baseline: Array
     peers: list[Array]
+    earlier_peers: bool
+    """Whether they are retrains of an earlier baseline."""
 
     @property
     def paired(self) -> Mask:
@@ -128,7 +136,8 @@ class _Runs:
 
     def compare(self, rows: Mask, drop: Drop, alpha: float) -> Comparison:
         peers = [figure for peer in self.peers if np.isfinite(figure := self.goodness(peer[rows]))]
-        allowance = seed_allowance(self.goodness(self.baseline[rows]), peers, alpha) if peers else None
+        allow = spread_allowance if self.earlier_peers else partial(seed_allowance, self.goodness(self.baseline[rows]))
+        allowance = allow(peers, alpha) if peers else None
         return Comparison(pairs=rows.sum(), drop=drop.observed, interval=drop.bounds(alpha), allowance=allowance)
 
 

@@ -134,3 +134,10 @@ def seed_allowance(baseline: float, peers: list[float], alpha: float) -> float:
     runs = np.array([baseline, *peers])
     reach = stdtrit(len(peers), 1 - alpha) * runs.std(ddof=1) * math.sqrt(1 + 1 / len(runs))
     return max(0.0, float(baseline - runs.mean() + reach))
+
+
+def spread_allowance(peers: list[float], alpha: float) -> float:
+    """The same, from retrains of an earlier baseline. Their level says nothing now, and their spread still does."""
+    if len(peers) < 2:
+        return 0.0
+    return float(stdtrit(len(peers) - 1, 1 - alpha) * np.std(peers, ddof=1) * math.sqrt(2))

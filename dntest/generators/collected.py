@@ -12,7 +12,7 @@ class Collected(SuiteMaker, Dataset):
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels)
+        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels, range=self.range)
 
     def datasets(self) -> Mapping[str, Dataset]:
         return {"path": self.dataset}

@@ -68,6 +68,10 @@ def is_a(layer: Any, *class_names: str) -> bool:
     return any(base.__name__ in class_names for base in type(layer).__mro__)
 
 
+def puts_channels_first(layer: Any) -> bool:
+    return hasattr(layer, "kernel_size") and getattr(layer, "data_format", None) == "channels_first"
+
+
 def find_head(calls: list[Call]) -> tuple[Head, Any] | None:
     for call in reversed(calls):
         activation = getattr(getattr(call.layer, "activation", None), "__name__", None)
@@ -96,9 +100,10 @@ def feature_layer(calls: list[Call], wanted: str | None) -> str:
             "the model has no convolutional layer to draw a map from. "
             "Name a layer with a spatial output in `layer`, or remove the explainer."
         )
-    # The last convolution, after its normalisation, residual sum and activation.
+    # The last convolution, after its normalisation, activation, and any sum or concatenation with other branches.
     last = maps[convolutions[-1]]
-    after = [call for call in maps[convolutions[-1] :] if call.map_shape == last.map_shape]
+    sides = slice(2, 4) if puts_channels_first(last.layer) else slice(1, 3)
+    after = [call for call in maps[convolutions[-1] :] if call.output.shape[sides] == last.output.shape[sides]]
     plain = [call for call in after if not is_a(call.layer, "Dropout", "BaseSpatialDropout", "Model")]
     return plain[-1].name
 

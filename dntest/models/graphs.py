@@ -13,6 +13,14 @@ from dntest.models import anatomy, dropout
 from dntest.models.networks import Differentiable, Head, Layered, Weigh
 from dntest.models.runtime import tf
 
+HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
+
+
+def _head_operation(output: Any) -> Any:
+    while output.op.type in ("Identity", "Cast"):
+        output = output.op.inputs[0]
+    return output.op if output.op.type in HEADS else None
+
 
 class GraphNetwork(Differentiable):
     """Compiles each pass once, for every batch size."""
@@ -28,6 +36,7 @@ class GraphNetwork(Differentiable):
         self.input_shape = tuple(inputs[0].shape)[1:] if inputs else ()
         self._compiled: dict[tuple[object, ...], Any] = {}
         self._weigh: Weigh = np.ones_like
+        self._skips_head = False
 
     def call(self, fed: Any, **options: Any) -> Any:
         """Uncompiled, from a float32 tensor to a float32 tensor."""
@@ -38,7 +47,17 @@ class GraphNetwork(Differentiable):
                 f"the model gives {len(outputs)} outputs, and dntest judges one. "
                 "Return a model with just that output from a function, and name that in `load`."
             )
-        return tf.cast(outputs[0], tf.float32)
+        head = _head_operation(outputs[0]) if self._skips_head and not tf.executing_eagerly() else None
+        return tf.cast(outputs[0] if head is None else head.inputs[0], tf.float32)
+
+    def expose_logits(self, fed: Array) -> Head | None:
+        """Finds a head that is no layer, such as `keras.ops.softmax`, in the compiled graph."""
+        head = _head_operation(tf.function(self.call).get_concrete_function(fed).outputs[0])
+        if head is None:
+            return None
+        self._skips_head = True
+        self._compiled.clear()
+        return HEADS[head.type]
 
     def forward(self, fed: Array) -> Array:
         return np.asarray(self._run("forward", self.call, fed))
@@ -67,10 +86,14 @@ class GraphNetwork(Differentiable):
                 signature = tf.TensorSpec((None, *fed.shape[1:]), tf.float32)
                 self._compiled[key] = tf.function(lambda batch: function(batch), input_signature=[signature])
             return self._compiled[key](fed)
-        except (ValueError, TypeError, LookupError, tf.errors.InvalidArgumentError) as error:
+        except DntestError:
+            raise
+        except Exception as error:
+            remedy = "If it expects another size, set `data.size`."
+            if isinstance(error, NameError):
+                remedy = "A Lambda layer loses its module's names when it is saved. Build the model under `load`."
             raise DntestError(
-                f"the model failed on a batch of shape {fed.shape} ({summarise(error)}). "
-                "If it expects another size, set `data.size`."
+                f"the model failed on a batch of shape {fed.shape} ({summarise(error)}). {remedy}"
             ) from error
 
 
@@ -81,9 +104,26 @@ class SavedModelNetwork(GraphNetwork):
         self._loaded = tf.saved_model.load(str(folder))  # The signature does not keep its variables alive.
         if "serving_default" not in self._loaded.signatures:
             raise DntestError("the SavedModel has no signature called 'serving_default'. Export it with one.")
-        serve = self._loaded.signatures["serving_default"]
+        serve = self._serve = self._loaded.signatures["serving_default"]
         inputs = serve.structured_input_signature[1]
         super().__init__(lambda fed: serve(**dict.fromkeys(inputs, fed)), list(inputs.values()))
+
+    def expose_logits(self, fed: Array) -> Head | None:
+        """The head lies inside nested functions, which freezing inlines. TensorFlow has no public way to do that."""
+        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+        self.forward(fed)
+        try:
+            frozen = convert_variables_to_constants_v2(self._serve, lower_control_flow=False)
+            head = _head_operation(frozen.outputs[0])
+            logits = head and frozen.prune(frozen.inputs[0], head.inputs[0])
+        except Exception:  # Too large to freeze, or it holds tables. Its probabilities still serve.
+            return None
+        if head is None:
+            return None
+        self._function = logits
+        self._compiled.clear()
+        return HEADS[head.type]
 
 
 class KerasNetwork(GraphNetwork, Layered):
@@ -106,7 +146,7 @@ class KerasNetwork(GraphNetwork, Layered):
         original = self.forward(fed)
         found = anatomy.find_head(self._calls(fed))
         if found is None:
-            return None
+            return super().expose_logits(fed)
         head, layer = found
         undo = anatomy.strip_head(layer)
         self._compiled.clear()
@@ -117,7 +157,7 @@ class KerasNetwork(GraphNetwork, Layered):
             return head
         undo()
         self._compiled.clear()
-        return None
+        return super().expose_logits(fed)
 
     def feature_layer(self, fed: Array, wanted: str | None) -> str:
         return anatomy.feature_layer(self._calls(fed), wanted)
@@ -130,8 +170,8 @@ class KerasNetwork(GraphNetwork, Layered):
             ):
                 tape.watch(batch)
                 outputs = self.call(batch)
-            features = calls[-1].output
-            return tf.cast(features, tf.float32), tf.cast(self._gradient(tape, outputs, features), tf.float32)
+            features = [call.output for call in calls if call.map_shape][-1]  # A layer may be used several times.
+            return self._channels_last(features), self._channels_last(self._gradient(tape, outputs, features))
 
         self._weigh = weigh
         features, gradient = self._run(("layer", layer), differentiate, fed)
@@ -147,8 +187,12 @@ class KerasNetwork(GraphNetwork, Layered):
     def _traced(self, layer: str, batch: Any) -> tuple[Any, Any]:
         with anatomy.tapped({layer: self.layers[layer]}) as calls:
             outputs = self.call(batch)
-        values = tf.cast(calls[-1].output, tf.float32)
+        values = self._channels_last(calls[-1].output)
         return outputs, tf.reduce_mean(values, list(range(1, len(values.shape) - 1)))
+
+    def _channels_last(self, values: Any) -> Any:
+        turned = len(values.shape) == 4 and any(map(anatomy.puts_channels_first, self.layers.values()))
+        return tf.cast(tf.transpose(values, (0, 2, 3, 1)) if turned else values, tf.float32)
 
     def thinned(self, fed: Array, seed: int) -> Array:
         def thin(batch: Any) -> Any:

@@ -29,10 +29,19 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
     try:
         return library.models.load_model(path, custom, compile=False, safe_mode=not settings.allow_code)
     except Exception as error:
-        if unknown := sorted(set(_unknown_layers(config, library, custom))):
+        unknown = sorted(set(_unknown_layers(config, library, custom)))
+        operations = {name.replace("_", "") for name in dir(keras.ops)}
+        if library is keras and (own := [name for name in unknown if name.lower() in operations]):
+            raise DntestError(
+                f"Keras 3 cannot load its own operations ({listing(own)}) from an .h5 file. Save the model as `.keras`."
+            ) from error
+        if unknown:
+            base = (
+                "" if library is keras else " Keras 2 saved this file, so they must subclass the layers of `tf_keras`."
+            )
             raise DntestError(
                 f"the model has custom layers: {listing(unknown)}. "
-                "List the modules that define them under `imports`, beside its path."
+                f"List the modules that define them under `imports`, beside its path.{base}"
             ) from error
         raise DntestError(
             f"Keras {library.__version__} cannot load this file from Keras {saved_by} ({summarise(error)}). "
@@ -100,5 +109,5 @@ def _custom_objects(modules: list[str], library: Any) -> dict[str, Any]:
         for module in map(usercode.import_module, modules)
         for name, value in vars(module).items()
         if (inspect.isclass(value) and issubclass(value, library.layers.Layer))
-        or getattr(value, "__module__", None) == module.__name__
+        or (getattr(value, "__module__", None) == module.__name__ and not hasattr(value, "compute_output_shape"))
     }

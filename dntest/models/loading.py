@@ -1,6 +1,7 @@
 """From a spec's description of a model to a network."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def open_network(settings: ModelSettings) -> Network:
 
 
 def _from_function(reference: str, path: str | None) -> Network:
+    if usercode.imported_packages(reference) & {"keras", "tensorflow", "tf_keras"}:
+        import_module("dntest.models.runtime")  # First, or TensorFlow would start with all its noise.
     function = usercode.resolve(reference)
     try:
         loaded = function() if path is None else function(path)

@@ -39,6 +39,12 @@ def attached_stage(project: Project, root_text: str | None = None) -> dict[str, 
     return stage if isinstance(stage, dict) and project.path.as_posix() in _words(stage.get("cmd")) else None
 
 
+def guarded_stages(project: Project, root_text: str) -> dict[str, bool]:
+    """For each of the user's stages, whether it waits for this spec to pass."""
+    passed = (project.folder / PASSED).as_posix()
+    return {name: passed in str(stage) for name, stage in _stages(root_text).items() if name != stage_name(project)}
+
+
 def is_outdated(project: Project) -> bool:
     stage = attached_stage(project)
     return stage is not None and stage != _updated(stage, project)

@@ -1,7 +1,7 @@
 """The verdict of the current results, and the exit code that follows from it."""
 
 import json
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from dntest.errors import DntestError, listing
 from dntest.evaluation.verdict import Passed, Verdict, overall
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.project import Owner, Project, find_root, from_root
-from dntest.pipeline.results import METRICS, PASSED, VERDICT
+from dntest.pipeline.results import METRICS, PASSED, VERDICT, owned_folders
 from dntest.records import remove
+from dntest.spec.loading import read_document
 
 PASS, FAIL, CANNOT_RUN = 0, 1, 2
 
@@ -50,10 +51,14 @@ def current_results(project: Project) -> Current:
 
 def withdraw_pass(spec: Path) -> None:
     """Goes by the folders' owners, since the spec itself may be unreadable."""
-    for marker in find_root().glob("results/*/owner.json"):
-        with suppress(DntestError):  # A damaged marker stops its own spec, and no other.
-            if Owner.read(marker).spec == from_root(spec).as_posix():
-                remove(marker.with_name(PASSED))
+    path = from_root(spec)
+    with chdir(find_root()):
+        folders = [folder for folder, owner in owned_folders() if owner == path]
+        with suppress(DntestError):
+            output = Path(str(read_document(path).get("output")))
+            folders += [output] if Owner.read(output / "owner.json").spec == path.as_posix() else []
+        for folder in folders:
+            remove(folder / PASSED)
 
 
 def enforce(project: Project) -> tuple[Current, int]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +38,8 @@ class Promotion(Record):
     digest: str
     forced: bool
     verdict: Verdict
+    earlier_peers: Sequence[str] = ()
+    """The digests of the peers that were retrains of an earlier baseline."""
 
     @staticmethod
     def beside(baseline: str) -> Path:

@@ -1,11 +1,13 @@
 """Making the tested model the baseline."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dntest.data.labels import are_indexes
 from dntest.data.layout import Layout
 from dntest.errors import DntestError, listing
 from dntest.evaluation.verdict import Verdict, overall
@@ -13,29 +15,34 @@ from dntest.models.settings import ModelSettings
 from dntest.pipeline import attachment, tools
 from dntest.pipeline.gate import current_results
 from dntest.pipeline.project import DESCRIPTION, Project, Promotion
+from dntest.pipeline.results import owned_folders
 from dntest.records import remove, staged
 
 
 def promote(project: Project, force: bool) -> list[str]:
     """Returns what the user should know."""
     model, baseline = _paths(project)
-    verdict = current_results(project).verdict
-    if project.promotion and project.promotion.digest == verdict.inputs["model"] == verdict.inputs.get("baseline"):
+    promoted = project.promotion
+    if promoted and baseline.exists() and {promoted.digest} == set(project.digests(["model", "baseline"]).values()):
         return [f"{model} is the baseline already."]
-    if not (admitted := _admits(verdict)) and not force:
-        raise DntestError(
-            f"only a pass is promoted, and the verdict is {verdict.verdict} ({verdict.reason}). "
-            "To promote this model all the same, add --force."
-        )
+    verdict = current_results(project).verdict
+    objections = [*_objection(verdict), *_other_specs_objections(project, baseline)]
+    if objections and not force:
+        raise DntestError(f"only a pass is promoted, and {objections[0]}. To promote it all the same, add --force.")
     record = Promotion(
-        model=_description(project), digest=verdict.inputs["model"], forced=not admitted, verdict=verdict
+        model=_description(project),
+        digest=verdict.inputs["model"],
+        forced=bool(objections),
+        verdict=verdict,
+        earlier_peers=[digest for key, digest in verdict.inputs.items() if re.fullmatch(r"baseline\.peers\.\d+", key)],
     )
 
-    notes = [f"Promoted {model} to {baseline}{'' if admitted else ', by force'}."]
-    # Unless DVC has a copy of the old baseline, this one may be the last.
-    spare = None if tools.has_dvc() and project.promotion and _pointer(baseline).exists() else _spare_name(baseline)
+    notes = [f"Promoted {model} to {baseline}{', by force' if objections else ''}."]
+    # Unless DVC's cache has the old baseline, under a pointer that Git knows, this copy may be the last.
+    is_safe = tools.has_dvc() and promoted and _pointer(baseline).exists() and _add(baseline)
+    spare = None if is_safe else _spare_name(baseline)
     with _replaced(baseline, model, spare):
-        if tools.has_dvc() and not tools.dvc("add", "--quiet", "--", str(baseline)):
+        if tools.has_dvc() and not _add(baseline):
             raise DntestError(
                 f"`dvc add {baseline}` failed, so nothing was promoted. "
                 "`baseline.path` must be a file that Git does not track, and that no stage makes."
@@ -43,12 +50,10 @@ def promote(project: Project, force: bool) -> list[str]:
         record.write(Promotion.beside(str(baseline)))
     if spare and spare.exists():
         notes.append(f"The old baseline is kept as {spare}.")
-    if project.spec.baseline and project.spec.baseline.peers:
-        notes.append("`baseline.peers` are retrains of the old baseline. Replace them with retrains of this one.")
     attachment.refresh(Project.open(project.path, import_plugins=True))
     if not tools.has_dvc():
         return [*notes, "This is no DVC project, so nothing versions the baseline."]
-    return [*notes, "Next: commit what changed, and `dvc push`."]
+    return [*notes, f"Next: `dntest run {project.path}`, commit what changed, and `dvc push`."]
 
 
 def _paths(project: Project) -> tuple[Path, Path]:
@@ -79,19 +84,36 @@ def _paths(project: Project) -> tuple[Path, Path]:
     return model, baseline
 
 
-def _admits(verdict: Verdict) -> bool:
+def _objection(verdict: Verdict) -> Iterator[str]:
     """Before the first promotion, no `max_drop` can pass, and none has to."""
     decided = {
         name: gate.model_copy(update={"verdict": "pass"}) if gate.awaits_baseline else gate
         for name, gate in verdict.gates.items()
     }
-    return overall(decided, verdict.checks) == "pass"
+    if overall(decided, verdict.checks) != "pass":
+        yield f"the verdict is {verdict.verdict} ({verdict.reason})"
+
+
+def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
+    """A quick spec must not promote what a thorough one, which shares the baseline, has failed."""
+    for _, path in owned_folders():
+        other = Project.open(path) if path != project.path and path.exists() else None
+        if other and other.spec.gates and other.spec.baseline and other.spec.baseline.path == baseline.as_posix():
+            try:
+                found = list(_objection(current_results(other).verdict))
+            except DntestError:
+                found = ["the results are missing or stale"]
+            yield from (f"for {path}, which shares the baseline, {one}" for one in found)
+
+
+def _add(baseline: Path) -> bool:
+    return tools.dvc("add", "--quiet", "--", str(baseline))
 
 
 def _description(project: Project) -> dict[str, Any]:
     classes = Layout.read(project.stage_folder("preflight") / "layout.json").classes or []
     # Bare indexes name nothing, and would keep the baseline from matching classes that get names later.
-    named = None if classes == [str(index) for index in range(len(classes))] else classes
+    named = None if are_indexes(classes) else classes
     settings: ModelSettings = project.spec.model.model_copy(update={"classes": project.spec.model.classes or named})
     return settings.model_dump(mode="json", include=DESCRIPTION, exclude_defaults=True, warnings=False)
 

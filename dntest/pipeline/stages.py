@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from dntest import __version__
 from dntest.errors import DntestError
 from dntest.pipeline import results
+from dntest.pipeline.digests import digest_value
 from dntest.pipeline.graph import WHOLE_SPEC, Step, steps
 from dntest.pipeline.project import Project
 from dntest.pipeline.tools import ignore_rule
@@ -42,13 +43,15 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     spec, reads = project.path.as_posix(), step.reads
     files = [path for key in reads.files for path in project.files[key]]
     stage: dict[str, Any] = {
-        # DVC cannot see an upgraded package, but it does see a changed command.
-        "cmd": shlex.join(["dntest", "step", spec, step.name, "--release", __version__]),
+        "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
         "deps": paths([*reads.products, *files, *(_shaping_files(project) if step.name == "plan" else [])]),
         "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
         "outs": paths([project.stage_folder(step.name)]),
     }
+    # DVC sees neither an upgraded package nor a dependency that is gone, but it does see a changed command.
+    listed = digest_value([stage["deps"], stage["params"]])[:8]
+    stage["cmd"] = shlex.join(["dntest", "step", spec, step.name, "--release", __version__, "--reads", listed])
     if step.name == "report":
         stage["outs"] = paths(project.folder / name for name in results.IN_DVC)
         stage["outs"] += [uncached(project.folder / name) for name in (results.SUMMARY, results.VERDICT)]

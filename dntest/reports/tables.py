@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dntest.errors import listing
 from dntest.evaluation.verdict import GateResult, Verdict, show
 
 NOTHING = "-"
@@ -85,7 +84,8 @@ def troubled_checks(verdict: Verdict) -> Table:
         {
             "Check": name,
             "Verdict": check.verdict,
-            "Why": check.reason + (f" ({listing(check.files, most=3)})" if check.files else ""),
+            "Why": check.reason
+            + (f" ({', '.join(check.files[:3])}{', ...' * (len(check.files) > 3)})" if check.files else ""),
         }
         for name, check in verdict.checks.items()
         if check.verdict != "pass"

@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     commit: str
     date: str
     verdict: Verdict
+    promoted: str = NOTHING
 
 
 Series = dict[int, GateResult]
@@ -35,7 +36,8 @@ def by_gate(entries: Sequence[Entry]) -> dict[str, Series]:
 
 def gate_tables(entries: Sequence[Entry]) -> list[Table]:
     def row(entry: Entry, gate: GateResult) -> dict[str, str]:
-        return {"Date": entry.date or NOTHING, "Commit": entry.commit, "Verdict": gate.verdict} | tables.figures(gate)
+        run = {"Date": entry.date or NOTHING, "Commit": entry.commit, "Verdict": gate.verdict}
+        return run | tables.figures(gate) | {"Promoted": entry.promoted}
 
     return [
         Table(title, [row(entries[at], gate) for at, gate in series.items()])
@@ -44,7 +46,7 @@ def gate_tables(entries: Sequence[Entry]) -> list[Table]:
 
 
 def draw(entries: Sequence[Entry], path: Path) -> None:
-    from dntest.reports.drawing import figure
+    from dntest.reports.drawing import SKY, figure
 
     gates = by_gate(entries)
     ticks = range(len(entries) - 1, -1, -int(np.ceil(len(entries) / MOST_TICKS)))
@@ -52,6 +54,8 @@ def draw(entries: Sequence[Entry], path: Path) -> None:
         panels = np.atleast_1d(drawn)
         for axes, (title, series) in zip(panels, gates.items(), strict=True):
             _draw_gate(axes, series)
+            for at in (at for at, entry in enumerate(entries) if entry.promoted != NOTHING):
+                axes.axvspan(at - 0.15, at + 0.15, color=SKY, alpha=0.25, linewidth=0, label="promoted")
             axes.set(title=title, xlim=(-0.5, len(entries) - 0.5), xticks=ticks, xticklabels=[""] * len(ticks))
         panels[-1].set_xticklabels([f"{entries[at].commit}\n{entries[at].date}" for at in ticks], fontsize=7)
         marks = {name: mark for axes in panels for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}

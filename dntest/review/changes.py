@@ -62,7 +62,7 @@ GATE = {
     "class_min": Meaning(_floor, "a looser gate"),
     "max": Meaning(_ceiling, "a looser gate"),
     "max_drop": Meaning(_ceiling, "a looser gate"),
-    "min_kept": Meaning(_floor, "fewer judged sources suffice"),
+    "min_kept": Meaning(_always("may weaken"), "it moves the line between a verdict and an inconclusive gate"),
     "per_class": Meaning(_weak_at(False), "one class can no longer fail the gate"),
     "cases": Meaning(_weak_at("kept"), "errors that a filter drops no longer count"),
     "suite": Meaning(_always("weakens"), "the old suite loses this gate"),
@@ -94,7 +94,19 @@ NO_VERDICT = ("prioritizers", "explainers", "groups", "uncertainty")
 
 
 def compare(old: Spec, new: Spec) -> Iterator[Change]:
-    yield from _section("gates", old.gates, new.gates, _gate, "strengthens", "weakens")
+    # A gate follows its generator to a new name.
+    added = {name: one for name, one in new.generators.items() if name not in old.generators}
+    renamed = {
+        was: name
+        for was, one in old.generators.items()
+        for name in added
+        if added[name] == one and was not in new.generators
+    }
+    gates = {
+        name: gate.model_copy(update={"suite": renamed[gate.suite]}) if gate.suite in renamed else gate
+        for name, gate in old.gates.items()
+    }
+    yield from _section("gates", gates, new.gates, _gate, "strengthens", "weakens")
     yield from _section("generators", old.generators, new.generators, _generator, "strengthens", "weakens")
     # A filter that reads the model shapes no gate.
     fair = [{name: one for name, one in spec.filters.items() if not one.reads_model} for spec in (old, new)]

@@ -45,6 +45,8 @@ def history(project: Project) -> History:
         for one in found:
             if not one.is_self_comparison and (not entries or entries[-1].verdict != one):
                 entries.append(Entry(name, date, one))
+            if promotion and entries and entries[-1].verdict == promotion.verdict:
+                entries[-1] = entries[-1]._replace(promoted="by force" if promotion.forced else "yes")
     if (tools.git("rev-parse", "--is-shallow-repository") or "").strip() == "true":
         notes.append("This clone is shallow, so earlier runs are missing. `git fetch --unshallow` gets them.")
     return History(entries, notes)

@@ -35,6 +35,20 @@ class Tree:
             return tools.git("cat-file", "blob", f"{self.commit}:./{path.as_posix()}")
         return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else None
 
+    def has_changed(self, path: Path) -> bool:
+        """Whether the working tree has changed or removed something that this commit holds."""
+        listed = tools.git(
+            "--literal-pathspecs",
+            "diff",
+            "--name-only",
+            "--diff-filter=a",
+            "--no-renames",
+            str(self.commit),
+            "--",
+            str(path),
+        )
+        return bool(listed)
+
     def record(self, kind: type[Stored], path: Path) -> Stored | None:
         text = self.text(path)
         return None if text is None else kind.parse(text, path, "Restore it from Git.")
@@ -80,6 +94,10 @@ def changes_since(then: Tree, path: Path) -> list[Change]:
 def _attachment(then: Tree, old: Project, new: Project) -> Iterator[Change]:
     before = attachment.attached_stage(old, then.text(attachment.ROOT_FILE) or "")
     after, key = attachment.attached_stage(new), f"{attachment.ROOT_FILE}: {attachment.stage_name(new)}"
+    guarded = attachment.guarded_stages(new, Tree().text(attachment.ROOT_FILE) or "")
+    for name, waited in attachment.guarded_stages(old, then.text(attachment.ROOT_FILE) or "").items():
+        if waited and guarded.get(name) is False:
+            yield Change("weakens", f"{attachment.ROOT_FILE}: {name}", "no longer depends on passed.json")
     if before and not after:
         yield Change("weakens", key, "removed: `dvc repro` no longer gates")
     elif after and not before:
@@ -97,16 +115,23 @@ def _baseline_file(then: Tree, old: Project, new: Project) -> Iterator[Change]:
     if not (before and after and after.path and before.path == after.path):
         return
     was, promoted = (tree.record(Promotion, Promotion.beside(after.path)) for tree in (then, Tree()))
-    pointer = Path(f"{after.path}.dvc")
+
+    def replaced(path: str) -> bool:
+        return then.has_changed(Path(path)) or then.has_changed(Path(f"{path}.dvc"))
+
+    for peer in filter(replaced, after.peers):
+        yield Change("may weaken", "baseline.peers", f"has another model as {peer}")
     if promoted and promoted != was:
         if promoted.forced:
             what = f"another model was promoted by force, with the verdict {promoted.verdict.verdict}"
             yield Change("weakens", "baseline", what)
+        elif promoted.verdict.inputs["spec"] not in (old.spec_digest, new.spec_digest):
+            yield Change("may weaken", "baseline", "another model was promoted, which passed some other spec")
         elif was and promoted.verdict.inputs.get("baseline") != was.digest:
             yield Change("may weaken", "baseline", "another model was promoted, which was not compared with this one")
         else:
             yield Change("other", "baseline", "a model that passed was promoted")
     elif was and not promoted:
         yield Change("weakens", "baseline", "its promotion record was removed")
-    elif then.text(pointer) not in (None, Tree().text(pointer)):
-        yield Change("weakens", "baseline", f"{pointer} changed without a promotion: another baseline")
+    elif replaced(after.path):
+        yield Change("weakens", "baseline", f"{after.path} changed without a promotion: another baseline")

@@ -28,8 +28,6 @@ def _models(spec: Spec) -> Problems:
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
             "`dntest init` can find out.",
         )
-    if spec.data.range and spec.data.range[0] >= spec.data.range[1]:
-        yield ["data", "range"], "must be [black, white], with black the smaller."
 
 
 def _names(spec: Spec) -> Problems:

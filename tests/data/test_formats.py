@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import LINEAR, save_images
+from tests.support import LINEAR, SPEC, save_images
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
@@ -139,3 +139,25 @@ def test_a_flat_folder_is_ranked_but_has_no_accuracy(sandbox, train):
     sandbox.run(generators={"live": {"method": "collected", "path": "live"}}, prioritizers={"g": {"method": "margin"}})
     assert sandbox.metrics["suites"]["live"] == {"cases": 20, "labelled": 0, "kept": 20}
     assert sandbox.cases["priority.g"].notna().all()
+
+
+def test_an_array_that_is_too_dark_for_the_range_needs_its_own(sandbox, test):
+    np.savez("bright.npz", x=test.x[:200].astype(np.float32), y=test.y[:200])
+    np.savez("dark.npz", x=test.pixels[:200], y=test.y[:200])
+    data, dark = {"test": "bright.npz", "range": "0-255"}, {"method": "collected", "path": "dark.npz"}
+    assert "is all black" in sandbox.refusal(data=data, generators={"dark": dark})
+    sandbox.run(data=data, generators={"dark": dark | {"range": "0-1"}})
+    assert sandbox.metrics["suites"]["dark"] == sandbox.metrics["suites"]["test"]
+
+
+def test_a_number_means_the_same_class_in_every_data_set(sandbox, test):
+    x, y = test.first(200)
+    np.savez("some.npz", x=x[y > 0], y=y[y > 0])
+    model = LINEAR | {"classes": list(range(1, 11))}
+    sandbox.run(model=model, generators={"some": {"method": "collected", "path": "some.npz"}})
+    assert sandbox.metrics["suites"]["some"]["accuracy"] > 0.7
+    labels = sandbox.cases.query("error").groupby("case")["label"].first()
+    sandbox.dntest("pin", SPEC, "--suite", "some")
+    sandbox.run(model=model, generators={"pins": {"method": "collected", "path": "regressions/check/cases.csv"}})
+    pins = sandbox.cases.query("suite == 'pins'")
+    assert pins["label"].tolist() == labels[pins["case"]].tolist()

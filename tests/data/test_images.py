@@ -3,6 +3,7 @@
 import tracemalloc
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -43,6 +44,8 @@ def test_a_sixteen_bit_ramp_stays_a_ramp(tmp_path):
     ramp = np.linspace(0, 65535, 1024).astype(np.uint16).reshape(32, 32)
     Image.fromarray(ramp).save(tmp_path / "ramp.png")
     assert read([tmp_path / "ramp.png"], (32, 32, 1))[0, ..., 0] == pytest.approx(ramp / 65535, abs=1e-6)
+    cv2.imwrite(tmp_path / "colour.png", np.dstack([0 * ramp, ramp // 2, ramp]))
+    assert read([tmp_path / "colour.png"], (32, 32, 3))[0, ..., 0] == pytest.approx(ramp / 65535, abs=1e-6)
 
 
 def test_exif_rotation_is_ignored_and_counted(sandbox, test):

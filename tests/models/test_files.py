@@ -168,3 +168,12 @@ def test_published_models(file, data, pixels, expected, sandbox):
 def test_published_weights_without_a_model(sandbox):
     path = str(reference("models/mnist_lenet5_deepxplore_weights_only.h5"))
     assert "holds weights only" in sandbox.refusal(model={"path": path, "pixels": "0-1"})
+
+
+def test_files_that_keras_cannot_run_name_the_cause(sandbox, keras):
+    linear(keras, keras.layers.Lambda(lambda x: x * np.float32(1), output_shape=(28, 28, 1))).save("lambda.keras")
+    text = sandbox.refusal(model={"path": "lambda.keras", "pixels": "0-1", "allow_code": True})
+    assert "name 'np' is not defined" in text and "under `load`" in text
+    inputs = keras.Input((28, 28, 1))
+    keras.Model(inputs, linear(keras)(inputs / 255)).save("divided.h5")
+    assert "Save the model as `.keras`" in sandbox.refusal(model={"path": "divided.h5", "pixels": "0-255"})

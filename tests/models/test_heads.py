@@ -123,3 +123,15 @@ def test_mixed_precision_gives_finite_float32(keras, lenet, test):
     for cam in (GradCam(), GradCamPlusPlus(), ScoreCam()):
         maps = cam.explain(x, context_of(model, x))
         assert maps.dtype == np.float32 and np.isfinite(maps).all() and maps.max() == 1
+
+
+@pytest.mark.parametrize("width", [1, 10])
+def test_a_head_that_is_an_operation_or_is_exported_is_taken_off(width, keras, lenet, test, tmp_path):
+    logits = ending(keras, lenet, keras.layers.Dense(width), change=lambda weights: 100 * weights[..., :width])
+    inputs, (x, y) = keras.Input((28, 28, 1)), (test.x[test.y < 2][:20], test.y[test.y < 2][:20])
+    saturated = keras.Model(inputs, (keras.ops.softmax if width > 1 else keras.ops.sigmoid)(logits(inputs)))
+    saturated.export(tmp_path / "exported", verbose=False)
+    for method in (Fgsm(), Entropy()):
+        expected = run_method(method, x, y, logits)
+        for model in (saturated, tmp_path / "exported"):
+            assert np.isclose(run_method(method, x, y, model), expected, rtol=1e-2, atol=0).mean() > 0.99

@@ -72,3 +72,25 @@ def test_a_model_without_convolutions_says_what_to_do(keras, test):
     dense = keras.Sequential([keras.Input((784,)), keras.layers.Dense(10)])
     with pytest.raises(DntestError, match=r"no convolutional layer.*remove the explainer"):
         as_model(dense, test.pixels).feature_layer()
+
+
+def test_the_default_layer_follows_a_concatenation(keras, test):
+    layers, inputs = keras.layers, keras.Input((28, 28, 1))
+    trunk = layers.Conv2D(4, 3)(inputs)
+    joined = layers.ReLU(name="end")(layers.Concatenate()([trunk, layers.Conv2D(2, 1)(trunk)]))
+    network = keras.Model(inputs, layers.Dense(10)(layers.GlobalAveragePooling2D()(joined)))
+    assert as_model(network, test.pixels).feature_layer() == "end"
+
+
+def test_channels_first_and_a_shared_activation(keras, test):
+    layers, x = keras.layers, test.pixels[:4]
+
+    def build(order, shape):
+        keras.utils.set_random_seed(0)
+        relu, inputs = layers.ReLU(), keras.Input(shape)
+        pooled = layers.GlobalAveragePooling2D(order)(relu(layers.Conv2D(5, 3, data_format=order)(inputs)))
+        return as_model(keras.Model(inputs, layers.Dense(10)(relu(layers.Dense(8)(pooled)))), x)
+
+    models = build("channels_first", (1, 28, 28)), build("channels_last", (28, 28, 1))
+    ours, theirs = (GradCam().explain(x, context_of(model, x)) for model in models)
+    assert theirs.any() and ours == pytest.approx(theirs, abs=1e-3)

@@ -125,6 +125,33 @@ def test_peers_show_their_allowance(promoted, train):
     assert set(promoted.cases["model"]) == {"tested", "baseline"}
 
 
+def test_peers_of_an_earlier_baseline_excuse_no_loss_of_this_weeks_gain(promoted, train):
+    for seed in range(4):
+        np.save(f"peer{seed}.npy", fit_linear(train.first(150 + seed)))
+    promoted.run(baseline=FIRST | {"peers": [f"peer{seed}.npy" for seed in range(4)]}, gates=GATES)
+    np.save("linear.npy", fit_linear(train))
+    promoted.run()
+    promoted.dntest("promote", SPEC)
+    np.save("linear.npy", fit_linear(mislabelled(train)))
+    assert "only their spread" in promoted.run(expect=1).text
+    assert 0 < promoted.verdict["gates"]["clean"]["allowance"] < 0.05
+
+
+def test_a_quick_spec_cannot_promote_what_a_thorough_one_failed(promoted, train):
+    np.save("linear.npy", fit_linear(mislabelled(train.first(600))))
+    promoted.run(expect=1)
+    promoted.spec("specs/quick.yaml", baseline=FIRST, gates={"floor": {"min": 0.5}})
+    assert promoted.dntest("run", "specs/quick.yaml", "--no-dvc").code == 0
+    assert f"for {SPEC}, which shares the baseline" in promoted.dntest("promote", "specs/quick.yaml").text
+
+
+def test_a_broken_spec_withdraws_its_pass_from_any_folder(sandbox):
+    sandbox.run(output="qa/mine", gates={"floor": {"min": 0.5}})
+    assert Path("qa/mine/passed.json").exists()
+    sandbox.spec(output="qa/mine", bogus=1)
+    assert sandbox.dntest("gate", SPEC).code == 2 and not Path("qa/mine/passed.json").exists()
+
+
 def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file):
     shutil.copy(lenet_file, "a.keras")
     random = np.random.default_rng(0)

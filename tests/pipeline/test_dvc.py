@@ -103,6 +103,15 @@ def test_an_addition_stops_the_run_until_sync(old, new, repository):
     assert repository.dntest("sync", SPEC).code == repository.dntest("sync", SPEC, "--check").code == 0
 
 
+def test_a_removed_key_runs_again_what_read_it(repository):
+    edit(SPEC, "version: 1", "version: 1\nseed: 3")
+    target = "results/check/dvc.yaml:generate-turned"
+    for _ in ("added", "removed"):
+        repository.dntest("sync", SPEC)
+        assert "generate-turned" in repository.shell("dvc", "repro", target).stages
+        Path(SPEC).write_text(Path(SPEC).read_text().replace("seed: 3", ""))
+
+
 def test_an_ignored_stage_file_is_no_false_green(repository):
     repository.shell("git", "rm", "-r", "--cached", "--quiet", "results")
     edit(".gitignore", "__pycache__/", "__pycache__/\nresults/")

@@ -136,7 +136,7 @@ def test_exit_codes(sandbox):
     passed = sandbox.results / "passed.json"
     sandbox.run(gates=FLOOR)
     assert passed.exists()
-    assert "FAIL: floor: accuracy" in sandbox.run(expect=1, gates={"floor": {"min": 0.99}}).text
+    assert "FAIL: gate floor: accuracy" in sandbox.run(expect=1, gates={"floor": {"min": 0.99}}).text
     assert (sandbox.dntest("gate", SPEC).code, passed.exists()) == (1, False)
     sandbox.run(gates={})
     assert (sandbox.verdict["verdict"], sandbox.dntest("gate", SPEC).code, passed.exists()) == ("ungated", 2, False)

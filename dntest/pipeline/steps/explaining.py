@@ -63,5 +63,7 @@ def _maps(workspace: Workspace, explainer: Explainer, cases: pd.DataFrame, conte
             made = np.asarray(explainer.explain(inputs, context))
             if made.shape != inputs.shape[:3]:
                 raise DntestError(f"it made maps of shape {made.shape}, not {inputs.shape[:3]}.")
+            if made.min() < -0.01 or made.max() > 1.01:
+                raise DntestError(f"its maps must lie in 0-1, but run from {made.min():g} to {made.max():g}.")
             maps[places[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
     return maps

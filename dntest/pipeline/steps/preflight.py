@@ -10,7 +10,7 @@ import pandas as pd
 from dntest.arrays import flat
 from dntest.data.expectations import Check, Checks, Split
 from dntest.data.images import Images
-from dntest.data.labels import class_names
+from dntest.data.labels import class_names, numbers_are_indexes
 from dntest.data.layout import Layout
 from dntest.data.suites import Suite, in_place, read_survey
 from dntest.data.survey import Origin
@@ -73,10 +73,11 @@ def lay_out(
     if not has_classes:
         return Layout(form=form), model
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
-    names = class_names(folders, [table["label"] for _, table in splits.values()], model.width)
+    labels = [table["label"] for _, table in splits.values()]
+    names = class_names(folders, labels, model.width)
     classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
-    return Layout(form=form, classes=classes), model
+    return Layout(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
 
 
 def _form(network: Network, test: Origin) -> Images:
@@ -105,8 +106,8 @@ def _require_promoted_file(project: Project) -> None:
     if project.promotion and project.promotion.digest != digest_files(project.files["baseline"]):
         path = project.models[BASELINE].name
         raise DntestError(
-            f"baseline: {path} is not the file that was promoted. Run `dvc checkout`; or to use it as it is, "
-            f"delete {Promotion.beside(path)}."
+            f"baseline: {path} is not the file that was promoted. Restore {path}.dvc from Git, since DVC "
+            f"rewrites it, and run `dvc pull`. Or, to use the file as it is, delete {Promotion.beside(path)}."
         )
 
 

@@ -35,7 +35,7 @@ def report(project: Project, folder: Path) -> None:
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
-    results = _gates(workspace, every_model)
+    results = _gates(workspace, every_model, _has_earlier_peers(project, inputs))
     checks = _checks(workspace, cases)
     by_class = "changes" in metrics and spec.task.has_classes
     verdict = Verdict(
@@ -69,14 +69,20 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / "report.html", html.page(run, folder / "plots"))
 
 
-def _gates(workspace: Workspace, cases: pd.DataFrame) -> dict[str, GateResult]:
+def _has_earlier_peers(project: Project, inputs: dict[str, str]) -> bool:
+    peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
+    return bool(project.promotion and peers.intersection(project.promotion.earlier_peers))
+
+
+def _gates(workspace: Workspace, cases: pd.DataFrame, earlier_peers: bool) -> dict[str, GateResult]:
     project = workspace.project
     # A filter that reads the model drops just what that model handles worst, and would flatter it.
     fair = [name for name, method in project.spec.filters.items() if not method.reads_model]
     results = {}
     for name, gate in project.spec.gates.items():
         tested, *others = (outcomes(project, cases, gate.suite, role, fair) for role in project.models)
-        results[name] = gates.judge(gate, tested, others[0] if others else None, others[1:], workspace.layout.name)
+        baseline, peers = next(iter(others), None), others[1:]
+        results[name] = gates.judge(gate, tested, baseline, peers, workspace.layout.name, earlier_peers)
     return results
 
 
@@ -115,6 +121,11 @@ def _notes(
         )
     if reading := [name for name, method in project.spec.filters.items() if method.reads_model]:
         notes.append(f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate.")
+    if _has_earlier_peers(project, inputs):
+        notes.append("`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for.")
+    for name, members in metrics.get("uncertainty", {}).items():
+        if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
+            notes.append(f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor.")
     if is_self_comparison(inputs):
         notes.append("The tested model is the baseline itself.")
     if project.spec.model.path is None:
