@@ -1,31 +1,18 @@
 """Demir et al. (2023) on MNIST with a LeNet-5: run specs/studies/demir.yaml in build/demir, and print its tables."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import typer
 
-from benchmarks.projects import ROOT, call, inside, run, save
+from benchmarks.projects import call, inside, lenet, run, set_up_mnist_study
 from dntest.pipeline.project import opened
 from dntest.pipeline.stored import Stored
 from example.prepare import load
-from example.train import train
 
 SPEC = "specs/studies/demir.yaml"
 SAMPLED = ["gan", "dcgan", "acgan"]
-TRAINING = {"batch_size": 128, "learning_rate": 0.003}
-
-
-def prepare(digits, test, outliers):
-    save("data/train.npz", *digits)
-    save("data/test.npz", *test)
-    save("data/outliers.npz", outliers)
-    for folder in ("models", "labels"):
-        Path(folder).mkdir(exist_ok=True)
-    train(*digits, seed=0, epochs=3, shift=0, **TRAINING).save("models/classifier.keras")
-    Path("labels/demir.csv").write_text("case,label,pick,version\n")
 
 
 def model_label(digits, test):
@@ -33,7 +20,7 @@ def model_label(digits, test):
     with opened(Path(SPEC)) as project:
         stored = Stored(project)
         fetched = [one for suite in SAMPLED for one in stored.fetch(stored.suite(suite))]
-    judges = [train(*digits, seed=seed, epochs=6, shift=2, **TRAINING) for seed in (101, 102)]
+    judges = [lenet(digits, seed, epochs=6, shift=2) for seed in (101, 102)]
 
     def judged(images):
         return sum(judge.predict(images, 512, verbose=0) for judge in judges).argmax(axis=1)
@@ -48,10 +35,10 @@ def main(mnist: str = "", fashion: str = ""):
     """MNIST and FASHION are paths as in params.yaml. Without them, Keras downloads the data."""
     (digits, test), (clothes, _) = load("mnist", mnist), load("fashion", fashion)
     with inside("demir"):
-        Path(SPEC).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / SPEC, SPEC)
-        if not Path("labels/demir.csv").exists():
-            prepare(digits, test, clothes[0][:5000])
+        set_up_mnist_study(SPEC, digits, test, clothes[0])
+        if not (labels := Path("labels/demir.csv")).exists():
+            labels.parent.mkdir()
+            labels.write_text("case,label\n")
         if "accuracy" not in (metrics := run(SPEC))["suites"]["gan"]:
             model_label(digits, test)
             metrics = run(SPEC)

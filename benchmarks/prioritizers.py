@@ -12,9 +12,8 @@ import pandas as pd
 import typer
 from ruamel.yaml import YAML
 
-from benchmarks.projects import ROOT, inside, run, save
+from benchmarks.projects import ROOT, inside, lenet, run, save
 from example.prepare import load
-from example.train import train
 
 SEEDS = (1, 2, 3)
 POOLS = {"clean": "test", "transformed": "transformed", "attacked": "attacked"}
@@ -57,7 +56,7 @@ def measure(name, splits, epsilon, count, published=None):
                 save("train.npz", *splits[0])
                 save("test.npz", *splits[1])
                 if published is None:
-                    train(*splits[0], seed, epochs=3, batch_size=128, learning_rate=0.003, shift=0).save("model.keras")
+                    lenet(splits[0], seed).save("model.keras")
                 model = published or {"path": "model.keras", "pixels": "0-1"}
                 Path(f"seed{seed}.yaml").write_text(json.dumps(spec(seed, model, epsilon, count, not published)))
                 run(f"seed{seed}.yaml", "--no-dvc")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import chdir, contextmanager
@@ -31,6 +32,24 @@ def inside(name):
             subprocess.run(["git", "init", "--quiet"], check=True)
             call("dvc", "init", "--quiet")
         yield
+
+
+def set_up_mnist_study(spec, digits, test, clothes):
+    """The spec, its data and a LeNet-5, in the current folder. What is there already is not made again."""
+    Path(spec).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(ROOT / spec, spec)
+    if not (model := Path("models/classifier.keras")).exists():
+        save("data/train.npz", *digits)
+        save("data/test.npz", *test)
+        save("data/outliers.npz", clothes[:5000])
+        model.parent.mkdir(exist_ok=True)
+        lenet(digits, seed=0).save(model)
+
+
+def lenet(digits, seed, epochs=3, shift=0):
+    from example.train import train
+
+    return train(*digits, seed, epochs, batch_size=128, learning_rate=0.003, shift=shift)
 
 
 def run(spec, *options):

@@ -12,6 +12,7 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import run, save
+from dntest.evaluation.trust import auroc
 from dntest.filters.calibration import calibrate
 from example.prepare import load, local
 
@@ -53,10 +54,10 @@ def measure(title, train, test, outliers, foreign):
         f1 = 2 * (dropped & is_foreign).sum() / (dropped.sum() + is_foreign.sum())
         shares = f"own kept {1 - dropped[~is_foreign].mean():.2%}, foreign dropped {dropped[is_foreign].mean():.2%}"
         scores = cases[f"filter.{name}.score"]
-        auroc = (scores.rank()[is_foreign].mean() - (is_foreign.sum() + 1) / 2) / (~is_foreign).sum()
+        area = auroc(scores.to_numpy(), is_foreign.to_numpy())
         # What the best threshold would give if the likelier images were taken for the foreign ones.
         turned = calibrate(-scores[~is_foreign].to_numpy(), 1, -scores[is_foreign].to_numpy()).f1
-        print(f"{title}, {name}: F1 {f1:.4f}, {shares}, AUROC {auroc:.3f}, F1 reversed {turned:.3f}", flush=True)
+        print(f"{title}, {name}: F1 {f1:.4f}, {shares}, AUROC {area:.3f}, F1 reversed {turned:.3f}", flush=True)
 
 
 def main(mnist: str = "", fashion: str = "", cifar: str = "", svhn: str = ""):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +30,8 @@ class Judged(NamedTuple):
 class CalibratedFilter:
     score: Callable[[Inputs], Scores]
     threshold: float
+    gradient: Callable[[Inputs], Inputs] = np.zeros_like
+    """Of the score."""
 
     def keeps(self, inputs: Inputs) -> Mask:
         return self.score(inputs) <= self.threshold
@@ -47,6 +49,8 @@ class Context:
     fitted: Any = None
     filters: Mapping[str, CalibratedFilter] = field(default_factory=dict)
     """Those that `uses` names."""
+    others: Sequence[Model] = ()
+    """For a generator: the baseline, or the ensemble's members, if `uses` names them."""
     declared_model: Model | None = None
     declared_train: Suite | None = None
 

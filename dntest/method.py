@@ -40,6 +40,8 @@ class Method(Choice):
     """The settings that test harder as they grow. `dntest diff` reads this."""
     after_fit: ClassVar[tuple[str, ...]] = ()
     """The settings that `fit` does not read, so that changing one fits nothing again."""
+    fits_on_model: ClassVar[bool] = True
+    """False for a method that needs the model, but not in `fit`. A new model then fits nothing again."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

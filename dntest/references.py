@@ -1,13 +1,19 @@
 """A bank of the training data's traces in a model, and distances to it by blocked matrix products."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from dntest.arrays import Array, Fitted, Rows, chunks
+from dntest.arrays import Array, Fitted, Inputs, Rows, chunks
 from dntest.context import Context
+from dntest.method import Method, Need
 from dntest.progress import track
 from dntest.randomness import lottery
+from dntest.settings import Count
+
+if TYPE_CHECKING:
+    from dntest.models.interface import Model
 
 BLOCK_VALUES = 2**22
 MOST_VALUES = 2**26
@@ -30,6 +36,26 @@ def collect(context: Context, layer: str | None, most: int) -> Fitted:
         "traces": np.concatenate([batch.values for batch in batches]),
         "predictions": np.concatenate([context.task.predictions(batch.outputs) for batch in batches]),
     }
+
+
+class Tracing(Method):
+    """A method that compares a case's trace with those of the training data."""
+
+    needs: ClassVar[tuple[Need, ...]] = ("layers", "training data")
+
+    layer: str | None = None
+    """By default the one that feeds the model's last weights."""
+    references: Count = 60_000
+    """The most training inputs to compare with."""
+
+    def check(self, model: "Model") -> None:
+        model.trace_layer(self.layer)
+
+    def fit(self, context: Context) -> Fitted:
+        return collect(context, self.layer, self.references)
+
+    def traces(self, inputs: Inputs, context: Context) -> Array:
+        return context.model.traces(inputs, context.model.trace_layer(self.layer)).values
 
 
 class Bank:

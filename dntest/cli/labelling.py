@@ -18,7 +18,7 @@ MOST_PICKS = 5000
 @app.command()
 def sheet(
     spec: SpecPath,
-    suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases.")],
+    suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases, or a generated one to mark.")],
     budget: Annotated[int, typer.Option(min=1, max=MOST_PICKS, help="How many cases to label.")] = 100,
     by: Annotated[str | None, typer.Option(help="The prioritizer. By default the first.")] = None,
     random: Annotated[float, typer.Option(min=0, max=1, help="The share that is picked at random.")] = 0.25,
@@ -34,10 +34,14 @@ def sheet(
         written = labelling.write_sheets(Stored(project), suite, budget, by, random, folder)
         folder = written.folder if Path.cwd() == here else written.folder.resolve()
     kinds = written.picks["pick"].tolist()
-    tell(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
+    if written.by is None:
+        tell(f"Picked {len(kinds):,} cases at random, kept and dropped alike, to be marked valid or not.")
+    else:
+        tell(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
+    column = "label" if written.by else "valid"
     if written.dropped:
         tell(f"{folder / labelling.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
-    tell(f"Open {folder / labelling.PAGE}, fill in the column 'label' of {labelling.SHEET} beside it, and run:")
+    tell(f"Open {folder / labelling.PAGE}, fill in the column '{column}' of {labelling.SHEET} beside it, and run:")
     tell(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / labelling.SHEET)])}")
 
 

@@ -13,16 +13,20 @@ from dntest.data.sheets import Sheet, read_sheet
 from dntest.errors import DntestError, listing, suggest
 
 VERSION = 1
-COLUMNS = ["case", "label", "pick", "version"]
+COLUMNS = ["case", "label", "valid", "pick", "version"]
 PREFIX = "id-"
 """Without it, a spreadsheet would take an id such as 12e4 for a number."""
 PICKS = ("ranked", "random")
+MARKS = dict.fromkeys(("yes", "y", "true", "1", "valid"), True)
+MARKS |= dict.fromkeys(("no", "n", "false", "0", "invalid"), False)
 
 
 class Given(NamedTuple):
     line: int
-    label: float
+    label: float | None
     """A class's index, or a value."""
+    valid: bool | None
+    """Whether the input is one that the model can fairly be asked about."""
     pick: str
     """One of `PICKS`, or `other`."""
 
@@ -30,14 +34,14 @@ class Given(NamedTuple):
 class LabelFile(NamedTuple):
     sheet: Sheet
     given: dict[str, Given]
-    """By case. A row without a label gives none."""
+    """By case. A row with neither a label nor a mark gives none."""
 
 
 def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
     """Names every faulty row at once."""
     sheet = read_sheet(path, ["case"], "Keep the header of the sheet that `dntest sheet` wrote.")
     sheet.require_version(VERSION)
-    if sheet.column("label") is None:
+    if sheet.column("label", "valid") is None:
         raise DntestError(f"{path} has no column called 'label'. Keep the header of the sheet.")
     given: dict[str, Given] = {}
     if faults := list(_parse(sheet, classes, given)):
@@ -45,23 +49,36 @@ def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
     return LabelFile(sheet, given)
 
 
+def merged(old: Given, new: Given) -> Given:
+    """What the new row says, and for the rest, what the old one said."""
+    label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
+    return old._replace(label=label, valid=valid)
+
+
+def conflicts(old: Given, new: Given) -> bool:
+    return any(None not in pair and pair[0] != pair[1] for pair in ((old.label, new.label), (old.valid, new.valid)))
+
+
 def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given]) -> Iterator[str]:
-    cases, texts, picks = (sheet.values(column) for column in COLUMNS[:3])
-    labels = {text: _label(text, classes) for text in set(texts.values())}
+    cases, texts, marks, picks = (sheet.values(column) for column in COLUMNS[:4])
+    labels = {text: _label(text, classes) for text in set(texts.values()) if text}
     for line, text in texts.items():
-        if not text:
+        if not (text or marks[line]):
             continue
-        where, case, label = f"{sheet.path}:{line}", cases[line].lower().removeprefix(PREFIX), labels[text]
+        where, case, pick = f"{sheet.path}:{line}", cases[line].lower().removeprefix(PREFIX), picks[line].lower()
+        row = Given(line, labels.get(text), MARKS.get(marks[line].lower()), pick if pick in PICKS else "other")
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
-        elif label is None and classes is None:
+        elif text and row.label is None and classes is None:
             yield f"{where}: a label is a number such as 0.25, but this is '{text}'."
-        elif label is None:
+        elif text and row.label is None:
             yield f"{where}: the model has no class called '{text}'. {suggest(text, classes or [])} Or leave it empty."
-        elif case in given and given[case].label != label:
-            yield f"{where}: '{text}' conflicts with '{texts[given[case].line]}' on line {given[case].line}. Keep one."
+        elif marks[line] and row.valid is None:
+            yield f"{where}: `valid` is yes, no or empty, but this is '{marks[line]}'."
+        elif conflicts(earlier := given.get(case, row), row):
+            yield f"{where}: this conflicts with the same case on line {earlier.line}. Keep one."
         else:
-            given.setdefault(case, Given(line, label, picks[line].lower() if picks[line].lower() in PICKS else "other"))
+            given[case] = merged(earlier, row)
 
 
 def _label(text: str, classes: Sequence[str] | None) -> float | None:

@@ -42,6 +42,11 @@ class Sheet:
         places = {self.column(name): str(cell) for name, cell in cells.items()}
         return [places.get(at, others[at] if others else "") for at in range(len(self.header))]
 
+    def widened(self, columns: Sequence[str]) -> "Sheet":
+        """With an empty column for each of these that it lacks."""
+        more = [name for name in columns if self.column(name) is None]
+        return Sheet(self.path, self.header + more, {line: row + [""] * len(more) for line, row in self.rows.items()})
+
     def require_version(self, known: int) -> None:
         if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
             raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")

@@ -63,6 +63,9 @@ class Suite:
     def batches(self) -> Iterator[Inputs]:
         return (self.read(rows) for rows in self.batch_rows())
 
+    def draw(self, size: int, random: np.random.Generator) -> Inputs:
+        return self.read(random.integers(len(self), size=size))
+
     def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
         orders = (random.permutation(len(self)) for _ in range(epochs))
         return [order[rows] for order in orders for rows in chunks(len(self), size)]

@@ -23,3 +23,13 @@ def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
         return Check(verdict="pass", reason=f"{stated}, above chance", observed=accuracy)
     remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
     return Check(verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {remedy}", observed=accuracy)
+
+
+def constant_check(key: str, test: pd.DataFrame) -> Check:
+    """Is a regression any better than always giving the mean?"""
+    rmse = float(((test["prediction"] - test["label"]) ** 2).mean() ** 0.5)
+    spread = float(test["label"].std(ddof=0))
+    stated = f"the RMSE is {rmse:.4g}, and the labels' own mean gives {spread:.4g}"
+    if rmse < spread or not spread:
+        return Check(verdict="pass", reason=stated, observed=rmse)
+    return Check(verdict="fail", reason=f"{stated}. Check `{key}.pixels`, and the labels' unit", observed=rmse)

@@ -128,7 +128,7 @@ class _Runs:
 
     def drop(self, rows: Mask) -> Drop:
         tested, baseline, metric = self.tested[rows], self.baseline[rows], METRICS[self.metric]
-        if metric.pooled_by == "median" or not np.isin([tested, baseline], (0, 1)).all():
+        if metric.pooled_by not in ("mean", "sum") or not np.isin([tested, baseline], (0, 1)).all():
             return ResampledDrop(tested, baseline, self.goodness)
         worse = (baseline - tested) * (1 if metric.higher_is_better else -1)
         unit = len(worse) if metric.pooled_by == "sum" else 1

@@ -1,13 +1,20 @@
 """A suite's figures. Each pools one value for each source, so that two models can be compared in pairs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dntest.arrays import Array, Mask
 from dntest.evaluation.settings import METRICS
+
+POOLINGS: dict[str, Callable[[Array], Any]] = {
+    "mean": np.mean,
+    "median": np.median,
+    "root mean square": lambda values: np.sqrt(np.mean(np.square(values))),
+}
 
 
 class Units(NamedTuple):
@@ -28,7 +35,7 @@ class Outcomes:
     metrics: set[str]
     """Those that this kind of suite can have."""
     sources: pd.DataFrame | None = None
-    """`source`, `label`, `error` (of the source itself) and `zero_gradient`."""
+    """`source`, `label`, `error` (of the source itself), `zero_gradient` and `rejected`."""
     farthest: float | None = None
     """The distance at which a minimal attack stops counting finds."""
 
@@ -57,11 +64,16 @@ class Outcomes:
         if metric.endswith("_all"):
             return self.unfiltered().units(metric.removesuffix("_all"))
         wrong = self.cases["error"].fillna(False).to_numpy(dtype=bool)
-        if metric in ("accuracy", "errors") and "accuracy" in self.metrics:
+        if metric in ("accuracy", "errors", "mae", "rmse") and "accuracy" in self.metrics:
             labelled = self.cases["label"].notna().to_numpy()
-            values = np.where(self.kept, wrong if metric == "errors" else ~wrong, np.nan)
+            own = self._misses() if metric in ("mae", "rmse") else wrong if metric == "errors" else ~wrong
+            values = np.where(self.kept, own, np.nan)
             return Units(values[labelled], self.cases["label"][labelled].to_numpy(dtype=float))
         return self._source_units(metric, wrong)
+
+    def _misses(self) -> Array:
+        """A prediction of NaN misses by infinity, and is not passed over."""
+        return np.asarray((self.cases["prediction"] - self.cases["label"]).abs().fillna(np.inf), dtype=float)
 
     def _source_units(self, metric: str, wrong: Mask) -> Units:
         assert self.sources is not None
@@ -75,7 +87,11 @@ class Outcomes:
         kept_errors = tally(wrong & self.kept)
         broken = wrong_itself | (kept_errors > 0)
         all_dropped = (tally(~self.kept) > 0) & (tally(self.kept) == 0)
-        in_doubt = (tally(wrong & ~self.kept) > 0) | all_dropped | self.sources["zero_gradient"].to_numpy(bool)
+        in_doubt = (
+            (tally(wrong & ~self.kept) > 0)
+            | all_dropped
+            | self.sources.filter(["zero_gradient", "rejected"]).any(axis=1).to_numpy()
+        )
 
         if metric == "median_distance":
             # A source without a find lies farther than any with one. Leaving it out would reward a weak model.
@@ -95,5 +111,5 @@ def pool(metric: str, values: Array) -> float | None:
         return int(judged.sum())
     if not len(judged):
         return None
-    figure = float(np.median(judged) if METRICS[metric].pooled_by == "median" else judged.mean())
+    figure = float(POOLINGS[METRICS[metric].pooled_by](judged))
     return figure if np.isfinite(figure) else None

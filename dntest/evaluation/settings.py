@@ -9,7 +9,7 @@ from dntest.settings import Settings, Share, invalid
 
 
 class Metric(NamedTuple):
-    pooled_by: Literal["mean", "sum", "median", "count"]
+    pooled_by: Literal["mean", "root mean square", "sum", "median", "count"]
     """A `count` describes the suite and not the model, so it is never compared with a baseline."""
     higher_is_better: bool = True
     is_share: bool = False
@@ -26,6 +26,8 @@ METRICS = {
     "robustness": Metric("mean", is_share=True),
     "robustness_all": Metric("mean", is_share=True),
     "median_distance": Metric("median"),
+    "mae": Metric("mean", higher_is_better=False),
+    "rmse": Metric("root mean square", higher_is_better=False),
 }
 LIMITS = ("min", "max", "class_min", "max_drop")
 

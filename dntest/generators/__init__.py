@@ -4,7 +4,10 @@ from dntest.generators import gans, transforms
 from dntest.generators.base import SuiteMaker
 from dntest.generators.carlini_wagner import CarliniWagner
 from dntest.generators.collected import Collected
+from dntest.generators.deepxplore import DeepXplore
+from dntest.generators.dlfuzz import DlFuzz
 from dntest.generators.gradient_sign import Bim, Fgsm, Pgd
+from dntest.generators.sinvad import Sinvad
 from dntest.method import by_name
 
 GENERATORS: dict[str, type[SuiteMaker]] = by_name(
@@ -22,6 +25,9 @@ GENERATORS: dict[str, type[SuiteMaker]] = by_name(
     Bim,
     Pgd,
     CarliniWagner,
+    DeepXplore,
+    DlFuzz,
+    Sinvad,
     gans.Gan,
     gans.Dcgan,
     gans.Acgan,

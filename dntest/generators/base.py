@@ -34,6 +34,8 @@ class Cases:
     """For a search: the place of each case's source in the batch. Otherwise each source has one case."""
     zero_gradient: Mask | None = None
     """For each source, whether the model gave no direction to follow. Such a source is never robust."""
+    rejected: Mask | None = None
+    """For each source, whether an error was found and turned down. Nor is such a source robust."""
 
 
 class SuiteMaker(Method):

@@ -13,13 +13,14 @@ from pydantic import Field
 from dntest.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, each, flat
 from dntest.context import Context
 from dntest.generators.base import Cases, MinimalAttack, Sources
+from dntest.generators.guidance import Guided
 from dntest.settings import Count, Size
 from dntest.tasks.classification import one_hot
 
 INSIDE_TANH = 0.999999
 
 
-class CarliniWagner(MinimalAttack):
+class CarliniWagner(Guided, MinimalAttack):
     """Looks for the nearest error, in Euclidean distance."""
 
     method: Literal["carlini_wagner"] = "carlini_wagner"
@@ -41,24 +42,24 @@ class CarliniWagner(MinimalAttack):
         best, nearest = sources.inputs.copy(), np.full(len(sources), np.inf)
         constant = np.full(len(sources), self.constant)
         too_weak, enough = np.zeros(len(sources)), np.full(len(sources), np.inf)
-        moved = np.zeros(len(sources), dtype=bool)
+        moved, rejected = np.zeros((2, len(sources)), dtype=bool)
         for _ in range(self.searches):
-            found, distance, pulled = self._optimise(sources, constant, context)
+            found, distance, pulled, refused = self._optimise(sources, constant, context)
             better = distance < nearest
             best[better], nearest[better] = found[better], distance[better]
-            moved |= pulled
+            moved, rejected = moved | pulled, rejected | refused
             succeeded = np.isfinite(distance)
             enough, too_weak = np.where(succeeded, constant, enough), np.where(succeeded, too_weak, constant)
             constant = np.where(np.isfinite(enough), (too_weak + enough) / 2, constant * 10)
         too_far = nearest > (self.epsilon or np.inf)
         best[too_far] = sources.inputs[too_far]
-        return Cases(best, zero_gradient=~moved & np.isinf(nearest))
+        return Cases(best, zero_gradient=~moved & np.isinf(nearest), rejected=rejected)
 
-    def _optimise(self, sources: Sources, constant: Array, context: Context) -> tuple[Inputs, Scores, Mask]:
-        """For one c: each source's nearest find, its distance or infinity, and whether there was a gradient."""
+    def _optimise(self, sources: Sources, constant: Array, context: Context) -> tuple[Inputs, Scores, Mask, Mask]:
+        """For one c: each source's nearest find and its distance; whether it had a gradient, and a find refused."""
         origin = sources.inputs
         best, nearest = origin.copy(), np.full(len(origin), np.inf)
-        pulled = np.zeros(len(origin), dtype=bool)
+        pulled, refused = np.zeros((2, len(origin)), dtype=bool)
         free = np.arctanh((2 * origin - 1) * INSIDE_TANH)
         weight = each(constant.astype(np.float32), origin)
         adam = _Adam(self.learning_rate, free)
@@ -71,12 +72,14 @@ class CarliniWagner(MinimalAttack):
             pulled |= flat(gradient).any(axis=1)
 
             distance = context.form.distance(seen, origin, "l2")
-            better = (_lead(outputs, sources.labels) < -self.confidence) & (distance < nearest)
+            nearer = (_lead(outputs, sources.labels) < -self.confidence) & (distance < nearest)
+            better = self.accepted(nearer, seen, context)
+            refused |= nearer & ~better & (distance <= (self.epsilon or np.inf))
             best[better], nearest[better] = seen[better], distance[better]
 
-            by_image = 2 * (images - origin) + weight * gradient
+            by_image = -self.steered(-2 * (images - origin) - weight * gradient, seen, context)
             free -= adam.step(by_image * (1 - squashed**2) / 2)
-        return best, nearest, pulled
+        return best, nearest, pulled, refused
 
     def _hinge_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         own = one_hot(labels, outputs)

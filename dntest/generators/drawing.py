@@ -23,7 +23,8 @@ class Settled(NamedTuple):
     """Rows of the suite of sources."""
     distance: Scores
     zero_gradient: Mask
-    """For each source of the batch."""
+    rejected: Mask
+    """Both for each source of the batch."""
 
 
 def draw_sources(test: Suite, count: int, seed: int, by_class: bool) -> Suite:
@@ -52,8 +53,9 @@ def generate(generator: Generator, sources: Suite, context: Context) -> Iterator
         # In the order of the sources, so that a search's suite does not depend on the batch size.
         order = np.argsort(source, kind="stable")
         made, source = form.settle(made[order]), source[order]
-        stuck = np.zeros(len(rows), dtype=bool) if cases.zero_gradient is None else cases.zero_gradient
-        yield Settled(made, rows[source], form.distance(made, inputs[source], generator.norm), stuck)
+        none = np.zeros(len(rows), dtype=bool)
+        stuck, rejected = (none if flags is None else flags for flags in (cases.zero_gradient, cases.rejected))
+        yield Settled(made, rows[source], form.distance(made, inputs[source], generator.norm), stuck, rejected)
 
 
 def sample(sampler: Sampler, numbers: Rows, context: Context) -> Samples:

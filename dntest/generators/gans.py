@@ -48,12 +48,10 @@ class Adversarial(Sampler):
             rows = random.integers(len(train), size=BATCH_SIZE)
             codes = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
             rivals.learn(train.read(rows), np.searchsorted(classes, train.labels[rows]), codes)
-        return {"classes": classes} | {str(at): one for at, one in enumerate(rivals.generator.get_weights())}
+        return {"classes": classes, **rivals.stored()}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        rivals = self._build(context, fitted["classes"])
-        rivals.generator.set_weights([fitted[str(at)] for at in range(len(fitted) - 1)])
-        return rivals, fitted["classes"]
+        return self._build(context, fitted["classes"]).restored(fitted), fitted["classes"]
 
     def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
         rivals, classes = context.fitted

@@ -11,11 +11,12 @@ import numpy as np
 
 from dntest.arrays import Inputs, flat
 from dntest.context import Context
-from dntest.generators.base import Cases, Generator, Sources
+from dntest.generators.base import Cases, Sources
+from dntest.generators.guidance import Guided
 from dntest.settings import Count, PixelShare
 
 
-class SignAttack(Generator):
+class SignAttack(Guided):
     needs = ("gradients",)
     strengths = ("epsilon", "steps")
     norm = "linf"
@@ -30,7 +31,7 @@ class SignAttack(Generator):
         radius = context.form.reachable(self.epsilon)
         low, high = np.maximum(sources.inputs - radius, 0), np.minimum(sources.inputs + radius, 1)
         cases = np.clip(self.start(sources, radius), low, high)
-        stuck = np.zeros(len(sources), dtype=bool)
+        stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
         active = np.arange(len(sources))
         for _ in range(steps):
             labels = sources.labels[active]
@@ -38,12 +39,19 @@ class SignAttack(Generator):
             seen = context.form.settle(cases[active]) if stop_early else cases
             outputs, gradient = context.model.gradient(seen, partial(context.task.worsening, labels=labels))
             if stop_early:
-                going_on = ~context.task.errors(outputs, labels)
-                active, gradient = active[going_on], gradient[going_on]
-            direction = np.sign(np.nan_to_num(gradient, copy=False))
-            stuck[active] |= ~flat(direction).any(axis=1)
+                errors = context.task.errors(outputs, labels)
+                going_on = ~self.accepted(errors, seen, context)
+                rejected[active] |= errors & going_on
+                active, seen, gradient = active[going_on], seen[going_on], gradient[going_on]
+            stuck[active] |= ~flat(np.nan_to_num(gradient, copy=False)).any(axis=1)
+            direction = np.sign(self.steered(gradient, seen, context))
             cases[active] = np.clip(cases[active] + step * direction, low[active], high[active])
-        return Cases(cases, zero_gradient=stuck)
+
+        if self.guide:
+            seen, _, errors = context.judge(cases, sources.labels)
+            refused = errors & ~self.accepted(errors, seen, context)
+            cases[refused], rejected = sources.inputs[refused], rejected | refused
+        return Cases(cases, zero_gradient=stuck, rejected=rejected)
 
 
 class Fgsm(SignAttack):

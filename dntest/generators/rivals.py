@@ -1,11 +1,12 @@
 """A GAN's two networks, and their training step. Importing this imports TensorFlow."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs
+from dntest.arrays import Array, Fitted, Inputs
+from dntest.models import tensors
 from dntest.models.runtime import keras, tf
 
 SLOPE = 0.2
@@ -27,23 +28,29 @@ class Rivals:
     ) -> None:
         """With `classes` above 0, the generator is asked for a class, and the discriminator also names one."""
         keras.utils.set_random_seed(seed % 2**31)
-        shrink = min(1.0, side / max(shape[:2]))
-        self._size = [max(1, round(length * shrink)) for length in shape[:2]]
+        self._size = tensors.working_size(shape, side)
         self._classes = classes
         build = _convolutional if convolutional else _dense
-        self.generator, self._critic = build((*self._size, shape[2]), latent + classes, 1 + classes)
+        self._generator, self._critic = build((*self._size, shape[2]), latent + classes, 1 + classes)
         self._optimizers = [keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5) for _ in range(2)]
         specs = [(None, *shape), tf.float32], [(None,), tf.int64], [(None, latent), tf.float32]
         self.learn = tf.function(self._learning_step, input_signature=[tf.TensorSpec(*one) for one in specs])
+
+    def stored(self) -> Fitted:
+        return tensors.stored_weights(self._generator)
+
+    def restored(self, fitted: Fitted) -> Self:
+        tensors.restore_weights(self._generator, fitted)
+        return self
 
     def draw(self, codes: Array, classes: Array) -> Inputs:
         return np.asarray((self._generate(codes, classes, training=False) + 1) / 2)
 
     def _generate(self, codes: Any, classes: Any, training: bool) -> Any:
-        return self.generator(tf.concat([codes, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
+        return self._generator(tf.concat([codes, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
 
     def _learning_step(self, inputs: Any, classes: Any, codes: Any) -> None:
-        images = 2 * tf.image.resize(inputs, self._size, "area") - 1
+        images = 2 * tensors.shrunk(inputs, self._size) - 1
         with tf.GradientTape(persistent=True) as tape:
             real = self._critic(images, training=True)
             fake = self._critic(self._generate(codes, classes, training=True), training=True)
@@ -52,7 +59,7 @@ class Rivals:
                 # Real images alone teach the classes, or the two networks would agree on a code of their own.
                 critic_loss(real[:, 0], fake[:, 0]) + self._class_loss(real, classes),
             ]
-        weights = [network.trainable_weights for network in (self.generator, self._critic)]
+        weights = [network.trainable_weights for network in (self._generator, self._critic)]
         gradients = [tape.gradient(*pair) for pair in zip(losses, weights, strict=True)]
         for optimizer, gradient, own in zip(self._optimizers, gradients, weights, strict=True):
             optimizer.apply_gradients(zip(gradient, own, strict=True))

@@ -1,8 +1,10 @@
 """Finding layers in a Keras model, however it is nested or subclassed, by watching it run."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dntest.errors import DntestError, listing, suggest
@@ -117,6 +119,21 @@ def trace_layer(calls: list[Call], wanted: str | None) -> str:
     if not before:
         raise DntestError("the model has no hidden layer before its last weights. Name one in `layer`.")
     return before[-1].name
+
+
+def hidden_layers(calls: list[Call]) -> list[tuple[Call, Call]]:
+    """Each layer with a kernel, bar the last, and the call at which its normalisation and activation are done."""
+    tensors = [call for call in calls if tf.is_tensor(call.output) and not is_a(call.layer, "Dropout", "Model")]
+    starts = [at for at, call in enumerate(tensors) if hasattr(call.layer, "kernel")]
+    if len(starts) < 2:
+        raise DntestError("the model has no hidden layer, and so no neurons to excite. Use `pgd` instead.")
+    reused = {name for name, count in Counter(call.name for call in tensors).items() if count > 1}
+    found = []
+    for start, stop in pairwise(starts):
+        shape = tensors[start].output.shape
+        after = [call for call in tensors[start + 1 : stop] if call.output.shape == shape and call.name not in reused]
+        found.append((tensors[start], after[-1] if after else tensors[start]))
+    return found
 
 
 def _named(wanted: str, calls: list[Call], quality: str) -> str:

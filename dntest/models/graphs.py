@@ -1,16 +1,14 @@
-"""Networks that TensorFlow runs: Keras models of either generation, and SavedModels."""
+"""Networks that TensorFlow runs, as compiled graphs; and SavedModels, which are nothing more."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dntest.arrays import Array, flat, softmax
+from dntest.arrays import Array
 from dntest.errors import DntestError, summarise
-from dntest.models import anatomy, dropout
-from dntest.models.networks import Differentiable, Head, Layered, Weigh
+from dntest.models.networks import Differentiable, Head, Weigh
 from dntest.models.runtime import tf
 
 HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
@@ -124,89 +122,3 @@ class SavedModelNetwork(GraphNetwork):
         self._function = logits
         self._compiled.clear()
         return HEADS[head.type]
-
-
-class KerasNetwork(GraphNetwork, Layered):
-    """Owns its Keras model, and edits it."""
-
-    kind = "a Keras model"
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        super().__init__(self._apply, list(getattr(model, "inputs", None) or []))
-
-    def _apply(self, fed: Any, training: bool = False) -> Any:
-        return self.model(fed, training=training)
-
-    @cached_property
-    def layers(self) -> dict[str, Any]:
-        return anatomy.named_layers(self.model)
-
-    def expose_logits(self, fed: Array) -> Head | None:
-        original = self.forward(fed)
-        found = anatomy.find_head(self._calls(fed))
-        if found is None:
-            return super().expose_logits(fed)
-        head, layer = found
-        undo = anatomy.strip_head(layer)
-        self._compiled.clear()
-        logits = flat(self.forward(fed))
-        restored = softmax(logits) if head == "softmax" else (1 + np.tanh(logits / 2)) / 2
-        # Anything after the head, such as the average of an ensemble, makes the two differ.
-        if np.allclose(restored, flat(original), atol=1e-2) and not np.array_equal(logits, flat(original)):
-            return head
-        undo()
-        self._compiled.clear()
-        return super().expose_logits(fed)
-
-    def feature_layer(self, fed: Array, wanted: str | None) -> str:
-        return anatomy.feature_layer(self._calls(fed), wanted)
-
-    def layer_backward(self, fed: Array, layer: str, weigh: Weigh) -> tuple[Array, Array]:
-        def differentiate(batch: Any) -> Any:
-            with (
-                tf.GradientTape(watch_accessed_variables=False) as tape,
-                anatomy.tapped({layer: self.layers[layer]}) as calls,
-            ):
-                tape.watch(batch)
-                outputs = self.call(batch)
-            features = [call.output for call in calls if call.map_shape][-1]  # A layer may be used several times.
-            return self._channels_last(features), self._channels_last(self._gradient(tape, outputs, features))
-
-        self._weigh = weigh
-        features, gradient = self._run(("layer", layer), differentiate, fed)
-        return features.numpy(), gradient.numpy()
-
-    def trace_layer(self, fed: Array, wanted: str | None) -> str:
-        return anatomy.trace_layer(self._calls(fed), wanted)
-
-    def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
-        outputs, traces = self._run(("traces", layer), partial(self._traced, layer), fed)
-        return outputs.numpy(), traces.numpy()
-
-    def _traced(self, layer: str, batch: Any) -> tuple[Any, Any]:
-        with anatomy.tapped({layer: self.layers[layer]}) as calls:
-            outputs = self.call(batch)
-        values = self._channels_last(calls[-1].output)
-        return outputs, tf.reduce_mean(values, list(range(1, len(values.shape) - 1)))
-
-    def _channels_last(self, values: Any) -> Any:
-        turned = len(values.shape) == 4 and any(map(anatomy.puts_channels_first, self.layers.values()))
-        return tf.cast(tf.transpose(values, (0, 2, 3, 1)) if turned else values, tf.float32)
-
-    def thinned(self, fed: Array, seed: int) -> Array:
-        def thin(batch: Any) -> Any:
-            with dropout.switched_on(self.layers, self._dropout_seed):
-                return self.call(batch)
-
-        self._dropout_seed.assign(seed)
-        return np.asarray(self._run("thinned", thin, fed))
-
-    @cached_property
-    def _dropout_seed(self) -> Any:
-        return tf.Variable(0, dtype=tf.int64)
-
-    def _calls(self, fed: Array) -> list[anatomy.Call]:
-        with anatomy.tapped(self.layers) as calls:
-            self.call(tf.constant(fed[:1]))
-        return calls

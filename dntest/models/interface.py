@@ -9,7 +9,7 @@ from dntest.arrays import Array, Inputs, Outputs, chunks
 from dntest.data.images import Images
 from dntest.errors import DntestError
 from dntest.models.feeding import Feeder
-from dntest.models.networks import Differentiable, Layered, Network, Weigh
+from dntest.models.networks import Differentiable, Layered, Network, Weigh, WeighTraces
 from dntest.models.outputs import Reader, class_order, recognise
 from dntest.models.settings import ModelSettings
 
@@ -34,6 +34,12 @@ class Traces(NamedTuple):
     outputs: Outputs
     values: Array
     """(n, channels)."""
+
+
+class TraceGradient(NamedTuple):
+    outputs: Outputs
+    traces: Array
+    gradient: Inputs
 
 
 class Model:
@@ -97,6 +103,28 @@ class Model:
         fed = self.feeder.feed(inputs) if len(inputs) else self._probe
         raw, values = self._able(Layered, "layers").traces(fed, layer)
         return Traces(self.reader.read(raw)[: len(inputs)], values[: len(inputs)])
+
+    def neuron_layers(self) -> dict[str, Array]:
+        """The hidden layers, after their activations, with the mean incoming weight of each channel."""
+        return self._able(Layered, "layers").neuron_layers(self._probe)
+
+    def trace_gradient(self, inputs: Inputs, layers: Sequence[str], objective: WeighTraces) -> TraceGradient:
+        """`objective` maps one batch's outputs, and these layers' traces side by side, to its gradients by both."""
+
+        def weigh(raw: Array, traces: Array) -> tuple[Array, Array]:
+            by_outputs, by_traces = objective(self.reader.read(raw), traces)
+            return self.reader.pull(raw, by_outputs), by_traces.astype(np.float32)
+
+        if not len(inputs):
+            return TraceGradient(
+                self.predict(inputs), np.hstack([self.traces(inputs, one).values for one in layers]), inputs
+            )
+        raw, traces, gradient = self._able(Layered, "layers").traces_backward(self.feeder.feed(inputs), layers, weigh)
+        return TraceGradient(self.reader.read(raw), traces, self.feeder.pull(gradient))
+
+    def require_logits(self) -> None:
+        if self.reader.kind != "logits" or self.network.forward(self._probe[:1]).size == 1:
+            raise DntestError("needs a logit for each class, which this model does not give. Use `deepknn` or `vae`.")
 
     def thinned(self, inputs: Inputs, seed: int) -> Outputs:
         """One batch's outputs under one draw of the dropout masks."""

@@ -16,8 +16,9 @@ def open_network(settings: ModelSettings) -> Network:
     if settings.load is not None:
         return _from_function(settings.load, settings.path)
 
-    from dntest.models.graphs import KerasNetwork, SavedModelNetwork
+    from dntest.models.graphs import SavedModelNetwork
     from dntest.models.keras_files import load_keras_file
+    from dntest.models.layered import KerasNetwork
 
     assert settings.path is not None
     path = Path(settings.path)
@@ -52,6 +53,6 @@ def as_network(loaded: Any) -> Network:
     if not any(library and isinstance(loaded, library.Model) for library in libraries):
         return CallableNetwork(loaded)
 
-    from dntest.models.graphs import KerasNetwork
+    from dntest.models.layered import KerasNetwork
 
     return KerasNetwork(loaded)

@@ -1,7 +1,7 @@
 """A model as its framework sees it: fed its own scaling, and giving its own kind of output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +13,9 @@ Head = Literal["softmax", "sigmoid"]
 
 Weigh = Callable[[Array], Array]
 """From a batch's outputs to an objective's gradient with respect to them."""
+
+WeighTraces = Callable[[Array, Array], tuple[Array, Array]]
+"""Likewise for its outputs and its traces."""
 
 
 class Network(ABC):
@@ -50,6 +53,14 @@ class Layered(Differentiable):
     @abstractmethod
     def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
         """The outputs, and a layer's output with each channel averaged over its positions."""
+
+    @abstractmethod
+    def neuron_layers(self, fed: Array) -> dict[str, Array]:
+        """Where each hidden layer's activation comes out, with the mean incoming weight of each channel."""
+
+    @abstractmethod
+    def traces_backward(self, fed: Array, layers: Sequence[str], weigh: WeighTraces) -> tuple[Array, Array, Array]:
+        """The outputs, these layers' traces side by side, and the objective's gradient with respect to `fed`."""
 
     @abstractmethod
     def thinned(self, fed: Array, seed: int) -> Array:

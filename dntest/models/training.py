@@ -9,8 +9,8 @@ import numpy as np
 from dntest.arrays import Array, Labels, Outputs
 from dntest.data.suites import Suite
 from dntest.errors import DntestError
-from dntest.models.graphs import KerasNetwork
 from dntest.models.interface import Model
+from dntest.models.layered import KerasNetwork
 from dntest.models.networks import Network
 from dntest.models.runtime import keras, tf
 from dntest.models.settings import Training

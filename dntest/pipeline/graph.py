@@ -105,7 +105,7 @@ class _Graph:
                 outliers = self.files(f"{key}.outliers") | (self.reading if method.outliers else Reads())
                 yield Step(fit_step(key), "fitting.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
             elif method.is_fitted:
-                yield Step(fit_step(key), "fitting.fit", self.unfitted(key), (key,))
+                yield Step(fit_step(key), "fitting.fit", self.unfitted(key, with_model=method.fits_on_model), (key,))
         for name, committee in self.spec.committees.items():
             if is_trained(committee):
                 key = f"uncertainty.{name}"
@@ -164,7 +164,7 @@ class _Graph:
         fitted = self.made(fit_step(key)) if method.is_fitted else Reads()
         return self.unfitted(key, role) | fitted
 
-    def unfitted(self, key: str, role: str = TESTED) -> Reads:
+    def unfitted(self, key: str, role: str = TESTED, with_model: bool = True) -> Reads:
         method = self.spec.method(key)
         own = [f"{key}.{one}" for one in self.project.document.get(key) if one not in method.after_fit]
         reads = self.written(*(own if method.after_fit else [key]), "seed")
@@ -172,7 +172,9 @@ class _Graph:
         trains = "training data" in method.needs
         if trains:
             reads |= self.split("train")
-        return reads | self.model(role, probe="train" if trains else "test") if method.reads_model else reads
+        if with_model and method.reads_model:
+            reads |= self.model(role, probe="train" if trains else "test")
+        return reads
 
     def product(self, key: str) -> Reads:
         """What it takes to use a calibrated filter, or a committee."""
@@ -181,7 +183,12 @@ class _Graph:
         committee = self.spec.committees[key.partition(".")[2]]
         members = self.made(fit_step(key)) if is_trained(committee) else self.files(key)
         asks_baseline = isinstance(committee, BaselineOpinion) and BASELINE in self.project.models
-        return self.written(key, "seed") | members | self.model(BASELINE if asks_baseline else TESTED)
+        return (
+            self.written(key, "seed")
+            | members
+            | self.model(TESTED)
+            | (self.model(BASELINE) if asks_baseline else Reads())
+        )
 
     def model(self, role: str, probe: str = "test") -> Reads:
         return self.model_file(role) | self.layout | self.split(probe)

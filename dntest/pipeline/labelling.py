@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from dntest.data import label_files
-from dntest.data.label_files import PREFIX, LabelFile, read_labels
+from dntest.data.label_files import PREFIX, Given, LabelFile, conflicts, merged, read_labels
 from dntest.data.sheets import Sheet, write_sheet
 from dntest.errors import DntestError, listing, suggest
 from dntest.evaluation import sampling
@@ -23,14 +23,15 @@ from dntest.reports import contact
 from dntest.spec.document import Document
 
 SHEET, DROPPED, PAGE = "sheet.csv", "dropped.csv", "sheet.html"
-COLUMNS = ["number", "label", "prediction", "hint", "pick", "file", "case", "version"]
+COLUMNS = ["number", "label", "valid", "prediction", "hint", "pick", "file", "case", "version"]
 
 
 class Written(NamedTuple):
     folder: Path
     picks: pd.DataFrame
     dropped: int
-    by: str
+    by: str | None
+    """None on a sheet for validity marks alone."""
 
 
 class Taken(NamedTuple):
@@ -46,23 +47,13 @@ class Taken(NamedTuple):
 
 def write_sheets(stored: Stored, suite: str, budget: int, by: str | None, share: float, folder: Path | None) -> Written:
     project, cases = stored.project, stored.suite(suite).drop_duplicates("case")
-    names = [column.removeprefix("priority.") for column in cases if column.startswith("priority.")]
-    if by is not None and by not in names:
-        raise DntestError(f"the last run has no prioritizer called '{by}'. {suggest(by, names)}")
-    if not names:
-        raise DntestError(
-            "the last run ranked nothing. Add `doubt: {method: dissent}` under `prioritizers`, and run it."
-        )
-    by = by or names[0]
-    cases = cases.assign(done=cases["label"].notna() | cases["case"].isin(_lasting(stored).given))
-
-    kept, dropped = cases[cases["kept"]], cases[~cases["kept"] & ~cases["done"]]
-    order = sampling.choose(kept["case"].tolist(), priorities(kept, by), kept["done"].to_numpy(dtype=bool), share)
-    chosen = list(islice(order, budget))
-    picks = kept.iloc[[pick.row for pick in chosen]].assign(pick=[pick.kind for pick in chosen])
-    apart = dropped.iloc[ranked(priorities(dropped, by))].assign(pick="dropped")
+    cases = cases.assign(seen=cases["case"].isin(_lasting(stored).given))
+    # A suite whose cases take their labels from their sources can only be marked valid or not.
+    marking = bool(cases["distance"].notna().all())
+    by = None if marking else _prioritizer(cases, by)
+    picks, apart = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, share)
     if picks.empty and apart.empty:
-        raise DntestError(f"every case of '{suite}' has a label. A sheet is for a collected or a sampled suite.")
+        raise DntestError(f"'{suite}' has no case left to {'mark' if marking else 'label'}. Choose another suite.")
 
     numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
     folder = folder or next(path for path in numbered if not path.exists())
@@ -76,14 +67,49 @@ def write_sheets(stored: Stored, suite: str, budget: int, by: str | None, share:
         shown, aside = [
             [contact.tile(one.case, one.inputs[0]) for one in stored.fetch(rows)] for rows in (picks, apart[:budget])
         ]
-        write_text(draft / PAGE, contact.page(suite, stored.workspace.layout.classes, shown, aside, len(apart)))
+        write_text(
+            draft / PAGE, contact.page(suite, stored.workspace.layout.classes, shown, aside, len(apart), marking)
+        )
     return Written(folder, picks, len(apart), by)
+
+
+def _prioritizer(cases: pd.DataFrame, by: str | None) -> str:
+    names: list[str] = [column.removeprefix("priority.") for column in cases if column.startswith("priority.")]
+    if not names:
+        raise DntestError("the last run ranked nothing. Add `doubt: {method: dissent}` under `prioritizers`.")
+    if by is not None and by not in names:
+        raise DntestError(f"the last run has no prioritizer called '{by}'. {suggest(by, names)}")
+    return by or names[0]
+
+
+def _to_label(cases: pd.DataFrame, budget: int, by: str, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    done = cases["label"].notna() | cases["seen"]
+    kept, dropped = cases[cases["kept"]], cases[~cases["kept"] & ~done]
+    order = sampling.choose(kept["case"].tolist(), priorities(kept, by), done[kept.index].to_numpy(bool), share)
+    chosen = list(islice(order, budget))
+    picks = kept.iloc[[pick.row for pick in chosen]].assign(pick=[pick.kind for pick in chosen])
+    return picks, dropped.iloc[ranked(priorities(dropped, by))].assign(pick="dropped")
+
+
+def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """At random, kept and dropped alike, so that no filter has a say in the sample that judges it."""
+    left = cases[~cases["seen"]]
+    return left.iloc[sampling.by_lot(left["case"].tolist())[:budget]].assign(pick="marking"), left[:0]
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[list[object]]:
     for _, case in cases.iterrows():
         prediction = case.get("prediction_name", case["prediction"])
-        row = (case["number"], None, prediction, case.get("hint"), case["pick"], case["file"], PREFIX + case["case"])
+        row = (
+            case["number"],
+            None,
+            None,
+            prediction,
+            case.get("hint"),
+            case["pick"],
+            case["file"],
+            PREFIX + case["case"],
+        )
         yield [*(None if pd.isna(cell) else cell for cell in row), label_files.VERSION]
 
 
@@ -92,31 +118,39 @@ def take_labels(stored: Stored, path: Path, overwrite: bool) -> Taken:
     project, layout = stored.project, stored.workspace.layout
     new, (sheet, old) = read_labels(path, layout.classes).given, _lasting(stored)
     if not new:
-        raise DntestError(f"{path} holds no label. Fill in its column 'label', and save it as CSV.")
+        raise DntestError(f"{path} holds no label. Fill in its column 'label' or 'valid', and save it as CSV.")
     cases = of_model(stored.cases, TESTED)
     own = cases[cases["label"].notna() & cases["case"].isin(new) & cases.reindex(columns=["pick"])["pick"].isna()]
     faults = [
-        f"{path}:{new[case].line}: the data itself labels this case '{layout.name(label)}'. Correct it there."
+        f"{path}:{new[case].line}: the data itself labels this case '{layout.name(label)}'. Correct it there; "
+        "or if a generator changed its class, write no under `valid`."
         for case, label in zip(own["case"], own["label"], strict=True)
-        if label != new[case].label
+        if new[case].label not in (None, label)
     ]
-    changed = [case for case in new if case in old and old[case].label != new[case].label]
+
+    def cells(given: Given) -> dict[str, str]:
+        label = "" if given.label is None else layout.name(given.label) if layout.classes else repr(given.label)
+        return {"label": label, "valid": {None: "", True: "yes", False: "no"}[given.valid]}
+
+    def said(given: Given) -> str:
+        return ", ".join(f"{column} '{text}'" for column, text in cells(given).items() if text)
+
     faults += [
-        f"{path}:{new[case].line}: '{layout.name(new[case].label)}' conflicts with '{layout.name(old[case].label)}' "
-        f"at {sheet.path}:{old[case].line}. If the sheet is right, add --overwrite."
-        for case in ([] if overwrite else changed)
+        f"{path}:{given.line}: {said(given)} conflicts with {said(old[case])} at {sheet.path}:{old[case].line}. "
+        "If the sheet is right, add --overwrite."
+        for case, given in new.items()
+        if case in old and conflicts(old[case], given) and not overwrite
     ]
     if faults:
         raise DntestError(listing(faults, most=50, separator="\n"))
 
-    def text(case: str) -> str:
-        return repr(new[case].label) if layout.classes is None else layout.name(new[case].label)
-
+    sheet = sheet.widened(label_files.COLUMNS)
     rows = dict(sheet.rows)
-    for case in changed:
-        rows[old[case].line] = sheet.row({"label": text(case)}, rows[old[case].line])
+    changed = [both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]]
+    for given in changed:
+        rows[given.line] = sheet.row(cells(given), rows[given.line])
     added = [
-        sheet.row({"case": PREFIX + case, "label": text(case), "pick": given.pick, "version": label_files.VERSION})
+        sheet.row({"case": PREFIX + case, **cells(given), "pick": given.pick, "version": label_files.VERSION})
         for case, given in new.items()
         if case not in old
     ]

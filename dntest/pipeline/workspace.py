@@ -68,13 +68,14 @@ class Workspace:
     def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
         method = self.spec.method(key)
         trains = "training data" in method.needs
+        reads_model = method.reads_model and (fitted or method.fits_on_model)
         used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
         context = Context(
             task=self.spec.task,
             form=self.layout.form,
             seed=seed_of(self.spec.seed, key),
             filters={name: self._calibrated(name) for name in used_filters},
-            declared_model=self.model(role, "train" if trains else "test") if method.reads_model else None,
+            declared_model=self.model(role, "train" if trains else "test") if reads_model else None,
             declared_train=self.split("train") if trains else None,
         )
         return self.restored(key, context, self._fit_folder(key)) if fitted else context
@@ -90,7 +91,11 @@ class Workspace:
 
     def _calibrated(self, name: str) -> CalibratedFilter:
         method, context = self.spec.filters[name], self.context(f"filters.{name}")
-        return CalibratedFilter(lambda inputs: method.score(inputs, context), self.calibration(name).threshold)
+        return CalibratedFilter(
+            lambda inputs: method.score(inputs, context),
+            self.calibration(name).threshold,
+            lambda inputs: method.gradient(inputs, context),
+        )
 
     def _fit_folder(self, key: str) -> Path:
         return self.project.stage_folder(graph.fit_step(key))

@@ -23,10 +23,9 @@ Offset = tuple[int, int]
 
 
 class Dissent(Prioritizer):
-    """How much other opinions disagree with the tested model."""
+    """How much other opinions disagree with the tested model. In a regression, by how far they miss its value."""
 
     method: Literal["dissent"] = "dissent"
-    needs = ("classes",)
 
     using: Annotated[
         Annotated[list[Voice], Field(min_length=1)],
@@ -38,6 +37,9 @@ class Dissent(Prioritizer):
         return tuple(f"uncertainty.{voice}" for voice in self.using if voice != "model")
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
+        if not context.task.has_classes:
+            opinions = np.concatenate([cases.opinions(voice) for voice in self.using])
+            return np.asarray(np.abs(opinions - cases.outputs).mean(axis=(0, 2)))
         predicted, against = context.task.predictions(cases.outputs), []
         for voice in self.using:
             # Summing the other classes keeps the order of cases on which one minus the probability would be 0.

@@ -4,46 +4,20 @@ A trace is one layer's output, with each channel averaged over the image. A clas
 on the training data is judged against all of it.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from dntest import references
 from dntest.arrays import Array, Fitted, Mask, Scores
 from dntest.context import Context
-from dntest.method import Need
 from dntest.prioritizers.base import Prioritizer, Unlabelled
-from dntest.references import Bank
-from dntest.settings import Count
-
-if TYPE_CHECKING:
-    from dntest.models.interface import Model
+from dntest.references import Bank, Tracing
 
 LEAST_VARIANCE = 1e-5
 MOST_FEATURES = 300
 RIDGE = 1e-6
 """The least variance in any direction, as a share of the mean one."""
-
-
-class Surprise(Prioritizer):
-    needs: ClassVar[tuple[Need, ...]] = ("layers", "training data")
-
-    layer: str | None = None
-    """By default the one that feeds the model's last weights."""
-    references: Count = 60_000
-    """The most training inputs to compare with."""
-
-    def check(self, model: Model) -> None:
-        model.trace_layer(self.layer)
-
-    def fit(self, context: Context) -> Fitted:
-        return references.collect(context, self.layer, self.references)
-
-    def traces(self, cases: Unlabelled, context: Context) -> Array:
-        return context.model.traces(cases.inputs, context.model.trace_layer(self.layer)).values
 
 
 class Density:
@@ -66,7 +40,7 @@ class Density:
         return np.asarray(scores + self._log_volume)
 
 
-class Lsa(Surprise):
+class Lsa(Tracing, Prioritizer):
     """Likelihood-based surprise: minus the log-density of the trace among those of its class."""
 
     method: Literal["lsa"] = "lsa"
@@ -83,14 +57,14 @@ class Lsa(Surprise):
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         used, densities = context.fitted
-        traces, scores = self.traces(cases, context)[:, used], np.empty(len(cases.ids))
+        traces, scores = self.traces(cases.inputs, context)[:, used], np.empty(len(cases.ids))
         predicted = context.task.predictions(cases.outputs) if context.task.has_classes else np.zeros(len(scores))
         for one in np.unique(predicted):
             scores[predicted == one] = densities.get(one, densities[None]).surprise(traces[predicted == one])
         return scores
 
 
-class Dsa(Surprise):
+class Dsa(Tracing, Prioritizer):
     """Distance-based surprise: the way to the class's nearest trace, over the way from there to another class."""
 
     method: Literal["dsa"] = "dsa"
@@ -100,7 +74,7 @@ class Dsa(Surprise):
         return Bank(fitted["traces"]), fitted["predictions"]
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        (bank, classes), traces = context.fitted, self.traces(cases, context)
+        (bank, classes), traces = context.fitted, self.traces(cases.inputs, context)
         predicted = context.task.predictions(cases.outputs)
         anchors = np.empty_like(traces)
         for one in np.unique(predicted):

@@ -12,12 +12,17 @@ LONGEST_SIDE = 320
 
 class Numbered(NamedTuple):
     picture: Picture
-    random: bool
+    note: str
 
 
 def tile(case: Any, image: Array) -> Numbered:
-    return Numbered(picture(str(case["number"]), image, LONGEST_SIDE), case["pick"] == "random")
+    notes = {"random": "random", "marking": f"is it {case.get('label_name', case['label'])}?"}
+    return Numbered(picture(str(case["number"]), image, LONGEST_SIDE), notes.get(case["pick"], ""))
 
 
-def page(suite: str, classes: Sequence[str] | None, picks: list[Numbered], apart: list[Numbered], dropped: int) -> str:
-    return html.render("contact.html", suite=suite, classes=classes, picks=picks, apart=apart, dropped=dropped)
+def page(
+    suite: str, classes: Sequence[str] | None, picks: list[Numbered], apart: list[Numbered], dropped: int, marking: bool
+) -> str:
+    return html.render(
+        "contact.html", suite=suite, classes=classes, picks=picks, apart=apart, dropped=dropped, marking=marking
+    )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dntest.evaluation.trust import recommendation
 from dntest.evaluation.verdict import GateResult, Verdict, show
 
 NOTHING = "-"
@@ -106,6 +107,8 @@ def suites(metrics: Metrics) -> Table:
             "Kept": show("kept", figures["kept"]),
             "Errors": show("errors", figures.get("errors")),
             "Accuracy": both(suite, "accuracy"),
+            "MAE": both(suite, "mae"),
+            "RMSE": both(suite, "rmse"),
             "Robustness": both(suite, "robustness"),
             "Unjudged": show("cases", figures.get("unjudged") or None),
             "No gradient": show("cases", figures.get("zero_gradient") or None),
@@ -199,6 +202,19 @@ def labelling(metrics: Metrics) -> Table:
         for suite, found in metrics.get("labelling", {}).items()
     ]
     return Table("Labelling", rows)
+
+
+def validity(metrics: Metrics, pool: str) -> Table:
+    """Its title is the recommendation."""
+    found = metrics["validity"][pool]
+    shares = {"accuracy": "Agreement", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+    rows = [
+        {"Filter": name}
+        | {cell.upper(): f"{figures[cell]:,}" for cell in ("tp", "fp", "tn", "fn")}
+        | {title: f"{figures[key]:.2f}" for key, title in shares.items() if key in figures}
+        for name, figures in found.items()
+    ]
+    return Table(f"{pool}: {recommendation(found)}", rows)
 
 
 def committees(metrics: Metrics) -> Table:

@@ -140,7 +140,15 @@ def _generator(key: str, old: Method, new: Method) -> Iterator[Change]:
 
 
 def _filter(key: str, old: Method, new: Method) -> Iterator[Change]:
-    return _settings(key, old, new, {"keep": Meaning(_strength, "a stricter filter, which drops more errors")})
+    return _settings(
+        key,
+        old,
+        new,
+        {
+            "keep": Meaning(_strength, "a stricter filter, which drops more errors"),
+            "drop": Meaning(_weak_at(True), "errors that it drops no longer count"),
+        },
+    )
 
 
 def _expectation(key: str, old: BaseModel, new: BaseModel) -> Iterator[Change]:

@@ -152,4 +152,5 @@ class Spec(Settings):
         return dict(self.methods())[key]
 
     def metrics(self, suite: str) -> set[str]:
-        return self.generators.get(suite, SuiteMaker()).metrics()
+        metrics = self.generators.get(suite, SuiteMaker()).metrics()
+        return metrics | set(getattr(self.task, "metrics", ())) if "accuracy" in metrics else metrics

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from dntest.errors import suggest
+from dntest.filters.base import Filter
+from dntest.generators.guidance import Guided
 from dntest.models.settings import is_trained
 from dntest.spec.choices import Plugin
 from dntest.spec.document import Key
@@ -67,7 +69,13 @@ def _needs(spec: Spec) -> Problems:
         for product in method.uses():
             if product not in products:
                 section, _, name = product.partition(".")
-                yield key.split("."), f"uses `{product}`. Add `{name}: {{...}}` under `{section}`."
+                hint = suggest(name, spec.filters) if section == "filters" else ""
+                remedy = hint if hint.startswith("Did") else f"Add `{name}: {{...}}` under `{section}`."
+                yield key.split("."), f"uses `{product}`. {remedy}"
+        guide = method.guide if isinstance(method, Guided) else None
+        steering = guide and guide.weight and spec.filters.get(guide.filter)
+        if isinstance(steering, Filter) and type(steering).gradient is Filter.gradient:
+            yield [*key.split("."), "guide"], "this filter has no `gradient`, so it can guide only with `weight: 0`."
         if "uncertainty.baseline" in method.uses() and spec.baseline is None:
             yield key.split("."), "asks the baseline's opinion, so the spec needs `baseline.path`."
     for name, committee in spec.committees.items():
@@ -89,8 +97,20 @@ def _gates(spec: Spec) -> Problems:
                     ["gates", name, "metric"],
                     f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(has)}.",
                 )
+        for product in _unfair_products(spec, gate.suite):
+            why = "reads the model" if product.startswith("filters.") else "gives opinions"
+            yield (
+                ["gates", name, "suite"],
+                f"'{gate.suite}' is searched with `{product}`, which {why} and so may move no gate.",
+            )
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
         by_class = gate.per_class or gate.class_min is not None
         if by_class and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
             yield ["gates", name], "looks at each class, and this task has none."
+
+
+def _unfair_products(spec: Spec, suite: str) -> list[str]:
+    used = spec.generators[suite].uses() if suite in spec.generators else ()
+    reading = [f"filters.{name}" for name, method in spec.filters.items() if method.reads_model]
+    return [product for product in used if product in (*reading, "uncertainty.ensemble")]

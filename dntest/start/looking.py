@@ -28,6 +28,7 @@ from dntest.spec.model import Spec
 from dntest.start import scalings
 from dntest.start.scalings import Trial
 
+FEWEST_TO_FILTER = 30
 MOST_SAMPLED = 1000
 SAMPLED_VALUES = 30_000_000
 """200 images of 224 x 224."""
@@ -46,6 +47,7 @@ class Findings:
     """Whether the model takes classes that are called 1, 2, 10 in that order, and not as Keras sorts them."""
     right: Mask
     """For each labelled test input."""
+    training_inputs: int
 
     @property
     def at_chance(self) -> bool:
@@ -62,6 +64,12 @@ class Findings:
         with suppress(DntestError):
             return self.model.feature_layer()
         return None
+
+    @property
+    def can_filter(self) -> bool:
+        with suppress(DntestError):
+            return self.training_inputs >= FEWEST_TO_FILTER and bool(self.model.trace_layer())
+        return False
 
     def robust(self, name: str, generator: Generator) -> Mask:
         """For each source, as a run of this generator under this name will find it."""
@@ -104,7 +112,8 @@ def look(spec: Spec, guess_pixels: bool) -> Findings:
     _feed(model, layout, fitting[0].pixels)
     test = in_place(*splits["test"], ordered).labelled()
     right = _predict(model, test).argmax(axis=1) == test.labels
-    return Findings(spec, ordered, model, test, trials, fitting, ordered != layout, right)
+    trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
+    return Findings(spec, ordered, model, test, trials, fitting, ordered != layout, right, trained_on)
 
 
 def _class_orders(layout: Layout, settings: ModelSettings) -> list[Layout]:

@@ -3,7 +3,8 @@
 from dntest.method import by_name
 from dntest.tasks.base import Task
 from dntest.tasks.classification import Classification
+from dntest.tasks.regression import Regression
 
-TASKS: dict[str, type[Task]] = by_name(Classification)
+TASKS: dict[str, type[Task]] = by_name(Classification, Regression)
 
-__all__ = ["TASKS", "Classification", "Task"]
+__all__ = ["TASKS", "Classification", "Regression", "Task"]

@@ -12,6 +12,8 @@ class Task(Choice):
 
     has_classes: ClassVar[bool] = False
     """If so, outputs are logits and labels are class indexes. If not, both are plain numbers."""
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Those that it adds to every suite that has an accuracy."""
 
     @abstractmethod
     def predictions(self, outputs: Outputs) -> Labels: ...
@@ -26,6 +28,10 @@ class Task(Choice):
     def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
         """The direction in which outputs get more wrong, at any length. Attacks follow it."""
         return self.loss_gradient(outputs, labels)
+
+    def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
+        """The direction in which the right answer weakens, with no regard for what replaces it."""
+        return self.worsening(outputs, labels)
 
     def focus(self, outputs: Outputs) -> Outputs:
         """Weights on the outputs that pick the score which an explainer accounts for."""

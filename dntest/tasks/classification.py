@@ -27,6 +27,9 @@ class Classification(Task):
         own = one_hot(labels, outputs)
         return softmax(np.where(own, -np.inf, outputs)) - own
 
+    def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
+        return -one_hot(labels, outputs)
+
     def focus(self, outputs: Outputs) -> Outputs:
         own = one_hot(self.predictions(outputs), outputs)
         # Of two classes, explain the lead: a single output z stands for [0, z], and that 0 has no cause.

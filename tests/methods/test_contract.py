@@ -16,7 +16,8 @@ METHODS = {
     name: cls for name, cls in (GENERATORS | FILTERS | PRIORITIZERS | EXPLAINERS).items() if name not in OF_FILES
 }
 QUICK = {"carlini_wagner": {"steps": 5, "searches": 2}, "pgd": {"steps": 3}, "bim": {"steps": 3}, "vae": {"epochs": 1}}
-QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan")}
+QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan", "deepsvdd", "pixelcnn", "deepxplore", "dlfuzz")}
+QUICK["sinvad"] = {"epochs": 1, "generations": 2}
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -74,5 +75,6 @@ def test_generators_and_filters_take_any_size(shape, keras):
     for name in METHODS.keys() & (GENERATORS | FILTERS):
         method = METHODS[name](**QUICK.get(name, {}))
         result = run_method(method, images, np.array([0, 1]), model if method.reads_model else None)
-        assert result.shape == ((2,) if name in FILTERS else images.shape)
+        count = len(result) if getattr(method, "finds_only", False) else 2
+        assert result.shape == ((2,) if name in FILTERS else (count, *shape))
         assert np.isfinite(result).all()

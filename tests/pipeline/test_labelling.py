@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, roc_auc_score
 
 from dntest.data.images import content_id
 from tests.support import LINEAR, SPEC, edit, save_images
@@ -90,9 +91,14 @@ def test_faults_are_named_by_row_and_nothing_is_lost(sandbox, live):
     text = refusal(f"{last},eihgt", "1.2E+15,two", f"{second},two", f"{second},nine")
     assert all(part in text for part in ("csv:2: the model has no class", "'eight'?", "csv:3: '1.2E+15'", "on line 4"))
     assert "the data itself labels" in refusal(f"{sandbox.cases['case'][0]},nine")
-    assert f"typed.csv:3: '{other}' conflicts" in refusal(f"{last},two", f"{first},{other}")
+    assert f"typed.csv:3: label '{other}' conflicts" in refusal(f"{last},two", f"{first},{other}")
     assert "corrected 1" in sandbox.dntest("label", SPEC, "typed.csv", "--overwrite").text
-    assert pd.read_csv(LABELS, dtype=str).set_index("case").loc[first].tolist() == [other, "ranked", "1", "mine"]
+    assert pd.read_csv(LABELS, dtype=str).set_index("case").loc[first].dropna().tolist() == [
+        other,
+        "ranked",
+        "1",
+        "mine",
+    ]
 
 
 def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
@@ -139,3 +145,32 @@ def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, len
     report = (sandbox.results / "report.html").read_text()
     assert "{} taken for {}".format(*wrong.idxmax()) in report
     assert report.count('alt="where') > 18
+
+
+def test_validity_marks_say_which_filter_to_trust(sandbox):
+    filters = {"near": {"method": "toys:NearMean", "drop": False}, "sure": {"method": "toys:Unsure", "keep": 0.9}}
+    sandbox.run(generators={"lit": {"method": "brightness", "amount": 0.8}}, filters=filters)
+    lit = sandbox.cases.query("suite == 'lit'").set_index("case")
+    assert lit["kept"].equals(lit["filter.sure.kept"]) and not lit["filter.near.kept"].all()
+    before = sandbox.metrics["suites"]
+
+    assert "marked valid or not" in sandbox.dntest("sheet", SPEC, "lit", "--budget", "80", "--to", "marks").text
+    sheet = pd.read_csv("marks/sheet.csv", dtype=str)
+    marked = lit.loc[sheet["case"].str.removeprefix("id-")]
+    valid = marked["filter.near.score"].to_numpy() < 100
+    sheet.assign(valid="x").to_csv("marks/sheet.csv")
+    assert "sheet.csv:2: `valid` is yes, no or empty" in sandbox.dntest("label", SPEC, "marks/sheet.csv").text
+    sheet.assign(valid=np.where(valid, "Yes", "FALSE")).to_csv("marks/sheet.csv")
+    assert sandbox.dntest("label", SPEC, "marks/sheet.csv").code == 0
+
+    assert "Trust near" in sandbox.run().text
+    found = sandbox.metrics["validity"]["lit"]
+    for name in filters:
+        kept = marked[f"filter.{name}.kept"]
+        assert [found[name][cell] for cell in ("tn", "fp", "fn", "tp")] == confusion_matrix(
+            valid, kept
+        ).ravel().tolist()
+        assert found[name]["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(valid, kept))
+        assert found[name]["auroc"] == pytest.approx(roc_auc_score(~valid, marked[f"filter.{name}.score"]))
+    assert found["(accept everything)"]["balanced_accuracy"] == 0.5 and sandbox.metrics["suites"] == before
+    assert "Which filter to trust" in (sandbox.results / "report.html").read_text()

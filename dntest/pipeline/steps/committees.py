@@ -1,6 +1,6 @@
 """Committees give other opinions on a case: other models, or the tested one made to waver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -97,6 +97,16 @@ def load_members(workspace: Workspace, name: str) -> list[Member]:
     if isinstance(committee, Shifts):
         return [partial(_on_moved, workspace.model(), offset) for offset in offsets(committee, workspace.layout.form)]
     return [model.predict for model in _trained_members(workspace, f"uncertainty.{name}", committee)]
+
+
+def other_models(workspace: Workspace, used: Sequence[str], role: str) -> list[Model]:
+    """Those that a generator searches against. For the baseline and its peers, the tested model is the other one."""
+    if "uncertainty.baseline" in used and BASELINE in workspace.project.models:
+        return [workspace.model(BASELINE if role == TESTED else TESTED)]
+    ensemble = workspace.spec.uncertainty.ensemble
+    if ensemble and "uncertainty.ensemble" in used:
+        return _trained_members(workspace, "uncertainty.ensemble", ensemble)
+    return []
 
 
 def _on_moved(model: Model, offset: Offset, inputs: Inputs) -> Outputs:

@@ -1,5 +1,6 @@
 """Making one suite."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from dntest.generators import drawing
 from dntest.generators.base import Generator, Sampler
 from dntest.generators.collected import Collected
 from dntest.pipeline.project import Project
+from dntest.pipeline.steps.committees import other_models
 from dntest.pipeline.steps.preflight import require_fit
 from dntest.pipeline.workspace import Workspace, running
 from dntest.progress import track
@@ -35,12 +37,12 @@ def collect(project: Project, folder: Path, name: str) -> None:
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
     workspace, key, generator = Workspace(project), f"generators.{name}", project.spec.generators[name]
     assert isinstance(generator, Generator)
-    context = workspace.context(key, role)
+    context = replace(workspace.context(key, role), others=other_models(workspace, generator.uses(), role))
     sources = drawing.draw_sources(
         workspace.split("test"), generator.count, project.spec.seed, context.task.has_classes
     )
 
-    writer, tables, stuck = ShardWriter(folder, context.form), [], []
+    writer, tables, doubts = ShardWriter(folder, context.form), [], []
     with running(key):
         batches = drawing.generate(generator, sources, context)
         for batch in track(batches, f"Generating {name}", total=len(sources.batch_rows())):
@@ -48,9 +50,10 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
             table = sources.table.iloc[batch.source][["source", "label"]]
             ids = pd.array([content_id(case) for case in batch.inputs], dtype="string")
             tables.append(table.assign(case=ids, distance=batch.distance))
-            stuck.append(batch.zero_gradient)
+            doubts.append((batch.zero_gradient, batch.rejected))
     writer.finish(pd.concat(tables, ignore_index=True))
-    drawn = sources.table[["source", "label"]].assign(zero_gradient=np.concatenate(stuck))
+    stuck, rejected = np.hstack(doubts)
+    drawn = sources.table[["source", "label"]].assign(zero_gradient=stuck, rejected=rejected)
     drawn.to_parquet(folder / "sources.parquet", index=False)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from dntest.evaluation import sampling
+from dntest.evaluation import sampling, trust
 from dntest.evaluation.metrics import Outcomes
 from dntest.evaluation.ranking import Ranking, priorities
 from dntest.evaluation.selection import changes, of_model
@@ -33,8 +33,10 @@ def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filte
 def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     spec = project.spec
 
+    dropping = [name for name, method in spec.filters.items() if method.drop]
+
     def suites(role: str) -> dict[str, dict[str, float]]:
-        return {suite: outcomes(project, cases, suite, role, [*spec.filters]).figures() for suite in spec.suites}
+        return {suite: outcomes(project, cases, suite, role, dropping).figures() for suite in spec.suites}
 
     metrics: dict[str, Any] = {"version": 1, "suites": suites(TESTED)}
     if BASELINE in project.models:
@@ -60,6 +62,7 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
         for name in spec.prioritizers
     }
     metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
+    metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
     return {key: value for key, value in metrics.items() if value}
 
 
@@ -72,9 +75,16 @@ def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str
 
 
 def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:
-    kept = cases[cases["kept"]].drop_duplicates(["suite", "case"])
+    kept = cases[cases["kept"] & cases["valid"].fillna(True)].drop_duplicates(["suite", "case"])
     return {
         suite: sampling.figures(rows, [priorities(rows, name) for name in spec.prioritizers])
         for suite, rows in kept.groupby("suite", sort=False)
         if rows["pick"].notna().any()
     }
+
+
+def _validity(spec: Spec, cases: pd.DataFrame) -> dict[str, Any]:
+    marked = cases[cases["valid"].notna() & (cases["suite"] != "test")].drop_duplicates(["suite", "case"])
+    pools = dict(list(marked.groupby("suite", sort=False)))
+    pools |= {"all": marked} if len(pools) > 1 else {}
+    return {pool: trust.agreement(rows, list(spec.filters)) for pool, rows in pools.items()}

@@ -114,6 +114,7 @@ def _require_promoted_file(project: Project) -> None:
 def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
     rows = spread_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
     inputs, labels = test.read(rows), test.labels[rows]
+    task.predictions(model.predict(inputs))  # Refuses outputs of the wrong width.
     if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
     else:

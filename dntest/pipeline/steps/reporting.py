@@ -11,7 +11,7 @@ from dntest import __version__
 from dntest.data.expectations import Check, Checks
 from dntest.errors import listing
 from dntest.evaluation import gates
-from dntest.evaluation.chance import chance_check
+from dntest.evaluation.chance import chance_check, constant_check
 from dntest.evaluation.selection import worst_classes
 from dntest.evaluation.verdict import GateResult, Verdict, is_self_comparison, overall
 from dntest.generators.collected import Collected
@@ -77,7 +77,7 @@ def _has_earlier_peers(project: Project, inputs: dict[str, str]) -> bool:
 def _gates(workspace: Workspace, cases: pd.DataFrame, earlier_peers: bool) -> dict[str, GateResult]:
     project = workspace.project
     # A filter that reads the model drops just what that model handles worst, and would flatter it.
-    fair = [name for name, method in project.spec.filters.items() if not method.reads_model]
+    fair = [name for name, method in project.spec.filters.items() if method.drop and not method.reads_model]
     results = {}
     for name, gate in project.spec.gates.items():
         tested, *others = (outcomes(project, cases, gate.suite, role, fair) for role in project.models)
@@ -97,9 +97,11 @@ def _checks(workspace: Workspace, cases: pd.DataFrame) -> dict[str, Check]:
             if files:
                 reason = f"{len(files)} inputs are unreadable or hold NaN, and were left out"
                 checks[f"{name}:left_out"] = Check(verdict="warn", reason=reason, files=files[:100])
-    if classes is not None:
-        for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
+    for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
+        if classes is not None:
             checks[f"{model_key(role)}:accuracy"] = chance_check(model_key(role), test, len(classes))
+        elif "rmse" in project.spec.task.metrics:
+            checks[f"{model_key(role)}:accuracy"] = constant_check(model_key(role), test)
     return checks
 
 
@@ -119,7 +121,7 @@ def _notes(
         notes.append(
             "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
         )
-    if reading := [name for name, method in project.spec.filters.items() if method.reads_model]:
+    if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
         notes.append(f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate.")
     if _has_earlier_peers(project, inputs):
         notes.append("`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for.")

@@ -51,9 +51,12 @@ def _with_labels(suite: Suite, given: Mapping[str, Given]) -> Suite:
     """A label in the data itself stays. `pick` says how each of the others came to be labelled."""
     table = suite.table
     wanting = table["case"].where(table["label"].isna())
-    labels = wanting.map({case: one.label for case, one in given.items()}).astype(table["label"].dtype)
-    picks = wanting.map({case: one.pick for case, one in given.items()}).astype("string")
-    return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks))
+    labelled = {case: one for case, one in given.items() if one.label is not None}
+    labels = wanting.map({case: one.label for case, one in labelled.items()}).astype(table["label"].dtype)
+    picks = wanting.map({case: one.pick for case, one in labelled.items()}).astype("string")
+    # Whoever could label an input, and did not mark it invalid, took it for valid.
+    valid = table["case"].map({case: one.valid is not False for case, one in given.items()}).astype("boolean")
+    return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid))
 
 
 def _cases(
@@ -75,7 +78,7 @@ def _cases(
     table.insert(6, "confidence", confidence)
     table.insert(7, "error", pd.Series(wrong, dtype="boolean").mask(table["label"].isna()))
     if "pick" in suite.table:
-        table["pick"] = suite.table["pick"]
+        table[["pick", "valid"]] = suite.table[["pick", "valid"]]
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(workspace.layout.name).astype("string")
     table["kept"] = True
@@ -83,7 +86,7 @@ def _cases(
         scores = np.load(project.stage_folder(f"filter-{filter_name}") / filter_file(project, name, role))
         table[f"filter.{filter_name}.score"] = scores
         table[f"filter.{filter_name}.kept"] = kept = (scores <= calibration.threshold) | (name == "test")
-        table["kept"] &= kept
+        table["kept"] &= kept | (not workspace.spec.filters[filter_name].drop)
     if role == TESTED and workspace.spec.prioritizers:
         with np.load(project.stage_folder("prioritize") / f"{name}.npz") as priorities:
             table = table.assign(**priorities)

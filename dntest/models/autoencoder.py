@@ -1,16 +1,22 @@
-"""The network behind the `vae` filter. Importing this imports TensorFlow."""
+"""The variational autoencoder behind `vae` and `sinvad`. Importing this imports TensorFlow."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Scores
+from dntest.arrays import Array, Fitted, Inputs
+from dntest.data.suites import Suite
+from dntest.models import tensors
 from dntest.models.runtime import keras, tf
+from dntest.progress import track
 
 # isort: split
 from tensorflow_probability import distributions
 
+BATCH_SIZE = 128
+DEFAULT_BATCHES = 1500
+MOST_DENSE_VALUES = 1024
 HALVINGS = 3
 
 
@@ -21,27 +27,27 @@ def pixel_log_probability(images: Any, mean: Any, std: Any) -> Any:
 
 class Autoencoder:
     def __init__(
-        self, shape: tuple[int, int, int], dense: bool, side: int, latent: int, min_std: float, seed: int
+        self, shape: tuple[int, int, int], dense: bool | None, side: int, latent: int, min_std: float, seed: int
     ) -> None:
         keras.utils.set_random_seed(seed % 2**31)
-        shrink = min(1.0, side / max(shape[:2]))
-        self._size = [max(1, round(length * shrink)) for length in shape[:2]]
+        self._shape, self._size = shape, tensors.working_size(shape, side)
         self._latent = latent
         self._min_std = min_std
-        build = _dense if dense else _convolutional
+        build = _dense if (math.prod(shape) <= MOST_DENSE_VALUES if dense is None else dense) else _convolutional
         self._encoder, self._decoder = build((*self._size, shape[2]), latent)
         self._optimizer = keras.optimizers.Adam(1e-3)
+        self._decode = tensors.compiled(self._decoder, (latent,))
 
-        signature = [tf.TensorSpec((None, *shape), tf.float32), tf.TensorSpec((None, latent), tf.float32)]
-        self._learn = tf.function(self._learning_step, input_signature=signature)
-        self._score = tf.function(self._mean_log_probability, input_signature=signature)
+    def fit(self, train: Suite, epochs: int | None, random: np.random.Generator) -> Fitted:
+        learn = tensors.compiled(self._learning_step, self._shape, (self._latent,))
+        epochs = epochs or min(100, math.ceil(DEFAULT_BATCHES / math.ceil(len(train) / BATCH_SIZE)))
+        for rows in track(train.shuffled_rows(BATCH_SIZE, epochs, random), "Fitting the VAE"):
+            learn(train.read(rows), random.standard_normal((len(rows), self._latent), dtype=np.float32))
+        return tensors.stored_weights(self)
 
-    def learn(self, inputs: Inputs, random: np.random.Generator) -> None:
-        self._learn(inputs, random.standard_normal((len(inputs), self._latent), dtype=np.float32))
-
-    def log_probability(self, inputs: Inputs, noise: Array) -> Scores:
-        """Averaged over one code for each row of `noise`."""
-        return np.asarray(self._score(inputs, noise.astype(np.float32))) if len(inputs) else np.empty(0)
+    def restored(self, fitted: Fitted) -> Self:
+        tensors.restore_weights(self, fitted)
+        return self
 
     def get_weights(self) -> list[Array]:
         return [*self._encoder.get_weights(), *self._decoder.get_weights()]
@@ -51,23 +57,31 @@ class Autoencoder:
         self._encoder.set_weights(weights[:split])
         self._decoder.set_weights(weights[split:])
 
+    def encode(self, inputs: Inputs) -> Array:
+        return np.asarray(self._posterior(tensors.shrunk(inputs, self._size)).loc)
+
+    def decode(self, codes: Array) -> Inputs:
+        return np.asarray(tf.sigmoid(self._decode(codes)[..., : self._shape[2]]))
+
+    def scorer(self, noise: Array) -> tensors.Scorer:
+        """Minus the log-probability of the reconstruction, averaged over one code for each row of `noise`."""
+
+        def score(inputs: Any) -> Any:
+            images = tensors.shrunk(inputs, self._size)
+            code = self._posterior(images)
+            rows = tf.constant(noise, tf.float32)
+            samples = tf.map_fn(lambda row: self._reconstruction(images, code, row), rows, parallel_iterations=1)
+            return -tf.reduce_mean(samples, 0)
+
+        return tensors.Scorer(score, self._shape)
+
     def _learning_step(self, inputs: Any, noise: Any) -> None:
-        images = self._shrunk(inputs)
+        images = tensors.shrunk(inputs, self._size)
         with tf.GradientTape() as tape:
             code = self._posterior(images)
             divergence = tf.reduce_sum(distributions.kl_divergence(code, distributions.Normal(0.0, 1.0)), 1)
             loss = tf.reduce_mean(divergence - self._reconstruction(images, code, noise))
-        weights = self._encoder.trainable_weights + self._decoder.trainable_weights
-        self._optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
-
-    def _mean_log_probability(self, inputs: Any, noise: Any) -> Any:
-        images = self._shrunk(inputs)
-        code = self._posterior(images)
-        samples = tf.map_fn(lambda row: self._reconstruction(images, code, row), noise, parallel_iterations=1)
-        return tf.reduce_mean(samples, 0)
-
-    def _shrunk(self, inputs: Any) -> Any:
-        return inputs if list(inputs.shape[1:3]) == self._size else tf.image.resize(inputs, self._size, "area")
+        tensors.descend(self._optimizer, tape, loss, self._encoder.trainable_weights + self._decoder.trainable_weights)
 
     def _posterior(self, images: Any) -> Any:
         mean, spread = tf.split(self._encoder(images), 2, axis=-1)

@@ -1,0 +1,49 @@
+"""PixelCNN++ (Salimans et al. 2017): each pixel's likelihood, given those before it.
+
+Likelihood is not validity: a black image is likelier than any real one. So the score is how far a case's bits per
+value lie from the training data's median, on either side. Zhang et al. cut on one side only.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from dntest.arrays import Fitted
+from dntest.context import Context
+from dntest.filters.base import LearntFilter
+from dntest.progress import track
+from dntest.settings import Count
+
+BATCH_SIZE = 32
+MEASURED_BATCHES = 30
+
+
+class PixelCnn(LearntFilter):
+    """Drops what is much less likely than the training data, or much more. A score of 1 is the 5th or 95th centile."""
+
+    method: Literal["pixelcnn"] = "pixelcnn"
+
+    steps: Count = 600
+    """Of training, each on 32 images."""
+    blocks: Count = 1
+    """Residual blocks at each of the two resolutions."""
+    channels: Count = 16
+    side: int = Field(default=32, ge=8)
+    """Larger images are shrunk to this."""
+
+    def fit(self, context: Context) -> Fitted:
+        network, train, random = self._build(context), context.train, context.random("training")
+        for _ in track(range(self.steps), "Fitting the PixelCNN"):
+            network.learn(train.draw(BATCH_SIZE, random))
+        bits = [network.bits(train.draw(BATCH_SIZE, random)) for _ in range(min(self.steps, MEASURED_BATCHES))]
+        fitted: Fitted = network.stored() | {"centiles": np.quantile(bits, [0.05, 0.5, 0.95])}
+        return fitted
+
+    def restore(self, fitted: Fitted, context: Context) -> Any:
+        return self._build(context).scorer(fitted)
+
+    def _build(self, context: Context) -> Any:
+        from dntest.filters.likelihood import PixelLikelihood
+
+        return PixelLikelihood(context.form.shape, self.side, self.blocks, self.channels, self.steps, context.seed)

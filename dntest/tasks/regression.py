@@ -1,0 +1,44 @@
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from dntest.arrays import Labels, Mask, Outputs
+from dntest.errors import DntestError
+from dntest.settings import invalid
+from dntest.tasks.base import Task
+
+
+class Regression(Task):
+    """Each input has one number, such as a steering angle. An error misses it by more than the tolerance."""
+
+    method: Literal["regression"] = "regression"
+    metrics = ("mae", "rmse")
+
+    tolerance: float = Field(gt=0)
+    """In the labels' own unit."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_tolerance(cls, written: Any) -> Any:
+        if isinstance(written, dict) and set(written) == {"method"}:
+            raise invalid("needs the miss that counts as an error, as in {method: regression, tolerance: 0.1}.")
+        return written
+
+    def predictions(self, outputs: Outputs) -> Labels:
+        if outputs.shape[1] != 1:
+            raise DntestError(f"the model gives {outputs.shape[1]} values for each input, and a regression takes one.")
+        return outputs[:, 0]
+
+    def errors(self, outputs: Outputs, labels: Labels) -> Mask:
+        return np.asarray(~(np.abs(self.predictions(outputs) - labels) <= self.tolerance))
+
+    def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
+        return outputs - labels[:, None]
+
+    def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
+        return np.where(outputs < labels[:, None], -1, 1).astype(np.float32)
+
+    def focus(self, outputs: Outputs) -> Outputs:
+        """What moved the output away from zero, in whichever direction it went."""
+        return np.where(outputs < 0, -1, 1).astype(np.float32)
