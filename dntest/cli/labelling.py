@@ -25,13 +25,13 @@ def sheet(
     to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
 ) -> None:
     """Write a CSV and a contact sheet of the cases that are most worth labelling."""
-    from dntest.pipeline import labelling
+    from dntest.pipeline import picking
     from dntest.pipeline.project import from_root, opened
     from dntest.pipeline.stored import Stored
 
     here, folder = Path.cwd(), to and from_root(to)
     with opened(spec) as project:
-        written = labelling.write_sheets(Stored(project), suite, budget, by, random, folder)
+        written = picking.write_sheets(Stored(project), suite, budget, by, random, folder)
         folder = written.folder if Path.cwd() == here else written.folder.resolve()
     kinds = written.picks["pick"].tolist()
     if written.by is None:
@@ -40,9 +40,9 @@ def sheet(
         tell(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
     column = "label" if written.by else "valid"
     if written.dropped:
-        tell(f"{folder / labelling.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
-    tell(f"Open {folder / labelling.PAGE}, fill in the column '{column}' of {labelling.SHEET} beside it, and run:")
-    tell(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / labelling.SHEET)])}")
+        tell(f"{folder / picking.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
+    tell(f"Open {folder / picking.PAGE}, fill in the column '{column}' of {picking.SHEET} beside it, and run:")
+    tell(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / picking.SHEET)])}")
 
 
 @app.command()

@@ -1,12 +1,17 @@
 """How far each filter agrees with the cases that people marked valid or invalid. Valid is the positive class."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from dntest.arrays import Mask, Scores
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EVERYTHING = "(accept everything)"
 Z = 1.645
@@ -16,8 +21,12 @@ Figures = Mapping[str, float]
 
 def auroc(scores: Scores, positive: Mask) -> float:
     """The chance that a positive scores above a negative, with a tie as half. Both must occur."""
-    ranks = pd.Series(scores).rank(na_option="bottom").to_numpy()
-    return float((ranks[positive].mean() - (positive.sum() + 1) / 2) / (~positive).sum())
+    negatives = np.sort(scores[~positive])  # NaN sorts last, as the strangest.
+    below = [
+        np.searchsorted(negatives, scores[positive], "left"),
+        np.searchsorted(negatives, scores[positive], "right"),
+    ]
+    return float(np.mean(below) / len(negatives))
 
 
 def agreement(marked: pd.DataFrame, filters: Sequence[str]) -> dict[str, dict[str, float]]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -122,6 +122,11 @@ class Project:
         for number, path in enumerate(baseline.peers, start=1):
             models[f"peer{number}"] = models[BASELINE].model_copy(update={"path": path})
         return models
+
+    def has_earlier_peers(self, inputs: Mapping[str, str]) -> bool:
+        """Whether, by these digests, a peer is a retrain of a baseline before this one."""
+        peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
+        return bool(self.promotion and peers.intersection(self.promotion.earlier_peers))
 
     def _awaits_promotion(self, baseline: Baseline) -> bool:
         # A record without its model is a clone that has not pulled, and no first run.

@@ -2,21 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dntest import __version__
 from dntest.data.expectations import Check, Checks
-from dntest.errors import listing
 from dntest.evaluation import gates
 from dntest.evaluation.chance import chance_check, constant_check
 from dntest.evaluation.selection import worst_classes
-from dntest.evaluation.verdict import GateResult, Verdict, is_self_comparison, overall
+from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.generators.collected import Collected
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_value
+from dntest.pipeline.notes import notes
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 from dntest.pipeline.receipts import tested_inputs
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
@@ -35,7 +34,7 @@ def report(project: Project, folder: Path) -> None:
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
-    results = _gates(workspace, every_model, _has_earlier_peers(project, inputs))
+    results = _gates(workspace, every_model, project.has_earlier_peers(inputs))
     checks = _checks(workspace, cases)
     by_class = "changes" in metrics and spec.task.has_classes
     verdict = Verdict(
@@ -46,7 +45,7 @@ def report(project: Project, folder: Path) -> None:
         metrics=digest_value(metrics),
         dntest=__version__,
         worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
-        notes=_notes(project, inputs, results, metrics),
+        notes=list(notes(project, inputs, results, metrics)),
     )
     explained = project.stage_folder("explain")
     run = Run(
@@ -67,11 +66,6 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / "junit.xml", junit.document(run.name, verdict, spec.on_inconclusive == "fail"))
     plots.write(run, folder / "plots")
     write_text(folder / "report.html", html.page(run, folder / "plots"))
-
-
-def _has_earlier_peers(project: Project, inputs: dict[str, str]) -> bool:
-    peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
-    return bool(project.promotion and peers.intersection(project.promotion.earlier_peers))
 
 
 def _gates(workspace: Workspace, cases: pd.DataFrame, earlier_peers: bool) -> dict[str, GateResult]:
@@ -103,33 +97,3 @@ def _checks(workspace: Workspace, cases: pd.DataFrame) -> dict[str, Check]:
         elif "rmse" in project.spec.task.metrics:
             checks[f"{model_key(role)}:accuracy"] = constant_check(model_key(role), test)
     return checks
-
-
-def _notes(
-    project: Project, inputs: dict[str, str], results: dict[str, GateResult], metrics: dict[str, Any]
-) -> list[str]:
-    notes = []
-    picked = metrics.get("labelling", {})
-    if partly := [
-        suite for suite, found in picked.items() if "ranked_picks" in found and found.get("low") != found.get("high", 1)
-    ]:
-        notes.append(
-            f"The labelled cases of {listing(partly)} were picked as likely errors, so their plain accuracy is too "
-            "low. The estimate allows for that; gates do not."
-        )
-    if any(gate.only_a_class_dropped and gate.allowance is None for gate in results.values()):
-        notes.append(
-            "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
-        )
-    if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
-        notes.append(f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate.")
-    if _has_earlier_peers(project, inputs):
-        notes.append("`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for.")
-    for name, members in metrics.get("uncertainty", {}).items():
-        if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
-            notes.append(f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor.")
-    if is_self_comparison(inputs):
-        notes.append("The tested model is the baseline itself.")
-    if project.spec.model.path is None:
-        notes.append("The model has no `path`, so DVC sees a change to its code but not to its weights.")
-    return notes

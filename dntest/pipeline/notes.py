@@ -1,0 +1,33 @@
+"""What a reader must know so as not to misread a verdict."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dntest.errors import listing
+from dntest.evaluation.verdict import GateResult, is_self_comparison
+from dntest.pipeline.project import Project
+
+
+def notes(
+    project: Project, inputs: Mapping[str, str], gates: Mapping[str, GateResult], metrics: Mapping[str, Any]
+) -> Iterator[str]:
+    if is_self_comparison(inputs):
+        yield "The tested model is the baseline itself."
+    if project.spec.model.path is None:
+        yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
+    if any(gate.only_a_class_dropped and gate.allowance is None for gate in gates.values()):
+        yield "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
+    if project.has_earlier_peers(inputs):
+        yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
+    if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
+        yield f"Filters that read the model ({listing(reading)}) shape the metrics and rankings, but no gate."
+    for name, members in metrics.get("uncertainty", {}).items():
+        if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
+            yield f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."
+    for suite, found in metrics.get("labelling", {}).items():
+        is_census = "low" in found and found["low"] == found["high"]
+        if "ranked_picks" in found and not is_census:
+            yield (
+                f"The labelled cases of {suite} were picked as likely errors, so its plain accuracy is too low. "
+                "The estimate allows for that; gates do not."
+            )
