@@ -62,8 +62,8 @@ def label(
             taken = labelling.take_labels(Stored(project), path, overwrite)
         except DntestError as error:
             raise DntestError(f"{error}\nNo label was taken, and none was lost.") from error
-    corrected = f", and corrected {taken.changed:,}" if taken.changed else ""
-    tell(f"Added {taken.added:,} labels{corrected}. {taken.file} holds {taken.total:,}.")
+    corrected = f", and completed or corrected {taken.changed:,}" if taken.changed else ""
+    tell(f"Added {taken.added:,} labels or marks{corrected}. {taken.file} holds {taken.total:,}.")
     if taken.elsewhere:
         tell(f"{taken.elsewhere:,} of the sheet's cases are not in the last run. Their labels apply if they return.")
     if taken.named_in_spec:

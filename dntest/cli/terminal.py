@@ -21,7 +21,7 @@ def show_results(project: Project, current: Current) -> None:
     show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
     for table in (tables.labelling(metrics), tables.changes(metrics), tables.worst_classes(verdict)):
         show_table(table)
-    for pool in list(metrics.get("validity", {}))[-1:]:
+    for pool in metrics.get("validity", {}):
         show_table(tables.validity(metrics, pool))
     for table in (tables.troubled_checks(verdict), tables.gates(verdict)):
         show_table(table)

@@ -5,10 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-
-from dntest.data.labels import find_class, whole_number
+from dntest.data.labels import find_class, number, whole_number
 from dntest.data.sheets import Sheet, read_sheet
 from dntest.errors import DntestError, listing, suggest
 
@@ -70,7 +67,7 @@ def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given])
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
         elif text and row.label is None and classes is None:
-            yield f"{where}: a label is a number such as 0.25, but this is '{text}'."
+            yield f"{where}: a label is a number such as 0.25, with no thousands separator, but this is '{text}'."
         elif text and row.label is None:
             yield f"{where}: the model has no class called '{text}'. {suggest(text, classes or [])} Or leave it empty."
         elif marks[line] and row.valid is None:
@@ -84,8 +81,7 @@ def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given])
 def _label(text: str, classes: Sequence[str] | None) -> float | None:
     """A class goes by its name alone: 3 in a sheet is more likely a slip than the fourth class."""
     if classes is None:
-        value = pd.to_numeric(text, errors="coerce")
-        return float(value) if np.isfinite(value) else None
-    number = whole_number(text)
-    found = (find_class(name, classes) for name in (text, text if number is None else str(number)))
+        return number(text)
+    whole = whole_number(text)
+    found = (find_class(name, classes) for name in (text, text if whole is None else str(whole)))
     return next((index for index in found if index is not None), None)

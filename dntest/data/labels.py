@@ -1,8 +1,10 @@
 """Labels as users store them, and as class indexes or target values."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -40,17 +42,25 @@ def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Serie
     if has_classes:
         whole = {text: whole_number(text) for text in labels.dropna().unique()}
         return labels if None in whole.values() else labels.map(whole).astype("Int64")
-    numbers = pd.to_numeric(labels, errors="coerce")
+    numbers = labels.map(number, na_action="ignore")
     if len(words := labels[numbers.isna() & labels.notna()]):
-        raise DntestError(f"the labels must be numbers such as 0.25, but found '{words.iloc[0]}'.")
+        raise DntestError(f"a label is a number such as 0.25, with no thousands separator, not '{words.iloc[0]}'.")
     return numbers.astype("Float64")
+
+
+def number(text: str) -> float | None:
+    """With a decimal point or comma. 1,250 could be either of two numbers, and so is none."""
+    if not re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", text):
+        with suppress(ValueError):
+            return value if math.isfinite(value := float(text.replace(",", "."))) else None
+    return None
 
 
 def whole_number(text: str) -> int | None:
     """As a spreadsheet or `numpy.savetxt` writes one. 007 is a name."""
     if not re.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE]\+0?[0-9])?", text):
         return None
-    return int(number) if (number := float(text.replace(",", "."))).is_integer() else None
+    return int(value) if (value := float(text.replace(",", "."))).is_integer() else None
 
 
 def class_names(folders: Iterable[str], labels: Iterable[pd.Series], count: int) -> list[str]:

@@ -21,6 +21,8 @@ class Sheet:
     header: list[str]
     rows: dict[int, list[str]]
     """By line number, each as wide as the header."""
+    title: str = ""
+    """The lines above the header."""
 
     def column(self, *names: str) -> int | None:
         """The place of the first of these that the header has, however it is spelt."""
@@ -45,7 +47,8 @@ class Sheet:
     def widened(self, columns: Sequence[str]) -> "Sheet":
         """With an empty column for each of these that it lacks."""
         more = [name for name in columns if self.column(name) is None]
-        return Sheet(self.path, self.header + more, {line: row + [""] * len(more) for line, row in self.rows.items()})
+        rows = {line: row + [""] * len(more) for line, row in self.rows.items()}
+        return Sheet(self.path, self.header + more, rows, self.title)
 
     def require_version(self, known: int) -> None:
         if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
@@ -65,17 +68,17 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:
             if known.intersection(map(_plain, _rows(path, [line], separator, strict=False).get(1, []))):
                 below = _rows(path, ["\n"] * start + lines[start:], separator, strict=True)
                 header = below.pop(start + 1)
-                return Sheet(path, header, _fit_to_header(path, header, below))
+                return Sheet(path, header, _fit_to_header(path, header, below), "".join(lines[:start]))
     raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
     text = io.StringIO()
     cells = (["" if cell is None else str(cell) for cell in row] for row in [header, *rows])
     csv.writer(text, lineterminator="\n").writerows(
         [re.sub(f"^(?={FORMULA})", "'", one) for one in row] for row in cells
     )
-    write_text(path, text.getvalue())
+    write_text(path, title + text.getvalue())
 
 
 def _rows(path: Path, lines: list[str], separator: str, strict: bool) -> dict[int, list[str]]:

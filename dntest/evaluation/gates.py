@@ -16,6 +16,8 @@ from dntest.evaluation.verdict import Comparison, GateResult, Outcome, show, wor
 
 ALPHA = 0.05
 MOST_CLASSES_SHOWN = 10
+FEWEST_SAMPLED = 20
+"""Of a suite that is only partly labelled, a smaller sample can pass no gate."""
 
 ClassName = Callable[[float], str]
 
@@ -57,11 +59,16 @@ def judge(
     if not len(judged):
         return result(Finding("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
     if judged.mean() < gate.min_kept:
-        return result(_too_few(judged))
+        return result(_too_few(gate, judged))
+    if tested.sources is not None and (moved := ~tested.sources["zero_gradient"].to_numpy(bool)).mean() < gate.min_kept:
+        return result(_too_few(gate, moved))
     if value is None or not judged.any():
         return result(Finding("error", f"{gate.metric} is undefined: too few sources have a value"))
 
     findings = [*_limits(gate, value), *_class_floor(gate, units, name)]
+    if len(judged) < min(FEWEST_SAMPLED, len(tested.cases)) and tested.sources is None:
+        counted = f"only {len(judged)} of {len(tested.cases):,} cases have a label that a gate can use"
+        findings.append(Finding("inconclusive", f"{counted}. Label at least {FEWEST_SAMPLED} at random"))
     if gate.max_drop is not None and baseline is None:
         figures["awaits_baseline"] = worst(finding.verdict for finding in findings) == "pass" or None
         findings.append(Finding("inconclusive", "there is no baseline yet"))
@@ -72,11 +79,11 @@ def judge(
     return result(*findings)
 
 
-def _too_few(judged: Mask) -> Finding:
+def _too_few(gate: Gate, judged: Mask) -> Finding:
     return Finding(
         "inconclusive",
-        f"only {judged.sum()} of {len(judged)} sources were judged; the filters dropped the others, or they had "
-        "no gradient. Make the generator milder, or set `cases: all`",
+        f"only {judged.sum()} of {len(judged)} sources were judged; a filter or a guide dropped the others, or they "
+        f"had no gradient. Make the generator milder{', or set `cases: all`' if gate.cases == 'kept' else ''}",
     )
 
 
@@ -146,7 +153,7 @@ def _drop(gate: Gate, runs: _Runs, units: Units, name: ClassName, figures: dict[
     assert gate.max_drop is not None
     limit, paired = gate.max_drop, runs.paired
     if not paired.any() or paired.mean() < gate.min_kept:
-        return _too_few(paired)
+        return _too_few(gate, paired)
     drop = runs.drop(paired)
     if not np.isfinite(drop.observed):
         return Finding("error", f"the baseline's {gate.metric} is undefined")

@@ -67,9 +67,15 @@ class Outcomes:
         if metric in ("accuracy", "errors", "mae", "rmse") and "accuracy" in self.metrics:
             labelled = self.cases["label"].notna().to_numpy()
             own = self._misses() if metric in ("mae", "rmse") else wrong if metric == "errors" else ~wrong
-            values = np.where(self.kept, own, np.nan)
+            values = np.where(self.kept & (wrong | ~self._rejected()), own, np.nan)
             return Units(values[labelled], self.cases["label"][labelled].to_numpy(dtype=float))
         return self._source_units(metric, wrong)
+
+    def _rejected(self) -> Mask:
+        """For each case, whether it stands in for an error that a guide turned down."""
+        if self.sources is None or "rejected" not in self.sources:
+            return np.zeros(len(self.cases), dtype=bool)
+        return np.asarray(self.cases["source"].isin(self.sources["source"][self.sources["rejected"]]))
 
     def _misses(self) -> Array:
         """A prediction of NaN misses by infinity, and is not passed over."""

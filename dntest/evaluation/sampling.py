@@ -46,7 +46,10 @@ def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]
     errors, picks = cases["error"].astype("Float64").to_numpy(dtype=float, na_value=np.nan), cases["pick"].fillna("")
     labelled = ~np.isnan(errors)
     found: dict[str, float] = {"labelled": int(labelled.sum())}
-    drawn = _reached(by_lot(cases["case"].tolist()), labelled, (picks == "random").to_numpy(dtype=bool))
+    drawn = uniform_sample(cases)
+    lots = by_lot(cases["case"].tolist())
+    due = lots[: max(np.flatnonzero((picks == "random").to_numpy(dtype=bool)[lots]), default=-1) + 1]
+    found["missing_picks"] = int((~labelled[due]).sum())
     is_ranked = (picks == "ranked").to_numpy(dtype=bool)
     for kind, rows in (("ranked", is_ranked & labelled), ("random", drawn & labelled)):
         if rows.any():
@@ -60,6 +63,23 @@ def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]
         accuracy, high, low = (1 - total / len(cases)).tolist()
         found |= {"accuracy": accuracy, "low": low, "high": high}
     return found
+
+
+def uniform_sample(cases: pd.DataFrame) -> Mask:
+    """The lowest lots, as far as they are labelled."""
+    is_random = (cases["pick"].fillna("") == "random").to_numpy(dtype=bool)
+    return _reached(by_lot(cases["case"].tolist()), cases["error"].notna().to_numpy(), is_random)
+
+
+def without_ranked_labels(cases: pd.DataFrame) -> pd.DataFrame:
+    """For gates. One model's likely errors would slander it, and flatter any other that is compared with it."""
+    if "pick" not in cases:
+        return cases
+    biased = cases["pick"].fillna("") == "ranked"
+    tested = cases[(cases["model"] == "tested") & cases["kept"]].drop_duplicates(["suite", "case"])
+    for suite, rows in tested[tested["suite"].isin(cases["suite"][biased])].groupby("suite"):
+        biased &= ~((cases["suite"] == suite) & cases["case"].isin(rows["case"][uniform_sample(rows)]))
+    return cases.assign(label=cases["label"].mask(biased), error=cases["error"].mask(biased))
 
 
 def _reached(order: Rows, labelled: Mask, picked: Mask) -> Mask:

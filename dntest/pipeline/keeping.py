@@ -33,7 +33,7 @@ def pin(stored: Stored, errors: pd.DataFrame, folder: Path) -> Pinned:
     fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
     rows += [sheet.row(_write(one, folder, "inputs")) for one in fetched]
     if added := len(rows) - len(sheet.rows):
-        write_sheet(index, sheet.header, rows)
+        write_sheet(index, sheet.header, rows, sheet.title)
     return Pinned(added, len(rows))
 
 

@@ -70,7 +70,7 @@ def take_labels(stored: Stored, path: Path, overwrite: bool) -> Taken:
     ]
     spec_text = None if project.spec.labels else _with_labels_key(project, sheet.path)
     if added or changed:
-        write_sheet(sheet.path, sheet.header, [*rows.values(), *added])
+        write_sheet(sheet.path, sheet.header, [*rows.values(), *added], sheet.title)
     if spec_text:
         write_text(project.path, spec_text)
         attachment.refresh(Project.open(project.path, import_plugins=True))
@@ -83,6 +83,8 @@ def lasting_labels(stored: Stored) -> LabelFile:
     path = Path(project.spec.labels or f"labels/{project.name}.csv")
     if path.resolve().is_relative_to(project.folder.resolve()):
         raise DntestError(f"labels: {project.folder} belongs to the stages, which rewrite it. Name another file.")
+    if project.spec.labels:
+        project.require_files(["labels"])
     if not path.exists():
         return LabelFile(Sheet(path, label_files.COLUMNS, {}), {})
     return read_labels(path, stored.workspace.layout.classes)

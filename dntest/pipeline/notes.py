@@ -29,5 +29,10 @@ def notes(
         if "ranked_picks" in found and not is_census:
             yield (
                 f"The labelled cases of {suite} were picked as likely errors, so its plain accuracy is too low. "
-                "The estimate allows for that; gates do not."
+                "The estimate allows for that, and gates read the random picks alone."
+            )
+        if found["missing_picks"]:
+            yield (
+                f"{found['missing_picks']:,} random picks of {suite} have no label, because rows were left empty or "
+                "the suite has grown. The estimate says nothing of such cases until a new sheet is filled in."
             )

@@ -32,9 +32,13 @@ class Written(NamedTuple):
 
 def write_sheets(stored: Stored, suite: str, budget: int, by: str | None, share: float, folder: Path | None) -> Written:
     project, cases = stored.project, stored.suite(suite).drop_duplicates("case")
-    cases = cases.assign(seen=cases["case"].isin(lasting_labels(stored).given))
     # A suite whose cases take their labels from their sources can only be marked valid or not.
     marking = bool(cases["distance"].notna().all())
+    if marking and by:
+        raise DntestError(f"the cases of '{suite}' have labels, and are picked at random to be marked. Leave out --by.")
+    given = lasting_labels(stored).given
+    settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
+    cases = cases.assign(seen=cases["case"].isin(settled))
     by = None if marking else _prioritizer(cases, by)
     picks, apart = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, share)
     if picks.empty and apart.empty:

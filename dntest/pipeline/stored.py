@@ -57,6 +57,8 @@ class Stored:
     def suite(self, name: str) -> pd.DataFrame:
         """The tested model's rows."""
         if name not in (suites := self.cases["suite"].unique().tolist()):
+            if name in self.project.spec.suites:
+                raise DntestError(f"'{name}' had no cases in the last run.")
             raise DntestError(f"the last run has no suite called '{name}'. {suggest(name, suites)}")
         return of_model(self.cases[self.cases["suite"] == name], TESTED)
 

@@ -28,12 +28,10 @@ class Classification(Task):
         return softmax(np.where(own, -np.inf, outputs)) - own
 
     def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
-        return -one_hot(labels, outputs)
+        return -_support(labels, outputs)
 
     def focus(self, outputs: Outputs) -> Outputs:
-        own = one_hot(self.predictions(outputs), outputs)
-        # Of two classes, explain the lead: a single output z stands for [0, z], and that 0 has no cause.
-        return own - own[:, ::-1] if outputs.shape[1] == 2 else own
+        return _support(self.predictions(outputs), outputs)
 
     def confidence(self, outputs: Outputs) -> Scores:
         return np.asarray(softmax(outputs).max(axis=1))
@@ -41,3 +39,9 @@ class Classification(Task):
 
 def one_hot(classes: Labels, like: Outputs) -> Outputs:
     return np.asarray(np.arange(like.shape[1]) == classes[:, None], dtype=np.float32)
+
+
+def _support(classes: Labels, like: Outputs) -> Outputs:
+    """Picks each class's logit; of two, its lead. A single output z stands for [0, z], and that 0 has no gradient."""
+    own = one_hot(classes, like)
+    return own - own[:, ::-1] if like.shape[1] == 2 else own

@@ -13,7 +13,7 @@ def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.
     sources = pd.DataFrame({"source": rows, "label": rows % 10})
     cases = sources.assign(error=pd.array(np.isin(rows, wrong), "boolean"), distance=distance)
     sources = sources.assign(error=np.isin(rows, wrong_sources), zero_gradient=np.isin(rows, stuck))
-    return Outcomes(cases, ~np.isin(rows, dropped), set(METRICS), sources)
+    return Outcomes(cases, ~np.isin(rows, dropped), set(METRICS) - {"mae", "rmse"}, sources)
 
 
 def verdict(tested, baseline=None, peers=(), **gate):
@@ -53,6 +53,10 @@ def test_dropping_most_cases_is_no_way_to_pass():
     assert verdict(tested, min=0.9).verdict == "inconclusive"
     assert verdict(tested, min=0.9, min_kept=0.3).verdict == "pass"
     assert verdict(tested, min=0.9, cases="all").verdict == "fail"
+
+
+def test_an_attack_without_gradients_passes_no_gate():
+    assert verdict(outcomes(100, stuck=range(90)), min=0.9).verdict == "inconclusive"
 
 
 def test_no_data_is_an_error():

@@ -35,6 +35,15 @@ def test_deepxplore_keeps_to_its_constraint(test, lenet_file):
     assert changes["blackout"].max() == 0
 
 
+def test_deepxplore_searches_both_classes_of_a_one_output_model(keras, lenet, test):
+    head = keras.layers.Dense(1, "sigmoid")
+    model = keras.Sequential([keras.Input((28, 28, 1)), *lenet.layers[:-1], head])
+    head.set_weights([weights[..., 1:2] - weights[..., :1] for weights in lenet.layers[-1].get_weights()])
+    digits = test._make(part[test.y < 2][:10] for part in test)
+    *_, batch = search(DeepXplore(constraint="occlusion", patch=1, neuron_weight=0), digits, model)
+    assert set(digits.y[batch.source]) == {0, 1} and not batch.zero_gradient.any()
+
+
 def test_dlfuzz_follows_a_linear_models_gradient(keras):
     layers = [keras.layers.Flatten(), keras.layers.Dense(2, use_bias=False), keras.layers.Dense(3, use_bias=False)]
     model = keras.Sequential([keras.Input((1, 2, 1)), *layers])
@@ -122,6 +131,7 @@ def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_mo
     forward = run("a.keras", "b.keras")
     plain, guided = (sandbox.metrics["suites"][name] for name in ("plain", "guided"))
     assert 0 < guided["unjudged"] == plain["errors"] - guided["errors"]
+    assert guided["accuracy"] == pytest.approx(1 - guided["errors"] / (60 - guided["unjudged"]))
     apart = sandbox.cases.query("suite == 'apart'")
     assert apart["error"].all() and set(apart["model"]) == {"tested", "baseline"}
     assert [-gate["drop"] for gate in run("b.keras", "a.keras").values()] == [gate["drop"] for gate in forward.values()]

@@ -68,11 +68,14 @@ def test_a_sheet_as_a_spreadsheet_saves_it(sandbox, live):
     sandbox.dntest("label", SPEC, SHEET)
     clean = sorted(LABELS.read_text().splitlines())
     LABELS.unlink()
+    assert "Restore it" in sandbox.dntest("label", SPEC, SHEET).text
+    LABELS.write_text("Mine.\ncase,label\n")
     sheet["label"] = sheet["label"].replace({"3": "3,0", "One": " ONE ", "=zero": "'=zero"})
     sheet = sheet.rename(columns=str.title).sort_values("Label").iloc[:, ::-1]
     Path("saved.csv").write_bytes(("\ufeffWeek 12\r\n;;\r\n" + sheet.to_csv(sep=";", index=False) + ";;\r\n").encode())
     assert sandbox.dntest("label", SPEC, "saved.csv").code == 0
-    assert sorted(LABELS.read_text().splitlines()) == clean
+    assert sorted(LABELS.read_text().removeprefix("Mine.\n").splitlines()) == clean
+    assert LABELS.read_text().startswith("Mine.")
 
 
 def test_faults_are_named_by_row_and_nothing_is_lost(sandbox, live):
@@ -174,3 +177,21 @@ def test_validity_marks_say_which_filter_to_trust(sandbox):
         assert found[name]["auroc"] == pytest.approx(roc_auc_score(~valid, marked[f"filter.{name}.score"]))
     assert found["(accept everything)"]["balanced_accuracy"] == 0.5 and sandbox.metrics["suites"] == before
     assert "Which filter to trust" in (sandbox.results / "report.html").read_text()
+
+
+def test_gates_read_the_random_picks_alone(sandbox, live):
+    edit(SPEC, "version: 1", "version: 1\ngates: {floor: {suite: live, min: 0.5}}")
+    filled(live, rows=8)
+    sandbox.dntest("label", SPEC, SHEET)
+    assert "Label at least 20 at random" in sandbox.run().text
+    filled(live)
+    sandbox.dntest("label", SPEC, SHEET)
+    sandbox.run()
+    gate, found = sandbox.verdict["gates"]["floor"], sandbox.metrics["labelling"]["live"]
+    assert gate["verdict"] == "pass" and 30 <= found["random_picks"] <= gate["judged"] < 45  # Some stand twice.
+    assert gate["value"] == pytest.approx(1 - found["random_hit_rate"], abs=0.05)
+    assert "validity" not in sandbox.metrics
+
+    grown = np.load("live.npz")["x"]
+    np.savez("live.npz", x=np.concatenate([grown, grown[:200].transpose(0, 2, 1)]))
+    assert "the suite has grown" in sandbox.run(expect=(0, 1)).text

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from dntest.data.labels import labels_from_text
+from dntest.errors import DntestError
 from tests.support import SPEC
 
 TASK = {"method": "regression", "tolerance": 0.3}
@@ -81,3 +83,9 @@ def test_validate_refuses(sections, message, sandbox):
 
 def test_a_classifier_is_no_regression(sandbox):
     assert "gives 10 values for each input" in sandbox.refusal(task=TASK)
+
+
+def test_decimal_commas():
+    assert labels_from_text(["-0,265", "0.5", None, "12,5"], False).dropna().tolist() == [-0.265, 0.5, 12.5]
+    with pytest.raises(DntestError, match="no thousands separator"):
+        labels_from_text(["1,250"], False)

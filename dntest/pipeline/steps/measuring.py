@@ -86,5 +86,8 @@ def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:
 def _validity(spec: Spec, cases: pd.DataFrame) -> dict[str, Any]:
     marked = cases[cases["valid"].notna() & (cases["suite"] != "test")].drop_duplicates(["suite", "case"])
     pools = dict(list(marked.groupby("suite", sort=False)))
-    pools |= {"all": marked} if len(pools) > 1 else {}
-    return {pool: trust.agreement(rows, list(spec.filters)) for pool, rows in pools.items()}
+    # Only suites with sources are sampled with no regard to the filters, so only they can be pooled.
+    drawn = marked[marked["distance"].notna()]
+    pools |= {"all": drawn} if drawn["suite"].nunique() > 1 else {}
+    judged = {"all", *drawn["suite"], *marked["suite"][~marked["valid"]]}  # Labels alone compare no filters.
+    return {pool: trust.agreement(rows, list(spec.filters)) for pool, rows in pools.items() if pool in judged}

@@ -10,6 +10,7 @@ from dntest import __version__
 from dntest.data.expectations import Check, Checks
 from dntest.evaluation import gates
 from dntest.evaluation.chance import chance_check, constant_check
+from dntest.evaluation.sampling import without_ranked_labels
 from dntest.evaluation.selection import worst_classes
 from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.generators.collected import Collected
@@ -34,7 +35,7 @@ def report(project: Project, folder: Path) -> None:
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
-    results = _gates(workspace, every_model, project.has_earlier_peers(inputs))
+    results = _gates(workspace, without_ranked_labels(every_model), project.has_earlier_peers(inputs))
     checks = _checks(workspace, cases)
     by_class = "changes" in metrics and spec.task.has_classes
     verdict = Verdict(
