@@ -57,3 +57,26 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
 
     failure = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite/testcase/failure")
     assert name.replace("\x1b", "\ufffd") in failure.text
+
+
+def test_every_gate_shows_in_every_report_whatever_its_verdict(sandbox):
+    np.savez("live.npz", x=np.load("test.npz")["x"][:5])
+    gates = {
+        "passing": {"min": 0.5},
+        "failing": {"min": 0.99},
+        "waiting": {"max_drop": 0.01},
+        "undefined": {"suite": "live", "min": 0.5},
+    }
+    done = sandbox.run(
+        expect=2,
+        baseline={"path": "old.npy", "first_run": True},
+        generators={"live": {"method": "collected", "path": "live.npz"}},
+        gates=gates,
+    )
+    assert [gate["verdict"] for gate in sandbox.verdict["gates"].values()] == ["pass", "fail", "inconclusive", "error"]
+    for text in (done.text, *((sandbox.results / name).read_text() for name in ("summary.md", "report.html"))):
+        assert all(name in text for name in gates)
+    cases = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite")
+    assert {case.get("name"): case[0].tag for case in cases} == dict(
+        zip(gates, ("system-out", "failure", "skipped", "error"), strict=True)
+    )

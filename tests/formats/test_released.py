@@ -1,0 +1,49 @@
+"""Files as a release wrote them open whole in every later one. Add a folder for a new version, and edit none."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from dntest.data.images import content_id
+from dntest.data.label_files import read_labels
+from dntest.data.listings import list_csv
+from dntest.errors import DntestError
+from dntest.evaluation.sampling import by_lot
+from dntest.evaluation.verdict import Verdict
+from dntest.pipeline.project import Owner, Project, Promotion
+
+V1 = Path(__file__).parent / "v1"
+
+
+@pytest.mark.parametrize(("kind", "file"), [(Verdict, "verdict"), (Promotion, "promotion"), (Owner, "owner")])
+def test_a_record_loses_nothing_and_a_later_one_asks_for_an_upgrade(kind, file):
+    stored = json.loads((path := V1 / f"{file}.json").read_text())
+    assert json.loads(kind.read(path).model_dump_json(exclude_unset=True)) == stored
+    with pytest.raises(DntestError, match="Upgrade dntest"):
+        kind.parse(json.dumps(stored | {"version": 999}), path, "")
+
+
+def test_the_spec_keeps_its_digest():
+    """Or the results that were stored with it would turn stale, and its promotions look foreign."""
+    assert Project.open(V1 / "spec.yaml").spec_digest == Verdict.read(V1 / "verdict.json").inputs["spec"]
+
+
+def test_labels():
+    assert [given[1:] for given in read_labels(V1 / "labels.csv", list("abcdefghij")).given.values()] == [
+        (0, None, "ranked"),
+        (1, True, "ranked"),
+        (None, False, "ranked"),
+        (2, None, "random"),
+    ]
+
+
+def test_a_case_keeps_its_id_and_its_lot(test):
+    """Labels and pins are keyed by the one, and the accuracy estimate rests on the other."""
+    ids = [content_id(image) for image in test.pixels[:5]]
+    assert (ids[0], by_lot(ids).tolist()) == ("908d554db096be3a", [0, 3, 1, 4, 2])
+
+
+def test_pins():
+    pinned = list_csv(V1 / "pinned.csv")
+    assert pinned.by_name and len(pinned.files) == 2 and set(pinned.labels) <= set("abcdefghij")
