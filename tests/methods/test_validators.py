@@ -36,7 +36,9 @@ def test_the_gradient_matches_finite_differences(fitted, test):
 def test_keep_holds_on_unseen_clean_inputs(fitted, train, test):
     method, context = fitted
     threshold = calibrate(method.score(train.pixels[2000:], context), keep=0.95).threshold
-    assert 0.93 <= (method.score(test.pixels, context) <= threshold).mean() <= 0.97
+    kept = (method.score(test.pixels, context) <= threshold).mean()
+    print(f"{method.method} keeps {kept:.3f}")
+    assert 0.93 <= kept <= 0.97
 
 
 def test_noise_is_stranger_than_digits(fitted, test):
