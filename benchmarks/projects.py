@@ -18,6 +18,11 @@ def save(path, images, labels=None):
     np.savez(path, x=images, **({} if labels is None else {"y": labels}))
 
 
+def place(file, path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(file, path)
+
+
 def call(program, *arguments):
     environment = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
     subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=environment)
@@ -36,8 +41,7 @@ def inside(name):
 
 def set_up_mnist_study(spec, digits, test, clothes):
     """The spec, its data and a LeNet-5, in the current folder. What is there already is not made again."""
-    Path(spec).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(ROOT / spec, spec)
+    place(ROOT / spec, spec)
     if not (model := Path("models/classifier.keras")).exists():
         save("data/train.npz", *digits)
         save("data/test.npz", *test)
@@ -50,6 +54,18 @@ def lenet(digits, seed, epochs=3, shift=0):
     from example.train import train
 
     return train(*digits, seed, epochs, batch_size=128, learning_rate=0.003, shift=shift)
+
+
+def open_model(network, inputs, pixels="0-1"):
+    """A Keras model or its file, as methods see it."""
+    from dntest.data.images import Images
+    from dntest.models.interface import Model
+    from dntest.models.loading import as_network, open_network
+    from dntest.models.settings import ModelSettings
+
+    settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(network) else str(network)})
+    opened = as_network(network) if callable(network) else open_network(settings)
+    return Model(opened, settings, Images(shape=inputs.shape[1:]), inputs[:16], has_classes=True)
 
 
 def run(spec, *options):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 Inputs: TypeAlias = Array
-"""Images are (n, height, width, channels), float32, with pixels in 0-1."""
+"""Images are (n, height, width, channels), float32, with pixels in 0-1. Texts are (n,), of `str` objects."""
 
 Outputs: TypeAlias = Array
 """(n, outputs): a classifier's logits, or the plain values of any other model."""
@@ -20,7 +20,7 @@ Scores: TypeAlias = Array
 """(n,): higher is stranger for a filter, and sooner for a prioritizer."""
 
 Maps: TypeAlias = Array
-"""(n, height, width) in 0-1: higher is more support for the prediction."""
+"""(n, height, width), or for texts (n, words), in 0-1: higher is more support for the prediction."""
 
 Rows: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -41,6 +41,11 @@ def flat(batch: Array) -> Array:
 
 def chunks(count: int, size: int) -> list[Rows]:
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """As `chunks`, for views."""
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def softmax(logits: Array) -> Array:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dntest.arrays import Inputs, Labels, Mask, Outputs, Scores
+from dntest.data.forms import Form
+from dntest.data.images import Images
 from dntest.errors import DntestError
 from dntest.randomness import stream
 
 if TYPE_CHECKING:
-    from dntest.data.images import Images
     from dntest.data.suites import Suite
     from dntest.models.interface import Model
     from dntest.tasks import Task
@@ -42,8 +43,8 @@ class Context:
     """Holds only what the method declared, so that no stage can read something that DVC does not track."""
 
     task: Task
-    form: Images
-    """The inputs' shape, and how they are rounded."""
+    form: Form
+    """What the inputs are, and how they are stored."""
     seed: int
     """Keyed by the spec's seed and the user's name for the method."""
     fitted: Any = None
@@ -51,6 +52,9 @@ class Context:
     """Those that `uses` names."""
     others: Sequence[Model] = ()
     """For a generator: the baseline, or the ensemble's members, if `uses` names them."""
+    outliers: Suite | None = None
+    """In `fit`, for a filter that learns from them."""
+    classes: Sequence[str] = ()
     declared_model: Model | None = None
     declared_train: Suite | None = None
 
@@ -65,6 +69,12 @@ class Context:
         if self.declared_train is None:
             raise DntestError('it reads training data, so its class must say `needs = ("training data",)`.')
         return self.declared_train
+
+    @property
+    def images(self) -> Images:
+        """The form, for a method that takes only images."""
+        assert isinstance(self.form, Images)
+        return self.form
 
     def random(self, *keys: object) -> np.random.Generator:
         return stream(self.seed, *keys)

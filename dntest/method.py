@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 from pydantic import ConfigDict
 
 from dntest.arrays import Fitted
+from dntest.data.forms import Kind
 from dntest.errors import suggest
 from dntest.settings import Settings
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from dntest.models.interface import Model
 
 Need = Literal["model", "gradients", "layers", "classes", "training data"]
+ANY_KIND: tuple[Kind, ...] = get_args(Kind)
 
 
 def _require_method_key(schema: dict[str, Any]) -> None:
@@ -36,6 +38,8 @@ class Method(Choice):
     """Frozen settings and a few functions. Stages, dependencies and refusals follow from what it declares."""
 
     needs: ClassVar[tuple[Need, ...]] = ()
+    takes: ClassVar[tuple[Kind, ...]] = ("images",)
+    """The kinds of input that it works on."""
     strengths: ClassVar[tuple[str, ...]] = ()
     """The settings that test harder as they grow. `dntest diff` reads this."""
     after_fit: ClassVar[tuple[str, ...]] = ()
@@ -54,16 +58,22 @@ class Method(Choice):
         """The spec keys of the products that it reads, such as `filters.familiar`."""
         return ()
 
+    def parts(self) -> tuple[Method, ...]:
+        """Methods among its own settings. It needs what they need."""
+        return ()
+
     def datasets(self) -> Mapping[str, Dataset]:
         """Data of its own, by the setting that names it."""
         return {}
 
     def own_files(self) -> Mapping[str, list[Path]]:
-        """Every file of the user's that it reads, by the setting that names it; its `code` too."""
-        return {setting: dataset.files() for setting, dataset in self.datasets().items()}
+        """Any other file of the user's that it reads, by the setting that names it; its `code` too."""
+        return {}
 
     def check(self, model: Model) -> None:
         """Raise `DntestError` if it cannot work on this model. Called before any work starts."""
+        for part in self.parts():
+            part.check(model)
 
     def fit(self, context: Context) -> Fitted:
         """Learn from `context.train`. A method that overrides this gets a cached stage for it."""
@@ -74,8 +84,12 @@ class Method(Choice):
         return fitted
 
     @property
+    def all_needs(self) -> set[Need]:
+        return {*self.needs, *(need for part in self.parts() for need in part.needs)}
+
+    @property
     def reads_model(self) -> bool:
-        return not {"model", "gradients", "layers"}.isdisjoint(self.needs)
+        return not {"model", "gradients", "layers"}.isdisjoint(self.all_needs)
 
     @property
     def is_fitted(self) -> bool:

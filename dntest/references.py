@@ -7,7 +7,7 @@ import numpy as np
 
 from dntest.arrays import Array, Fitted, Inputs, Rows, chunks
 from dntest.context import Context
-from dntest.method import Method, Need
+from dntest.method import ANY_KIND, Method, Need
 from dntest.progress import track
 from dntest.randomness import lottery
 from dntest.settings import Count
@@ -42,6 +42,7 @@ class Tracing(Method):
     """A method that compares a case's trace with those of the training data."""
 
     needs: ClassVar[tuple[Need, ...]] = ("layers", "training data")
+    takes = ANY_KIND
 
     layer: str | None = None
     """By default the one that feeds the model's last weights."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
@@ -82,3 +82,21 @@ Share = Annotated[float, Field(ge=0), AfterValidator(_at_most_one)]
 Count = Annotated[int, Field(ge=1)]
 Name = Annotated[str, AfterValidator(_name)]
 ProjectPath = Annotated[str, Field(min_length=1), AfterValidator(_path)]
+
+Entry = TypeVar("Entry")
+
+
+def empty_as_map(written: Any) -> Any:
+    """A section whose entries are all commented out."""
+    return {} if written is None else written
+
+
+def _distinct_in_any_case(section: dict[str, Entry]) -> dict[str, Entry]:
+    seen: dict[str, str] = {}
+    for name in section:
+        if (first := seen.setdefault(name.lower(), name)) != name:
+            raise invalid(f"differs from '{first}' only in case, as file names may not. Rename it.", at=[name])
+    return section
+
+
+Section = Annotated[dict[Name, Entry], BeforeValidator(empty_as_map), AfterValidator(_distinct_in_any_case)]

@@ -12,16 +12,21 @@ import pandas as pd
 
 from dntest.arrays import Array, Inputs, Labels, Rows
 from dntest.context import CalibratedFilter, Context
-from dntest.data.images import Images, content_id, is_eight_bit
+from dntest.coverage.base import Criterion
+from dntest.data.forms import Form
+from dntest.data.images import Images, is_eight_bit
 from dntest.data.readers import scaled
 from dntest.data.suites import Suite
+from dntest.data.texts import Texts
+from dntest.defences.base import Defence
 from dntest.explainers.base import Explainer
 from dntest.filters.base import Filter
 from dntest.generators import drawing
-from dntest.generators.base import Generator, Sampler
+from dntest.generators.base import Campaign, Generator, Sampler
 from dntest.method import Method
 from dntest.models.interface import Model
 from dntest.models.loading import as_network, open_network
+from dntest.models.networks import Network
 from dntest.models.settings import ModelSettings
 from dntest.prioritizers.base import Prioritizer, Unlabelled
 from dntest.tasks import Classification, Task
@@ -44,7 +49,7 @@ def run_method(
 ) -> Array:
     """A generator's cases, a filter's or prioritizer's scores, or an explainer's maps, as a run would get them.
 
-    `inputs` are images, as uint8 or in 0-1; a method that is fitted learns from them too. `model` is a model
+    `inputs` are images, as uint8 or in 0-1, or texts; a method that is fitted learns from them too. `model` is a model
     file, a Keras model, or a callable from a batch to scores. `filters` gives a scoring function and a
     threshold for each filter that the method uses.
     """
@@ -67,7 +72,7 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
     require(np.array_equal(bench.inputs, pristine), "changes its inputs. Work on a copy.")
     unchanged = bench.model is None or np.array_equal(bench.model.predict(pristine), np.asarray(before))
     require(unchanged, "changes the model.")
-    require(np.isfinite(whole).all(), "gives NaN or infinity.")
+    require(whole.dtype == object or np.isfinite(whole).all(), "gives NaN or infinity.")
     require(not isinstance(method, Explainer) or 0 <= whole.min() <= whole.max() <= 1, "gives maps outside 0-1.")
     again = bench.run(rows, bench.fitted())
     require(np.array_equal(whole, again), "does not repeat. Draw from `sources.random` or `context.random` alone.")
@@ -75,8 +80,9 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
     parts = [bench.run(part, context) for part in (rows[:1], rows[1:3], rows[3:])]
     joined = np.concatenate(parts)
     # A model's outputs move with the batch size in their last digits, and a search can magnify that.
-    alike = joined.shape == whole.shape and np.isclose(joined, whole, rtol=1e-3, atol=1e-3).sum() >= 0.98 * whole.size
-    require(alike, "gives an input a result that depends on the others in its batch.")
+    close = np.equal if whole.dtype == object else partial(np.isclose, rtol=1e-3, atol=1e-3)
+    alike = joined.shape == whole.shape and close(joined, whole).sum() >= 0.98 * whole.size
+    require(alike or isinstance(method, Campaign), "gives an input a result that depends on the others in its batch.")
     require(len(bench.run(rows[:0], context)) == 0, "gives a result for no inputs.")
 
 
@@ -93,18 +99,28 @@ class _Bench:
         filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
     ) -> None:
         self.method, task = method, task or Classification()
-        self.inputs = scaled(inputs if inputs.ndim == 4 else inputs[..., None], None)
-        form = Images(shape=self.inputs.shape[1:], eight_bit=is_eight_bit(self.inputs))
-        ids = [content_id(image) for image in self.inputs]
+        form: Form = Texts()
+        if np.ndim(inputs) == 1:
+            self.inputs = form.settle(form.accept(inputs, len(inputs)))
+        else:
+            self.inputs = scaled(inputs if inputs.ndim == 4 else inputs[..., None], None)
+            form = Images(shape=self.inputs.shape[1:], eight_bit=is_eight_bit(self.inputs))
+        if form.kind not in method.takes:
+            raise ValueError(f"{type(method).__name__}.takes does not hold '{form.kind}'.")
+        ids = form.ids(self.inputs)
         table = pd.DataFrame({"case": ids, "source": ids, "label": labels, "row": np.arange(len(ids))})
         self.suite = Suite(table, form, self.inputs.__getitem__)
 
         self.model = None
         if model is not None:
             settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(model) else str(model)})
-            network = as_network(copy.deepcopy(model)) if callable(model) else open_network(settings)
-            self.model = Model(network, settings, form, self.inputs[:16], task.has_classes)
-            self.model.require(method.needs)
+
+            def network() -> Network:
+                return as_network(copy.deepcopy(model)) if callable(model) else open_network(settings)
+
+            self.model = Model(network(), settings, form, self.inputs[:16], task.has_classes)
+            self.model.reopen = network
+            self.model.require(method.all_needs)
             method.check(self.model)
         elif method.reads_model or isinstance(method, Prioritizer):
             raise ValueError(f"{type(method).__name__} needs a `model`.")
@@ -114,7 +130,7 @@ class _Bench:
             seed=seed,
             filters={name: CalibratedFilter(*given) for name, given in (filters or {}).items()},
             declared_model=self.model if method.reads_model else None,
-            declared_train=self.suite if "training data" in method.needs else None,
+            declared_train=self.suite if "training data" in method.all_needs else None,
         )
 
     def fitted(self) -> Context:
@@ -129,10 +145,12 @@ class _Bench:
             return np.concatenate([inputs[:0], *made])
         if isinstance(method, Sampler):
             return drawing.sample(method, rows, context).inputs if len(rows) else inputs
-        if isinstance(method, Filter):
+        if isinstance(method, Filter | Defence):
             return _shaped(method.score(inputs, context), inputs.shape[:1])
+        if isinstance(method, Criterion):
+            return method.observe(inputs, context).marks
         if isinstance(method, Explainer):
-            return _shaped(method.explain(inputs, context), inputs.shape[:3])
+            return _shaped(method.explain(inputs, context), (len(inputs), *context.form.map_shape))
         assert isinstance(method, Prioritizer) and self.model is not None
         # Every committee is stood in for by two copies of the model.
         committees = {used.partition(".")[2]: partial(_twice, self.model) for used in method.uses()}

@@ -67,7 +67,7 @@ def _show(findings: "Findings") -> None:
         tell("")
     classes = findings.layout.classes or []
     found = {
-        "input": " x ".join(map(str, findings.layout.form.shape)),
+        "input": " x ".join(map(str, findings.test.one(0).shape)),
         "scaling": chosen.name + (f" (about as good: {listing([one.name for one in rivals])})" if rivals else ""),
         "output": findings.model.head or str(findings.model.reader.kind),
         "classes": f"{len(classes)}: {listing(classes)}",

@@ -85,7 +85,11 @@ def _built_in_rules(
             "no test input is in the training data",
             "{count} test inputs are also in the training data",
         )
-    if any(found.origin.in_files for found in surveys.values()):
+    if surveys["test"].origin.reading.kind == "texts":
+        rules["data:readable"] = Rule(
+            every("readable", True, "warn"), "no text is empty", "{count} empty texts were skipped"
+        )
+    elif any(found.origin.in_files for found in surveys.values()):
         rules["data:readable"] = Rule(
             every("readable", True, "warn"), "every file can be read", "{count} unreadable files were skipped"
         )

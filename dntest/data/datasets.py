@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from dntest.data.forms import Kind
 from dntest.data.listings import list_csv
 from dntest.settings import Count, ProjectPath, Settings, invalid
 
-Kind = Literal["npz", "npy", "idx", "csv", "folder"]
+Format = Literal["npz", "npy", "idx", "csv", "folder"]
 
 
 def _from_dashed(written: Any) -> Any:
@@ -31,7 +32,10 @@ Range = Annotated[
 
 
 class Dataset(Settings):
-    """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels."""
+    """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels.
+
+    Texts come in a CSV or in JSON Lines.
+    """
 
     path: ProjectPath
     inputs: str | None = None
@@ -42,7 +46,7 @@ class Dataset(Settings):
     """Black and white in this array, where they differ from `data.range`."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Format:
         name = Path(self.path).name.lower()
         if name.endswith(".npz"):
             return "npz"
@@ -62,10 +66,10 @@ class Dataset(Settings):
         by_convention = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name)
         return path.with_name(by_convention) if by_convention != path.name else None
 
-    def files(self) -> list[Path]:
+    def files(self, holding: Kind) -> list[Path]:
         """Every file and folder that is read: for a CSV, also the places that it lists."""
         path = Path(self.path)
-        if self.kind == "csv" and path.is_file():
+        if holding == "images" and self.kind == "csv" and path.is_file():
             listed = list_csv(path, self.inputs, self.labels).files
             return [path, *_covering([Path(file) for file in listed], path.parent)]
         return [path, self.labels_file] if self.labels_file else [path]
@@ -93,8 +97,9 @@ DatasetSetting = Annotated[Dataset, BeforeValidator(_from_path, json_schema_inpu
 
 
 class Reading(Settings):
-    """How stored inputs become pixels in 0-1."""
+    """What the inputs are, and how stored images become pixels in 0-1."""
 
+    kind: Kind = "images"
     range: Range | None = None
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
     size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
@@ -104,4 +109,4 @@ class Reading(Settings):
     exif: Literal["ignore", "apply"] = "ignore"
     """Whether to turn photographs upright by their EXIF tag. Keras does not."""
     unreadable: Literal["fail", "skip"] = "fail"
-    """What to do about image files that cannot be decoded. Skipped files are counted and named."""
+    """What to do about image files that cannot be decoded, and empty texts. Skipped ones are counted and named."""

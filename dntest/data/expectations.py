@@ -12,7 +12,7 @@ Split = Literal["train", "validation", "test"]
 Severity = Literal["fail", "warn"]
 
 COLUMNS = (
-    *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "hash"),
+    *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "words", "hash"),
     *("readable", "finite", "turned", "duplicate", "in_train"),
 )
 

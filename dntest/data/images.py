@@ -1,17 +1,17 @@
 """The form of image inputs: their shape, how they are rounded and stored, and how far apart two are."""
 
-import hashlib
 import math
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
 
 import cv2
 import numpy as np
 
 from dntest.arrays import Array, Inputs, Scores, flat
+from dntest.data.forms import Form, Norm, digest
 from dntest.errors import DntestError
-from dntest.records import Part
-
-Norm = Literal["l2", "linf"]
 
 BATCH_VALUES = 2**22
 INTERPOLATIONS = {
@@ -23,7 +23,9 @@ INTERPOLATIONS = {
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
-class Images(Part):
+class Images(Form):
+    kind = "images"
+
     shape: tuple[int, int, int]
     eight_bit: bool = True
     """Whether the test data has 256 levels. Generated cases then do too."""
@@ -33,10 +35,36 @@ class Images(Part):
     def batch_size(self) -> int:
         return min(512, max(1, BATCH_VALUES // math.prod(self.shape)))
 
+    @property
+    def map_shape(self) -> tuple[int, ...]:
+        return self.shape[:2]
+
+    def empty(self, count: int) -> Inputs:
+        return np.empty((count, *self.shape), dtype=np.float32)
+
+    def accept(self, made: Inputs, count: int) -> Inputs:
+        images = np.asarray(made, dtype=np.float32)
+        images = images if images.size else images.reshape(0, *self.shape)
+        if images.shape != (count, *self.shape):
+            raise DntestError(f"it made cases of shape {images.shape}, not {(count, *self.shape)}.")
+        if not np.isfinite(images).all():
+            raise DntestError("it made cases that hold NaN or infinity.")
+        return images
+
+    def identify(self, original: Any) -> str:
+        return content_id(original)
+
+    def ids(self, settled: Inputs) -> list[str]:
+        return [_digest(image) for image in to_bytes(settled)] if self.eight_bit else super().ids(settled)
+
     def settle(self, inputs: Inputs) -> Inputs:
         """Clip, and round to what can be stored."""
         clipped: Inputs = np.clip(inputs, 0, 1, dtype=np.float32)
-        return np.rint(clipped * 255) / 255 if self.eight_bit else clipped
+        if self.eight_bit:
+            clipped *= 255
+            np.rint(clipped, out=clipped)
+            clipped /= 255
+        return clipped
 
     def reachable(self, size: float) -> float:
         """The largest change of a pixel, up to `size`, that rounding cannot enlarge."""
@@ -55,12 +83,24 @@ class Images(Part):
     def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores:
         return np.asarray(np.linalg.norm(flat(first - second), ord=2 if norm == "l2" else np.inf, axis=1))
 
+    def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
+        """One step in each direction, in whole pixels, so that no copy is blurred."""
+        down, right = (max(1, round(amount * side)) for side in self.shape[:2])
+        return [partial(moved, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
+
     def conform(self, image: Array) -> Array:
         """Bring one image in 0-1 to this shape."""
         height, width, channels = self.shape
         if image.shape[2] == 3 and channels == 1:
             image = (image @ LUMA)[..., None]
         return np.broadcast_to(resized(image, height, width, self.resize), self.shape)
+
+
+def moved(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
+    """The edge fills what comes in from outside."""
+    for axis, step in enumerate(offset, start=1):
+        inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")
+    return inputs
 
 
 def resized(image: Array, height: int, width: int, method: str = "bilinear") -> Array:
@@ -81,5 +121,8 @@ def is_eight_bit(pixels: Array) -> bool:
 
 def content_id(image: Array) -> str:
     """A hash of one image in 0-1. It is the same whichever file format held these pixels."""
-    content = to_bytes(image) if is_eight_bit(image) else image.astype("<f4")
-    return hashlib.sha256(str(image.shape).encode() + content.tobytes()).hexdigest()[:16]
+    return _digest(to_bytes(image) if is_eight_bit(image) else image.astype("<f4"))
+
+
+def _digest(content: Array) -> str:
+    return digest(str(content.shape).encode() + content.tobytes())

@@ -1,13 +1,14 @@
 """What all the suites of a spec share: the form of an input, and the classes."""
 
 from dntest.data.images import Images
+from dntest.data.texts import Texts
 from dntest.records import Record
 
 
 class Layout(Record):
     """Retraining leaves this unchanged, so the stages that need no more of the model do not run again."""
 
-    form: Images
+    form: Images | Texts
     classes: list[str] | None = None
     by_index: bool = False
     """Whether a label that is a number gives a class's place, even where a class has that number for its name."""

@@ -1,10 +1,11 @@
 """Lists of image files and their labels, from a folder or a CSV."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dntest.data.sheets import read_sheet
+from dntest.data.sheets import Sheet, read_sheet
 from dntest.errors import DntestError, listing, suggest
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -51,22 +52,28 @@ def list_folder(folder: Path) -> Listing:
 def list_csv(path: Path, file_column: str | None = None, label_column: str | None = None) -> Listing:
     """Files are relative to the CSV, or else to the project's root. An empty label means unlabelled."""
     file_columns = [file_column] if file_column else FILE_COLUMNS
-    label_columns = [label_column] if label_column else LABEL_COLUMNS
-    sheet = read_sheet(path, file_columns, "Add one, such as 'file,label', or name the column under `inputs`.")
+    remedy = "Add one, such as 'file,label', or name the column under `inputs`. For texts, set `data.kind: texts`."
+    sheet = read_sheet(path, file_columns, remedy)
+    written = sheet.values(*file_columns)
+    names = [name.replace("\\", "/") for name in written.values()]
+    from_root = names and not (path.parent / names[0]).exists() and Path(names[0]).exists()
+    files = [Path(os.path.normpath(name if from_root else path.parent / name)).as_posix() for name in names]
+    found = listed_labels(sheet, files, file_columns, label_column)
+    if nameless := [line for line, name in written.items() if not name]:
+        raise DntestError(f"{path}: no file is named on line {listing(nameless)}. Fill in or delete it.")
+    return found
+
+
+def listed_labels(sheet: Sheet, files: list[str], input_columns: Sequence[str], label_column: str | None) -> Listing:
+    path, label_columns = sheet.path, [label_column] if label_column else LABEL_COLUMNS
     if sheet.column(*label_columns) is None:
         if label_column:
             hint = suggest(label_column, sheet.header)
             raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
-        if others := [name for at, name in enumerate(sheet.header) if name and at != sheet.column(*file_columns)]:
+        if others := [name for at, name in enumerate(sheet.header) if name and at != sheet.column(*input_columns)]:
             raise DntestError(
                 f"{path}: no column is called 'label'. Name the one that holds the labels, "
                 f"as in {{path: {path}, labels: {others[-1]}}}, or add an empty 'label' column."
             )
-    written = sheet.values(*file_columns)
-    if nameless := [line for line, name in written.items() if not name]:
-        raise DntestError(f"{path}: no file is named on line {listing(nameless)}. Fill in or delete it.")
-    names = [name.replace("\\", "/") for name in written.values()]
-    from_root = names and not (path.parent / names[0]).exists() and Path(names[0]).exists()
-    files = [Path(os.path.normpath(name if from_root else path.parent / name)).as_posix() for name in names]
     is_ours = all(sheet.column(name) is not None for name in ("suite", "source", "version"))
     return Listing(files, [label or None for label in sheet.values(*label_columns).values()], by_name=is_ours)

@@ -55,14 +55,17 @@ class Sheet:
             raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")
 
 
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8; in a spreadsheet, as 'CSV UTF-8'.") from None
+
+
 def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:
     """The header is the first row that has a known column. `remedy` is for a file without one."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DntestError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     known = {_plain(name) for name in known_columns}
-    lines = io.StringIO(text).readlines()
+    lines = io.StringIO(read_text(path)).readlines()
     for start, line in enumerate(lines[:100]):
         for separator in SEPARATORS:
             if known.intersection(map(_plain, _rows(path, [line], separator, strict=False).get(1, []))):

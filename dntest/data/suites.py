@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dntest.arrays import Array, Inputs, Labels, Rows, chunks
+from dntest.data.forms import Form
 from dntest.data.images import Images
 from dntest.data.labels import encode
 from dntest.data.layout import Layout
@@ -29,8 +31,11 @@ class SuiteRecord(Record):
 @dataclass(frozen=True)
 class Suite:
     table: pd.DataFrame
-    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases."""
-    form: Images
+    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases.
+
+    Texts lie in the table itself, as `text`.
+    """
+    form: Form
     read_rows: Callable[[Rows], Inputs]
     read_original: Callable[[int], Array] | None = None
 
@@ -51,10 +56,13 @@ class Suite:
     def read(self, rows: Rows) -> Inputs:
         return self.read_rows(self.table["row"].to_numpy()[rows])
 
-    def original(self, position: int) -> Array:
-        """One input before any resizing: the pixels that its id is a hash of."""
+    def one(self, position: int) -> Any:
+        return self.read(np.array([position]))[0]
+
+    def original(self, position: int) -> Any:
+        """One input before any resizing: what its id is a hash of."""
         if self.read_original is None:
-            return np.asarray(self.read(np.array([position]))[0])
+            return self.one(position)
         return self.read_original(self.table["row"].iloc[position])
 
     def batch_rows(self) -> list[Rows]:
@@ -78,9 +86,19 @@ class Suite:
         return self.take(self.table["label"].notna().to_numpy())
 
 
+def joined(suites: Sequence[Suite]) -> Suite:
+    starts, form = np.cumsum([0, *map(len, suites)]), suites[0].form
+
+    def read(rows: Rows) -> Inputs:
+        return _read_pieces(lambda piece, own: suites[piece].read(own), starts[:-1], rows, form)
+
+    table = pd.concat([suite.table[["case", "source", "label"]] for suite in suites], ignore_index=True)
+    return Suite(table.assign(row=np.arange(len(table))), form, read)
+
+
 def suite_table(found: Survey) -> pd.DataFrame:
     """Each of a user's inputs is its own source."""
-    table = found.usable[["hash", "label", "row", "file"]].rename(columns={"hash": "case"})
+    table = found.usable.filter(["hash", "label", "row", "file", "text"]).rename(columns={"hash": "case"})
     return table.assign(source=table["case"]).reset_index(drop=True)
 
 
@@ -101,7 +119,13 @@ def open_suite(folder: Path, layout: Layout) -> Suite:
     table = pd.read_parquet(folder / "cases.parquet")
     if record.origin is not None:
         return in_place(record.origin, table, layout)
-    return Suite(table, layout.form, lambda rows: _read_shards(folder, record.shard_starts, rows, layout.form))
+    if not isinstance(form := layout.form, Images):
+        return of_texts(table, form)
+
+    def read_shard(number: int, rows: Rows) -> Inputs:
+        return form.unpack(np.load(_shard(folder, number), mmap_mode="r")[rows])
+
+    return Suite(table, form, lambda rows: _read_pieces(read_shard, record.shard_starts, rows, form))
 
 
 def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
@@ -113,29 +137,42 @@ def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
 
     with about(origin.dataset.path):
         table = table.assign(label=encode(table["label"], layout.classes, layout.by_index))
+    if not isinstance(form := layout.form, Images):
+        return of_texts(table, form)
     if origin.in_files:
         table = table.assign(row=np.arange(len(table)))
-    return Suite(table, layout.form, lambda rows: reader().read(rows, layout.form), lambda row: reader().original(row))
+    return Suite(table, form, lambda rows: reader().read(rows, form), lambda row: reader().original(row))
+
+
+def of_texts(table: pd.DataFrame, form: Form) -> Suite:
+    texts = table["text"].to_numpy(dtype=object)
+    return Suite(table.assign(row=np.arange(len(table))), form, texts.__getitem__)
 
 
 class ShardWriter:
     """Stores generated inputs as they come, holding at most one shard in memory."""
 
-    def __init__(self, folder: Path, form: Images) -> None:
+    def __init__(self, folder: Path, form: Form) -> None:
         self._folder = folder
         self._form = form
         self._waiting: list[Array] = []
         self._starts: list[int] = []
         self._written = 0
+        self._tables: list[pd.DataFrame] = []
 
-    def add(self, settled: Inputs) -> None:
-        if len(settled):
+    def add(self, settled: Inputs, table: pd.DataFrame) -> None:
+        if not isinstance(self._form, Images):
+            table = table.assign(text=pd.array(settled, dtype="string"))
+        elif len(settled):
             self._waiting.append(self._form.pack(settled))
+        if len(settled) or not self._tables:
+            self._tables.append(table.assign(case=pd.array(self._form.ids(settled), dtype="string")))
         if sum(batch.nbytes for batch in self._waiting) >= SHARD_BYTES:
             self._flush()
 
-    def finish(self, table: pd.DataFrame) -> None:
+    def finish(self) -> None:
         self._flush()
+        table = pd.concat(self._tables, ignore_index=True)
         SuiteRecord(shard_starts=self._starts).write(self._folder / "suite.json")
         table.assign(row=np.arange(len(table))).to_parquet(self._folder / "cases.parquet", index=False)
 
@@ -152,10 +189,9 @@ def _shard(folder: Path, number: int) -> Path:
     return folder / f"inputs-{number:05}.npy"
 
 
-def _read_shards(folder: Path, starts: Sequence[int], rows: Rows, form: Images) -> Inputs:
-    inputs = np.empty((len(rows), *form.shape), dtype=np.float32)
+def _read_pieces(read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Form) -> Inputs:
+    inputs = form.empty(len(rows))
     homes = np.searchsorted(starts, rows, side="right") - 1
     for home in np.unique(homes):
-        shard = np.load(_shard(folder, home), mmap_mode="r")
-        inputs[homes == home] = form.unpack(shard[rows[homes == home] - starts[home]])
+        inputs[homes == home] = read(home, rows[homes == home] - starts[home])
     return inputs

@@ -10,8 +10,10 @@ import pandas as pd
 from dntest.data.datasets import Dataset, Reading
 from dntest.data.images import content_id, is_eight_bit
 from dntest.data.labels import labels_from_array, labels_from_text
-from dntest.data.listings import list_csv, list_folder
+from dntest.data.listings import Listing, list_csv, list_folder
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
+from dntest.data.text_files import list_texts
+from dntest.data.texts import WORD, Texts
 from dntest.errors import DntestError, about, listing
 from dntest.progress import track
 from dntest.records import Part
@@ -28,6 +30,7 @@ MEASURES = {
     "brightness": "float64",
     "contrast": "float64",
     "hash": "string",
+    "words": "Int64",
 }
 
 
@@ -45,14 +48,14 @@ class Origin(Part):
 
     @property
     def in_files(self) -> bool:
-        return self.dataset.kind in ("folder", "csv")
+        return self.reading.kind == "images" and self.dataset.kind in ("folder", "csv")
 
 
 @dataclass(frozen=True)
 class Survey:
     origin: Origin
     table: pd.DataFrame
-    """`file`, `label` and the `MEASURES`. For arrays, `file` is the path and the row."""
+    """`file`, `label` and the `MEASURES`. For arrays, `file` is the path and the row. Texts also have `text`."""
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -67,12 +70,13 @@ def survey(dataset: Dataset, split: str, reading: Reading, has_classes: bool) ->
     path = Path(dataset.path)
     class_folders: list[str] = []
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
-    if dataset.kind in ("folder", "csv"):
+    if reading.kind == "texts":
+        found, texts = list_texts(dataset)
+        files, labels = found.files, _labels(found, dataset, has_classes)
+        table = _measure_texts(texts, files, reading.unreadable == "skip")
+    elif dataset.kind in ("folder", "csv"):
         found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
-        files, class_folders = found.files, found.class_folders
-        with about(dataset.path):
-            as_text = found.by_name and has_classes  # Keras sorts folders called 1, 10, 2 as text.
-            labels = pd.Series(found.labels, dtype="string") if as_text else labels_from_text(found.labels, has_classes)
+        files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, has_classes)
         table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
         arrays = ArrayReader(dataset, split, reading)
@@ -85,17 +89,35 @@ def survey(dataset: Dataset, split: str, reading: Reading, has_classes: bool) ->
     table.insert(1, "label", labels)
 
     seen = table[table["readable"] & table["finite"]]
-    sizes = seen[["height", "width"]].drop_duplicates()
+    sizes = seen[["height", "width"]].dropna().drop_duplicates()
     origin = Origin(
         dataset=dataset,
         split=split,
         reading=reading,
         class_folders=class_folders,
         size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
-        channels=max(seen["channels"], default=1),
+        channels=max(seen["channels"].dropna(), default=1),
         eight_bit=bool(seen["eight_bit"].all()),
     )
     return Survey(origin, table.drop(columns="eight_bit"))
+
+
+def _labels(found: Listing, dataset: Dataset, has_classes: bool) -> pd.Series:
+    if found.by_name and has_classes:  # Keras sorts folders called 1, 10, 2 as text.
+        return pd.Series(found.labels, dtype="string")
+    with about(dataset.path):
+        return labels_from_text(found.labels, has_classes)
+
+
+def _measure_texts(texts: list[str], places: list[str], skip_empty: bool) -> pd.DataFrame:
+    if not skip_empty and (empty := [place for place, text in zip(places, texts, strict=True) if not text]):
+        raise DntestError(f"{listing(empty)}: the text is empty. Remove the row, or set `data.unreadable: skip`.")
+    identify = Texts().identify
+    rows = [
+        (row, bool(text), True, False, True, *[None] * 5, identify(text) if text else None, len(WORD.findall(text)))
+        for row, text in enumerate(texts)
+    ]
+    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES).assign(text=pd.array(texts, dtype="string"))
 
 
 def _measure(
@@ -109,18 +131,18 @@ def _measure(
             stored, turned = reader.stored(row)
         except DntestError as error:
             unreadable.append(f"{file}: {error}")
-            rows.append((row, False, True, False, True, *[None] * 6))
+            rows.append((row, False, True, False, True, *[None] * 7))
             continue
         image = scaled(stored, reading)
         low, high = float(stored.min()), float(stored.max())
         if not np.isfinite([low, high]).all():
-            rows.append((row, True, False, turned, True, *image.shape, None, None, None))
+            rows.append((row, True, False, turned, True, *image.shape, *[None] * 4))
             continue
         black, white = value_range(stored.dtype, reading)
         slack = 1e-4 * (white - black)
         in_range &= black - slack <= low and high <= white + slack
         lowest, highest = min(lowest, low), max(highest, high)
-        looks = (image.mean(), image.std(), content_id(image))
+        looks = (image.mean(), image.std(), content_id(image), None)
         rows.append((row, True, True, turned, is_eight_bit(image), *image.shape, *looks))
 
     if unreadable and not skip_unreadable:

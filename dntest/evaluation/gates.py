@@ -11,7 +11,7 @@ from dntest.arrays import Array, Mask
 from dntest.evaluation import verdict as verdicts
 from dntest.evaluation.intervals import Drop, ResampledDrop, ShareDrop, seed_allowance, spread_allowance
 from dntest.evaluation.metrics import Outcomes, Units, pool
-from dntest.evaluation.settings import LIMITS, METRICS, Gate
+from dntest.evaluation.settings import LIMITS, Gate, describe
 from dntest.evaluation.verdict import Comparison, GateResult, Outcome, show, worst
 
 ALPHA = 0.05
@@ -49,7 +49,7 @@ def judge(
             verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=limits, **figures
         )
 
-    if METRICS[gate.metric].pooled_by == "count":
+    if describe(gate.metric).pooled_by == "count":
         assert value is not None
         return result(*_limits(gate, value))
 
@@ -131,10 +131,10 @@ class _Runs:
 
     def goodness(self, values: Array) -> float:
         figure = pool(self.metric, values)
-        return (1 if METRICS[self.metric].higher_is_better else -1) * (np.inf if figure is None else figure)
+        return (1 if describe(self.metric).higher_is_better else -1) * (np.inf if figure is None else figure)
 
     def drop(self, rows: Mask) -> Drop:
-        tested, baseline, metric = self.tested[rows], self.baseline[rows], METRICS[self.metric]
+        tested, baseline, metric = self.tested[rows], self.baseline[rows], describe(self.metric)
         if metric.pooled_by not in ("mean", "sum") or not np.isin([tested, baseline], (0, 1)).all():
             return ResampledDrop(tested, baseline, self.goodness)
         worse = (baseline - tested) * (1 if metric.higher_is_better else -1)

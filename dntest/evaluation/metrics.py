@@ -1,14 +1,14 @@
 """A suite's figures. Each pools one value for each source, so that two models can be compared in pairs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dntest.arrays import Array, Mask
-from dntest.evaluation.settings import METRICS
+from dntest.evaluation.settings import METRICS, describe
 
 POOLINGS: dict[str, Callable[[Array], Any]] = {
     "mean": np.mean,
@@ -38,27 +38,31 @@ class Outcomes:
     """`source`, `label`, `error` (of the source itself), `zero_gradient` and `rejected`."""
     farthest: float | None = None
     """The distance at which a minimal attack stops counting finds."""
+    coverage: Mapping[str, float] = field(default_factory=dict)
+    """By metric, as in `coverage_all.sections`."""
 
     def unfiltered(self) -> "Outcomes":
-        return Outcomes(self.cases, np.ones_like(self.kept), self.metrics, self.sources, self.farthest)
+        every = {name: self.coverage[name.replace("coverage.", "coverage_all.")] for name in self.coverage}
+        return replace(self, kept=np.ones_like(self.kept), coverage=every)
 
     def figures(self) -> dict[str, float]:
         """Those that are defined."""
         figures = {name: self.figure(name) for name in METRICS if name in self.metrics}
-        if self.sources is not None:
+        if self.sources is not None and "robustness" in self.metrics:
             figures["unjudged"] = int(np.isnan(self.units("robustness").values).sum())
             figures["zero_gradient"] = int(self.sources["zero_gradient"].sum())
         return {name: figure for name, figure in figures.items() if figure is not None}
 
     def figure(self, metric: str) -> float | None:
-        if METRICS[metric].pooled_by != "count":
+        if describe(metric).pooled_by != "count":
             return pool(metric, self.units(metric).values)
         return {
             "sources": 0 if self.sources is None else len(self.sources),
             "cases": len(self.cases),
             "labelled": int(self.cases["label"].notna().sum()),
             "kept": int(self.kept.sum()),
-        }[metric]
+            **self.coverage,
+        }.get(metric)
 
     def units(self, metric: str) -> Units:
         if metric.endswith("_all"):
@@ -113,9 +117,9 @@ def pool(metric: str, values: Array) -> float | None:
     judged = values[~np.isnan(values)]
     if not len(values):
         return None
-    if METRICS[metric].pooled_by == "sum":
+    if describe(metric).pooled_by == "sum":
         return int(judged.sum())
     if not len(judged):
         return None
-    figure = float(POOLINGS[METRICS[metric].pooled_by](judged))
+    figure = float(POOLINGS[describe(metric).pooled_by](judged))
     return figure if np.isfinite(figure) else None

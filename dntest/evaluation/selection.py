@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from dntest.arrays import Mask
 from dntest.evaluation.ranking import ranked
 from dntest.evaluation.verdict import ClassChange
+from dntest.randomness import lottery
 
 MOST_BROKEN = 12
 MOST_CLASSES = 5
@@ -17,6 +20,20 @@ def of_model(cases: pd.DataFrame, model: str) -> pd.DataFrame:
     """One model's rows, with each case's `position` in its suite."""
     rows = cases[cases["model"] == model]
     return rows.assign(position=rows.groupby("suite").cumcount()).reset_index(drop=True)
+
+
+def kept_by(cases: pd.DataFrame, filters: list[str]) -> Mask:
+    return np.asarray(cases[[f"filter.{name}.kept" for name in filters]].all(axis=1), dtype=bool)
+
+
+def errors_of(cases: pd.DataFrame) -> pd.DataFrame:
+    """Distinct within each suite."""
+    return cases[cases["error"].fillna(False)].drop_duplicates(["suite", "case"])
+
+
+def at_random(cases: pd.DataFrame, *keys: object) -> pd.DataFrame:
+    """In an order that depends on their content alone."""
+    return cases.iloc[np.argsort(lottery(cases["case"], *keys), kind="stable")]
 
 
 def kept_errors(cases: pd.DataFrame) -> pd.DataFrame:

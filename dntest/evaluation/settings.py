@@ -29,14 +29,20 @@ METRICS = {
     "mae": Metric("mean", higher_is_better=False),
     "rmse": Metric("root mean square", higher_is_better=False),
 }
+COVERAGE = ("coverage", "coverage_all")
+"""Each has a figure for every criterion, as in `coverage.sections`."""
 LIMITS = ("min", "max", "class_min", "max_drop")
+
+
+def describe(metric: str) -> Metric:
+    return METRICS.get(metric, Metric("count"))
 
 
 class Gate(Settings):
     """A condition on one metric of one suite."""
 
     suite: str = "test"
-    metric: str = Field(default="accuracy", json_schema_extra={"enum": [*METRICS]})
+    metric: str = Field(default="accuracy", examples=[*METRICS, "coverage.NAME"])
     min: float | None = None
     max: float | None = None
     class_min: float | None = None
@@ -52,9 +58,11 @@ class Gate(Settings):
 
     @model_validator(mode="after")
     def _can_decide(self) -> Self:
-        if self.metric not in METRICS:
+        if self.metric in COVERAGE:
+            raise invalid(f"needs a name from the section `coverage`, as in `{self.metric}.NAME`.", at=["metric"])
+        if self.metric not in METRICS and self.metric.partition(".")[0] not in COVERAGE:
             raise invalid(f"no metric is called '{self.metric}'. {suggest(self.metric, METRICS)}", at=["metric"])
-        metric = METRICS[self.metric]
+        metric = describe(self.metric)
         limits = {key: limit for key in LIMITS if (limit := getattr(self, key)) is not None}
         if not limits:
             raise invalid("could never fail. Give it `min`, `max`, `class_min` or `max_drop`.")

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dntest.data.expectations import Check
 from dntest.errors import listing
-from dntest.evaluation.settings import METRICS
+from dntest.evaluation.settings import describe
 from dntest.records import Part, Record
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
@@ -124,10 +124,10 @@ def show(metric: str, figure: float | None, signed: bool = False) -> str:
     if figure is None:
         return "-"
     sign = "+" if signed else ""
-    if METRICS[metric].is_share:
+    if describe(metric).is_share:
         return f"{100 * figure + 0.0:{sign}.2f}" + ("" if signed else "%")
     return f"{figure + 0.0:{sign},.0f}" if float(figure).is_integer() else f"{figure:{sign}.4g}"
 
 
 def amount(metric: str, difference: float) -> str:
-    return show(metric, difference, signed=True).removeprefix("+") + (" points" if METRICS[metric].is_share else "")
+    return show(metric, difference, signed=True).removeprefix("+") + (" points" if describe(metric).is_share else "")

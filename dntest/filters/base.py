@@ -17,11 +17,16 @@ class Filter(Method):
 
     needs: ClassVar[tuple[Need, ...]] = ("training data",)
     after_fit = ("keep", "drop")
+    learns_outliers: ClassVar[bool] = False
+    """If so, `fit` is given the `outliers`, and they do not set the threshold."""
 
     keep: Share = Field(default=0.99, gt=0)
     """The share of held-out clean inputs that the threshold keeps."""
     outliers: DatasetSetting | None = None
-    """Inputs that should be dropped. The threshold is then the one with the best F1, and not set by `keep`."""
+    """Inputs that should be dropped. The threshold is then the one with the best F1, and not set by `keep`.
+
+    `outlier_exposure` trains on them instead.
+    """
     drop: bool = True
     """With `false`, strange cases are only marked."""
 
@@ -38,7 +43,7 @@ class Filter(Method):
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if self.outliers and "keep" in self.model_fields_set:
+        if self.outliers and not self.learns_outliers and "keep" in self.model_fields_set:
             raise invalid("`keep` and `outliers` each set the threshold. Remove one.", at=["keep"])
         return self
 

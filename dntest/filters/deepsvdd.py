@@ -47,4 +47,4 @@ class DeepSvdd(LearntFilter):
         from dntest.filters.sphere import Sphere
 
         nu = self.nu if self.objective == "soft_boundary" else None
-        return Sphere(context.form.shape, self.side, self.latent, nu, context.seed)
+        return Sphere(context.images.shape, self.side, self.latent, nu, context.seed)

@@ -11,6 +11,7 @@ from pydantic import Field
 from dntest.arrays import Array, Fitted, Inputs, Outputs, Scores, softmax
 from dntest.context import Context
 from dntest.filters.base import Filter
+from dntest.method import ANY_KIND
 from dntest.references import Bank, Tracing
 from dntest.settings import Count
 
@@ -84,6 +85,7 @@ class Energy(Filter):
 
     method: Literal["energy"] = "energy"
     needs = ("model", "classes")
+    takes = ANY_KIND
 
     temperature: float = Field(default=1.0, gt=0)
 

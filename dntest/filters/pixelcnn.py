@@ -46,4 +46,4 @@ class PixelCnn(LearntFilter):
     def _build(self, context: Context) -> Any:
         from dntest.filters.likelihood import PixelLikelihood
 
-        return PixelLikelihood(context.form.shape, self.side, self.blocks, self.channels, self.steps, context.seed)
+        return PixelLikelihood(context.images.shape, self.side, self.blocks, self.channels, self.steps, context.seed)

@@ -45,4 +45,4 @@ class Vae(LearntFilter):
         from dntest.models.autoencoder import Autoencoder
 
         dense = None if self.network is None else self.network == "dense"
-        return Autoencoder(context.form.shape, dense, self.side, self.latent, self.min_std, context.seed)
+        return Autoencoder(context.images.shape, dense, self.side, self.latent, self.min_std, context.seed)

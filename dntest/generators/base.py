@@ -1,25 +1,41 @@
+from __future__ import annotations
+
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from dntest.arrays import Inputs, Labels, Mask, Rows
+from dntest.arrays import Array, Inputs, Labels, Mask, Rows
 from dntest.context import Context
-from dntest.data.images import Norm
+from dntest.data.forms import Norm
 from dntest.method import Method
 from dntest.settings import Count
+
+if TYPE_CHECKING:
+    from dntest.data.suites import Suite
+
+
+class Shard(NamedTuple):
+    """A piece of a generator's work that needs no other piece."""
+
+    rows: Rows
+    """Of the sources."""
+    target: int | None = None
 
 
 @dataclass(frozen=True)
 class Sources:
-    """A batch of the labelled test inputs from which cases are made."""
+    """A batch of the labelled inputs from which cases are made."""
 
     inputs: Inputs
     labels: Labels
     random: Sequence[np.random.Generator]
     """A stream for each source. Draw from these alone, and no batch size can change a case."""
+    target: int | None = None
+    """The class that their shard aims at."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -35,7 +51,11 @@ class Cases:
     zero_gradient: Mask | None = None
     """For each source, whether the model gave no direction to follow. Such a source is never robust."""
     rejected: Mask | None = None
-    """For each source, whether an error was found and turned down. Nor is such a source robust."""
+    """For each source, whether an error was turned down, or the search never got to it. Nor is such a source robust."""
+    columns: Mapping[str, Array] = field(default_factory=dict)
+    """More about each case, for `cases.parquet`."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """About the search itself, for `Generator.summarise`."""
 
 
 class SuiteMaker(Method):
@@ -50,7 +70,9 @@ class Generator(SuiteMaker):
     """Makes cases from sources. One that needs the model runs once for each model, on the same sources."""
 
     count: Count = 1000
-    """The number of sources, drawn from the classes as evenly as the test data allow."""
+    """The number of sources, drawn from the classes as evenly as the data allow."""
+    sources: Literal["test", "train"] = "test"
+    """The split that they come from. A suite from `train` is for `repair`, and no gate may read it."""
 
     finds_only: ClassVar[bool] = False
     """True for a search that yields any number of cases for a source. Its suite has no accuracy."""
@@ -58,11 +80,33 @@ class Generator(SuiteMaker):
     """How a case's `distance` from its source is measured."""
 
     @abstractmethod
-    def generate(self, sources: Sources, context: Context) -> Cases: ...
+    def generate(self, sources: Sources, context: Context) -> Cases | Iterator[Cases]:
+        """A long search may yield its finds as it goes."""
+
+    def shards(self, sources: Suite, context: Context) -> list[Shard]:
+        return [Shard(rows) for rows in sources.batch_rows()]
+
+    def summarise(self, notes: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        """The figures under the suite's `search`. By default, the sum of each note."""
+        totals: Counter[str] = Counter()
+        for note in notes:
+            totals.update(note)
+        return {name: np.asarray(total).item() for name, total in totals.items()}
 
     def metrics(self) -> set[str]:
-        metrics = super().metrics() | {"sources", "robustness", "robustness_all"}
+        metrics = super().metrics() | {"sources"}
+        if self.sources == "test":
+            metrics |= {"robustness", "robustness_all"}
         return metrics - {"accuracy", "accuracy_all"} if self.finds_only else metrics
+
+
+class Campaign(Generator):
+    """A search whose sources affect each other. It sees them all at once, whatever the batch size."""
+
+    finds_only = True
+
+    def shards(self, sources: Suite, context: Context) -> list[Shard]:
+        return [Shard(np.arange(len(sources)))] if len(sources) else []
 
 
 class MinimalAttack(Generator):
@@ -71,7 +115,7 @@ class MinimalAttack(Generator):
     epsilon: float | None = None
 
     def metrics(self) -> set[str]:
-        return super().metrics() | {"median_distance"}
+        return super().metrics() | ({"median_distance"} if self.sources == "test" else set())
 
 
 @dataclass(frozen=True)

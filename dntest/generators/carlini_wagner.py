@@ -12,6 +12,7 @@ from pydantic import Field
 
 from dntest.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, each, flat
 from dntest.context import Context
+from dntest.generators.aiming import Aimed, outcome
 from dntest.generators.base import Cases, MinimalAttack, Sources
 from dntest.generators.guidance import Guided
 from dntest.settings import Count, Size
@@ -20,7 +21,7 @@ from dntest.tasks.classification import one_hot
 INSIDE_TANH = 0.999999
 
 
-class CarliniWagner(Guided, MinimalAttack):
+class CarliniWagner(Guided, Aimed, MinimalAttack):
     """Looks for the nearest error, in Euclidean distance."""
 
     method: Literal["carlini_wagner"] = "carlini_wagner"
@@ -40,11 +41,11 @@ class CarliniWagner(Guided, MinimalAttack):
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         best, nearest = sources.inputs.copy(), np.full(len(sources), np.inf)
-        constant = np.full(len(sources), self.constant)
+        constant, aims = np.full(len(sources), self.constant), self.aims(sources, context)
         too_weak, enough = np.zeros(len(sources)), np.full(len(sources), np.inf)
         moved, rejected = np.zeros((2, len(sources)), dtype=bool)
         for _ in range(self.searches):
-            found, distance, pulled, refused = self._optimise(sources, constant, context)
+            found, distance, pulled, refused = self._optimise(sources, aims, constant, context)
             better = distance < nearest
             best[better], nearest[better] = found[better], distance[better]
             moved, rejected = moved | pulled, rejected | refused
@@ -53,9 +54,11 @@ class CarliniWagner(Guided, MinimalAttack):
             constant = np.where(np.isfinite(enough), (too_weak + enough) / 2, constant * 10)
         too_far = nearest > (self.epsilon or np.inf)
         best[too_far] = sources.inputs[too_far]
-        return Cases(best, zero_gradient=~moved & np.isinf(nearest), rejected=rejected)
+        return outcome(best, ~moved & np.isinf(nearest), rejected, aims, sources, context)
 
-    def _optimise(self, sources: Sources, constant: Array, context: Context) -> tuple[Inputs, Scores, Mask, Mask]:
+    def _optimise(
+        self, sources: Sources, aims: Labels | None, constant: Array, context: Context
+    ) -> tuple[Inputs, Scores, Mask, Mask]:
         """For one c: each source's nearest find and its distance; whether it had a gradient, and a find refused."""
         origin = sources.inputs
         best, nearest = origin.copy(), np.full(len(origin), np.inf)
@@ -63,7 +66,8 @@ class CarliniWagner(Guided, MinimalAttack):
         free = np.arctanh((2 * origin - 1) * INSIDE_TANH)
         weight = each(constant.astype(np.float32), origin)
         adam = _Adam(self.learning_rate, free)
-        hinge = partial(self._hinge_gradient, labels=sources.labels)
+        goals, sign = (sources.labels, 1) if aims is None else (aims, -1)
+        hinge = partial(self._hinge_gradient, labels=goals, sign=sign)
         for _ in range(self.steps):
             squashed = np.tanh(free)
             images = (squashed + 1) / 2
@@ -72,7 +76,7 @@ class CarliniWagner(Guided, MinimalAttack):
             pulled |= flat(gradient).any(axis=1)
 
             distance = context.form.distance(seen, origin, "l2")
-            nearer = (_lead(outputs, sources.labels) < -self.confidence) & (distance < nearest)
+            nearer = (sign * _lead(outputs, goals) < -self.confidence) & (distance < nearest)
             better = self.accepted(nearer, seen, context)
             refused |= nearer & ~better & (distance <= (self.epsilon or np.inf))
             best[better], nearest[better] = seen[better], distance[better]
@@ -81,10 +85,10 @@ class CarliniWagner(Guided, MinimalAttack):
             free -= adam.step(by_image * (1 - squashed**2) / 2)
         return best, nearest, pulled, refused
 
-    def _hinge_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
+    def _hinge_gradient(self, outputs: Outputs, labels: Labels, sign: int) -> Outputs:
         own = one_hot(labels, outputs)
         rival = one_hot(np.where(own, -np.inf, outputs).argmax(axis=1), outputs)
-        return np.asarray((own - rival) * (_lead(outputs, labels) >= -self.confidence)[:, None])
+        return np.asarray(sign * (own - rival) * (sign * _lead(outputs, labels) >= -self.confidence)[:, None])
 
 
 def _lead(outputs: Outputs, labels: Labels) -> Scores:

@@ -58,13 +58,13 @@ class Adversarial(Sampler):
         asked = np.array([one.integers(max(1, len(classes))) for one in random])
         images = rivals.draw(_codes(random, (self.latent,)), asked)
         return Samples(
-            np.array([context.form.conform(image) for image in images]), classes[asked] if len(classes) else None
+            np.array([context.images.conform(image) for image in images]), classes[asked] if len(classes) else None
         )
 
     def _build(self, context: Context, classes: Array) -> Any:
         from dntest.generators.rivals import Rivals
 
-        return Rivals(context.form.shape, self.side, self.latent, self.convolutional, len(classes), context.seed)
+        return Rivals(context.images.shape, self.side, self.latent, self.convolutional, len(classes), context.seed)
 
 
 class Gan(Adversarial):
@@ -123,11 +123,11 @@ class Pretrained(Sampler, ModelSettings):
         drawn = drawn[..., None] if drawn.ndim == 3 else drawn
         if drawn.ndim == 4 and drawn.shape[1] in (1, 3) and drawn.shape[3] > 4:
             drawn = drawn.transpose(0, 2, 3, 1)
-        if drawn.ndim != 4 or drawn.shape[3] not in (1, 3, context.form.shape[2]):
+        if drawn.ndim != 4 or drawn.shape[3] not in (1, 3, context.images.shape[2]):
             raise DntestError(f"the model must give images, but gives shape {drawn.shape[1:]} for each code.")
         assert self.pixels is not None
         images = ((drawn * self.pixels.std + self.pixels.mean) / 255).astype(np.float32)
         if images.min() < -0.25 or images.max() > 1.25:
             raise DntestError(f"the model draws values from {drawn.min():.3g} to {drawn.max():.3g}. Check `pixels`.")
         ordered = images[..., ::-1] if self.pixels.order == "bgr" else images
-        return Samples(np.array([context.form.conform(np.ascontiguousarray(image)) for image in ordered]))
+        return Samples(np.array([context.images.conform(np.ascontiguousarray(image)) for image in ordered]))

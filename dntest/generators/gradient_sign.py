@@ -11,12 +11,13 @@ import numpy as np
 
 from dntest.arrays import Inputs, flat
 from dntest.context import Context
+from dntest.generators.aiming import Aimed, outcome
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Guided
 from dntest.settings import Count, PixelShare
 
 
-class SignAttack(Guided):
+class SignAttack(Guided, Aimed):
     needs = ("gradients",)
     strengths = ("epsilon", "steps")
     norm = "linf"
@@ -28,30 +29,44 @@ class SignAttack(Guided):
         return sources.inputs
 
     def climb(self, sources: Sources, context: Context, steps: int, step: float, stop_early: bool) -> Cases:
-        radius = context.form.reachable(self.epsilon)
-        low, high = np.maximum(sources.inputs - radius, 0), np.minimum(sources.inputs + radius, 1)
-        cases = np.clip(self.start(sources, radius), low, high)
+        radius, aims = context.images.reachable(self.epsilon), self.aims(sources, context)
+        goals, sign = (sources.labels, 1) if aims is None else (aims, -1)
+        cases = self.start(sources, radius).copy()
         stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
-        active = np.arange(len(sources))
+        # The sources that are still climbing, and their boxes.
+        active, low, high = np.arange(len(sources)), *np.clip([sources.inputs - radius, sources.inputs + radius], 0, 1)
+        moving = np.clip(cases, low, high)
         for _ in range(steps):
-            labels = sources.labels[active]
             # Looking at the rounded case lets one pass both judge it and give the next step.
-            seen = context.form.settle(cases[active]) if stop_early else cases
-            outputs, gradient = context.model.gradient(seen, partial(context.task.worsening, labels=labels))
+            seen = context.form.settle(moving) if stop_early else moving
+            outputs, gradient = context.model.gradient(seen, partial(context.task.worsening, labels=goals[active]))
             if stop_early:
-                errors = context.task.errors(outputs, labels)
-                going_on = ~self.accepted(errors, seen, context)
-                rejected[active] |= errors & going_on
-                active, seen, gradient = active[going_on], seen[going_on], gradient[going_on]
-            stuck[active] |= ~flat(np.nan_to_num(gradient, copy=False)).any(axis=1)
-            direction = np.sign(self.steered(gradient, seen, context))
-            cases[active] = np.clip(cases[active] + step * direction, low[active], high[active])
-
+                there = context.task.errors(outputs, goals[active]) == (aims is None)
+                done = self.accepted(there, seen, context)
+                rejected[active] |= there & ~done
+                cases[active[done]] = seen[done]
+                active, moving, low, high, seen, gradient = (
+                    one[~done] for one in (active, moving, low, high, seen, gradient)
+                )
+                if not len(active):
+                    break
+            direction = signs(gradient)
+            stuck[active] |= ~flat(direction).any(axis=1)
+            if self.guide:
+                direction = signs(self.steered(sign * np.nan_to_num(gradient), seen, context)) * sign
+            moving += np.float32(sign * step) * direction
+            np.maximum(np.minimum(moving, high, out=moving), low, out=moving)
+        cases[active] = moving
         if self.guide:
             seen, _, errors = context.judge(cases, sources.labels)
             refused = errors & ~self.accepted(errors, seen, context)
             cases[refused], rejected = sources.inputs[refused], rejected | refused
-        return Cases(cases, zero_gradient=stuck, rejected=rejected)
+        return outcome(cases, stuck, rejected, aims, sources, context)
+
+
+def signs(gradient: Inputs) -> Inputs:
+    """As bytes, with 0 for NaN. This is many times as fast as `numpy.sign`."""
+    return np.asarray((gradient > 0).view(np.int8) - (gradient < 0).view(np.int8))
 
 
 class Fgsm(SignAttack):

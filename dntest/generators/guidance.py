@@ -9,8 +9,11 @@ from dntest.generators.base import Generator
 from dntest.settings import Name, Settings
 
 
-class Guide(Settings):
+class Screen(Settings):
     filter: Name
+
+
+class Guide(Screen):
     weight: float = Field(default=0.01, ge=0)
     """Of the filter's score in the objective. At 0 the filter only accepts and rejects."""
 

@@ -44,7 +44,7 @@ class Sinvad(Generator):
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         def decoded(codes: Array) -> Inputs:
-            return np.array([context.form.conform(image) for image in context.fitted.decode(codes)])
+            return np.array([context.images.conform(image) for image in context.fitted.decode(codes)])
 
         def are_errors(rows: Rows, codes: Array) -> Mask:
             labels, each = sources.labels[rows].repeat(codes.shape[1]), codes.reshape(-1, self.latent)
@@ -63,7 +63,7 @@ class Sinvad(Generator):
     def _build(self, context: Context) -> Any:
         from dntest.models.autoencoder import Autoencoder
 
-        return Autoencoder(context.form.shape, None, SIDE, self.latent, MIN_STD, context.seed)
+        return Autoencoder(context.images.shape, None, SIDE, self.latent, MIN_STD, context.seed)
 
 
 def evolve(

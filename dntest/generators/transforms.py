@@ -10,6 +10,7 @@ from pydantic import Field
 from dntest.arrays import Array
 from dntest.context import Context
 from dntest.generators.base import Cases, Generator, Sources
+from dntest.method import ANY_KIND
 from dntest.settings import PixelShare, Share
 
 BORDERS = {"edge": cv2.BORDER_REPLICATE, "black": cv2.BORDER_CONSTANT, "reflect": cv2.BORDER_REFLECT}
@@ -26,13 +27,14 @@ class Transform(Generator):
         return Cases(np.array(images, dtype=np.float32).reshape(sources.inputs.shape))
 
 
-class Original(Transform):
+class Original(Generator):
     """The sources themselves: a sample of the test data, to pool with other suites."""
 
     method: Literal["original"] = "original"
+    takes = ANY_KIND
 
-    def apply(self, image: Array, random: np.random.Generator) -> Array:
-        return image
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        return Cases(sources.inputs)
 
 
 class Blur(Transform):

@@ -24,6 +24,17 @@ def image_shape(input_shape: Shape) -> Shape:
     return (*input_shape[1:], input_shape[0]) if channels_first(input_shape) else input_shape
 
 
+class TextFeeder:
+    def __init__(self, input_shape: Shape) -> None:
+        self._shape = (1,) * len(input_shape)
+
+    def feed(self, inputs: Inputs) -> Array:
+        return inputs.reshape(len(inputs), *self._shape)
+
+    def pull(self, gradient: Array) -> Inputs:
+        raise DntestError("a text has no gradient.")
+
+
 class Feeder:
     def __init__(self, scaling: Scaling, shape: tuple[int, ...], input_shape: Shape) -> None:
         if len(input_shape) == 1:

@@ -14,6 +14,11 @@ from dntest.models.runtime import tf
 HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 
 
+def signature(fed: Array) -> Any:
+    """For batches like this one, of any size."""
+    return tf.TensorSpec((None, *fed.shape[1:]), tf.string if fed.dtype == object else tf.float32)
+
+
 def _head_operation(output: Any) -> Any:
     while output.op.type in ("Identity", "Cast"):
         output = output.op.inputs[0]
@@ -30,15 +35,21 @@ class GraphNetwork(Differentiable):
                 "Wrap it in a function that supplies the others, and name that in `load`."
             )
         self._function = function
-        self._dtype = tf.as_dtype(inputs[0].dtype if inputs else "float32")
+        self._dtype = tf.as_dtype(inputs[0].dtype) if inputs else None
         self.input_shape = tuple(inputs[0].shape)[1:] if inputs else ()
         self._compiled: dict[tuple[object, ...], Any] = {}
         self._weigh: Weigh = np.ones_like
         self._skips_head = False
 
     def call(self, fed: Any, **options: Any) -> Any:
-        """Uncompiled, from a float32 tensor to a float32 tensor."""
-        fed = tf.cast(tf.round(fed) if self._dtype.is_integer else fed, self._dtype)
+        """Uncompiled, from a tensor of float32 or of strings to one of float32."""
+        if self._dtype not in (None, fed.dtype):
+            if tf.string in (self._dtype, fed.dtype):
+                raise DntestError(
+                    f"the model takes {self._dtype.name}, and the data holds {fed.dtype.name}. Texts need "
+                    "`data.kind: texts`, and a model that starts with its TextVectorization layer, or `load`."
+                )
+            fed = tf.cast(tf.round(fed) if self._dtype.is_integer else fed, self._dtype)
         outputs = tf.nest.flatten(self._function(fed, **options))
         if len(outputs) != 1:
             raise DntestError(
@@ -50,7 +61,7 @@ class GraphNetwork(Differentiable):
 
     def expose_logits(self, fed: Array) -> Head | None:
         """Finds a head that is no layer, such as `keras.ops.softmax`, in the compiled graph."""
-        head = _head_operation(tf.function(self.call).get_concrete_function(fed).outputs[0])
+        head = _head_operation(tf.function(self.call).get_concrete_function(signature(fed)).outputs[0])
         if head is None:
             return None
         self._skips_head = True
@@ -71,6 +82,18 @@ class GraphNetwork(Differentiable):
         outputs, gradient = self._run("backward", differentiate, fed)
         return outputs.numpy(), gradient.numpy()
 
+    def jacobian(self, fed: Array, weigh: Weigh, count: int) -> Array:
+        def differentiate(batch: Any) -> Any:
+            with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+                tape.watch(batch)
+                outputs = self.call(batch)
+            stacked = tf.numpy_function(lambda raw: self._weigh(raw), [outputs], tf.float32)
+            weights = tf.unstack(tf.ensure_shape(stacked, (count, *outputs.shape)))
+            return tf.stack([tape.gradient(outputs, batch, one, unconnected_gradients="zero") for one in weights])
+
+        self._weigh = weigh
+        return np.asarray(self._run(("jacobian", count), differentiate, fed))
+
     def _gradient(self, tape: Any, outputs: Any, source: Any) -> Any:
         # The graph calls back for the objective, so methods are plain NumPy and one trace serves them all.
         weights = tf.numpy_function(lambda raw: self._weigh(raw), [outputs], tf.float32)
@@ -81,8 +104,7 @@ class GraphNetwork(Differentiable):
         key = (name, fed.shape[1:])
         try:
             if key not in self._compiled:
-                signature = tf.TensorSpec((None, *fed.shape[1:]), tf.float32)
-                self._compiled[key] = tf.function(lambda batch: function(batch), input_signature=[signature])
+                self._compiled[key] = tf.function(lambda batch: function(batch), input_signature=[signature(fed)])
             return self._compiled[key](fed)
         except DntestError:
             raise

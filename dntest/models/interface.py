@@ -1,14 +1,17 @@
 """The one interface through which methods see a model."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Outputs, chunks
+from dntest.arrays import Array, Inputs, Outputs, spans
+from dntest.data.forms import Form
 from dntest.data.images import Images
 from dntest.errors import DntestError
-from dntest.models.feeding import Feeder
+from dntest.models.feeding import Feeder, TextFeeder
+from dntest.models.loading import open_network
 from dntest.models.networks import Differentiable, Layered, Network, Weigh, WeighTraces
 from dntest.models.outputs import Reader, class_order, recognise
 from dntest.models.settings import ModelSettings
@@ -43,15 +46,17 @@ class TraceGradient(NamedTuple):
 
 
 class Model:
-    """Takes pixels in 0-1. A classifier gives logits, whatever it ends in. Always in inference mode."""
+    """Takes pixels in 0-1, or strings. A classifier gives logits, whatever it ends in. Always in inference mode."""
 
-    def __init__(
-        self, network: Network, settings: ModelSettings, form: Images, probe: Inputs, has_classes: bool
-    ) -> None:
+    def __init__(self, network: Network, settings: ModelSettings, form: Form, probe: Inputs, has_classes: bool) -> None:
         """`probe` is a few real inputs, from which the kind of output is recognised."""
-        assert settings.pixels is not None
         self.network = network
-        self.feeder = Feeder(settings.pixels, form.shape, network.input_shape)
+        self.reopen: Callable[[], Network] = lambda: open_network(settings)
+        self._has_classes = has_classes
+        self.feeder: Feeder | TextFeeder = TextFeeder(network.input_shape)
+        if isinstance(form, Images):
+            assert settings.pixels is not None
+            self.feeder = Feeder(settings.pixels, form.shape, network.input_shape)
         self._form = form
         self._probe = self.feeder.feed(probe)
         self._trace_layers: dict[str | None, str] = {}
@@ -62,6 +67,18 @@ class Model:
         self.reader = Reader(recognise(raw, self.head, settings.outputs) if has_classes else None)
         self.width = self.reader.read(raw).shape[1]
 
+    @property
+    def has_gradients(self) -> bool:
+        return isinstance(self.network, Differentiable) and isinstance(self._form, Images)
+
+    def copy(self) -> "Model":
+        """With a network of its own, which the caller may train."""
+        twin = copy.copy(self)
+        twin.network = self.reopen()
+        if self._has_classes:
+            twin.network.expose_logits(self._probe)
+        return twin
+
     def match_classes(self, own: Sequence[str], wanted: Sequence[str]) -> None:
         """From now on, give logits in the order of `wanted`."""
         if list(own) != list(wanted):
@@ -70,9 +87,8 @@ class Model:
 
     def predict(self, inputs: Inputs) -> Outputs:
         outputs = np.empty((len(inputs), self.width), dtype=np.float32)
-        for rows in chunks(len(inputs), self._form.batch_size):
-            batch = inputs[rows[0] : rows[-1] + 1]
-            outputs[rows] = self.reader.read(self.network.forward(self.feeder.feed(batch)))
+        for rows in spans(len(inputs), self._form.batch_size):
+            outputs[rows] = self.reader.read(self.network.forward(self.feeder.feed(inputs[rows])))
         return outputs
 
     def gradient(self, inputs: Inputs, objective: Objective) -> Gradient:
@@ -82,6 +98,19 @@ class Model:
             return Gradient(self.predict(inputs), inputs)
         raw, gradient = network.backward(self.feeder.feed(inputs), self.weigh(objective))
         return Gradient(self.reader.read(raw), self.feeder.pull(gradient))
+
+    def jacobian(self, inputs: Inputs, weights: Array) -> Array:
+        """For weights on the outputs of shape (n, count, outputs), each weighted sum's gradient: (n, count, ...)."""
+        network, count = self._able(Differentiable, "gradients"), weights.shape[1]
+        gradients = np.empty((len(inputs), count, *inputs.shape[1:]), dtype=np.float32)
+        for rows in spans(len(inputs), max(1, 2 * self._form.batch_size // count)):
+
+            def weigh(raw: Array, own: Array = weights[rows]) -> Array:
+                return np.stack([self.reader.pull(raw, own[:, at]) for at in range(count)])
+
+            for at, gradient in enumerate(network.jacobian(self.feeder.feed(inputs[rows]), weigh, count)):
+                gradients[rows, at] = self.feeder.pull(gradient)
+        return gradients
 
     def feature_layer(self, wanted: str | None = None) -> str:
         """The full name of a layer with a spatial output; by default, the end of the last convolution."""
@@ -98,11 +127,23 @@ class Model:
             self._trace_layers[wanted] = self._able(Layered, "layers").trace_layer(self._probe, wanted)
         return self._trace_layers[wanted]
 
-    def traces(self, inputs: Inputs, layer: str) -> Traces:
-        """One batch at a layer that `trace_layer` named, with each channel averaged over its positions."""
-        fed = self.feeder.feed(inputs) if len(inputs) else self._probe
-        raw, values = self._able(Layered, "layers").traces(fed, layer)
-        return Traces(self.reader.read(raw)[: len(inputs)], values[: len(inputs)])
+    def traces(self, inputs: Inputs, *layers: str, scaled: bool = False) -> Traces:
+        """The channels of layers that `trace_layer` named, each averaged over its positions.
+
+        With `scaled`, a layer's output is first stretched to 0-1, for each input.
+        """
+        network = self._able(Layered, "layers")
+        batches = (self.feeder.feed(inputs[rows]) for rows in spans(len(inputs), self._form.batch_size))
+        found = [network.traces(fed, layers, scaled) for fed in (batches if len(inputs) else [self._probe])]
+        raw, values = (np.concatenate(parts)[: len(inputs)] for parts in zip(*found, strict=True))
+        return Traces(self.reader.read(raw), values)
+
+    def widths(self, layers: Iterable[str] | None = None) -> dict[str, int]:
+        """The number of channels of these layers, by their full names. By default, of the hidden ones."""
+        if layers is None:
+            return {name: len(weights) for name, weights in self.neuron_layers().items()}
+        network, names = self._able(Layered, "layers"), map(self.trace_layer, layers)
+        return {name: network.traces(self._probe, [name], scaled=False)[1].shape[1] for name in names}
 
     def neuron_layers(self) -> dict[str, Array]:
         """The hidden layers, after their activations, with the mean incoming weight of each channel."""
@@ -116,9 +157,7 @@ class Model:
             return self.reader.pull(raw, by_outputs), by_traces.astype(np.float32)
 
         if not len(inputs):
-            return TraceGradient(
-                self.predict(inputs), np.hstack([self.traces(inputs, one).values for one in layers]), inputs
-            )
+            return TraceGradient(*self.traces(inputs, *layers), inputs)
         raw, traces, gradient = self._able(Layered, "layers").traces_backward(self.feeder.feed(inputs), layers, weigh)
         return TraceGradient(self.reader.read(raw), traces, self.feeder.pull(gradient))
 
@@ -130,7 +169,7 @@ class Model:
         """One batch's outputs under one draw of the dropout masks."""
         return self.reader.read(self._able(Layered, "layers").thinned(self.feeder.feed(inputs), seed))
 
-    def require(self, needs: Sequence[str]) -> None:
+    def require(self, needs: Iterable[str]) -> None:
         for need, ability in (("gradients", Differentiable), ("layers", Layered)):
             if need in needs:
                 self._able(ability, need)

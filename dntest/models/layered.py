@@ -67,8 +67,8 @@ class KerasNetwork(GraphNetwork, Layered):
     def trace_layer(self, fed: Array, wanted: str | None) -> str:
         return anatomy.trace_layer(self._calls(fed), wanted)
 
-    def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
-        outputs, traces = self._run(("traces", layer), partial(self._traced, [layer]), fed)
+    def traces(self, fed: Array, layers: Sequence[str], scaled: bool) -> tuple[Array, Array]:
+        outputs, traces = self._run(("traces", scaled, *layers), partial(self._traced, layers, scaled=scaled), fed)
         return outputs.numpy(), traces.numpy()
 
     def neuron_layers(self, fed: Array) -> dict[str, Array]:
@@ -91,12 +91,11 @@ class KerasNetwork(GraphNetwork, Layered):
         outputs, traces, gradient = self._run(("traces backward", *layers), differentiate, fed)
         return outputs.numpy(), traces.numpy(), gradient.numpy()
 
-    def _traced(self, layers: Sequence[str], batch: Any) -> tuple[Any, Any]:
+    def _traced(self, layers: Sequence[str], batch: Any, scaled: bool = False) -> tuple[Any, Any]:
         with anatomy.tapped({layer: self.layers[layer] for layer in layers}) as calls:
             outputs = self.call(batch)
         last = {call.name: self._channels_last(call.output) for call in calls}
-        means = [tf.reduce_mean(last[layer], list(range(1, len(last[layer].shape) - 1))) for layer in layers]
-        return outputs, tf.concat(means, 1)
+        return outputs, tf.concat([_channel_means(last[layer], scaled) for layer in layers], 1)
 
     def _channels_last(self, values: Any) -> Any:
         turned = len(values.shape) == 4 and any(map(anatomy.puts_channels_first, self.layers.values()))
@@ -118,3 +117,12 @@ class KerasNetwork(GraphNetwork, Layered):
         with anatomy.tapped(self.layers) as calls:
             self.call(tf.constant(fed[:1]))
         return calls
+
+
+def _channel_means(values: Any, scaled: bool) -> Any:
+    within = list(range(1, len(values.shape)))
+    means = tf.reduce_mean(values, within[:-1])
+    if not scaled:
+        return means
+    low, high = (reduce(values, within)[:, None] for reduce in (tf.reduce_min, tf.reduce_max))
+    return tf.math.divide_no_nan(means - low, high - low)

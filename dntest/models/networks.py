@@ -36,6 +36,10 @@ class Differentiable(Network):
     def backward(self, fed: Array, weigh: Weigh) -> tuple[Array, Array]:
         """The outputs, and the objective's gradient with respect to `fed`."""
 
+    @abstractmethod
+    def jacobian(self, fed: Array, weigh: Weigh, count: int) -> Array:
+        """(count, n, ...): the gradients of so many objectives, whose weights `weigh` stacks."""
+
 
 class Layered(Differentiable):
     @abstractmethod
@@ -51,8 +55,8 @@ class Layered(Differentiable):
         """The full name of `wanted`, or else of the layer that feeds the last weights."""
 
     @abstractmethod
-    def traces(self, fed: Array, layer: str) -> tuple[Array, Array]:
-        """The outputs, and a layer's output with each channel averaged over its positions."""
+    def traces(self, fed: Array, layers: Sequence[str], scaled: bool) -> tuple[Array, Array]:
+        """The outputs, and these layers' channels side by side, each averaged over its positions."""
 
     @abstractmethod
     def neuron_layers(self, fed: Array) -> dict[str, Array]:
@@ -76,12 +80,13 @@ class CallableNetwork(Network):
         self._function = function
 
     def forward(self, fed: Array) -> Array:
+        texts = fed.dtype == object
         try:
-            scores = np.asarray(self._function(fed.copy()), dtype=np.float32)
+            scores = np.asarray(self._function(fed.tolist() if texts else fed.copy()), dtype=np.float32)
         except Exception as error:
+            given = f"a list of {len(fed)} strings" if texts else f"a float32 batch of shape {fed.shape}"
             raise DntestError(
-                f"the callable failed on a float32 batch of shape {fed.shape} ({summarise(error)}). "
-                "It must take a NumPy array and return one."
+                f"the callable failed on {given} ({summarise(error)}). It must take that, and return a NumPy array."
             ) from error
         if scores.shape[:1] != fed.shape[:1]:
             raise DntestError(f"the callable was given {len(fed)} inputs, but returned shape {scores.shape}.")

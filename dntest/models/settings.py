@@ -131,7 +131,7 @@ class Shifts(Settings):
     """The model itself, on copies of the input that are moved a little. It needs no training, and no layers."""
 
     amount: Share = Field(default=1 / 32, gt=0)
-    """As a share of the side."""
+    """As a share of the side. Each copy of a text loses every eighth word instead."""
 
 
 class BaselineOpinion(Settings):

@@ -1,5 +1,6 @@
 """Training a private copy of a user's Keras model, in place, so that any architecture works."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from dntest.arrays import Array, Labels, Outputs
 from dntest.data.suites import Suite
 from dntest.errors import DntestError
+from dntest.models.graphs import signature
 from dntest.models.interface import Model
 from dntest.models.layered import KerasNetwork
-from dntest.models.networks import Network
 from dntest.models.runtime import keras, tf
 from dntest.models.settings import Training
 from dntest.progress import track
@@ -25,16 +26,16 @@ def keras_network(model: Model) -> KerasNetwork:
     return model.network
 
 
-def require_trainable(model: Model) -> None:
-    if not keras_network(model).model.trainable_weights:
+def require_copies(model: Model) -> None:
+    """That can be trained without touching the model itself."""
+    own = keras_network(model).model
+    if not own.trainable_weights:
         raise DntestError(
-            "every layer of the model is frozen, so nothing can be trained. Save it with its head "
-            "trainable, or list trained models under `uncertainty.ensemble.paths`."
+            "every layer of the model is frozen, so nothing can be trained. Save it with its head trainable. "
+            "An ensemble can also list trained models, under `uncertainty.ensemble.paths`."
         )
-
-
-def is_shared(model: Model, other: Network) -> bool:
-    return isinstance(other, KerasNetwork) and other.model is keras_network(model).model
+    if getattr(model.reopen(), "model", None) is own:
+        raise DntestError("this trains copies of the model, so `model.load` must build a new one at each call.")
 
 
 def tensor_of(weight: Any) -> Any:
@@ -96,9 +97,8 @@ def train(
         gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
         optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
-    fed_shape = model.feeder.feed(data.read(np.arange(1))).shape[1:]
-    signature = [tf.TensorSpec((None, *fed_shape), tf.float32), tf.TensorSpec((None,), data.labels.dtype)]
-    compiled = tf.function(step, input_signature=signature)
+    shapes = [signature(model.feeder.feed(data.read(np.arange(1)))), tf.TensorSpec((None,), data.labels.dtype)]
+    compiled = tf.function(step, input_signature=shapes)
     for rows in track(data.shuffled_rows(settings.batch_size, settings.epochs, random), description):
         compiled(model.feeder.feed(data.read(rows)), data.labels[rows])
 
@@ -106,6 +106,15 @@ def train(
 def seed_layers(seed: int) -> None:
     """Dropout and augmentation layers take their seeds when they are built, so call this before loading."""
     keras.utils.set_random_seed(seed % 2**31)
+
+
+def save_model(model: Model, stem: Path) -> None:
+    """As the user saved it, with its head, in the format of its own Keras."""
+    whole = model.reopen()
+    assert isinstance(whole, KerasNetwork)
+    whole.model.set_weights(keras_network(model).model.get_weights())
+    with warnings.catch_warnings(action="ignore"):  # Keras 2 advises against the only format that it reads back.
+        whole.model.save(stem.with_suffix(".keras" if isinstance(whole.model, keras.Model) else ".h5"))
 
 
 def save_weights(model: Model, path: Path) -> None:

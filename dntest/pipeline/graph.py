@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from dntest.filters.base import Filter
 from dntest.generators.base import Generator
 from dntest.generators.collected import Collected
 from dntest.models.settings import BaselineOpinion, is_trained
-from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
 
@@ -40,7 +41,11 @@ def suite_step(project: Project, suite: str, role: str) -> str:
     generator = project.spec.generators[suite]
     if isinstance(generator, Collected):
         return f"collect-{suite}"
-    return f"generate-{suite}" if role == TESTED or not generator.reads_model else f"{role}-generate-{suite}"
+    return _for_role(f"generate-{suite}", role if project.spec.runs_on_each_model(f"generators.{suite}") else TESTED)
+
+
+def _for_role(step: str, role: str) -> str:
+    return step if role == TESTED else f"{role}-{step}"
 
 
 def suite_folder(project: Project, suite: str, role: str) -> Path:
@@ -54,13 +59,21 @@ def split_folder(project: Project, split: str) -> Path:
 
 
 def predict_step(role: str) -> str:
-    return "predict" if role == TESTED else f"{role}-predict"
+    return _for_role("predict", role)
 
 
-def fit_step(key: str) -> str:
+def fit_step(project: Project, key: str, role: str = TESTED) -> str:
     """`filters.familiar` is fitted by `fit-filter-familiar`, and `uncertainty.flipout` by `fit-flipout`."""
     section, _, name = key.partition(".")
-    return f"fit-{name}" if section == "uncertainty" else f"fit-{section.removesuffix('s')}-{name}"
+    if section == "uncertainty":
+        return f"fit-{name}"
+    step = f"fit-{section.removesuffix('s')}-{name}"
+    return _for_role(step, role) if role in _fitted_roles(project, key) else step
+
+
+def _fitted_roles(project: Project, key: str) -> list[str]:
+    each = project.spec.runs_on_each_model(key) and project.spec.method(key).fits_on_model
+    return list(project.models) if each else [TESTED]
 
 
 def steps(project: Project) -> list[Step]:
@@ -72,12 +85,13 @@ class _Graph:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.spec = project.spec
+        self.fit_step = partial(fit_step, project)
 
     def steps(self) -> Iterator[Step]:
         everything = Reads(keys=frozenset([WHOLE_SPEC]))
         yield Step("plan", "checking.plan", everything)
         made = []
-        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores()):
+        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.inspections()):
             made.append(step.name)
             yield Step(step.name, step.action, step.reads | self.made("plan", "ready") | self.task, step.arguments)
         yield Step("report", "reporting.report", everything | self.each(map(self.made, made)))
@@ -87,14 +101,15 @@ class _Graph:
 
         # What a method needs follows from its name, so no other setting has to repeat the preflight.
         asked = self.each(
-            self.written(f"{key}.method", f"{key}.layer") | self.files(f"{key}.code")
+            self.written(*(f"{key}.{one}" for one in ("method", "layer", "layers", "criterion")))
+            | self.files(f"{key}.code")
             for key, method in self.spec.methods()
             if method.reads_model
         )
         models = self.each(map(self.model_file, self.project.models))
         data = self.each(map(self.split, self.spec.data.splits))
         committees = self.written("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
-        committees |= self.files("uncertainty")
+        committees |= self.files("uncertainty") | self.written("repair.arms")
         yield Step("preflight", "preflight.preflight", models | data | asked | committees)
 
     def fits(self) -> Iterator[Step]:
@@ -103,14 +118,16 @@ class _Graph:
             if isinstance(method, Filter):
                 held_out = self.split("validation" if self.spec.data.validation else "train")
                 outliers = self.files(f"{key}.outliers") | (self.reading if method.outliers else Reads())
-                yield Step(fit_step(key), "fitting.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
+                yield Step(self.fit_step(key), "fitting.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
             elif method.is_fitted:
-                yield Step(fit_step(key), "fitting.fit", self.unfitted(key, with_model=method.fits_on_model), (key,))
+                for role in _fitted_roles(self.project, key):
+                    reads = self.unfitted(key, role, with_model=method.fits_on_model)
+                    yield Step(self.fit_step(key, role), "fitting.fit", reads, (key, role))
         for name, committee in self.spec.committees.items():
             if is_trained(committee):
                 key = f"uncertainty.{name}"
                 reads = self.written(key, "seed") | self.model(TESTED, probe="train")
-                yield Step(fit_step(key), f"committees.fit_{name}", reads)
+                yield Step(self.fit_step(key), f"committees.fit_{name}", reads)
 
     def suites(self) -> Iterator[Step]:
         for name, generator in self.spec.generators.items():
@@ -119,10 +136,10 @@ class _Graph:
                 reads = self.written(key) | self.files(key) | self.reading | self.layout
                 yield Step(suite_step(self.project, name, TESTED), "generating.collect", reads, (name,))
                 continue
-            for role in self.project.models if generator.reads_model else [TESTED]:
+            for role in self.project.models if self.spec.runs_on_each_model(key) else [TESTED]:
                 reads, action = self.method(key, role) | self.written(key) | self.files(key), "generating.sample"
                 if isinstance(generator, Generator):
-                    reads, action = reads | self.split("test"), "generating.generate"
+                    reads, action = reads | self.split("test") | self.split(generator.sources), "generating.generate"
                 yield Step(suite_step(self.project, name, role), action, reads, (name, role))
 
     def scores(self) -> Iterator[Step]:
@@ -133,7 +150,7 @@ class _Graph:
         scored = [predict_step(role) for role in roles]
 
         for name in self.spec.filters:
-            scored += [f"filter-{name}", fit_step(f"filters.{name}")]
+            scored += [f"filter-{name}", self.fit_step(f"filters.{name}")]
             yield Step(f"filter-{name}", "scoring.score_filter", self.method(f"filters.{name}") | every_case, (name,))
 
         rankers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
@@ -149,19 +166,29 @@ class _Graph:
             self.each(map(self.made, scored)) | every_case | self.written("filters", "labels") | self.files("labels"),
         )
 
+    def inspections(self) -> Iterator[Step]:
+        """The steps that look at the judged cases."""
+        judged = self.made("tabulate") | self.cases(TESTED) | self.model(TESTED)
+
+        def section(name: str) -> Reads:
+            keys = (f"{name}.{one}" for one in getattr(self.spec, name))
+            return judged | self.written(name) | self.each(map(self.method, keys))
+
         if self.spec.explainers:
-            reads = self.each(self.method(f"explainers.{name}") for name in self.spec.explainers)
-            reads |= self.made("tabulate") | self.cases(TESTED) | self.model(TESTED)
-            yield Step(
-                "explain",
-                "explaining.explain",
-                reads | (self.model(BASELINE) if BASELINE in roles else Reads()),
-            )
+            baseline = self.model(BASELINE) if BASELINE in self.project.models else Reads()
+            yield Step("explain", "explaining.explain", section("explainers") | baseline)
+        if self.spec.coverage:
+            yield Step("cover", "covering.cover", section("coverage"))
+        if self.spec.defences:
+            yield Step("defend", "defending.defend", section("defences"))
+        if self.spec.repair:
+            reads = judged | self.split("train") | self.written("repair", "groups", "seed")
+            yield Step(REPAIR, "repairing.repair", reads)
 
     def method(self, key: str, role: str = TESTED) -> Reads:
         """What it takes to run a method."""
         method = self.spec.method(key)
-        fitted = self.made(fit_step(key)) if method.is_fitted else Reads()
+        fitted = self.made(self.fit_step(key, role)) if method.is_fitted else Reads()
         return self.unfitted(key, role) | fitted
 
     def unfitted(self, key: str, role: str = TESTED, with_model: bool = True) -> Reads:
@@ -169,7 +196,7 @@ class _Graph:
         own = [f"{key}.{one}" for one in self.project.document.get(key) if one not in method.after_fit]
         reads = self.written(*(own if method.after_fit else [key]), "seed")
         reads |= self.files(f"{key}.code") | self.layout | self.each(map(self.product, method.uses()))
-        trains = "training data" in method.needs
+        trains = "training data" in method.all_needs
         if trains:
             reads |= self.split("train")
         if with_model and method.reads_model:
@@ -179,9 +206,9 @@ class _Graph:
     def product(self, key: str) -> Reads:
         """What it takes to use a calibrated filter, or a committee."""
         if key.startswith("filters."):
-            return self.method(key) | self.written(key) | self.made(fit_step(key))
+            return self.method(key) | self.written(key) | self.made(self.fit_step(key))
         committee = self.spec.committees[key.partition(".")[2]]
-        members = self.made(fit_step(key)) if is_trained(committee) else self.files(key)
+        members = self.made(self.fit_step(key)) if is_trained(committee) else self.files(key)
         asks_baseline = isinstance(committee, BaselineOpinion) and BASELINE in self.project.models
         return (
             self.written(key, "seed")

@@ -14,7 +14,9 @@ from dntest.records import staged
 
 INDEX = "cases.csv"
 VERSION = 1
-COLUMNS = ["file", "label", "suite", "source", "version"]
+COLUMNS = ["label", "suite", "source", "version"]
+INPUT_COLUMNS = {"images": "file", "texts": "text"}
+"""An image lies in a file beside the index, and a text in the index itself."""
 UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache__$)'
 
 
@@ -27,8 +29,9 @@ def pin(stored: Stored, errors: pd.DataFrame, folder: Path) -> Pinned:
     """Rows and columns that the user added to the index stay."""
     stored.require_users_folder(folder)
     index = folder / INDEX
-    sheet = _read_index(index) if index.exists() else Sheet(index, COLUMNS, {})
-    known = {Path(file).stem for file in sheet.values("file").values()}
+    column = INPUT_COLUMNS[(form := stored.workspace.layout.form).kind]
+    sheet = _read_index(index, column) if index.exists() else Sheet(index, [column, *COLUMNS], {})
+    known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
     rows = list(sheet.rows.values())
     fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
     rows += [sheet.row(_write(one, folder, "inputs")) for one in fetched]
@@ -45,12 +48,12 @@ def export(stored: Stored, errors: pd.DataFrame, folder: Path) -> None:
         for fetched in stored.fetch(errors):
             home = _folder_name(fetched.case["label_name"]) if "label_name" in errors else "inputs"
             rows.append(_write(fetched, draft, home) | {"prediction": _named(fetched.case, "prediction")})
-        header = [*COLUMNS[:2], "prediction", *COLUMNS[2:]]
+        header = [INPUT_COLUMNS[stored.workspace.layout.form.kind], "label", "prediction", *COLUMNS[1:]]
         write_sheet(draft / INDEX, header, ([row[column] for column in header] for row in rows))
 
 
-def _read_index(index: Path) -> Sheet:
-    sheet = read_sheet(index, ["file"], "Restore it from Git, or pin to another folder.")
+def _read_index(index: Path, column: str) -> Sheet:
+    sheet = read_sheet(index, [column], "Restore it from Git, or pin to another folder.")
     if sheet.column("label") is None:
         raise DntestError(f"{index} has no column called 'label'. Restore it from Git, or pin to another folder.")
     sheet.require_version(VERSION)
@@ -60,12 +63,14 @@ def _read_index(index: Path) -> Sheet:
 def _write(fetched: Fetched, folder: Path, home: str) -> dict[str, str]:
     """Returns the case's row of the index."""
     case = fetched.case
+    row = dict(zip(COLUMNS, (_named(case, "label"), case["suite"], case["source"], str(VERSION)), strict=True))
+    if isinstance(fetched.original, str):
+        return row | {"text": fetched.original}
     content, suffix = encode(fetched.original)
     file = Path(home, case["case"] + suffix)
     with staged(folder / file) as draft:
         draft.write_bytes(content)
-    values = (file.as_posix(), _named(case, "label"), case["suite"], case["source"], str(VERSION))
-    return dict(zip(COLUMNS, values, strict=True))
+    return row | {"file": file.as_posix()}
 
 
 def _named(case: Any, column: str) -> str:

@@ -22,6 +22,7 @@ from dntest.spec.model import Baseline, Spec
 
 TESTED = "tested"
 BASELINE = "baseline"
+REPAIR = "repair"
 DESCRIPTION = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
 """What a model needs beside its file."""
 
@@ -89,7 +90,13 @@ class Project:
         return Path(os.path.relpath(self.spec.output or f"results/{self.name}"))
 
     def stage_folder(self, step: str) -> Path:
-        return self.folder / "stages" / step
+        """The repaired models are for the user to take. All else is internal."""
+        return self.folder / step if step == REPAIR else self.folder / "stages" / step
+
+    @cached_property
+    def loaded(self) -> dict[str, Any]:
+        """The models that this process has open, by role. The steps of one run share them."""
+        return {}
 
     def require_own_folder(self) -> None:
         marker = self.folder / "owner.json"
@@ -148,10 +155,11 @@ class Project:
         files["labels"] = [Path(self.spec.labels)] if self.spec.labels else []
         for split, dataset in self.spec.data.splits.items():
             with about(f"data.{split}"):
-                files[f"data.{split}"] = dataset.files()
+                files[f"data.{split}"] = dataset.files(self.spec.data.kind)
         for key, method in self.spec.methods():
             with about(key):
-                files |= {f"{key}.{setting}": paths for setting, paths in method.own_files().items()}
+                own = {setting: dataset.files(self.spec.data.kind) for setting, dataset in method.datasets().items()}
+                files |= {f"{key}.{setting}": paths for setting, paths in {**own, **method.own_files()}.items()}
         for key, choice in [("task", self.spec.task), *self.spec.methods()]:
             if ":" in choice.method:
                 files[f"{key}.code"] = usercode.source_files(choice.method)

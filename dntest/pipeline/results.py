@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dntest.errors import DntestError
-from dntest.pipeline.project import Owner, Project
+from dntest.pipeline.project import REPAIR, Owner, Project
 from dntest.pipeline.tools import git
 from dntest.records import remove, write_text
 
@@ -27,7 +27,7 @@ def claim_folder(project: Project) -> None:
     project.require_own_folder()
     Owner(spec=project.path.as_posix()).write(project.folder / "owner.json")
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
-    ignored = ["stages", *IN_DVC, PASSED, HISTORY]
+    ignored = ["stages", REPAIR, *IN_DVC, PASSED, HISTORY]
     write_text(project.folder / ".gitignore", "".join(f"/{name}\n" for name in ignored) + ".*.draft\n")
 
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array, Inputs
-from dntest.data.images import content_id
+from dntest.arrays import Inputs
 from dntest.data.label_files import PREFIX
 from dntest.data.suites import Suite
 from dntest.errors import DntestError, listing, suggest
@@ -34,8 +33,8 @@ class Selection:
 class Fetched(NamedTuple):
     case: Any
     """Its row of the table of cases."""
-    original: Array
-    """The pixels that its id is a hash of."""
+    original: Any
+    """The pixels or the text that its id is a hash of."""
     inputs: Inputs
     """A batch of one, as the model sees it."""
 
@@ -118,6 +117,6 @@ class Stored:
             original = None if place is None else suite.original(place)
         except (DntestError, IndexError):
             original = None
-        if original is None or content_id(original) != case["case"]:
+        if original is None or suite.form.identify(original) != case["case"]:
             raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
         return Fetched(case, original, suite.read(np.array([place])))

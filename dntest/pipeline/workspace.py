@@ -1,15 +1,16 @@
 """A step's view of what earlier steps made: suites, models, and the context that a method is handed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from traceback import extract_tb
+from typing import Any, TypeVar
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Outputs, Scores
+from dntest.arrays import Array, Inputs, Outputs, Scores, spans
 from dntest.context import CalibratedFilter, Context
 from dntest.data.layout import Layout
 from dntest.data.suites import Suite, open_suite
@@ -23,17 +24,38 @@ from dntest.models.settings import ModelSettings
 from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project, model_key
 from dntest.randomness import seed_of
+from dntest.records import Record
 
 PROBE_SIZE = 16
 FITTED = "fitted.npz"
+FIGURES = "figures.json"
 HELD_OUT_SCORES = "held_out.npz"
+
+Kept = TypeVar("Kept")
+
+
+class Figures(Record):
+    """What a step adds to `metrics.json`."""
+
+    metrics: dict[str, Any]
+
+    def save(self, folder: Path) -> None:
+        self.write(folder / FIGURES)
 
 
 class Workspace:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.spec = project.spec
-        self._models: dict[str, Model] = {}
+        self._models: dict[str, Model] = project.loaded
+        self._last: dict[Callable[..., Any], tuple[object, Any]] = {}
+
+    def recall(self, make: Callable[..., Kept], *arguments: object) -> Kept:
+        """`make(workspace, *arguments)`, which a run of jobs with the same arguments calls only once."""
+        if make not in self._last or self._last[make][0] != arguments:
+            self._last[make] = arguments, make(self, *arguments)
+        made: Kept = self._last[make][1]
+        return made
 
     @cached_property
     def layout(self) -> Layout:
@@ -45,6 +67,11 @@ class Workspace:
             if not len(suite):
                 raise DntestError("there are no usable inputs.")
         return suite
+
+    def labelled_training_data(self) -> Suite:
+        if not len(data := self.split("train").labelled()):
+            raise DntestError("data.train has no labels, and the spec trains on it. Give it labels.")
+        return data
 
     def suite(self, name: str, role: str = TESTED) -> Suite:
         return open_suite(graph.suite_folder(self.project, name, role), self.layout)
@@ -67,7 +94,7 @@ class Workspace:
 
     def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
         method = self.spec.method(key)
-        trains = "training data" in method.needs
+        trains = "training data" in method.all_needs
         reads_model = method.reads_model and (fitted or method.fits_on_model)
         used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
         context = Context(
@@ -75,10 +102,11 @@ class Workspace:
             form=self.layout.form,
             seed=seed_of(self.spec.seed, key),
             filters={name: self._calibrated(name) for name in used_filters},
+            classes=self.layout.classes or (),
             declared_model=self.model(role, "train" if trains else "test") if reads_model else None,
             declared_train=self.split("train") if trains else None,
         )
-        return self.restored(key, context, self._fit_folder(key)) if fitted else context
+        return self.restored(key, context, self._fit_folder(key, role)) if fitted else context
 
     def restored(self, key: str, context: Context, folder: Path) -> Context:
         method = self.spec.method(key)
@@ -91,14 +119,18 @@ class Workspace:
 
     def _calibrated(self, name: str) -> CalibratedFilter:
         method, context = self.spec.filters[name], self.context(f"filters.{name}")
+
+        def in_batches(inputs: Inputs) -> list[Inputs]:
+            return [inputs[rows] for rows in spans(len(inputs), context.form.batch_size)] or [inputs]
+
         return CalibratedFilter(
-            lambda inputs: method.score(inputs, context),
+            lambda inputs: np.concatenate([method.score(batch, context) for batch in in_batches(inputs)]),
             self.calibration(name).threshold,
             lambda inputs: method.gradient(inputs, context),
         )
 
-    def _fit_folder(self, key: str) -> Path:
-        return self.project.stage_folder(graph.fit_step(key))
+    def _fit_folder(self, key: str, role: str = TESTED) -> Path:
+        return self.project.stage_folder(graph.fit_step(self.project, key, role))
 
 
 def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:

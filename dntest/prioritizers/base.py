@@ -6,7 +6,7 @@ from typing import Literal
 
 from dntest.arrays import Array, Inputs, Outputs, Rows, Scores
 from dntest.context import Context
-from dntest.method import Method
+from dntest.method import ANY_KIND, Method
 
 Others = Literal["shifts", "ensemble", "flipout", "dropout", "baseline"]
 """Whose opinions can be asked, beside the model's."""
@@ -37,6 +37,8 @@ class Unlabelled:
 
 
 class Prioritizer(Method):
+    takes = ANY_KIND
+
     @abstractmethod
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         """Higher is looked at first."""

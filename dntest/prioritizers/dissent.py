@@ -4,22 +4,18 @@ Scoring an ensemble's own doubt, as Demir et al. (2023) do, ignores what the tes
 the members sure of the true class, and so looks safe to them; to dissent, it is the plainest error of all.
 """
 
-from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dntest.arrays import Inputs, Scores, log_softmax
+from dntest.arrays import Scores, log_softmax
 from dntest.context import Context
-from dntest.data.images import Images
-from dntest.models.settings import Shifts
 from dntest.prioritizers.base import Others, Prioritizer, Unlabelled
 from dntest.prioritizers.uncertainty import without_underflow
 from dntest.settings import as_list
 
 Voice = Literal["model", Others]
-Offset = tuple[int, int]
 
 
 class Dissent(Prioritizer):
@@ -47,16 +43,3 @@ class Dissent(Prioritizer):
             logs[:, np.arange(len(predicted)), predicted] = -np.inf
             against.append(np.logaddexp.reduce(logs, axis=-1))
         return np.asarray(without_underflow(-np.concatenate(against)).mean(axis=0))
-
-
-def offsets(shifts: Shifts, form: Images) -> list[Offset]:
-    """One step in each of the eight directions, in whole pixels, so that no copy is blurred."""
-    down, right = (max(1, round(shifts.amount * side)) for side in form.shape[:2])
-    return [offset for offset in product((-down, 0, down), (-right, 0, right)) if any(offset)]
-
-
-def moved(inputs: Inputs, offset: Offset) -> Inputs:
-    """The edge fills what comes in from outside."""
-    for axis, step in enumerate(offset, start=1):
-        inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")
-    return inputs

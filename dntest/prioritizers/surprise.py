@@ -5,11 +5,12 @@ on the training data is judged against all of it.
 """
 
 import math
+from abc import abstractmethod
 from typing import Literal
 
 import numpy as np
 
-from dntest.arrays import Array, Fitted, Mask, Scores
+from dntest.arrays import Array, Fitted, Mask, Outputs, Scores
 from dntest.context import Context
 from dntest.prioritizers.base import Prioritizer, Unlabelled
 from dntest.references import Bank, Tracing
@@ -40,7 +41,15 @@ class Density:
         return np.asarray(scores + self._log_volume)
 
 
-class Lsa(Tracing, Prioritizer):
+class Surprise(Tracing, Prioritizer):
+    @abstractmethod
+    def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores: ...
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        return self.surprise(self.traces(cases.inputs, context), cases.outputs, context)
+
+
+class Lsa(Surprise):
     """Likelihood-based surprise: minus the log-density of the trace among those of its class."""
 
     method: Literal["lsa"] = "lsa"
@@ -55,16 +64,16 @@ class Lsa(Tracing, Prioritizer):
         used[np.argsort(np.where(used, -traces.var(axis=0), 1))[MOST_FEATURES:]] = False
         return used, {name: Density(group[:, used]) for name, group in [*groups.items(), (None, traces)]}
 
-    def score(self, cases: Unlabelled, context: Context) -> Scores:
+    def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores:
         used, densities = context.fitted
-        traces, scores = self.traces(cases.inputs, context)[:, used], np.empty(len(cases.ids))
-        predicted = context.task.predictions(cases.outputs) if context.task.has_classes else np.zeros(len(scores))
+        traces, scores = traces[:, used], np.empty(len(traces))
+        predicted = context.task.predictions(outputs) if context.task.has_classes else np.zeros(len(scores))
         for one in np.unique(predicted):
             scores[predicted == one] = densities.get(one, densities[None]).surprise(traces[predicted == one])
         return scores
 
 
-class Dsa(Tracing, Prioritizer):
+class Dsa(Surprise):
     """Distance-based surprise: the way to the class's nearest trace, over the way from there to another class."""
 
     method: Literal["dsa"] = "dsa"
@@ -73,9 +82,8 @@ class Dsa(Tracing, Prioritizer):
     def restore(self, fitted: Fitted, context: Context) -> tuple[Bank, Array]:
         return Bank(fitted["traces"]), fitted["predictions"]
 
-    def score(self, cases: Unlabelled, context: Context) -> Scores:
-        (bank, classes), traces = context.fitted, self.traces(cases.inputs, context)
-        predicted = context.task.predictions(cases.outputs)
+    def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores:
+        (bank, classes), predicted = context.fitted, context.task.predictions(outputs)
         anchors = np.empty_like(traces)
         for one in np.unique(predicted):
             own = Bank(bank.points[classes == one]) if one in classes else bank

@@ -59,7 +59,7 @@ def samples(run: Run, suite: str) -> list[Tile]:
     tiles = []
     for case in _rows(cases.groupby("kept").head(SAMPLES).sort_values("kept", ascending=False, kind="stable")):
         tiles.append(_tile(run, case, "kept" if case["kept"] else "dropped"))
-        if pd.notna(case["distance"]):
+        if pd.notna(case["distance"]) and case["source"] in test.index:
             tiles[-1].pictures.insert(0, picture("source", _image(run, test.loc[case["source"]])))
     return tiles
 

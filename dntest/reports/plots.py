@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from dntest.evaluation.ranking import Ranking, detection_curve
-from dntest.evaluation.settings import METRICS
+from dntest.evaluation.settings import describe
 from dntest.reports.drawing import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
 from dntest.reports.run import Run
 
@@ -52,7 +52,7 @@ def _draw_suites(shares: pd.DataFrame, path: Path) -> None:
 
 
 def _draw_drops(run: Run, path: Path) -> None:
-    gates = {name: gate for name, gate in run.verdict.gates.items() if METRICS[gate.metric].is_share}
+    gates = {name: gate for name, gate in run.verdict.gates.items() if describe(gate.metric).is_share}
     rows = []
     for name, gate in gates.items():
         if gate.interval is not None and gate.drop is not None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.evaluation.settings import METRICS
+from dntest.evaluation.settings import describe
 from dntest.evaluation.verdict import GateResult, Verdict
 from dntest.reports import tables
 from dntest.reports.tables import NOTHING, Table
@@ -79,5 +79,5 @@ def _draw_gate(axes: Any, series: Series) -> None:
         if (rows := np.array([gate.verdict == verdict for gate in gates])).any():
             axes.plot(places[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
     axes.margins(y=0.15)
-    if METRICS[gates[0].metric].is_share:
+    if describe(gates[0].metric).is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -6,6 +6,7 @@ verdict counts against the change unless it is known to be safe.
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -87,10 +88,11 @@ TOP = {
     "on_inconclusive": Meaning(_weak_at("warn"), "an inconclusive verdict exits 0"),
     "seed": Meaning(_always("may weaken"), "other sources and cases are drawn"),
     "output": Meaning(_always("other")),
+    "repair": Meaning(_always("other")),
 }
 UNKNOWN = Meaning(_always("may weaken"))
 HARMLESS = Meaning(_always("other"))
-NO_VERDICT = ("prioritizers", "explainers", "groups", "uncertainty")
+NO_VERDICT = ("prioritizers", "explainers", "defences", "groups", "uncertainty")
 
 
 def compare(old: Spec, new: Spec) -> Iterator[Change]:
@@ -113,6 +115,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
     yield from _section("filters", fair[0], fair[1], _filter, "weakens", "strengthens")
     reading = [{name: one for name, one in spec.filters.items() if one.reads_model} for spec in (old, new)]
     yield from _section("filters", reading[0], reading[1], _harmless, "other", "other")
+    yield from _section("coverage", old.coverage, new.coverage, partial(_settings, meanings={}), "other", "other")
 
     if old.baseline and new.baseline:
         yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE)
@@ -126,7 +129,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
         yield from _section(
             name, _entries(getattr(old, name)), _entries(getattr(new, name)), _harmless, "other", "other"
         )
-    nested = ("gates", "generators", "filters", "baseline", "model", "data", *NO_VERDICT)
+    nested = ("gates", "generators", "filters", "coverage", "baseline", "model", "data", *NO_VERDICT)
     yield from _settings("", old, new, TOP, but=nested)
 
 

@@ -1,13 +1,18 @@
 """The spec's sections. Each method's settings are the fields of its own class."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
+from dntest.choices import one_of
+from dntest.coverage import CRITERIA
+from dntest.coverage.base import Criterion
 from dntest.data.datasets import Dataset, DatasetSetting, Reading
 from dntest.data.expectations import BuiltInChecks, Expectation, Split
-from dntest.evaluation.settings import Gate
+from dntest.defences import DEFENCES
+from dntest.defences.base import Defence
+from dntest.evaluation.settings import COVERAGE, Gate
 from dntest.explainers import EXPLAINERS
 from dntest.explainers.base import Explainer
 from dntest.filters import FILTERS
@@ -18,29 +23,11 @@ from dntest.method import Method
 from dntest.models.settings import BaselineOpinion, Committee, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.prioritizers import PRIORITIZERS
 from dntest.prioritizers.base import Prioritizer
-from dntest.settings import Name, ProjectPath, Settings, invalid
-from dntest.spec.choices import one_of
+from dntest.settings import ProjectPath, Section, Settings, empty_as_map, invalid
+from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
 
-Entry = TypeVar("Entry")
-
-SECTIONS = ("generators", "filters", "prioritizers", "explainers")
-
-
-def _empty_as_map(written: Any) -> Any:
-    """A section whose entries are all commented out."""
-    return {} if written is None else written
-
-
-def _distinct_in_any_case(section: dict[str, Entry]) -> dict[str, Entry]:
-    seen: dict[str, str] = {}
-    for name in section:
-        if (first := seen.setdefault(name.lower(), name)) != name:
-            raise invalid(f"differs from '{first}' only in case, as file names may not. Rename it.", at=[name])
-    return section
-
-
-Section = Annotated[dict[Name, Entry], BeforeValidator(_empty_as_map), AfterValidator(_distinct_in_any_case)]
+SECTIONS = ("generators", "filters", "prioritizers", "explainers", "coverage", "defences")
 
 
 class Data(Reading):
@@ -119,9 +106,12 @@ class Spec(Settings):
     groups: Section[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     """Pools of suites on which the prioritizers are evaluated, beside `all`."""
     filters: Section[Annotated[Filter, one_of(Filter, FILTERS)]] = Field(default_factory=dict)
-    uncertainty: Annotated[Uncertainty, BeforeValidator(_empty_as_map)] = Field(default_factory=Uncertainty)
+    uncertainty: Annotated[Uncertainty, BeforeValidator(empty_as_map)] = Field(default_factory=Uncertainty)
     prioritizers: Section[Annotated[Prioritizer, one_of(Prioritizer, PRIORITIZERS)]] = Field(default_factory=dict)
     explainers: Section[Annotated[Explainer, one_of(Explainer, EXPLAINERS)]] = Field(default_factory=dict)
+    coverage: Section[Annotated[Criterion, one_of(Criterion, CRITERIA, plugins=False)]] = Field(default_factory=dict)
+    defences: Section[Annotated[Defence, one_of(Defence, DEFENCES, plugins=False)]] = Field(default_factory=dict)
+    repair: Repair | None = None
 
     gates: Section[Gate] = Field(default_factory=dict)
     on_inconclusive: Literal["warn", "fail"] = "warn"
@@ -130,6 +120,16 @@ class Spec(Settings):
     @property
     def suites(self) -> list[str]:
         return ["test", *self.generators]
+
+    @property
+    def training_suites(self) -> list[str]:
+        """Those that are made from training inputs, for a repair."""
+        return [name for name, one in self.generators.items() if getattr(one, "sources", None) == "train"]
+
+    @property
+    def fair_filters(self) -> list[str]:
+        """Those that gates heed. One that reads the model drops just what it handles worst, and would flatter it."""
+        return [name for name, method in self.filters.items() if method.drop and not method.reads_model]
 
     @property
     def pools(self) -> dict[str, list[str]]:
@@ -148,9 +148,17 @@ class Spec(Settings):
             for name, method in getattr(self, section).items():
                 yield f"{section}.{name}", method
 
+    def runs_on_each_model(self, key: str) -> bool:
+        """Whether the baseline gets a run of its own, and a fit of its own if that reads the model."""
+        method = self.method(key)
+        return (
+            isinstance(method, SuiteMaker) and method.reads_model and key.partition(".")[2] not in self.training_suites
+        )
+
     def method(self, key: str) -> Method:
         return dict(self.methods())[key]
 
     def metrics(self, suite: str) -> set[str]:
         metrics = self.generators.get(suite, SuiteMaker()).metrics()
+        metrics |= {f"{view}.{name}" for name in self.coverage for view in COVERAGE}
         return metrics | set(getattr(self.task, "metrics", ())) if "accuracy" in metrics else metrics

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from dntest.choices import Plugin
 from dntest.errors import suggest
 from dntest.filters.base import Filter
 from dntest.generators.guidance import Guided
 from dntest.models.settings import is_trained
-from dntest.spec.choices import Plugin
 from dntest.spec.document import Key
 from dntest.spec.model import Spec
+from dntest.spec.repair import CONTROL
 
 RESERVED = ("test", "all")
 
@@ -16,7 +17,7 @@ Problems = Iterator[tuple[Key, str]]
 
 
 def problems(spec: Spec) -> Problems:
-    for rule in (_models, _names, _needs, _gates):
+    for rule in (_models, _names, _needs, _gates, _repair):
         yield from rule(spec)
 
 
@@ -24,11 +25,15 @@ def _models(spec: Spec) -> Problems:
     for key, model in (("model", spec.model), ("baseline", spec.baseline)):
         if model is not None and not model.name:
             yield [key], "needs `path`, a model file, or `load`, a function that returns the model."
-    if spec.model.pixels is None:
+    if spec.data.kind == "texts":
+        for key, model in (("model", spec.model), ("baseline", spec.baseline)):
+            if model is not None and model.pixels is not None:
+                yield [key, "pixels"], "has no meaning for texts. Remove it."
+    elif spec.model.pixels is None:
         yield (
             ["model"],
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
-            "`dntest init` can find out.",
+            "`dntest init` can find out. For texts, set `data.kind: texts` instead.",
         )
 
 
@@ -60,11 +65,15 @@ def _needs(spec: Spec) -> Problems:
     products = [f"filters.{name}" for name in spec.filters]
     products += [f"uncertainty.{name}" for name in spec.committees]
     for key, method in spec.methods():
-        if "training data" in method.needs and spec.data.train is None:
+        if spec.data.kind not in method.takes:
+            yield key.split("."), f"`{method.method}` is not for {spec.data.kind}. `dntest methods` says which are."
+        elif "training data" in method.all_needs and spec.data.train is None:
             yield key.split("."), no_train
+        elif key.removeprefix("generators.") in spec.training_suites and spec.data.train is None:
+            yield [*key.split("."), "sources"], "needs `data.train`."
         elif key.startswith("filters.") and not (spec.data.train or spec.data.validation):
             yield key.split("."), "is calibrated on `data.validation` or `data.train`. Give one."
-        if "classes" in method.needs and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+        if "classes" in method.all_needs and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
             yield key.split("."), f"`{method.method}` needs classes, which this task does not have."
         for product in method.uses():
             if product not in products:
@@ -97,6 +106,11 @@ def _gates(spec: Spec) -> Problems:
                     ["gates", name, "metric"],
                     f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(has)}.",
                 )
+        if gate.suite in spec.training_suites:
+            yield ["gates", name, "suite"], f"'{gate.suite}' is made from training data, so it can judge no model."
+        criterion = spec.coverage.get(gate.metric.partition(".")[2])
+        if criterion and criterion.is_share and (limit := max(gate.min or 0, gate.max or 0)) > 1:
+            yield ["gates", name], f"`{criterion.method}` is a share from 0 to 1, but got {limit:g}."
         for product in _unfair_products(spec, gate.suite):
             why = "reads the model" if product.startswith("filters.") else "gives opinions"
             yield (
@@ -108,6 +122,25 @@ def _gates(spec: Spec) -> Problems:
         by_class = gate.per_class or gate.class_min is not None
         if by_class and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
             yield ["gates", name], "looks at each class, and this task has none."
+
+
+def _repair(spec: Spec) -> Problems:
+    if spec.repair is None:
+        return
+    if (judge := spec.repair.filter) and judge not in spec.filters:
+        yield ["repair", "filter"], f"no filter is called '{judge}'. {suggest(judge, spec.filters)}"
+    for name, arm in spec.repair.arms.items():
+        key = ["repair", "arms", name]
+        if name.lower() == CONTROL:
+            yield key, f"the name '{CONTROL}' is reserved for the arm that adds no case. Choose another."
+        if arm.choose != "random" and not judge:
+            yield [*key, "choose"], "needs `repair.filter`, the filter that says what is in distribution."
+        for suite in arm.suites:
+            if suite not in spec.suites:
+                yield [*key, "suites"], f"no suite is called '{suite}'. {suggest(suite, spec.generators)}"
+            elif suite not in spec.training_suites:
+                remedy = "Name a generator that has `sources: train`."
+                yield [*key, "suites"], f"'{suite}' is for testing, and nothing of it may be trained on. {remedy}"
 
 
 def _unfair_products(spec: Spec, suite: str) -> list[str]:

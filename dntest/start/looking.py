@@ -17,7 +17,6 @@ from dntest.generators.base import Generator
 from dntest.models.feeding import Feeder
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
-from dntest.models.networks import Differentiable
 from dntest.models.settings import ModelSettings
 from dntest.pipeline.steps.checking import require_test_data
 from dntest.pipeline.steps.preflight import lay_out
@@ -56,10 +55,6 @@ class Findings:
         return near_chance(balanced, self.model.width)
 
     @property
-    def has_gradients(self) -> bool:
-        return isinstance(self.model.network, Differentiable)
-
-    @property
     def cam_layer(self) -> str | None:
         with suppress(DntestError):
             return self.model.feature_layer()
@@ -82,6 +77,8 @@ class Findings:
 
 
 def look(spec: Spec, guess_pixels: bool) -> Findings:
+    if spec.data.kind != "images":
+        raise DntestError("`dntest init` is for images. For texts, write the spec yourself: it needs no `pixels`.")
     splits = {}
     for split, dataset in spec.data.splits.items():
         with about(f"data.{split}"):
@@ -93,13 +90,13 @@ def look(spec: Spec, guess_pixels: bool) -> Findings:
         layout, model = lay_out(open_network(spec.model), spec.model, splits, has_classes=True)
     test = in_place(*splits["test"], layout).labelled()
 
-    size = min(MOST_SAMPLED, max(100, SAMPLED_VALUES // int(np.prod(layout.form.shape))))
+    size = min(MOST_SAMPLED, max(100, SAMPLED_VALUES // test.one(0).size))
     sample = test.take(spread_rows(test, size))
     assert spec.model.pixels is not None
     candidates = scalings.usual(sample) if guess_pixels else {"as given": spec.model.pixels}
     logits = {}
     for name, pixels in track(candidates.items(), "Trying pixel scalings"):
-        _feed(model, layout, pixels)
+        _feed(model, test, pixels)
         logits[name] = _predict(model, sample)
 
     def trials_under(order: Layout) -> list[Trial]:
@@ -109,7 +106,7 @@ def look(spec: Spec, guess_pixels: bool) -> Findings:
     tried = [(order, trials_under(order)) for order in _class_orders(layout, spec.model)]
     ordered, trials = max(tried, key=lambda entry: max(trial.accuracy for trial in entry[1]))
     fitting = scalings.fitting(trials)
-    _feed(model, layout, fitting[0].pixels)
+    _feed(model, test, fitting[0].pixels)
     test = in_place(*splits["test"], ordered).labelled()
     right = _predict(model, test).argmax(axis=1) == test.labels
     trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
@@ -123,10 +120,10 @@ def _class_orders(layout: Layout, settings: ModelSettings) -> list[Layout]:
     return [layout, layout.model_copy(update={"classes": sorted(names, key=int)})]
 
 
-def _feed(model: Model, layout: Layout, pixels: object) -> None:
+def _feed(model: Model, test: Suite, pixels: object) -> None:
     scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
     assert scaling is not None
-    model.feeder = Feeder(scaling, layout.form.shape, model.network.input_shape)
+    model.feeder = Feeder(scaling, test.one(0).shape, model.network.input_shape)
 
 
 def _predict(model: Model, suite: Suite) -> Outputs:

@@ -44,7 +44,7 @@ def usual(sample: Suite) -> dict[str, Any]:
     mean, square = sums / len(sample)
     std = np.sqrt(np.maximum(square - mean**2, 1))
     own = {"mean": mean.round(1).tolist(), "std": std.round(1).tolist()}
-    return PLAIN | PUBLISHED.get(sample.form.shape[2], {}) | {OWN: own}
+    return PLAIN | PUBLISHED.get(len(mean), {}) | {OWN: own}
 
 
 def fitting(trials: Sequence[Trial]) -> list[Trial]:

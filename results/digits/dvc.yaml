@@ -209,7 +209,7 @@ stages:
     outs:
       - results/digits/stages/tabulate
   explain:
-    cmd: dntest step specs/digits.yaml explain --release 0.1.0 --reads cff987ed
+    cmd: dntest step specs/digits.yaml explain --release 0.1.0 --reads ec2724a9
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -222,6 +222,7 @@ stages:
       - results/digits/stages/tabulate
     params:
       - specs/digits.yaml:
+          - explainers
           - explainers.gradcam
           - explainers.gradcam_pp
           - explainers.scorecam

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dntest.data.images import moved
 from dntest.errors import DntestError
 from dntest.prioritizers.base import Unlabelled
-from dntest.prioritizers.dissent import Dissent, moved
+from dntest.prioritizers.dissent import Dissent
 from dntest.prioritizers.mcp import Mcp
 from dntest.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
 from dntest.tasks import Classification

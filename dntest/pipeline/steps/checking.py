@@ -37,9 +37,9 @@ def check(project: Project, folder: Path) -> None:
 def require_test_data(test: "Survey") -> None:
     path = test.origin.dataset.path
     if test.usable.empty:
-        raise DntestError(f"data.test: {path} holds no usable input. Point it at your test images.")
+        raise DntestError(f"data.test: {path} holds no usable input. Point it at your test data.")
     if test.usable["label"].isna().all():
         raise DntestError(
-            f"data.test: {path} has no labels. Sort the images into class folders, or name the labels "
+            f"data.test: {path} has no labels. Sort images into class folders, or name the labels "
             "as in {path: ..., labels: ...}. Unlabelled inputs belong under `generators`, as `collected`."
         )

@@ -1,20 +1,19 @@
 """Committees give other opinions on a case: other models, or the tested one made to waver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from dntest.arrays import Inputs, Outputs
 from dntest.data.layout import Layout
-from dntest.data.suites import Suite
-from dntest.errors import DntestError, about
+from dntest.errors import about
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
 from dntest.models.settings import BaselineOpinion, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.pipeline import graph
 from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.spreading import spread
 from dntest.pipeline.workspace import Workspace, as_model
-from dntest.prioritizers.dissent import Offset, moved, offsets
 from dntest.randomness import seed_of, stream
 
 Member = Callable[[Inputs], Outputs]
@@ -36,30 +35,30 @@ def require_committees(project: Project, model: Model, layout: Layout, probe: In
 
             from dntest.models import flipout, training
 
-            training.require_trainable(model)
-            if project.spec.model.load and training.is_shared(model, open_network(project.spec.model)):
-                raise DntestError(
-                    f"this trains copies of the model, so {project.spec.model.load} must build a new one at each call."
-                )
+            training.require_copies(model)
             if not isinstance(committee, Ensemble):
                 flipout.convertible_layers(model)
 
 
 def fit_ensemble(project: Project, folder: Path) -> None:
-    """Lakshminarayanan et al. (2017): the same architecture, trained from different starts."""
+    settings = project.spec.uncertainty.ensemble
+    assert settings is not None
+    list(spread(Workspace(project), _fit_member, [(settings, at + 1, folder) for at in range(settings.members)]))
+
+
+def _fit_member(workspace: Workspace, settings: Ensemble, number: int, folder: Path) -> Iterator[None]:
+    """Lakshminarayanan et al. (2017): the same architecture, trained from a different start."""
     from dntest.models import training
 
-    settings, workspace = project.spec.uncertainty.ensemble, Workspace(project)
-    assert settings is not None
-    data = _labelled_training_data(workspace)
-    for number in range(1, settings.members + 1):
-        key = (project.spec.seed, "uncertainty.ensemble", number)
-        training.seed_layers(seed_of(*key))
-        member, random = workspace.fresh_model(project.spec.model, "model", probe="train"), stream(*key)
-        training.reinitialise(member, random)
-        description = f"Training member {number} of {settings.members}"
-        training.train(member, data, project.spec.task.loss_gradient, settings, random, description)
-        training.save_weights(member, _member_file(folder, number))
+    spec, data = workspace.spec, workspace.labelled_training_data()
+    key = (spec.seed, "uncertainty.ensemble", number)
+    training.seed_layers(seed_of(*key))
+    member, random = workspace.fresh_model(spec.model, "model", probe="train"), stream(*key)
+    training.reinitialise(member, random)
+    description = f"Training member {number} of {settings.members}"
+    training.train(member, data, spec.task.loss_gradient, settings, random, description)
+    training.save_weights(member, _member_file(folder, number))
+    yield None
 
 
 def fit_flipout(project: Project, folder: Path) -> None:
@@ -67,7 +66,7 @@ def fit_flipout(project: Project, folder: Path) -> None:
 
     settings, workspace = project.spec.uncertainty.flipout, Workspace(project)
     assert settings is not None
-    data, key = _labelled_training_data(workspace), (project.spec.seed, "uncertainty.flipout")
+    data, key = workspace.labelled_training_data(), (project.spec.seed, "uncertainty.flipout")
     training.seed_layers(seed_of(*key))
     model = workspace.fresh_model(project.spec.model, "model", probe="train")
     twin = flipout.Twin(model, settings.scale, seed_of(*key))
@@ -95,7 +94,7 @@ def load_members(workspace: Workspace, name: str) -> list[Member]:
         seeds = (seed_of(project.spec.seed, "uncertainty.dropout", number) for number in range(committee.samples))
         return [partial(workspace.model().thinned, seed=seed) for seed in seeds]
     if isinstance(committee, Shifts):
-        return [partial(_on_moved, workspace.model(), offset) for offset in offsets(committee, workspace.layout.form)]
+        return [partial(_nudged, workspace.model(), nudge) for nudge in workspace.layout.form.nudges(committee.amount)]
     return [model.predict for model in _trained_members(workspace, f"uncertainty.{name}", committee)]
 
 
@@ -109,8 +108,8 @@ def other_models(workspace: Workspace, used: Sequence[str], role: str) -> list[M
     return []
 
 
-def _on_moved(model: Model, offset: Offset, inputs: Inputs) -> Outputs:
-    return model.predict(moved(inputs, offset))
+def _nudged(model: Model, nudge: Callable[[Inputs], Inputs], inputs: Inputs) -> Outputs:
+    return model.predict(nudge(inputs))
 
 
 def _trained_members(workspace: Workspace, key: str, committee: Ensemble | Flipout) -> list[Model]:
@@ -123,7 +122,7 @@ def _trained_members(workspace: Workspace, key: str, committee: Ensemble | Flipo
     count = committee.members if isinstance(committee, Ensemble) else committee.samples
     members = [workspace.fresh_model(project.spec.model, "model") for _ in range(count)]
     for number, member in enumerate(members, start=1):
-        load_weights(member, _member_file(project.stage_folder(graph.fit_step(key)), number))
+        load_weights(member, _member_file(project.stage_folder(graph.fit_step(project, key)), number))
     return members
 
 
@@ -133,9 +132,3 @@ def _given_members(project: Project, paths: list[str]) -> list[ModelSettings]:
 
 def _member_file(folder: Path, number: int) -> Path:
     return folder / f"member-{number}.npz"
-
-
-def _labelled_training_data(workspace: Workspace) -> Suite:
-    if not len(data := workspace.split("train").labelled()):
-        raise DntestError("data.train has no labels, and `uncertainty` trains on it. Give it labels.")
-    return data

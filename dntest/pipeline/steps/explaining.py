@@ -39,7 +39,7 @@ def explain(project: Project, folder: Path) -> None:
                 maps[TESTED] = _maps(workspace, explainer, broken, context)
                 baseline = workspace.model(BASELINE)
                 try:
-                    baseline.require(explainer.needs)
+                    baseline.require(explainer.all_needs)
                     explainer.check(baseline)
                 except DntestError as error:
                     no_baseline = str(error)
@@ -55,14 +55,14 @@ def _places(cases: pd.DataFrame) -> list[tuple[str, int]]:
 
 
 def _maps(workspace: Workspace, explainer: Explainer, cases: pd.DataFrame, context: Context) -> Maps:
-    maps = np.zeros((len(cases), *context.form.shape[:2]), dtype=np.uint8)
+    maps = np.zeros((len(cases), *context.form.map_shape), dtype=np.uint8)
     for name in cases["suite"].unique():
         suite, places = workspace.suite(name), np.flatnonzero(cases["suite"] == name)
         for rows in chunks(len(places), context.form.batch_size):
             inputs = suite.read(cases["position"].to_numpy()[places[rows]])
             made = np.asarray(explainer.explain(inputs, context))
-            if made.shape != inputs.shape[:3]:
-                raise DntestError(f"it made maps of shape {made.shape}, not {inputs.shape[:3]}.")
+            if made.shape != (due := (len(rows), *context.form.map_shape)):
+                raise DntestError(f"it made maps of shape {made.shape}, not {due}.")
             if made.min() < -0.01 or made.max() > 1.01:
                 raise DntestError(f"its maps must lie in 0-1, but run from {made.min():g} to {made.max():g}.")
             maps[places[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))

@@ -19,8 +19,8 @@ from dntest.pipeline.workspace import FITTED, HELD_OUT_SCORES, Workspace, filter
 FEWEST_TRAINING_ROWS = 10
 
 
-def fit(project: Project, folder: Path, key: str) -> None:
-    _fit(project, folder, key, Workspace(project).context(key, fitted=False))
+def fit(project: Project, folder: Path, key: str, role: str) -> None:
+    _fit(project, folder, key, Workspace(project).context(key, role, fitted=False))
 
 
 def fit_filter(project: Project, folder: Path, key: str) -> None:
@@ -39,6 +39,8 @@ def fit_filter(project: Project, folder: Path, key: str) -> None:
     if method.outliers:
         with about(f"{key}.outliers"):
             calibrating["outliers"] = _outliers(project, method.outliers, workspace.layout)
+        if method.learns_outliers:
+            context = replace(context, outliers=calibrating.pop("outliers"))
 
     _fit(project, folder, key, context)
     context = workspace.restored(key, context, folder)

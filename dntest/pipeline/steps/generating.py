@@ -1,5 +1,6 @@
 """Making one suite."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from dntest.arrays import chunks
-from dntest.data.images import content_id
-from dntest.data.suites import ShardWriter, open_suite, save_survey
+from dntest.context import Context
+from dntest.data.suites import ShardWriter, Suite, open_suite, save_survey
 from dntest.data.survey import survey
 from dntest.errors import DntestError, about
 from dntest.generators import drawing
-from dntest.generators.base import Generator, Sampler
+from dntest.generators.base import Campaign, Generator, Sampler, Shard
 from dntest.generators.collected import Collected
-from dntest.pipeline.project import Project
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.spreading import spread
 from dntest.pipeline.steps.committees import other_models
 from dntest.pipeline.steps.preflight import require_fit
-from dntest.pipeline.workspace import Workspace, running
+from dntest.pipeline.workspace import Figures, Workspace, running
 from dntest.progress import track
 
 
@@ -35,38 +37,53 @@ def collect(project: Project, folder: Path, name: str) -> None:
 
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
-    workspace, key, generator = Workspace(project), f"generators.{name}", project.spec.generators[name]
-    assert isinstance(generator, Generator)
-    context = replace(workspace.context(key, role), others=other_models(workspace, generator.uses(), role))
-    sources = drawing.draw_sources(
-        workspace.split("test"), generator.count, project.spec.seed, context.task.has_classes
-    )
-
-    writer, tables, doubts = ShardWriter(folder, context.form), [], []
+    workspace, key = Workspace(project), f"generators.{name}"
+    generator, sources, context = workspace.recall(_prepared, name, role)
     with running(key):
-        batches = drawing.generate(generator, sources, context)
-        for batch in track(batches, f"Generating {name}", total=len(sources.batch_rows())):
-            writer.add(batch.inputs)
-            table = sources.table.iloc[batch.source][["source", "label"]]
-            ids = pd.array([content_id(case) for case in batch.inputs], dtype="string")
-            tables.append(table.assign(case=ids, distance=batch.distance))
-            doubts.append((batch.zero_gradient, batch.rejected))
-    writer.finish(pd.concat(tables, ignore_index=True))
-    stuck, rejected = np.hstack(doubts)
-    drawn = sources.table[["source", "label"]].assign(zero_gradient=stuck, rejected=rejected)
-    drawn.to_parquet(folder / "sources.parquet", index=False)
+        jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
+
+    writer, notes = ShardWriter(folder, context.form), []
+    stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
+    origins = sources.table[["source", "label"]]
+    total = None if isinstance(generator, Campaign) else len(jobs)
+    for batch in track(spread(workspace, _shard, jobs), f"Generating {name}", total):
+        writer.add(batch.inputs, origins.iloc[batch.source].assign(distance=batch.distance, **batch.columns))
+        stuck[batch.zero_gradient], rejected[batch.rejected] = True, True
+        notes.append(batch.notes)
+    writer.finish()
+    origins.assign(zero_gradient=stuck, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
+    if search := generator.summarise(notes):
+        suites = {"suites": {name: {"search": search}}}
+        Figures(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(role, {})).save(folder)
+
+
+def _prepared(workspace: Workspace, name: str, role: str) -> tuple[Generator, Suite, Context]:
+    spec, key = workspace.spec, f"generators.{name}"
+    generator = spec.generators[name]
+    assert isinstance(generator, Generator)
+    split = workspace.split(generator.sources)
+    if generator.sources == "train":  # A test input that has leaked into the training data is no source for a repair.
+        split = split.take(~split.table["case"].isin(workspace.split("test").table["case"]).to_numpy())
+    if not len(sources := drawing.draw_sources(split, generator.count, spec.seed, spec.task.has_classes)):
+        raise DntestError(f"{key}: `data.train` has no labelled input that is not a test input too.")
+    context = replace(workspace.context(key, role), others=other_models(workspace, generator.uses(), role))
+    return generator, sources, context
+
+
+def _shard(workspace: Workspace, name: str, role: str, shard: Shard) -> Iterator[drawing.Settled]:
+    generator, sources, context = workspace.recall(_prepared, name, role)
+    with running(f"generators.{name}"):
+        yield from drawing.generate_shard(generator, sources, shard, context)
 
 
 def sample(project: Project, folder: Path, name: str, role: str) -> None:
     key, sampler = f"generators.{name}", project.spec.generators[name]
     assert isinstance(sampler, Sampler)
     context = Workspace(project).context(key, role)
-    writer, tables = ShardWriter(folder, context.form), []
+    writer, label = ShardWriter(folder, context.form), "Int64" if context.task.has_classes else "Float64"
     with running(key):
         for numbers in track(chunks(sampler.count, context.form.batch_size), f"Sampling {name}"):
             made = drawing.sample(sampler, numbers, context)
-            writer.add(made.inputs)
-            tables.append(pd.DataFrame({"case": [content_id(case) for case in made.inputs], "hint": made.hints}))
-    table = pd.concat(tables, ignore_index=True).assign(source=lambda cases: cases["case"], label=None)
-    label = "Int64" if context.task.has_classes else "Float64"
-    writer.finish(table.astype({"case": "string", "source": "string", "label": label, "hint": label}))
+            table = pd.DataFrame({"source": context.form.ids(made.inputs), "label": None, "hint": made.hints})
+            writer.add(made.inputs, table.astype({"source": "string", "label": label, "hint": label}))
+    writer.finish()

@@ -7,11 +7,13 @@ import pandas as pd
 from dntest.evaluation import sampling, trust
 from dntest.evaluation.metrics import Outcomes
 from dntest.evaluation.ranking import Ranking, priorities
-from dntest.evaluation.selection import changes, of_model
+from dntest.evaluation.selection import changes, kept_by, of_model
 from dntest.generators.base import Generator, MinimalAttack
+from dntest.pipeline import graph
 from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.steps.scoring import Members
 from dntest.pipeline.steps.tabulating import Calibrations, sources_file
+from dntest.pipeline.workspace import FIGURES, Figures
 from dntest.spec.model import Spec
 
 
@@ -23,7 +25,7 @@ def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filte
     )
     return Outcomes(
         cases=rows,
-        kept=rows[[f"filter.{name}.kept" for name in filters]].all(axis=1).to_numpy(dtype=bool),
+        kept=kept_by(rows, filters),
         metrics=project.spec.metrics(suite),
         sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
         farthest=generator.epsilon if isinstance(generator, MinimalAttack) else None,
@@ -63,7 +65,18 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     }
     metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
     metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
+    for step in graph.steps(project):
+        if (added := project.stage_folder(step.name) / FIGURES).exists():
+            _merge(metrics, Figures.read(added).metrics)
     return {key: value for key, value in metrics.items() if value}
+
+
+def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:
+    for key, value in added.items():
+        if key in metrics:
+            _merge(metrics[key], value)
+        else:
+            metrics[key] = value
 
 
 def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str]) -> dict[str, float]:

@@ -9,17 +9,18 @@ import pandas as pd
 
 from dntest.arrays import flat
 from dntest.data.expectations import Check, Checks, Split
+from dntest.data.forms import Form
 from dntest.data.images import Images
 from dntest.data.labels import class_names, numbers_are_indexes
 from dntest.data.layout import Layout
 from dntest.data.suites import Suite, in_place, read_survey
 from dntest.data.survey import Origin
+from dntest.data.texts import Texts
 from dntest.errors import DntestError, about
-from dntest.generators.base import Generator
 from dntest.models.feeding import image_shape
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
-from dntest.models.networks import Differentiable, Network
+from dntest.models.networks import Network
 from dntest.models.settings import ModelSettings
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_files
@@ -53,11 +54,17 @@ def preflight(project: Project, folder: Path) -> None:
             if role in (TESTED, BASELINE):
                 checks |= _check(model, model_key(role), test.labelled(), spec.task)
         for key, method in spec.methods():
-            if method.reads_model and (role == TESTED or isinstance(method, Generator)):
+            if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
                 with about(f"{key}, on the {name}"):
-                    model.require(method.needs)
+                    model.require(method.all_needs)
                     method.check(model)
     require_committees(project, tested, layout, sample(test))
+    if spec.repair:
+        with about("repair"):
+            tested.require(["layers"])
+            from dntest.models import training
+
+            training.require_copies(tested)
 
     layout.write(folder / "layout.json")
     Checks(checks=checks).write(folder / "checks.json")
@@ -80,7 +87,9 @@ def lay_out(
     return Layout(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
 
 
-def _form(network: Network, test: Origin) -> Images:
+def _form(network: Network, test: Origin) -> Images | Texts:
+    if test.reading.kind == "texts":
+        return Texts()
     height, width, channels = image_shape(network.input_shape)
     of_model = (height, width) if test.in_files and height and width else None
     size = test.reading.size or of_model or test.size
@@ -91,9 +100,9 @@ def _form(network: Network, test: Origin) -> Images:
     return Images(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, resize=test.reading.resize)
 
 
-def require_fit(origin: Origin, form: Images) -> None:
+def require_fit(origin: Origin, form: Form) -> None:
     """Image files are converted as a matter of course, but an array of another shape is likelier a mistake."""
-    if origin.in_files or origin.size is None:
+    if origin.in_files or origin.size is None or not isinstance(form, Images):
         return
     if origin.channels != form.shape[2] or (origin.size != form.shape[:2] and origin.reading.size is None):
         raise DntestError(
@@ -121,7 +130,7 @@ def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
         reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
         checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}
 
-    if isinstance(model.network, Differentiable):
+    if model.has_gradients:
         gradient = model.gradient(inputs, partial(task.worsening, labels=labels)).gradient
         stuck = ~flat(np.nan_to_num(gradient)).any(axis=1)
         reason = f"{stuck.sum()} of {len(rows)} sampled inputs have a zero gradient"

@@ -1,7 +1,9 @@
 """The last step: the metrics, the verdict, and the reports on them. It succeeds whatever the verdict."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from dntest.evaluation import gates
 from dntest.evaluation.chance import chance_check, constant_check
 from dntest.evaluation.sampling import without_ranked_labels
 from dntest.evaluation.selection import worst_classes
+from dntest.evaluation.settings import COVERAGE
 from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.generators.collected import Collected
 from dntest.pipeline import graph
@@ -20,6 +23,7 @@ from dntest.pipeline.notes import notes
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 from dntest.pipeline.receipts import tested_inputs
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
+from dntest.pipeline.steps.covering import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.measuring import measure, outcomes
 from dntest.pipeline.workspace import Workspace
 from dntest.records import write_text
@@ -35,7 +39,7 @@ def report(project: Project, folder: Path) -> None:
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
-    results = _gates(workspace, without_ranked_labels(every_model), project.has_earlier_peers(inputs))
+    results = _gates(workspace, without_ranked_labels(every_model), metrics, project.has_earlier_peers(inputs))
     checks = _checks(workspace, cases)
     by_class = "changes" in metrics and spec.task.has_classes
     verdict = Verdict(
@@ -69,13 +73,17 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / "report.html", html.page(run, folder / "plots"))
 
 
-def _gates(workspace: Workspace, cases: pd.DataFrame, earlier_peers: bool) -> dict[str, GateResult]:
-    project = workspace.project
-    # A filter that reads the model drops just what that model handles worst, and would flatter it.
-    fair = [name for name, method in project.spec.filters.items() if method.drop and not method.reads_model]
+def _gates(
+    workspace: Workspace, cases: pd.DataFrame, metrics: dict[str, Any], earlier_peers: bool
+) -> dict[str, GateResult]:
+    project, spec = workspace.project, workspace.spec
     results = {}
-    for name, gate in project.spec.gates.items():
-        tested, *others = (outcomes(project, cases, gate.suite, role, fair) for role in project.models)
+    for name, gate in spec.gates.items():
+        tested, *others = (outcomes(project, cases, gate.suite, role, spec.fair_filters) for role in project.models)
+        if spec.coverage:
+            fair = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
+            views = zip(COVERAGE, (fair, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
+            tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
         baseline, peers = next(iter(others), None), others[1:]
         results[name] = gates.judge(gate, tested, baseline, peers, workspace.layout.name, earlier_peers)
     return results

@@ -1,18 +1,19 @@
 """Scoring every suite: with a model, with a filter, and with the prioritizers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import open_memmap
+from numpy.lib import format as npy
 
-from dntest.arrays import Array, Inputs
+from dntest.arrays import Array, Inputs, Outputs, Rows, Scores
 from dntest.evaluation.ranking import in_rounds
 from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.spreading import spread
 from dntest.pipeline.steps.committees import Member, load_members
-from dntest.pipeline.workspace import Workspace, filter_scores, one_each, running
+from dntest.pipeline.workspace import Workspace, one_each, running
 from dntest.prioritizers.base import Unlabelled
 from dntest.progress import track
 from dntest.records import Record
@@ -25,13 +26,26 @@ class Members(Record):
 
 def predict(project: Project, folder: Path, role: str) -> None:
     workspace = Workspace(project)
-    model = workspace.model(role)
     for name in project.spec.suites:
-        suite = workspace.suite(name, role)
-        outputs = open_memmap(folder / f"{name}.npy", "w+", np.float32, (len(suite), model.width))
-        for rows in track(suite.batch_rows(), f"Predicting {name}"):
-            outputs[rows] = model.predict(suite.read(rows))
-        outputs.flush()
+        suite = workspace.recall(Workspace.suite, name, role)
+        jobs = [(name, role, rows) for rows in suite.batch_rows() or [np.arange(0)]]
+        outputs = track(spread(workspace, _predict, jobs), f"Predicting {name}", len(jobs))
+        _save_pieces(folder / f"{name}.npy", outputs, len(suite))
+
+
+def _predict(workspace: Workspace, name: str, role: str, rows: Rows) -> Iterator[Outputs]:
+    yield workspace.model(role).predict(workspace.recall(Workspace.suite, name, role).read(rows))
+
+
+def _save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
+    """Not through a memory map, which on a full disk kills the process."""
+    with path.open("wb") as file:
+        for piece in pieces:
+            if not file.tell():
+                npy.write_array_header_1_0(
+                    file, npy.header_data_from_array_1_0(piece) | {"shape": (count, piece.shape[1])}
+                )
+            file.write(piece.tobytes())
 
 
 def filter_file(project: Project, suite: str, role: str) -> str:
@@ -40,17 +54,18 @@ def filter_file(project: Project, suite: str, role: str) -> str:
 
 
 def score_filter(project: Project, folder: Path, name: str) -> None:
-    workspace, key = Workspace(project), f"filters.{name}"
-    context = workspace.context(key)
-    files = {
-        filter_file(project, suite, role): (suite, role) for role in project.models for suite in project.spec.suites
-    }
+    workspace, spec = Workspace(project), project.spec
+    files = {filter_file(project, suite, role): (suite, role) for role in project.models for suite in spec.suites}
     for file, (suite, role) in track(files.items(), f"Filtering with {name}"):
-        with running(key):
-            np.save(
-                folder / file,
-                filter_scores(project.spec.filters[name], workspace.suite(suite, role), context),
-            )
+        jobs = [(name, suite, role, rows) for rows in workspace.recall(Workspace.suite, suite, role).batch_rows()]
+        np.save(folder / file, np.concatenate([np.empty(0), *spread(workspace, _score, jobs)]))
+
+
+def _score(workspace: Workspace, name: str, suite: str, role: str, rows: Rows) -> Iterator[Scores]:
+    context = workspace.recall(Workspace.context, f"filters.{name}")
+    inputs = workspace.recall(Workspace.suite, suite, role).read(rows)
+    with running(f"filters.{name}"):
+        yield one_each(workspace.spec.filters[name].score(inputs, context), len(rows))
 
 
 def prioritize(project: Project, folder: Path) -> None:

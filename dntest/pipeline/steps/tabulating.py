@@ -10,6 +10,7 @@ import pandas as pd
 from dntest.arrays import chunks
 from dntest.data.label_files import Given, read_labels
 from dntest.data.suites import Suite
+from dntest.evaluation.selection import of_model
 from dntest.filters.calibration import Calibration
 from dntest.generators.base import Generator
 from dntest.pipeline import graph
@@ -36,11 +37,16 @@ def tabulate(project: Project, folder: Path) -> None:
     Calibrations(filters=calibrations).write(folder / "calibrations.json")
 
     for role in project.models:
-        wrong = cases["test", role].dropna(subset="error").groupby("case")["error"].first()
+        judged = cases["test", role][["case", "error"]].dropna().drop_duplicates("case")
+        wrong = judged["case"][judged["error"]]
         for suite, generator in spec.generators.items():
             if isinstance(generator, Generator):
                 sources = pd.read_parquet(graph.suite_folder(project, suite, role) / "sources.parquet")
-                sources.assign(error=sources["source"].map(wrong)).to_parquet(folder / sources_file(suite, role))
+                sources.assign(error=sources["source"].isin(wrong)).to_parquet(folder / sources_file(suite, role))
+
+
+def tested_cases(project: Project) -> pd.DataFrame:
+    return of_model(pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet"), TESTED)
 
 
 def sources_file(suite: str, role: str) -> str:
@@ -77,8 +83,7 @@ def _cases(
     table.insert(5, "prediction", pd.array(prediction).astype(table["label"].dtype))
     table.insert(6, "confidence", confidence)
     table.insert(7, "error", pd.Series(wrong, dtype="boolean").mask(table["label"].isna()))
-    if "pick" in suite.table:
-        table[["pick", "valid"]] = suite.table[["pick", "valid"]]
+    table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(workspace.layout.name).astype("string")
     table["kept"] = True

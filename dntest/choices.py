@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, PlainValidator, ValidationInfo
 from dntest import usercode
 from dntest.data.datasets import Dataset, DatasetSetting
 from dntest.errors import DntestError, suggest
-from dntest.method import Choice, Method
+from dntest.method import ANY_KIND, Choice, Method
 from dntest.settings import invalid
 
 
@@ -18,6 +18,7 @@ class Plugin(Method):
     """A class of your own, named as `module:Class`. Its settings are checked when it is imported."""
 
     model_config = ConfigDict(extra="allow")
+    takes = ANY_KIND
 
     method: str = Field(pattern=rf"^{usercode.REFERENCE}$")
     outliers: DatasetSetting | None = None
@@ -27,7 +28,9 @@ class Plugin(Method):
         return {"outliers": self.outliers} if self.outliers else {}
 
 
-def one_of(base: type[Choice], known: Mapping[str, type[Choice]], bare_name: bool = False) -> PlainValidator:
+def one_of(
+    base: type[Choice], known: Mapping[str, type[Choice]], bare_name: bool = False, plugins: bool = True
+) -> PlainValidator:
     """With `bare_name`, `NAME` alone is short for `{method: NAME}`."""
 
     def choose(written: Any, info: ValidationInfo) -> Choice:
@@ -43,14 +46,14 @@ def one_of(base: type[Choice], known: Mapping[str, type[Choice]], bare_name: boo
             raise invalid(f"needs a `method`. {suggest('', known)}")
         if name in known:
             return known[name].model_validate(written)
-        if not re.fullmatch(usercode.REFERENCE, name):
+        if not (plugins and re.fullmatch(usercode.REFERENCE, name)):
             raise invalid(f"no method is called '{name}'. {suggest(name, known)}", at=["method"])
         if not (info.context or {}).get("import_plugins"):
             return Plugin.model_validate(written)
         return _imported(name, base).model_validate(written)
 
     names = [Literal[tuple(known)]] if bare_name else []
-    return PlainValidator(choose, json_schema_input_type=Union[*known.values(), Plugin, *names])
+    return PlainValidator(choose, json_schema_input_type=Union[*known.values(), *[Plugin] * plugins, *names])
 
 
 def _imported(reference: str, base: type[Choice]) -> type[Choice]:

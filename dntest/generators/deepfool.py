@@ -1,0 +1,84 @@
+"""DeepFool (Moosavi-Dezfooli et al. 2016): treat the model as linear, step to the nearest boundary, and repeat.
+
+We look at the rounded image, so that a find survives storage. A step leaves out the pixels that the range would
+clip, which reaches the same distances in fewer steps.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from dntest.arrays import Array, Inputs, Labels, Mask, flat
+from dntest.context import Context
+from dntest.generators.base import Cases, MinimalAttack, Sources
+from dntest.settings import Count, Size
+
+NUDGE = 1e-4
+"""Added to each step's length, so that a case on the boundary leaves it."""
+
+
+class Walked(NamedTuple):
+    inputs: Inputs
+    stuck: Mask
+
+
+def walk(starts: Inputs, labels: Labels, context: Context, steps: int, overshoot: float, candidates: int) -> Walked:
+    """Each input stops once it has left its label's class."""
+    origin, seen = flat(starts), starts.copy()
+    total, stuck = np.zeros_like(origin), np.zeros(len(starts), dtype=bool)
+    outputs = context.model.predict(starts)
+    classes = np.arange(outputs.shape[1])
+    rivals = np.argsort(np.where(classes == labels[:, None], np.inf, -outputs), axis=1)
+    rivals = rivals[:, : min(candidates, len(classes)) - 1]
+    active = np.arange(len(starts))
+    for _ in range(steps):
+        going_on = ~context.task.errors(outputs, labels[active])
+        if not len(active := active[going_on]):
+            break
+        leads = (classes == rivals[active, :, None]).astype(np.float32) - (classes == labels[active, None, None])
+        gaps = -np.einsum("nrc,nc->nr", leads, outputs[going_on])
+        step = _nearest_step(flat(seen[active]), context.model.jacobian(seen[active], leads), gaps)
+        stuck[active] = ~step.any(axis=1)
+        total[active] += step
+        active = active[~stuck[active]]
+        seen[active] = context.form.settle(
+            (origin[active] + (1 + overshoot) * total[active]).reshape(seen[active].shape)
+        )
+        outputs = context.model.predict(seen[active])
+    return Walked(seen, stuck)
+
+
+def _nearest_step(points: Array, gradients: Array, gaps: Array) -> Array:
+    """`gradients` and `gaps` have an entry for each rival."""
+    normals = gradients.reshape(*gaps.shape, -1)
+    lowest, highest = np.where(points > 0, -np.inf, np.float32(0)), np.where(points < 1, np.inf, np.float32(0))
+    np.clip(normals, lowest[:, None], highest[:, None], out=normals)
+    lengths = np.sqrt(np.einsum("nrv,nrv->nr", normals, normals))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distances = np.nan_to_num(gaps / lengths, nan=np.inf, posinf=np.inf)
+        nearest = np.arange(len(gaps)), distances.argmin(axis=1)
+        step = ((distances[nearest] + NUDGE) / lengths[nearest])[:, None] * normals[nearest]
+    return np.where(np.isfinite(distances[nearest])[:, None], step, 0)
+
+
+class DeepFool(MinimalAttack):
+    """Looks for the nearest error, in Euclidean distance. It is faster than `carlini_wagner`, and less exact."""
+
+    method: Literal["deepfool"] = "deepfool"
+    needs = ("gradients", "classes")
+    strengths = ("epsilon", "steps")
+
+    epsilon: Size | None = None
+    """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
+    steps: Count = 50
+    overshoot: float = Field(default=0.02, ge=0)
+    """The share by which the whole way is lengthened, to land beyond the boundary."""
+    candidates: int = Field(default=10, ge=2)
+    """How many of the likeliest classes are considered, the label included."""
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        cases, stuck = walk(sources.inputs, sources.labels, context, self.steps, self.overshoot, self.candidates)
+        too_far = context.form.distance(cases, sources.inputs, "l2") > (self.epsilon or np.inf)
+        cases[too_far] = sources.inputs[too_far]
+        return Cases(cases, zero_gradient=stuck)

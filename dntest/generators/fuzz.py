@@ -1,0 +1,128 @@
+"""Coverage-guided fuzzing (Xie et al. 2019), with Berend's guidance by an out-of-distribution filter.
+
+A mutant that the model gets wrong is a find, and one that it gets right joins the queue if it covers something
+new. The papers take one entry at a time; we take several, so that the model sees whole batches.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from dntest.arrays import Fitted
+from dntest.choices import one_of
+from dntest.context import Context
+from dntest.coverage import CRITERIA
+from dntest.coverage.base import Criterion
+from dntest.coverage.neurons import Kmnc
+from dntest.generators.base import Cases, Sources
+from dntest.generators.guidance import Screen
+from dntest.generators.mutating import Mutating
+from dntest.generators.mutations import UNCHANGED, Mutants
+from dntest.generators.queues import QUEUES, Entry
+from dntest.method import Method
+from dntest.settings import Count
+
+
+class Fuzz(Mutating):
+    """Yields every distinct error that it meets, with its chain of mutations."""
+
+    method: Literal["fuzz"] = "fuzz"
+    needs = ("model",)
+    strengths = ("budget", "few", "faint", "changed")
+    after_fit = ("queue", "budget", "mutants", "entries", "guide", *Mutating.model_fields)
+
+    count: Count = 200
+    """The number of sources. They are all held in memory."""
+    criterion: Annotated[Criterion, one_of(Criterion, CRITERIA, bare_name=True, plugins=False)] = Field(
+        default_factory=Kmnc
+    )
+    """Any method of the section `coverage`, by its name or with its settings."""
+    queue: Literal["deephunter", "deeptest", "tensorfuzz"] = "deephunter"
+    budget: Count = 20_000
+    """The number of mutants, over all sources."""
+    mutants: Count = 20
+    """Of each entry that is taken from the queue."""
+    entries: Count = 50
+    """How many are taken at once. With 1, the search is the papers' own."""
+    guide: Screen | None = None
+    """A mutant that this filter rejects is no find, joins no queue, and uses up no coverage."""
+
+    def parts(self) -> tuple[Method, ...]:
+        return (self.criterion,)
+
+    def uses(self) -> tuple[str, ...]:
+        return (f"filters.{self.guide.filter}",) if self.guide else ()
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.criterion.is_fitted
+
+    def fit(self, context: Context) -> Fitted:
+        return self.criterion.fit(context)
+
+    def restore(self, fitted: Fitted, context: Context) -> Any:
+        return self.criterion.restore(fitted, context)
+
+    def generate(self, sources: Sources, context: Context) -> Iterator[Cases]:
+        fuzzer = _Fuzzer(self, sources, context)
+        while fuzzer.queue and fuzzer.counts["mutants"] < self.budget:
+            yield fuzzer.step()
+        # A source that the budget never reached has not been shown to be robust.
+        notes = {**fuzzer.counts, "coverage": fuzzer.tally.coverage}
+        yield Cases(sources.inputs[:0], np.empty(0, np.intp), rejected=fuzzer.refused | ~fuzzer.reached, notes=notes)
+
+
+class _Fuzzer:
+    def __init__(self, settings: Fuzz, sources: Sources, context: Context) -> None:
+        self._settings, self._labels, self._context = settings, sources.labels, context
+        self._random, self._mutator = context.random("fuzzing"), settings.mutator(context)
+        self._found: set[str] = set()
+        self.tally = settings.criterion.tally(context)
+        self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
+        self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
+
+        outputs, marks = settings.criterion.observe(sources.inputs, context)
+        right = np.flatnonzero(~context.task.errors(outputs, sources.labels))
+        self.tally.add(marks[right])
+        starts = self._mutator.start(sources.inputs)
+        entries = [Entry(starts[at : at + 1], at) for at in self._random.permutation(right)]
+        self.queue = QUEUES[settings.queue](entries, self._random) if entries else None
+
+    def step(self) -> Cases:
+        settings, context = self._settings, self._context
+        assert self.queue is not None
+        # Large inputs make for smaller rounds.
+        taken = self.queue.take(min(settings.entries, max(1, 4 * context.form.batch_size // settings.mutants)))
+        parents = np.repeat(np.arange(len(taken)), settings.mutants)[: settings.budget - self.counts["mutants"]]
+        sources = np.array([entry.source for entry in taken])[parents]
+        mutants = np.concatenate([entry.mutant for entry in taken]).take(parents)
+        self._mutator.mutate(mutants, self._random)
+
+        inputs = mutants["inputs"]
+        outputs, marks = settings.criterion.observe(inputs, context)
+        wrong = context.task.errors(outputs, self._labels[sources])
+        kept = context.filters[settings.guide.filter].keeps(inputs) if settings.guide else np.ones_like(wrong)
+        candidates = np.flatnonzero(kept & ~wrong)
+        queued = candidates[self.tally.add(marks[candidates])]
+
+        def chain(at: int) -> str:
+            return self._chain(taken[parents[at]], mutants[at])
+
+        self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
+        self.queue.add([Entry(mutants[at : at + 1].copy(), sources[at], chain(at)) for at in queued])
+        self.reached[sources[kept]] = True
+        self.refused[sources[wrong & ~kept]] = True
+        self.counts.update(mutants=len(mutants), queued=len(queued), wrong=(wrong & kept).sum(), rejected=(~kept).sum())
+
+        errors = np.flatnonzero(wrong & kept)
+        distinct = dict(zip(context.form.ids(inputs[errors]), errors, strict=True))
+        finds = np.array([at for case, at in distinct.items() if case not in self._found], dtype=np.intp)
+        self._found.update(distinct)
+        return Cases(inputs[finds], sources[finds], columns={"mutations": np.array([*map(chain, finds)], dtype=str)})
+
+    def _chain(self, parent: Entry, mutant: Mutants) -> str:
+        step = "" if mutant["operator"] == UNCHANGED else self._mutator.operators[int(mutant["operator"])]
+        return f"{parent.chain} {step}".strip()

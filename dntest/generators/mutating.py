@@ -1,0 +1,36 @@
+"""What the searches by mutation have in common."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from dntest.context import Context
+from dntest.data.thesaurus import read_thesaurus
+from dntest.generators.base import Campaign
+from dntest.generators.mutations import OPERATORS, ImageMutator, Mutator, Operator
+from dntest.generators.rewording import Capped, TextMutator
+from dntest.method import ANY_KIND
+from dntest.settings import PixelShare, ProjectPath, Share
+
+
+class Mutating(Capped, Campaign):
+    takes = ANY_KIND
+
+    operators: Annotated[list[Operator], Field(min_length=1)] = Field(default=list(OPERATORS))
+    """The mutations of an image. Leave out those that change a label, such as `rotation` for a steering angle."""
+    few: Share = 0.02
+    """Beside one affine step, a mutant changes less than this share of an image's values, or stays `faint`."""
+    faint: PixelShare = 0.2
+    """A change below this may touch any number of pixels."""
+    synonyms: ProjectPath | None = None
+    """For texts: a WordNet folder or a table. Without one, every mutation is a typo."""
+
+    def own_files(self) -> Mapping[str, list[Path]]:
+        return {"synonyms": [Path(self.synonyms)]} if self.synonyms else {}
+
+    def mutator(self, context: Context) -> Mutator:
+        if context.form.kind == "texts":
+            return TextMutator(self.changed, read_thesaurus(self.synonyms) if self.synonyms else None)
+        return ImageMutator(context.images, self.operators, self.few, self.faint)

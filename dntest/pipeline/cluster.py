@@ -1,0 +1,128 @@
+"""Jobs on Dask workers, which see the project's folder at the same path."""
+
+import os
+import sys
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from dntest import __version__
+from dntest.errors import DntestError, summarise
+from dntest.pipeline.digests import digest_files
+from dntest.pipeline.project import Project
+from dntest.pipeline.workspace import Workspace
+
+PATIENCE = "DNTEST_SCHEDULER_TIMEOUT"
+DEFAULT_PATIENCE = 30
+"""In seconds: for the scheduler to answer, and for a cluster without workers to get one."""
+
+Result = TypeVar("Result")
+
+
+class Setting(NamedTuple):
+    """All that a worker's loaded models and imported code depend on."""
+
+    release: str
+    root: Path
+    spec: Path
+    digests: tuple[str, ...]
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise DntestError("a scheduler needs Dask. Install dntest with the extra `cluster`.") from None
+    try:
+        client = Client(address, timeout=_patience(), set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DntestError(
+            f"cannot reach a Dask scheduler at {address} ({summarise(error)}). "
+            "Start it, or run without `--scheduler` and DNTEST_SCHEDULER."
+        ) from None
+    with client:
+        _require_workers(client)
+        yield client
+
+
+def spread(
+    address: str, project: Project, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
+) -> Iterator[Result]:
+    loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
+    layout = digest_files([project.stage_folder("preflight") / "layout.json"])
+    digests = (project.spec_digest, layout, *project.digests(loaded).values())
+    setting, step = Setting(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
+    with connected(address) as client:
+        # Results wait on the workers until their turn, so only a few jobs run ahead.
+        ahead, running = 2 * len(client.nthreads()) + 2, deque[Any]()
+        for job in jobs:
+            running.append(client.submit(_work, setting, step, task, job, pure=False))
+            if len(running) > ahead:
+                yield from _result(client, running.popleft())
+        while running:
+            yield from _result(client, running.popleft())
+
+
+def _result(client: Any, future: Any) -> Any:
+    from distributed import KilledWorker
+
+    while True:
+        try:
+            with suppress(TimeoutError):
+                return future.result(timeout=2)
+        except KilledWorker:
+            raise DntestError("one job killed several Dask workers in turn. Do they have enough memory?") from None
+        _require_workers(client)
+
+
+def _require_workers(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_patience())
+    except TimeoutError:
+        raise DntestError(f"the Dask scheduler has had no worker for {_patience():g} s. Start one.") from None
+
+
+def _patience() -> float:
+    return float(os.environ.get(PATIENCE, DEFAULT_PATIENCE))
+
+
+class _Worker:
+    """Keeps its models for as long as the setting stays, and its workspace for one step."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # A model, and the current folder, serve one job at a time.
+        self._setting: Setting | None = None
+        self._step = ""
+
+    def workspace(self, setting: Setting, step: str) -> Workspace:
+        if setting != self._setting:
+            self._forget_user_code()
+            self._project, self._setting = Project.open(setting.spec, import_plugins=True), setting
+        if step != self._step:
+            self._workspace, self._step = Workspace(self._project), step
+        return self._workspace
+
+    def _forget_user_code(self) -> None:
+        if self._setting is not None:
+            code = [paths for key, paths in self._project.files.items() if key.endswith(".code")]
+            files = {str(self._setting.root / path) for paths in code for path in paths}
+            for name in [name for name, module in sys.modules.items() if vars(module).get("__file__") in files]:
+                del sys.modules[name]
+            sys.path[:] = [entry for entry in sys.path if entry != str(self._setting.root)]
+
+
+_worker = _Worker()
+
+
+def _work(setting: Setting, step: str, task: Callable[..., Iterable[Result]], job: tuple[Any, ...]) -> list[Result]:
+    if setting.release != __version__:
+        raise DntestError(f"a Dask worker has dntest {__version__}, and this is {setting.release}. Install the same.")
+    if not (setting.root / setting.spec).exists():
+        raise DntestError(f"a Dask worker cannot see {setting.root}. Mount the project there on every worker.")
+    with _worker.lock, chdir(setting.root):
+        return list(task(_worker.workspace(setting, step), *job))

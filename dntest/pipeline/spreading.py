@@ -1,0 +1,23 @@
+"""Running a step's independent jobs: in this process, or on a Dask cluster. Where they run changes no result."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from dntest.pipeline.workspace import Workspace
+
+SCHEDULER = "DNTEST_SCHEDULER"
+
+Result = TypeVar("Result")
+
+
+def spread(
+    workspace: Workspace, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
+) -> Iterator[Result]:
+    """Whatever `task(workspace, *job)` yields, in the order of the jobs. A job may be run twice."""
+    # A single job gains nothing from a cluster, and here its results can be stored as they come.
+    if (address := os.environ.get(SCHEDULER)) and len(jobs) > 1:
+        from dntest.pipeline import cluster
+
+        return cluster.spread(address, workspace.project, task, jobs)
+    return (result for job in jobs for result in task(workspace, *job))
