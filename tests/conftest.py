@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from example.prepare import bundled_digits
+from tests import reviews
 from tests.support import Digits, Sandbox
 
 os.environ |= {"CI": "true", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
@@ -52,6 +53,12 @@ def lenet_file(keras, train, tmp_path_factory):
 @pytest.fixture
 def lenet(keras, lenet_file):
     return keras.models.load_model(lenet_file, compile=False)
+
+
+@pytest.fixture(scope="session")
+def reader_file(keras, tmp_path_factory):
+    reviews.reader(keras).save(path := tmp_path_factory.mktemp("models") / "reader.keras")
+    return path
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sysconfig
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
@@ -20,10 +21,12 @@ from ruamel.yaml import YAML
 from dntest.cli import main
 from dntest.context import Context
 from dntest.data.images import Images
+from dntest.generators import drawing
 from dntest.models.interface import Model
 from dntest.models.loading import as_network
 from dntest.models.settings import ModelSettings
 from dntest.tasks import Classification
+from dntest.testing import _Bench
 
 ROOT = Path(__file__).parent.parent
 SPEC = "specs/check.yaml"
@@ -91,10 +94,13 @@ class Sandbox:
         return text
 
     def shell(self, *command, expect=0, **variables):
+        return finished(self.start(*command, **variables), expect)
+
+    def start(self, *command, **variables):
+        """In a process group of its own."""
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-        done = subprocess.run(command, env=os.environ | {"PATH": path} | variables, text=True, capture_output=True)
-        assert done.returncode == expect, done.stdout + done.stderr
-        return Done(done.returncode, done.stdout + done.stderr)
+        streams = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(command, env=os.environ | {"PATH": path} | variables, start_new_session=True, **streams)
 
     def init_repository(self):
         self.shell("git", "init", "--quiet", "--initial-branch", "main")
@@ -116,6 +122,20 @@ class Sandbox:
     @property
     def cases(self):
         return pd.read_parquet(self.results / "cases.parquet")
+
+
+def finished(process, expect=0):
+    text = process.communicate()[0]
+    assert process.returncode == expect, text
+    return Done(process.returncode, text)
+
+
+def stalled(process):
+    """Waits for `toys:Stalling`, and gives the id of the process in which it stalls."""
+    while not (marks := list(Path().glob("stalled-*"))):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.05)
+    return int(marks[0].name.partition("-")[2])
 
 
 def edit(path, old, new):
@@ -157,3 +177,13 @@ def reference(name):
     if "DNTEST_REFERENCE_DATA" not in os.environ:
         pytest.skip("DNTEST_REFERENCE_DATA is not set")
     return Path(os.environ["DNTEST_REFERENCE_DATA"], name)
+
+
+def fitted_context(method, inputs, labels, model, **options):
+    return _Bench(method, inputs, labels, model, **options).fitted()
+
+
+def batches_of(generator, inputs, labels, model, **options):
+    """All that a run gets from a generator, which is more than its cases."""
+    bench = _Bench(generator, inputs, labels, model, **options)
+    return list(drawing.generate(generator, bench.suite, bench.fitted()))

@@ -1,5 +1,10 @@
 """A user's own module, which the tests copy into their projects. It uses nothing but the public surface."""
 
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 
 from dntest.plugin import Cases, Explainer, Filter, Generator, Prioritizer, Task
@@ -13,6 +18,12 @@ def load_linear(path):
 def load_moody(path):
     model = load_linear(path)
     return lambda batch: model(batch) + np.random.default_rng().normal(0, 0.1, (len(batch), 10))
+
+
+def load_counter():
+    """A bag of words. Where it knows none, it leans to the first class."""
+    weights = {"awful": -3, "boring": -3, "clumsy": -3, "great": 3, "lovely": 3, "clever": 3, "picture": -0.5}
+    return lambda texts: [[1, sum(weights.get(word.strip(",!"), 0) for word in text.split())] for text in texts]
 
 
 class NearMean(Filter):
@@ -80,3 +91,21 @@ class Regression(Task):
 class Faulty(Generator):
     def generate(self, sources, context):
         return 1 / 0
+
+
+class Stalling(Generator):
+    """While the file `stall` exists, the first process to meet an eight takes it away, says who it is, and waits."""
+
+    def generate(self, sources, context):
+        with suppress(FileNotFoundError):
+            if 8 in sources.labels:
+                Path("stall").rename(f"stalled-{os.getpid()}")
+                while not Path("go").exists():
+                    time.sleep(0.05)
+        return Cases(sources.inputs[:, ::-1])
+
+
+def load_noting(path):
+    with Path("loads.txt").open("a") as loads:
+        loads.write(f"{os.getpid()}\n")
+    return load_linear(path)

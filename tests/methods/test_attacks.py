@@ -4,10 +4,11 @@ import pytest
 from dntest.errors import DntestError
 from dntest.generators.base import Sources
 from dntest.generators.carlini_wagner import CarliniWagner
+from dntest.generators.deepfool import DeepFool
 from dntest.generators.gradient_sign import Bim, Fgsm, Pgd
 from dntest.tasks import Classification
 from dntest.testing import run_method
-from tests.support import as_model, context_of
+from tests.support import as_model, batches_of, context_of
 
 START, LABEL = np.array([0.6, 0.4], dtype=np.float32).reshape(1, 1, 2, 1), np.array([0])
 
@@ -52,6 +53,27 @@ def test_toy_carlini_wagner_stalls_on_a_small_constant_until_it_searches(toy):
     settings = {"constant": 0.1, "steps": 200, "learning_rate": 0.005}
     assert np.array_equal(attack(CarliniWagner(searches=1, **settings), toy).inputs, START)
     assert toy.predict(attack(CarliniWagner(searches=2, **settings), toy).inputs).argmax() == 1
+
+
+def test_toy_deepfool(toy):
+    assert attack(DeepFool(), toy).inputs.ravel() == pytest.approx([0.498, 0.502], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", [Bim, Pgd, CarliniWagner])
+def test_a_targeted_attack_reaches_its_class_and_leaves_that_class_unjudged(method, test, lenet, lenet_file):
+    settings = (
+        {"searches": 3} if method is CarliniWagner else {"epsilon": 0.3, "steps": 30, "stop_early": method is Pgd}
+    )
+    (batch,) = batches_of(method(target=3, **settings), *test.first(20), lenet_file)
+    assert (np.argmax(lenet(batch.inputs), axis=1) == 3).sum() >= 19 and batch.notes["target_hits"] >= 17
+    assert batch.rejected.tolist() == [3, 13] and np.array_equal(batch.inputs[3], test.pixels[3])
+
+
+def test_a_random_target_is_another_class_and_an_unknown_one_is_named(test, lenet_file):
+    (batch,) = batches_of(Fgsm(target="random"), *test.first(100), lenet_file)
+    assert (batch.columns["target"] != test.y[:100]).all() and len(set(batch.columns["target"])) == 10
+    with pytest.raises(DntestError, match="Did you mean 'random'"):
+        run_method(Fgsm(target="randon"), *test.first(2), lenet_file)
 
 
 def test_a_find_beyond_epsilon_does_not_count(toy):
@@ -128,3 +150,14 @@ class TestAgainstFoolbox:
         assert (np.argmax(lenet(ours), axis=1) != digits.y).all()
         ours, peer = (np.linalg.norm((cases - digits.pixels).reshape(20, -1), axis=1) for cases in (ours, peer))
         assert np.median(ours) == pytest.approx(np.median(peer), rel=0.05)
+
+    def test_deepfool_finds_errors_as_near(self, foolbox, theirs, test, lenet, lenet_file):
+        digits = test.first(100)
+        ours, peer = (
+            run_method(DeepFool(), *digits, lenet_file),
+            theirs(foolbox.attacks.L2DeepFoolAttack(), digits, None),
+        )
+        assert (np.argmax(lenet(ours), axis=1) != digits.y).all()
+        ours, peer = (np.linalg.norm((cases - digits.pixels).reshape(100, -1), axis=1) for cases in (ours, peer))
+        assert np.median(ours) == pytest.approx(np.median(peer), rel=0.05)
+        assert np.corrcoef(ours, peer)[0, 1] > 0.98

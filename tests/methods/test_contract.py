@@ -3,27 +3,36 @@
 import numpy as np
 import pytest
 
-from dntest.explainers import EXPLAINERS
 from dntest.filters import FILTERS
 from dntest.generators import GENERATORS
 from dntest.plugin import Cases, Filter, Generator
 from dntest.prioritizers import PRIORITIZERS
+from dntest.spec.model import SECTIONS
 from dntest.testing import check_method, run_method
 from tests import toys
+from tests.reviews import reviews, save_synonyms
 
 OF_FILES = ("collected", "pretrained")
-METHODS = {
-    name: cls for name, cls in (GENERATORS | FILTERS | PRIORITIZERS | EXPLAINERS).items() if name not in OF_FILES
-}
+METHODS = {name: cls for known in SECTIONS.values() for name, cls in known.items() if name not in OF_FILES}
+FOR_IMAGES = [name for name, cls in METHODS.items() if "images" in cls.takes]
+FOR_TEXTS = [name for name, cls in METHODS.items() if "texts" in cls.takes]
 QUICK = {"carlini_wagner": {"steps": 5, "searches": 2}, "pgd": {"steps": 3}, "bim": {"steps": 3}, "vae": {"epochs": 1}}
 QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan", "deepsvdd", "pixelcnn", "deepxplore", "dlfuzz")}
-QUICK["sinvad"] = {"epochs": 1, "generations": 2}
+QUICK |= {"sinvad": {"epochs": 1, "generations": 2}, "distxplore": {"population": 4, "generations": 2, "targets": 1}}
+QUICK |= {"fuzz": {"budget": 60}, "boundary_augmentation": {"rounds": 1, "step_size": 1}, "a2d": {"steps": 10}}
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", FOR_IMAGES)
 def test_built_in_method(name, test, lenet_file):
     method = METHODS[name](**QUICK.get(name, {}))
     check_method(method, *test.first(8), lenet_file if method.reads_model or name in PRIORITIZERS else None)
+
+
+@pytest.mark.parametrize("name", FOR_TEXTS)
+def test_built_in_method_on_texts(name, reader_file, tmp_path):
+    synonyms = {"synonyms": save_synonyms(tmp_path / "synonyms.csv")}
+    settings = QUICK.get(name, {}) | (synonyms if "synonyms" in METHODS[name].model_fields else {})
+    check_method(METHODS[name](**settings), *reviews(12), reader_file)
 
 
 @pytest.mark.parametrize("method", [toys.NearMean(), toys.Unsure(), toys.Brightest(), toys.Ink()], ids=repr)
@@ -72,7 +81,7 @@ def test_generators_and_filters_take_any_size(shape, keras):
     layers = [keras.layers.Conv2D(2, 3, 4), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     model = keras.Sequential([keras.Input(shape), *layers])
     images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
-    for name in METHODS.keys() & (GENERATORS | FILTERS):
+    for name in set(FOR_IMAGES) & (GENERATORS | FILTERS).keys():
         method = METHODS[name](**QUICK.get(name, {}))
         result = run_method(method, images, np.array([0, 1]), model if method.reads_model else None)
         count = len(result) if getattr(method, "finds_only", False) else 2
