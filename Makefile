@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup demo demo-regression test lint schema pins
+.PHONY: setup demo demo-regression test coverage bench lint schema pins
 
 setup: .venv/installed
 
@@ -19,15 +19,24 @@ demo-regression: setup
 	example/regression.sh
 
 test: setup
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/pytest --numprocesses 2 --dist loadfile $(OPTIONS)
+
+coverage:
+	$(MAKE) test OPTIONS="--cov --cov-report term:skip-covered"
+
+bench: setup
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	.venv/bin/python -m benchmarks.speed $(OPTIONS)
 
 lint: setup
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 schema: setup
 	.venv/bin/dntest schema > specs/schema.json
+	.venv/bin/dntest schema --markdown > docs/reference.md
 
 # Needs uv. Add UPGRADE=--upgrade to move the pins forward.
 pins:

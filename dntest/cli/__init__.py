@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from dntest import __version__
-from dntest.cli import cases, labelling, reviewing, running, starting
+from dntest.cli import cases, labelling, looking, reviewing, running, starting
 from dntest.errors import DntestError, summarise
 from dntest.progress import say
 
 CANNOT_RUN = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (starting, running, reviewing, cases, labelling):
+for group in (starting, running, looking, reviewing, cases, labelling):
     app.add_typer(group.app)
 
 

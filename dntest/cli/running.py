@@ -19,10 +19,11 @@ app = typer.Typer()
 def validate(specs: SpecPaths) -> None:
     """Check specs. Loads no model, and runs none of your code."""
     from dntest.pipeline.project import opened
+    from dntest.spec.model import SECTIONS
 
     for spec in specs:
         with opened(spec) as project:
-            sections = ("generators", "filters", "prioritizers", "explainers", "gates")
+            sections = [name for name in (*SECTIONS, "gates") if getattr(project.spec, name) or name == "gates"]
             counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
             tell(f"{project.path} is valid ({counts}).")
 
@@ -64,14 +65,20 @@ def _sync(spec: Path, check: bool, attach: bool, detach: bool) -> None:
 def run(
     spec: SpecPath,
     no_dvc: Annotated[bool, typer.Option("--no-dvc", help="Run every step in this process, uncached.")] = False,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", envvar="DNTEST_SCHEDULER", help="Spread the work over a Dask cluster."),
+    ] = None,
 ) -> None:
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
     from dntest.pipeline import attachment, runner
     from dntest.pipeline.gate import PASS, withdraw_pass
+    from dntest.pipeline.locking import alone
     from dntest.pipeline.project import opened
+    from dntest.pipeline.spreading import scheduled
 
     withdraw_pass(spec)
-    with opened(spec, import_plugins=True) as project:
+    with opened(spec, import_plugins=True) as project, scheduled(scheduler), alone(project, "run"):
         if no_dvc:
             runner.run_all(project)
         else:
@@ -102,14 +109,6 @@ def _enforce(project: "Project", ungated: int) -> int:
     current, code = enforce(project)
     show_results(project, current)
     return ungated if current.verdict.verdict == "ungated" else code
-
-
-@app.command()
-def schema() -> None:
-    """Print the JSON Schema of a spec, for editors."""
-    from dntest.spec.loading import json_schema
-
-    print(json_schema())
 
 
 @app.command(hidden=True)

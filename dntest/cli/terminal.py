@@ -7,7 +7,7 @@ from rich.text import Text
 from dntest.pipeline.gate import Current
 from dntest.pipeline.project import Project
 from dntest.progress import printable, results_console, tell
-from dntest.reports import tables
+from dntest.reports import findings, tables
 from dntest.reports.tables import Table
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red"}
@@ -17,7 +17,8 @@ UNDECIDED = "yellow"
 def show_results(project: Project, current: Current) -> None:
     """The verdict comes last, where a log ends."""
     verdict, metrics = current.verdict, current.metrics
-    show_table(tables.suites(metrics))
+    for make in (tables.suites, findings.searches, findings.coverage, findings.defences, findings.repairs):
+        show_table(make(metrics))
     show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
     for table in (tables.labelling(metrics), tables.changes(metrics), tables.worst_classes(verdict)):
         show_table(table)

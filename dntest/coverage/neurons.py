@@ -95,6 +95,7 @@ class Tknc(NeuronCriterion):
     method: Literal["tknc"] = "tknc"
 
     k: Count = 1
+    """Ties go to the first."""
 
     def cells(self, levels: Array, profile: Profile) -> Array:
         layers = np.split(profile.neurons, np.cumsum(list(profile.widths.values()))[:-1])
@@ -118,6 +119,7 @@ class Kmnc(Profiled):
     after_fit = ("k",)
 
     k: int = Field(default=1000, ge=1, le=10_000)
+    """Sections for each neuron."""
 
     @property
     def cells_per_neuron(self) -> int:

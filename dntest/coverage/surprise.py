@@ -21,7 +21,9 @@ class SurpriseCoverage(Tracing, Criterion):
     adequacy: ClassVar[type[Surprise]]
 
     buckets: int = Field(default=1000, ge=1, le=1_000_000)
+    """Of equal width."""
     low: float = 0.0
+    """The start of the range."""
     high: float
     """Surprise outside `low` to `high` covers nothing, and is counted apart."""
 
@@ -60,6 +62,7 @@ class Lsc(SurpriseCoverage):
     adequacy = Lsa
 
     high: float = 2000.0
+    """The end of the range."""
 
 
 class Dsc(SurpriseCoverage):
@@ -70,3 +73,4 @@ class Dsc(SurpriseCoverage):
     adequacy = Dsa
 
     high: float = 2.0
+    """The end of the range."""

@@ -38,6 +38,7 @@ class Dataset(Settings):
     """
 
     path: ProjectPath
+    """From the project's root."""
     inputs: str | None = None
     """The `.npz` key or CSV column that holds the inputs, if it has no usual name."""
     labels: str | None = None
@@ -100,6 +101,7 @@ class Reading(Settings):
     """What the inputs are, and how stored images become pixels in 0-1."""
 
     kind: Kind = "images"
+    """What the model takes."""
     range: Range | None = None
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
     size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None

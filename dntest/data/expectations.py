@@ -21,10 +21,13 @@ class Expectation(Settings):
     """One of Great Expectations' checks, on a table with a row for each input."""
 
     type: str = Field(pattern=r"^expect_\w+$")
+    """The expectation's name."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Its arguments."""
     split: Split | None = None
     """Check one split alone. By default the table holds them all."""
     severity: Severity = "fail"
+    """What it does to the verdict when it does not hold."""
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -63,8 +66,11 @@ class BuiltInChecks(Settings):
 
 class Check(Part):
     verdict: Literal["pass", "warn", "fail"]
+    """A warning leaves the run's verdict as it is."""
     reason: str
+    """In words."""
     observed: float | None = None
+    """The figure that was checked."""
     files: list[str] = Field(default_factory=list)
     """The first of the offending inputs."""
 

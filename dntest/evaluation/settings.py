@@ -11,23 +11,24 @@ from dntest.settings import Settings, Share, invalid
 class Metric(NamedTuple):
     pooled_by: Literal["mean", "root mean square", "sum", "median", "count"]
     """A `count` describes the suite and not the model, so it is never compared with a baseline."""
+    meaning: str = ""
     higher_is_better: bool = True
     is_share: bool = False
 
 
 METRICS = {
-    "sources": Metric("count"),
-    "cases": Metric("count"),
-    "labelled": Metric("count"),
-    "kept": Metric("count"),
-    "errors": Metric("sum", higher_is_better=False),
-    "accuracy": Metric("mean", is_share=True),
-    "accuracy_all": Metric("mean", is_share=True),
-    "robustness": Metric("mean", is_share=True),
-    "robustness_all": Metric("mean", is_share=True),
-    "median_distance": Metric("median"),
-    "mae": Metric("mean", higher_is_better=False),
-    "rmse": Metric("root mean square", higher_is_better=False),
+    "sources": Metric("count", "The inputs that the cases were made from."),
+    "cases": Metric("count", "The size of the suite."),
+    "labelled": Metric("count", "The cases that have a label."),
+    "kept": Metric("count", "The cases that no filter dropped."),
+    "errors": Metric("sum", "The kept cases that the model gets wrong.", higher_is_better=False),
+    "accuracy": Metric("mean", "Over the kept, labelled cases.", is_share=True),
+    "accuracy_all": Metric("mean", "The same, ignoring the filters.", is_share=True),
+    "robustness": Metric("mean", "Robust sources, as a share of the robust and the broken.", is_share=True),
+    "robustness_all": Metric("mean", "The same, ignoring the filters.", is_share=True),
+    "median_distance": Metric("median", "From a source to its nearest error, for `carlini_wagner` and `deepfool`."),
+    "mae": Metric("mean", "For a regression, the mean absolute error.", higher_is_better=False),
+    "rmse": Metric("root mean square", "Likewise, the root mean square error.", higher_is_better=False),
 }
 COVERAGE = ("coverage", "coverage_all")
 """Each has a figure for every criterion, as in `coverage.sections`."""
@@ -42,9 +43,13 @@ class Gate(Settings):
     """A condition on one metric of one suite."""
 
     suite: str = "test"
+    """The suite that it reads."""
     metric: str = Field(default="accuracy", examples=[*METRICS, "coverage.NAME"])
+    """A key under the suite in `metrics.json`."""
     min: float | None = None
+    """On the point value."""
     max: float | None = None
+    """On the point value."""
     class_min: float | None = None
     """A floor for every class."""
     max_drop: float | None = Field(default=None, ge=0)

@@ -20,30 +20,46 @@ class Comparison(Part):
     """The tested model against the baseline, on the sources that both had judged. A drop is a worsening."""
 
     pairs: int
+    """The number of those sources."""
     drop: float
+    """In the metric's unit."""
     interval: tuple[float, float]
+    """The drop's bounds."""
     allowance: float | None = None
     """The drop that the spread of `baseline.peers` explains."""
 
 
 class GateResult(Part):
     verdict: Outcome
+    """Of this gate alone."""
     reason: str
+    """In words."""
     suite: str
     metric: str
     limits: dict[str, float]
+    """As the spec gives them."""
     value: float | None = None
+    """The tested model's figure."""
     judged: int | None = None
+    """The sources that it rests on."""
     sources: int | None = None
+    """All the suite's sources."""
     baseline: float | None = None
+    """The baseline's figure."""
     pairs: int | None = None
+    """The sources that both models had judged."""
     drop: float | None = None
+    """The worsening on those."""
     interval: tuple[float, float] | None = None
+    """The drop's bounds."""
     allowance: float | None = None
+    """The drop that the spread of `baseline.peers` explains."""
     classes: dict[str, Comparison] | None = None
     """With `per_class`: those that dropped most, worst first."""
     cases_to_settle: int | None = None
+    """About how many would decide an inconclusive gate."""
     smallest_detectable_drop: float | None = None
+    """What a suite of this size can show."""
     awaits_baseline: bool | None = None
     """Inconclusive only because there is no baseline yet."""
 
@@ -72,15 +88,21 @@ class ClassChange(Part):
 
 class Verdict(Record):
     verdict: Overall
+    """The worst of the gates and the checks."""
     gates: dict[str, GateResult]
+    """By name."""
     checks: dict[str, Check]
+    """On the data and on the models."""
     inputs: dict[str, str]
     """The digests of what was tested, by spec key."""
     metrics: str
     """The digest of the `metrics.json` that belongs to this verdict."""
     dntest: str
+    """The release that wrote it."""
     worst_classes: list[ClassChange] = Field(default_factory=list)
+    """Those that lost most against the baseline."""
     notes: list[str] = Field(default_factory=list)
+    """What a reader must know so as not to misread it."""
 
     @property
     def is_self_comparison(self) -> bool:
@@ -101,7 +123,9 @@ class Verdict(Record):
 
 class Passed(Record):
     verdict: Outcome
+    """`pass`, or `inconclusive` where that is let through."""
     inputs: dict[str, str]
+    """The digests of what passed, by spec key."""
 
 
 def is_self_comparison(inputs: Mapping[str, str]) -> bool:

@@ -36,6 +36,7 @@ class BoundaryAugmentation(Campaign):
     reading: Literal["steps", "multiple"] = "steps"
     """With `multiple`, a child is its parent plus `step_size` times one whole DeepFool perturbation, as printed."""
     rounds: Count = 6
+    """Each adds a generation."""
     sampled: Share = Field(default=0.5, gt=0)
     """The share of each class that has a child in each round."""
     deformation: Share = 0.1429

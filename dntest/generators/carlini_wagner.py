@@ -31,11 +31,13 @@ class CarliniWagner(Guided, Aimed, MinimalAttack):
     epsilon: Size | None = None
     """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
     steps: Count = 100
+    """For each value of c."""
     searches: Count = 5
     """How many values of c are tried: ten times larger until one succeeds, and then by bisection."""
     constant: float = Field(default=1.0, gt=0)
     """The first value of c."""
     learning_rate: float = Field(default=0.1, gt=0)
+    """For Adam."""
     confidence: float = Field(default=0.0, ge=0)
     """The lead in logits that a wrong class must reach."""
 

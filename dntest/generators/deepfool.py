@@ -72,6 +72,7 @@ class DeepFool(MinimalAttack):
     epsilon: Size | None = None
     """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
     steps: Count = 50
+    """The most for one source."""
     overshoot: float = Field(default=0.02, ge=0)
     """The share by which the whole way is lengthened, to land beyond the boundary."""
     candidates: int = Field(default=10, ge=2)

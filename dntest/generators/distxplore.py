@@ -45,8 +45,11 @@ class DistXplore(Mutating):
     intervals: Count = 10
     """The way from the first generation's best discrepancy to the last one's is cut into so many."""
     generations: Count = 30
+    """The most for one pair of classes."""
     population: int = Field(default=100, ge=2)
+    """The number of suites."""
     tournament: Count = 20
+    """A parent is the best of so many suites."""
     mutation_rate: Share = 0.01
     """The chance of each input in each generation."""
     examples: Count = 100

@@ -41,6 +41,7 @@ class Fuzz(Mutating):
     )
     """Any method of the section `coverage`, by its name or with its settings."""
     queue: Literal["deephunter", "deeptest", "tensorfuzz"] = "deephunter"
+    """The order in which queued inputs are taken up."""
     budget: Count = 20_000
     """The number of mutants, over all sources."""
     mutants: Count = 20

@@ -80,6 +80,7 @@ class Fgsm(SignAttack):
 
 class IteratedAttack(SignAttack):
     steps: Count = 10
+    """Each takes one gradient."""
     step_size: PixelShare | None = None
     """By default 2.5 * epsilon / steps, which is enough to cross the box."""
     stop_early: bool = False
@@ -101,6 +102,7 @@ class Pgd(IteratedAttack):
 
     method: Literal["pgd"] = "pgd"
     steps: Count = 40
+    """Each takes one gradient."""
 
     def start(self, sources: Sources, radius: float) -> Inputs:
         noise = [random.uniform(-radius, radius, sources.inputs.shape[1:]) for random in sources.random]

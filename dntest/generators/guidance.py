@@ -11,6 +11,7 @@ from dntest.settings import Name, Settings
 
 class Screen(Settings):
     filter: Name
+    """Its name under `filters`."""
 
 
 class Guide(Screen):
@@ -22,6 +23,7 @@ class Guided(Generator):
     """A generator that follows gradients."""
 
     guide: Guide | None = None
+    """A filter whose score the search also descends. Only errors that it keeps are accepted."""
 
     def uses(self) -> tuple[str, ...]:
         return (f"filters.{self.guide.filter}",) if self.guide else ()

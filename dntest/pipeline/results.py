@@ -28,7 +28,7 @@ def claim_folder(project: Project) -> None:
     Owner(spec=project.path.as_posix()).write(project.folder / "owner.json")
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
     ignored = ["stages", REPAIR, *IN_DVC, PASSED, HISTORY]
-    write_text(project.folder / ".gitignore", "".join(f"/{name}\n" for name in ignored) + ".*.draft\n")
+    write_text(project.folder / ".gitignore", "".join(f"/{name}\n" for name in ignored) + ".*.draft\n.*.lock\n")
 
 
 def publish(report: Path, project: Project) -> None:

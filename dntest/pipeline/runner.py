@@ -6,6 +6,7 @@ from importlib import import_module
 from dntest.errors import DntestError
 from dntest.pipeline import stages, tools
 from dntest.pipeline.graph import Step, steps
+from dntest.pipeline.locking import alone
 from dntest.pipeline.project import Project
 from dntest.pipeline.receipts import RECEIPT, receipt
 from dntest.pipeline.results import PASSED, claim_folder, publish
@@ -18,17 +19,19 @@ def run_step(project: Project, step: Step) -> None:
     action = getattr(import_module(f"dntest.pipeline.steps.{module}"), function)
     folder = project.stage_folder(step.name)
     read = receipt(project, step)
-    with staged(folder) as draft:
-        draft.mkdir()
-        action(project, draft, *step.arguments)
-        read.write(draft / RECEIPT)
-    if step.name == "report":
-        publish(folder, project)
-        remove(folder)
+    with alone(project, "step"):
+        for leftover in folder.parent.glob(f".{folder.name}.*.draft"):  # Of a step that was killed.
+            remove(leftover)
+        with staged(folder) as draft:
+            draft.mkdir()
+            action(project, draft, *step.arguments)
+            read.write(draft / RECEIPT)
+        if step.name == "report":
+            publish(folder, project)
+            remove(folder)
 
 
 def run_all(project: Project) -> None:
-    project.require_own_folder()
     remove(project.folder / PASSED)
     project.require_files(project.files)
     claim_folder(project)

@@ -89,11 +89,17 @@ def inline_yaml(value: Any) -> str:
     return text.getvalue().strip()[1:-1]
 
 
-def is_current(project: Project) -> bool:
+def written(project: Project) -> dict[str, Any]:
+    """What the stage file holds, if it can be read."""
     try:
-        return bool(YAML(typ="safe").load(stage_file(project).read_bytes()) == pipeline(project))
+        content = YAML(typ="safe").load(stage_file(project).read_bytes())
     except (FileNotFoundError, YAMLError):
-        return False
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def is_current(project: Project) -> bool:
+    return written(project) == pipeline(project)
 
 
 def require_current(project: Project) -> None:

@@ -15,10 +15,21 @@ def has_dvc() -> bool:
 
 
 def dvc(*arguments: str) -> bool:
-    """Run DVC in the open, and say whether it succeeded. Its stages find this very `dntest`."""
+    """Run DVC in the open, and say whether it succeeded."""
+    return _dvc(arguments, quietly=False).returncode == 0
+
+
+def ask_dvc(*arguments: str) -> bytes | None:
+    """What DVC printed, or None if it failed."""
+    done = _dvc(arguments, quietly=True)
+    return done.stdout if done.returncode == 0 else None
+
+
+def _dvc(arguments: tuple[str, ...], quietly: bool) -> subprocess.CompletedProcess[bytes]:
+    """Its stages find this very `dntest`."""
     environment = {"DVC_NO_ANALYTICS": "1", **os.environ}
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment).returncode == 0
+    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment, capture_output=quietly)
 
 
 def git(*arguments: str) -> str | None:

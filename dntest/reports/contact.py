@@ -15,9 +15,9 @@ class Numbered(NamedTuple):
     note: str
 
 
-def tile(case: Any, image: Array) -> Numbered:
+def tile(case: Any, shown: Array | str) -> Numbered:
     notes = {"random": "random", "marking": f"is it {case.get('label_name', case['label'])}?"}
-    return Numbered(picture(str(case["number"]), image, LONGEST_SIDE), notes.get(case["pick"], ""))
+    return Numbered(picture(str(case["number"]), shown, LONGEST_SIDE), notes.get(case["pick"], ""))
 
 
 def page(

@@ -1,87 +1,96 @@
-"""The report's pictures. Each shows an input as the model saw it."""
+"""The report's cases. Each shows an input as the model saw it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from dntest.arrays import Array
 from dntest.evaluation.selection import Confusion, confusions, in_turns, kept_errors, newly_broken
-from dntest.reports.pictures import Picture, overlay, picture
+from dntest.reports.pictures import Picture, beside, overlay, picture
 from dntest.reports.run import Run
 
 SAMPLES = 4
-ERRORS_WITHOUT_EXPLAINER = 20
+ERRORS_WITHOUT_EXPLAINER = 48
+MISSED = 12
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     suite: str
     case: str
-    file: str | None
+    label: str
+    """Empty without classes."""
     story: str
-    pictures: list[Picture] = field(default_factory=list)
+    details: list[str]
+    pictures: list[Picture]
+
+    @property
+    def size(self) -> int:
+        return 300 + sum(map(len, self.details)) + sum(one.size for one in self.pictures)
 
 
-def errors(run: Run) -> list[Tile]:
+def errors(run: Run) -> Iterator[Tile]:
     """The top-ranked errors, each with the maps of the explainers that chose it."""
     if not run.spec.explainers:
         by = next((f"priority.{name}" for name in run.spec.prioritizers), "confidence")
         top = in_turns(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
-        return [_tile(run, case) for case in _rows(top)]
-    cases = run.tested.set_index(["suite", "position"], drop=False)
-    tiles: dict[tuple[str, int], Tile] = {}
+        return (_tile(run, case) for case in _rows(top))
+    maps: dict[tuple[str, int], dict[str, Array]] = defaultdict(dict)
     for name, explained in run.explanations.explainers.items():
         for place, heat in zip(explained.top, run.maps[name]["top"], strict=True):
-            case = cases.loc[place]
-            tile = tiles.get(place) or tiles.setdefault(place, _tile(run, case))
-            tile.pictures.append(overlay(name, _image(run, case), heat))
-    return list(tiles.values())
+            maps[place][name] = heat
+    return (_tile(run, run.case(*place), own) for place, own in maps.items())
 
 
-def broken(run: Run) -> list[Tile]:
+def broken(run: Run) -> Iterator[Tile]:
     """Cases that only the baseline gets right, with both models' maps from the first explainer."""
     maps = next(iter(run.maps.values()), {})
-    tiles = []
     for at, case in enumerate(_rows(newly_broken(run.cases))):
-        tiles.append(_tile(run, case))
-        models = [model for model in ("baseline", "tested") if model in maps]
-        tiles[-1].pictures.extend(overlay(model, _image(run, case), maps[model][at]) for model in models)
-    return tiles
+        yield _tile(run, case, {model: maps[model][at] for model in ("baseline", "tested") if model in maps})
 
 
-def samples(run: Run, suite: str) -> list[Tile]:
+def samples(run: Run, suite: str) -> Iterator[Tile]:
     """A few kept cases and a few dropped ones, each beside its source."""
-    cases = run.tested[run.tested["suite"] == suite].sort_values("case")
-    test = run.tested[run.tested["suite"] == "test"].drop_duplicates("case").set_index("case")
-    tiles = []
-    for case in _rows(cases.groupby("kept").head(SAMPLES).sort_values("kept", ascending=False, kind="stable")):
-        tiles.append(_tile(run, case, "kept" if case["kept"] else "dropped"))
-        if pd.notna(case["distance"]) and case["source"] in test.index:
-            tiles[-1].pictures.insert(0, picture("source", _image(run, test.loc[case["source"]])))
-    return tiles
+    own = run.tested["suite"] == suite
+    chosen = run.tested.loc[own, ["case", "kept"]].sort_values("case").groupby("kept").head(SAMPLES)
+    cases = run.tested.loc[chosen.sort_values("kept", ascending=False, kind="stable").index]
+    sources = run.tested[(run.tested["suite"] == "test") & run.tested["case"].isin(cases["source"])]
+    places = dict(zip(sources["case"], sources["position"], strict=True))
+    for case in _rows(cases):
+        caption = "kept" if case["kept"] else "dropped"
+        tile = _tile(run, case, caption=caption)
+        if tile.pictures and pd.notna(case["distance"]) and case["source"] in places:
+            tile.pictures[:] = beside(caption, _input(run, case), run.suites["test"].one(places[case["source"]]))
+        yield tile
 
 
 def pairs(run: Run) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
     """Each confused pair's tiles by side, with maps from the first explainer."""
-    name, maps = next(iter(run.maps.items()), ("", {}))
-    found = []
-    for number, pair in enumerate(confusions(run.tested)):
-        sides = {side: [_tile(run, case) for case in _rows(rows)] for side, rows in pair.rows.items()}
-        for side, rows in pair.rows.items() if maps else ():
-            for tile, case, heat in zip(sides[side], _rows(rows), maps[f"{side}{number}"], strict=True):
-                tile.pictures.append(overlay(name, _image(run, case), heat))
-        found.append((pair, sides))
-    return found
+
+    def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
+        first = list(run.maps.items())[:1]
+        return [_tile(run, one, {name: maps[key][at] for name, maps in first}) for at, one in enumerate(_rows(rows))]
+
+    return [
+        (pair, {side: tiles(rows, f"{side}{number}") for side, rows in pair.rows.items()})
+        for number, pair in enumerate(confusions(run.tested))
+    ]
+
+
+def missed(run: Run, defence: str) -> Iterator[Tile]:
+    """The errors that it finds least suspicious."""
+    assert run.defended is not None
+    passed = run.defended[(run.defended["defence"] == defence) & ~run.defended["flagged"]]
+    cases = run.tested.merge(passed[["suite", "position"]].assign(innocence=-passed["score"]))
+    return (_tile(run, case) for case in _rows(in_turns(cases, "innocence").head(MISSED)))
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[Any]:
     return (case for _, case in cases.iterrows())
 
 
-def _tile(run: Run, case: Any, caption: str = "input") -> Tile:
+def _tile(run: Run, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
     story = f"predicted {run.layout.name(case['prediction'])}"
     if pd.notna(case["confidence"]):
         story += f" ({case['confidence']:.0%})"
@@ -89,9 +98,16 @@ def _tile(run: Run, case: Any, caption: str = "input") -> Tile:
         story = f"{run.layout.name(case['label'])}, {story}"
     elif pd.notna(case.get("hint")):
         story = f"meant as {case['hint']}, {story}"
-    file = case["file"] if pd.notna(case["file"]) else None
-    return Tile(case["suite"], case["case"], file, story, [picture(caption, _image(run, case))])
+    label = case["label_name"] if pd.notna(case.get("label_name")) else ""
+    details = [case[column] for column in ("file", "mutations") if pd.notna(case.get(column))]
+    pictures = []
+    if run.spec.report.pictures:
+        shown = _input(run, case)
+        pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]
+        # A text can be read through its map.
+        pictures = pictures if pictures and isinstance(shown, str) else [picture(caption, shown), *pictures]
+    return Tile(case["suite"], case["case"], label, story, details, pictures)
 
 
-def _image(run: Run, case: Any) -> Array:
-    return np.asarray(run.suites[case["suite"]].read(np.array([case["position"]]))[0])
+def _input(run: Run, case: Any) -> Any:
+    return run.suites[case["suite"]].one(case["position"])

@@ -1,12 +1,16 @@
 """`report.html`: one file, which opens offline."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dntest.reports import galleries, tables
-from dntest.reports.pictures import data_address
+from dntest.reports import findings, galleries, tables
+from dntest.reports.pictures import Picture, data_address
 from dntest.reports.run import Run
+
+Shown = TypeVar("Shown", Picture, galleries.Tile)
 
 
 def render(template: str, **values: object) -> str:
@@ -21,15 +25,42 @@ def render(template: str, **values: object) -> str:
 
 
 def page(run: Run, plots: Path) -> str:
+    # The figures for single pools come last, since there may be hundreds.
+    files = sorted(plots.glob("figures/*.png"), key=lambda file: (file.stem.startswith("detection-"), file))
+    figures, errors, others = _Room(2_500_000), _Room(3_500_000), _Room(2_500_000)
+    drawn = figures.take(Picture(file.stem, data_address(file.read_bytes())) for file in files)
     return render(
         "report.html",
         run=run,
         verdict=run.verdict,
         metrics=run.metrics,
         tables=tables,
-        figures={file.stem: data_address(file.read_bytes()) for file in plots.glob("figures/*.png")},
-        errors=galleries.errors(run),
+        findings=findings,
+        figures={one.caption: one.address for one in drawn},
+        errors=errors.take(galleries.errors(run)),
         pairs=galleries.pairs(run),
-        broken=galleries.broken(run),
-        samples={suite: galleries.samples(run, suite) for suite in run.spec.generators},
+        broken=others.take(galleries.broken(run)),
+        missed={name: others.take(galleries.missed(run, name)) for name in run.spec.defences},
+        samples={suite: others.take(galleries.samples(run, suite)) for suite in run.spec.generators},
+        shortened=any(room.is_full for room in (figures, errors, others)),
     )
+
+
+class _Room:
+    """So many bytes of the page. Together, the rooms keep it under 10 MB."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    @property
+    def is_full(self) -> bool:
+        return self._left < 0
+
+    def take(self, items: Iterable[Shown]) -> list[Shown]:
+        taken = []
+        for item in () if self.is_full else items:
+            self._left -= item.size
+            if self.is_full:
+                break
+            taken.append(item)
+        return taken

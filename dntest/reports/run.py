@@ -44,7 +44,16 @@ class Run:
     maps: Mapping[str, Mapping[str, Array]]
     """For each explainer, uint8 maps of the `top` errors and of the newly broken cases by model; for the first, also of
     each side of each confused pair, as in `wrong0`."""
+    defended: pd.DataFrame | None
+    """A row for each defence and error that it was shown."""
 
     @cached_property
     def tested(self) -> pd.DataFrame:
         return of_model(self.cases, "tested")
+
+    def case(self, suite: str, position: int) -> Any:
+        return self.tested.iloc[self._starts[suite] + position]
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        return {suite: row for row, suite in self.tested["suite"].drop_duplicates().items()}

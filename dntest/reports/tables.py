@@ -10,7 +10,8 @@ from dntest.evaluation.verdict import GateResult, Verdict, show
 NOTHING = "-"
 PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions"),
-    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Each"),
+    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Each", "Defence", "Figure"),
+    *("Stage", "State", "Method", "For", "Needs", "Settings", "Setting", "Key", "Takes", "Default", "Meaning"),
 )
 RANKING = {
     "apfd": "APFD",
@@ -47,6 +48,11 @@ class Table:
     @staticmethod
     def is_numeric(column: str) -> bool:
         return column not in PROSE
+
+
+def named(name: str) -> str:
+    """A column's title. The space keeps a suite that is called, say, Metric apart from the columns of prose."""
+    return f"{name} "
 
 
 def gates(verdict: Verdict) -> Table:
@@ -164,8 +170,7 @@ def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
         shown = {
             pool: f"{one[figure]:.3f}" for pool, one in pools.items() if figure in one and (not only or pool in only)
         }
-        # The space keeps a suite that is called, say, Metric apart from the columns of prose.
-        return {"Prioritizer": name} | {f"{pool} ": cell for pool, cell in shown.items()}
+        return {"Prioritizer": name} | {named(pool): cell for pool, cell in shown.items()}
 
     rows = [row(name, pools, "apfd") for name, pools in by_name.items()]
     rows += [row("(ceiling)", pools, "ceiling") for pools in list(by_name.values())[:1]]

@@ -89,6 +89,7 @@ TOP = {
     "seed": Meaning(_always("may weaken"), "other sources and cases are drawn"),
     "output": Meaning(_always("other")),
     "repair": Meaning(_always("other")),
+    "report": Meaning(_always("other")),
 }
 UNKNOWN = Meaning(_always("may weaken"))
 HARMLESS = Meaning(_always("other"))

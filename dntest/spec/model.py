@@ -1,6 +1,6 @@
 """The spec's sections. Each method's settings are the fields of its own class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -27,19 +27,29 @@ from dntest.settings import ProjectPath, Section, Settings, empty_as_map, invali
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
 
-SECTIONS = ("generators", "filters", "prioritizers", "explainers", "coverage", "defences")
+SECTIONS: dict[str, Mapping[str, type[Method]]] = {
+    "generators": GENERATORS,
+    "filters": FILTERS,
+    "prioritizers": PRIORITIZERS,
+    "explainers": EXPLAINERS,
+    "coverage": CRITERIA,
+    "defences": DEFENCES,
+}
 
 
 class Data(Reading):
     """The user's data, and how it is read and checked."""
 
     test: DatasetSetting
+    """The suite `test`, and the sources of generated suites."""
     train: DatasetSetting | None = None
     """Needed once something is fitted."""
     validation: DatasetSetting | None = None
     """Calibrates the filters. By default some training rows are held out for that."""
     expect: Section[Expectation] = Field(default_factory=dict)
+    """Checks of your own."""
     checks: BuiltInChecks = Field(default_factory=BuiltInChecks)
+    """The built-in checks."""
 
     @property
     def splits(self) -> dict[Split, Dataset]:
@@ -71,9 +81,20 @@ class Uncertainty(Settings):
     """Other opinions, for prioritizers. They never affect a verdict."""
 
     ensemble: Ensemble | None = None
+    """Other models."""
     flipout: Flipout | None = None
+    """Samples of a Bayesian twin."""
     dropout: Dropout | None = None
+    """Samples with dropout on."""
     shifts: Shifts | None = None
+    """The model on slightly changed inputs."""
+
+
+class Report(Settings):
+    """What `report.html` shows."""
+
+    pictures: bool = True
+    """With `false` it holds no input, neither image nor text, so that it can leave the place where the data lies."""
 
 
 READY_COMMITTEES: dict[str, type[Committee]] = {"dropout": Dropout, "shifts": Shifts, "baseline": BaselineOpinion}
@@ -91,29 +112,46 @@ class Spec(Settings):
     """What dntest tests, and the gates that decide its verdict."""
 
     version: Annotated[Literal[1], BeforeValidator(_version)]
+    """Of the spec's format."""
     seed: int = 0
+    """All randomness is keyed by it."""
     task: Annotated[Task, one_of(Task, TASKS, bare_name=True)] = Field(default_factory=Classification)
+    """`classification`, `{method: regression, tolerance: ...}`, or a class of your own."""
     output: ProjectPath | None = None
     """The folder for the results. By default `results/` and the spec's name."""
 
     model: ModelSettings
+    """The tested model."""
     baseline: Baseline | None = None
+    """The model to compare with."""
     data: Data
+    """The inputs and their labels."""
     labels: ProjectPath | None = None
     """Labels for cases that have none, by their content. `dntest label` writes this file, and no stage does."""
 
     generators: Section[Annotated[SuiteMaker, one_of(Generator, GENERATORS)]] = Field(default_factory=dict)
+    """Each makes a suite."""
     groups: Section[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     """Pools of suites on which the prioritizers are evaluated, beside `all`."""
     filters: Section[Annotated[Filter, one_of(Filter, FILTERS)]] = Field(default_factory=dict)
+    """Each drops the cases that are unlike the training data."""
     uncertainty: Annotated[Uncertainty, BeforeValidator(empty_as_map)] = Field(default_factory=Uncertainty)
+    """Other opinions, for prioritizers."""
     prioritizers: Section[Annotated[Prioritizer, one_of(Prioritizer, PRIORITIZERS)]] = Field(default_factory=dict)
+    """Each ranks the cases, without their labels."""
     explainers: Section[Annotated[Explainer, one_of(Explainer, EXPLAINERS)]] = Field(default_factory=dict)
+    """Each shows what drove the top errors."""
     coverage: Section[Annotated[Criterion, one_of(Criterion, CRITERIA, plugins=False)]] = Field(default_factory=dict)
+    """Each is measured on every suite."""
     defences: Section[Annotated[Defence, one_of(Defence, DEFENCES, plugins=False)]] = Field(default_factory=dict)
+    """Each is scored on a sample of every suite's errors."""
     repair: Repair | None = None
+    """Copies of the model, fine-tuned on its errors."""
 
+    report: Annotated[Report, BeforeValidator(empty_as_map)] = Field(default_factory=Report)
+    """What the report shows."""
     gates: Section[Gate] = Field(default_factory=dict)
+    """The conditions that decide the verdict."""
     on_inconclusive: Literal["warn", "fail"] = "warn"
     """Whether an inconclusive verdict exits 0 or 1."""
 

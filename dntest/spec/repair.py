@@ -27,6 +27,7 @@ class Repair(Training):
     """Fine-tunes a copy of the model for each arm, and a control on the training data alone. It moves no gate."""
 
     arms: Annotated[Section[Arm], Field(min_length=1)]
+    """Your names, each with a choice of cases."""
     filter: str | None = None
     """The filter that says what is in distribution."""
     count: Count | None = None

@@ -49,7 +49,7 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
     report = Page((sandbox.results / "report.html").read_text())
     assert name in report.text
     assert "script" not in report.tags
-    assert all(address.startswith("data:") for address in report.addresses)
+    assert all(address.startswith(("data:", "#")) for address in report.addresses)
 
     comment = Page(MarkdownIt("commonmark").enable("table").render(Path(sandbox.results, "summary.md").read_text()))
     assert f"class {name} worsened" in comment.text.replace("\u200b", "")

@@ -24,6 +24,7 @@ from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 from dntest.pipeline.receipts import tested_inputs
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
 from dntest.pipeline.steps.covering import FOR_GATES, GateCoverage
+from dntest.pipeline.steps.defending import SHOWN
 from dntest.pipeline.steps.measuring import measure, outcomes
 from dntest.pipeline.workspace import Workspace
 from dntest.records import write_text
@@ -63,6 +64,7 @@ def report(project: Project, folder: Path) -> None:
         suites={name: workspace.suite(name) for name in spec.suites},
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
+        defended=pd.read_parquet(project.stage_folder("defend") / SHOWN) if spec.defences else None,
     )
     cases.to_parquet(folder / "cases.parquet", index=False)
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")

@@ -86,6 +86,8 @@ def _cases(
     table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(workspace.layout.name).astype("string")
+    if "target" in suite.table:
+        table["target"] = suite.table["target"].map(workspace.layout.name).astype("string")
     table["kept"] = True
     for filter_name, calibration in calibrations.items():
         scores = np.load(project.stage_folder(f"filter-{filter_name}") / filter_file(project, name, role))

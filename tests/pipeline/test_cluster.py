@@ -1,0 +1,81 @@
+"""A real Dask cluster: two worker processes on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from tests.support import LINEAR, SPEC, finished, stalled
+
+
+@pytest.fixture(scope="module")
+def address():
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, silence_logs=50, **where) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture
+def as_local(sandbox, train):
+    """Runs the spec here, and gives a check that a later run's results are the same."""
+    np.savez("test.npz", **train.first(1600)._asdict())
+    generators = {
+        "flipped": {"method": "toys:Stalling", "count": 1600},
+        "moved": {"method": "distxplore", "count": 100, "population": 4, "generations": 2, "targets": 2},
+    }
+    sandbox.run(
+        model=LINEAR | {"load": "toys:load_noting"},
+        generators=generators,
+        filters={"near": {"method": "toys:NearMean"}},
+        gates={"floor": {"min": 0.5}},
+    )
+    cases, verdict = sandbox.cases, sandbox.verdict
+    shutil.rmtree(sandbox.results)
+    Path("loads.txt").unlink()
+    return lambda: sandbox.cases.equals(cases) and sandbox.verdict == verdict
+
+
+def test_two_workers_give_the_local_result_load_the_model_once_and_invalidate_nothing(sandbox, as_local, address):
+    sandbox.init_repository()
+    sandbox.dntest("sync", SPEC, "--attach")
+    sandbox.shell("dvc", "repro", DNTEST_SCHEDULER=address)
+    assert as_local()
+    loads = Counter(Path("loads.txt").read_text().split())
+    with Client(address) as client:
+        assert [loads[str(worker)] for worker in client.run(os.getpid).values()] == [1, 1]
+    assert not sandbox.shell("dvc", "repro").stages
+
+
+def test_a_worker_that_is_killed_midway_changes_nothing(sandbox, as_local, address):
+    Path("stall").touch()
+    worker = stalled(process := sandbox.start("dntest", "run", SPEC, "--no-dvc", "--scheduler", address))
+    assert worker != process.pid
+    os.kill(worker, signal.SIGKILL)
+    assert "PASS" in finished(process).text and as_local()
+
+
+def test_ensemble_members_are_trained_on_the_workers(sandbox, address, lenet_file):
+    shutil.copy(lenet_file, "lenet.keras")
+    sandbox.run(
+        model={"path": "lenet.keras", "pixels": "0-1"},
+        uncertainty={"ensemble": {"members": 2, "epochs": 1}},
+        prioritizers={"doubt": {"method": "dissent", "using": "ensemble"}},
+    )
+    local = sandbox.cases["priority.doubt"].to_numpy()
+    assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
+    assert sandbox.cases["priority.doubt"].to_numpy() == pytest.approx(local, abs=1e-4)
+
+
+def test_an_unreachable_scheduler_is_a_clear_error(sandbox, monkeypatch):
+    sandbox.spec()
+    monkeypatch.setenv("DNTEST_SCHEDULER_TIMEOUT", "0.5")
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # Held, so that nothing listens there.
+        done = sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+    assert done.code == 2 and "cannot reach a Dask scheduler at tcp://127.0.0.1" in done.text
