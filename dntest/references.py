@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dntest.models.interface import Model
 
 BLOCK_VALUES = 2**22
+GROUP = 16
 MOST_VALUES = 2**26
 """In a bank: 256 MB."""
 
@@ -64,21 +65,37 @@ class Bank:
         self.points = points
         # Far from the origin, the products would round the small distances away.
         self._centre = points.mean(axis=0)
-        self._centred = points - self._centre
-        self._norms = np.square(self._centred).sum(axis=1)
+        centred = points - self._centre
+        # With the norms as two more coordinates, one product gives the distances.
+        norms = np.einsum("nc,nc->n", centred, centred)
+        self._columns = np.vstack([-2 * centred.T, norms, np.ones_like(norms)])
 
     def squared_distances(self, queries: Array) -> Iterator[tuple[Rows, Array]]:
-        """A block of the queries at a time, against every point."""
-        for rows in chunks(len(queries), max(1, BLOCK_VALUES // len(self.points))):
-            centred = (queries[rows] - self._centre).astype(self.points.dtype)
-            block = (-2 * centred) @ self._centred.T
-            block += self._norms
-            block += np.square(centred).sum(axis=1, keepdims=True)
-            yield rows, block
+        """A block of the queries at a time, against every point. Each block overwrites the last."""
+        centred = (queries - self._centre).astype(self.points.dtype)
+        norms = np.einsum("nc,nc->n", centred, centred)
+        extended = np.column_stack([centred, np.ones_like(norms), norms])
+        size = max(1, BLOCK_VALUES // len(self.points))
+        block = np.empty((min(size, len(queries)), len(self.points)), extended.dtype)
+        for rows in chunks(len(queries), size):
+            yield rows, np.matmul(extended[rows], self._columns, out=block[: len(rows)])
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
         """For each query, the point that is nearest, or `rank`-th nearest."""
-        at, places = min(rank, len(self.points)) - 1, np.empty(len(queries), dtype=np.intp)
+        rank, places = min(rank, len(self.points)), np.empty(len(queries), dtype=np.intp)
         for rows, block in self.squared_distances(queries):
-            places[rows] = np.argpartition(block, at, axis=1)[:, at] if at else block.argmin(axis=1)
+            places[rows] = block.argmin(axis=1) if rank == 1 else _place_of_smallest(block, rank)
         return np.asarray(self.points[places])
+
+
+def _place_of_smallest(block: Array, rank: int) -> Array:
+    """In each row. It lies in one of the `rank` groups with the smallest minima, and a minimum is quick to find."""
+    count, groups = len(block), block.shape[1] // GROUP
+    if groups <= rank:
+        return np.argpartition(block, rank - 1, axis=1)[:, rank - 1]
+    minima = block[:, : groups * GROUP].reshape(count, GROUP, groups).min(axis=1)
+    best = np.argpartition(minima, rank - 1, axis=1)[:, :rank]
+    rest = np.tile(np.arange(groups * GROUP, block.shape[1]), (count, 1))
+    places = np.hstack([*(best + groups * member for member in range(GROUP)), rest])
+    chosen = np.argpartition(np.take_along_axis(block, places, axis=1), rank - 1, axis=1)[:, rank - 1]
+    return np.asarray(places[np.arange(count), chosen])

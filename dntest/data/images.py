@@ -81,7 +81,8 @@ class Images(Form):
         return packed.astype(np.float32) / 255 if self.eight_bit else packed
 
     def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores:
-        return np.asarray(np.linalg.norm(flat(first - second), ord=2 if norm == "l2" else np.inf, axis=1))
+        change = flat(first - second)
+        return np.asarray(np.sqrt(np.vecdot(change, change)) if norm == "l2" else np.abs(change).max(axis=1))
 
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
         """One step in each direction, in whole pixels, so that no copy is blurred."""

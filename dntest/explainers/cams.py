@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Maps, chunks, softmax
+from dntest.arrays import Array, Inputs, Maps, flat, softmax, spans
 from dntest.context import Context
 from dntest.data.images import resized
 from dntest.explainers.base import Explainer
@@ -36,14 +36,11 @@ class Cam(Explainer):
         return f"layer {context.model.feature_layer(self.layer)}"
 
     def explain(self, inputs: Inputs, context: Context) -> Maps:
-        maps = np.zeros(inputs.shape[:3], dtype=np.float32)
-        if len(inputs):
-            layer = context.model.feature_layer(self.layer)
-            features = context.model.features(inputs, layer, context.task.focus)
-            coarse = np.einsum("nhwc,nc->nhw", features.maps, self.weights(features, inputs, context))
-            for at, support in enumerate(np.maximum(np.nan_to_num(coarse), 0)):
-                maps[at] = _stretched(resized(support[..., None], *inputs.shape[1:3]))[..., 0]
-        return maps
+        if not len(inputs):
+            return np.zeros(inputs.shape[:3], dtype=np.float32)
+        features = context.model.features(inputs, context.model.feature_layer(self.layer), context.task.focus)
+        coarse = np.einsum("nhwc,nc->nhw", features.maps, self.weights(features, inputs, context))
+        return _enlarged(np.maximum(np.nan_to_num(coarse), 0), inputs)
 
 
 class GradCam(Cam):
@@ -83,16 +80,19 @@ class ScoreCam(Cam):
 
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         focus = context.task.focus(context.model.predict(inputs))
-        scores = np.empty((len(inputs), features.maps.shape[3]))
-        for at, (image, maps) in enumerate(zip(inputs, features.maps, strict=True)):
-            # OpenCV resizes at most 128 channels at once.
-            for channels in chunks(maps.shape[2], min(128, context.form.batch_size)):
-                masks = _stretched(resized(maps[..., channels], *image.shape[:2]))
-                masked = masks.transpose(2, 0, 1)[..., None] * image
-                outputs = context.model.predict(masked)
-                by_logit = self.weighting == "softmax"
-                scores[at, channels] = outputs @ focus[at] if by_logit else softmax(outputs)[:, focus[at].argmax()]
-        return softmax(scores) if self.weighting == "softmax" else scores
+        channels = features.maps.transpose(0, 3, 1, 2)
+        owners, maps = np.repeat(np.arange(len(inputs)), channels.shape[1]), channels.reshape(-1, *channels.shape[2:])
+        by_logit, scores = self.weighting == "softmax", np.empty(len(maps))
+        for rows in spans(len(maps), context.form.batch_size):
+            masked = inputs[owners[rows]]
+            masked *= _enlarged(maps[rows], inputs)[..., None]
+            outputs, wanted = context.model.predict(masked), focus[owners[rows]]
+            if by_logit:
+                scores[rows] = np.vecdot(outputs, wanted)
+            else:
+                scores[rows] = softmax(outputs)[np.arange(len(wanted)), wanted.argmax(axis=1)]
+        weights = scores.reshape(len(inputs), -1)
+        return softmax(weights) if by_logit else weights
 
 
 def _ratio(above: Array, below: Array) -> Array:
@@ -100,7 +100,16 @@ def _ratio(above: Array, below: Array) -> Array:
     return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below != 0))
 
 
-def _stretched(maps: Array) -> Array:
-    """Each channel of (height, width, channels) scaled to 0-1. A constant one becomes 0."""
-    raised = maps - maps.min(axis=(0, 1))
-    return _ratio(raised, raised.max(axis=(0, 1))).astype(np.float32)
+def _enlarged(maps: Array, like: Inputs) -> Maps:
+    """(n, height, width) at the inputs' size, each stretched to 0-1. A constant one becomes 0."""
+    (count, height, width), size = maps.shape, like.shape[1:3]
+    # Bilinear resizing is a matrix product along each axis.
+    down, across = (
+        resized(np.eye(old, dtype=np.float32)[..., None], new, old)[..., 0]
+        for old, new in zip((height, width), size, strict=True)
+    )
+    raised = (maps - maps.min(axis=(1, 2), keepdims=True)).astype(np.float32)
+    large = flat(down @ (raised.reshape(-1, width) @ across.T).reshape(count, height, -1))
+    large -= large.min(axis=1, keepdims=True)
+    large /= np.maximum(large.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    return large.reshape(count, *size)

@@ -72,7 +72,8 @@ class CarliniWagner(Guided, Aimed, MinimalAttack):
         hinge = partial(self._hinge_gradient, labels=goals, sign=sign)
         for _ in range(self.steps):
             squashed = np.tanh(free)
-            images = (squashed + 1) / 2
+            images = squashed / 2
+            images += 0.5
             seen = context.form.settle(images)
             outputs, gradient = context.model.gradient(seen, hinge)
             pulled |= flat(gradient).any(axis=1)
@@ -83,8 +84,14 @@ class CarliniWagner(Guided, Aimed, MinimalAttack):
             refused |= nearer & ~better & (distance <= (self.epsilon or np.inf))
             best[better], nearest[better] = seen[better], distance[better]
 
-            by_image = -self.steered(-2 * (images - origin) - weight * gradient, seen, context)
-            free -= adam.step(by_image * (1 - squashed**2) / 2)
+            # In place, since these passes cost about as much as the model's.
+            ascent = np.subtract(origin, images, out=images)
+            ascent *= 2
+            ascent -= weight * gradient
+            squashed *= squashed
+            slope = np.subtract(1, squashed, out=squashed)
+            slope *= self.steered(ascent, seen, context)
+            free += adam.step(slope)
         return best, nearest, pulled, refused
 
     def _hinge_gradient(self, outputs: Outputs, labels: Labels, sign: int) -> Outputs:
@@ -106,8 +113,17 @@ class _Adam:
         self._steps = 0
 
     def step(self, gradient: Array) -> Array:
+        """It overwrites `gradient`, whose scale makes no difference."""
         self._steps += 1
-        self._mean += 0.1 * (gradient - self._mean)
-        self._square += 0.001 * (gradient**2 - self._square)
-        spread = np.sqrt(self._square / (1 - 0.999**self._steps)) + 1e-8
-        return np.asarray(self._rate / (1 - 0.9**self._steps) * self._mean / spread)
+        self._mean *= 0.9
+        self._mean += gradient
+        gradient *= gradient
+        self._square *= 0.999
+        self._square += gradient
+        # The averages' own factors, and their corrections for the first steps, all go into the rate.
+        spread_scale = (0.001 / (1 - 0.999**self._steps)) ** 0.5
+        step: Array = np.sqrt(self._square, out=gradient)
+        step += 2e-8 / spread_scale
+        np.divide(self._mean, step, out=step)
+        step *= self._rate * 0.1 / (1 - 0.9**self._steps) / spread_scale
+        return step

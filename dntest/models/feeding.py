@@ -50,18 +50,25 @@ class Feeder:
             if len(values) not in (1, shape[2]):
                 raise DntestError(f"`pixels.{name}` has {len(values)} values, for {shape[2]} channels.")
         std = np.array(scaling.std)
-        self._factor = (255 / std).astype(np.float32)
-        self._offset = (-np.array(scaling.mean) / std).astype(np.float32)
+        # In full, since NumPy broadcasts slowly along a short last axis.
+        self._factor, self._offset = (
+            np.broadcast_to(one, shape).astype(np.float32) for one in (255 / std, -np.array(scaling.mean) / std)
+        )
+        self._scales = bool((self._factor != 1).any() or self._offset.any())
         self._channels = slice(None, None, -1 if scaling.order == "bgr" else 1)
         self._shape = shape
         self._transposed = channels_first(input_shape)
         self._fed_shape = {1: (math.prod(shape),), 2: shape[:2]}.get(len(input_shape), shape)
 
     def feed(self, inputs: Inputs) -> Array:
-        fed: Array = np.asarray(inputs, dtype=np.float32)[..., self._channels] * self._factor + self._offset
+        fed: Array = np.asarray(inputs, dtype=np.float32)[..., self._channels]
+        if self._scales:
+            fed = fed * self._factor
+            fed += self._offset
         return fed.transpose(0, 3, 1, 2) if self._transposed else fed.reshape(len(fed), *self._fed_shape)
 
     def pull(self, gradient: Array) -> Inputs:
         if self._transposed:
             gradient = gradient.transpose(0, 2, 3, 1)
-        return np.asarray(gradient.reshape(len(gradient), *self._shape) * self._factor)[..., self._channels]
+        gradient = gradient.reshape(len(gradient), *self._shape)
+        return (gradient * self._factor if self._scales else gradient)[..., self._channels]

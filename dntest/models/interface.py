@@ -59,6 +59,7 @@ class Model:
             self.feeder = Feeder(settings.pixels, form.shape, network.input_shape)
         self._form = form
         self._probe = self.feeder.feed(probe)
+        self._feature_layers: dict[str | None, str] = {}
         self._trace_layers: dict[str | None, str] = {}
         self.head = network.expose_logits(self._probe) if has_classes else None
         raw = network.forward(self._probe)
@@ -114,7 +115,9 @@ class Model:
 
     def feature_layer(self, wanted: str | None = None) -> str:
         """The full name of a layer with a spatial output; by default, the end of the last convolution."""
-        return self._able(Layered, "layers").feature_layer(self._probe, wanted)
+        if wanted not in self._feature_layers:
+            self._feature_layers[wanted] = self._able(Layered, "layers").feature_layer(self._probe, wanted)
+        return self._feature_layers[wanted]
 
     def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
         """One batch's feature maps at a layer that `feature_layer` named, and their gradient."""

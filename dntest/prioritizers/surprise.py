@@ -17,6 +17,8 @@ from dntest.references import Bank, Tracing
 
 LEAST_VARIANCE = 1e-5
 MOST_FEATURES = 300
+LEAST_EXPONENT = -80
+"""Below it, `exp` is slow, and adds nothing."""
 RIDGE = 1e-6
 """The least variance in any direction, as a share of the mean one."""
 
@@ -29,7 +31,7 @@ class Density:
         covariance = np.atleast_2d(np.cov(points, rowvar=False, ddof=min(1, count - 1)))
         variances, directions = np.linalg.eigh(covariance * count ** (-2 / (width + 4)))
         variances = np.maximum(variances, RIDGE * (variances.mean() or 1))
-        self._whitening = directions / np.sqrt(variances)
+        self._whitening = directions / np.sqrt(2 * variances)
         self._bank = Bank(points @ self._whitening)
         self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
 
@@ -37,7 +39,10 @@ class Density:
         scores = np.empty(len(queries))
         for rows, block in self._bank.squared_distances(queries @ self._whitening):
             least = block.min(axis=1)
-            scores[rows] = least / 2 - np.log(np.exp((least[:, None] - block) / 2).sum(axis=1))
+            # Beside the nearest point's term of 1, single precision is enough for the others.
+            exponents = np.subtract(least[:, None], block, out=np.empty(block.shape, np.float32))
+            np.maximum(exponents, LEAST_EXPONENT, out=exponents)
+            scores[rows] = least - np.log(np.exp(exponents, out=exponents).sum(axis=1))
         return np.asarray(scores + self._log_volume)
 
 
@@ -79,19 +84,27 @@ class Dsa(Surprise):
     method: Literal["dsa"] = "dsa"
     needs = ("layers", "training data", "classes")
 
-    def restore(self, fitted: Fitted, context: Context) -> tuple[Bank, Array]:
-        return Bank(fitted["traces"]), fitted["predictions"]
+    def restore(self, fitted: Fitted, context: Context) -> dict[int, Bank]:
+        return {
+            int(one): Bank(fitted["traces"][fitted["predictions"] == one]) for one in np.unique(fitted["predictions"])
+        }
 
     def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores:
-        (bank, classes), predicted = context.fitted, context.task.predictions(outputs)
-        anchors = np.empty_like(traces)
-        for one in np.unique(predicted):
-            own = Bank(bank.points[classes == one]) if one in classes else bank
-            anchors[predicted == one] = own.nearest(traces[predicted == one])
-
-        rivals = np.empty_like(traces)
-        for rows, block in bank.squared_distances(anchors):
-            np.putmask(block, predicted[rows, None] == classes, np.inf)
-            rivals[rows] = bank.points[block.argmin(axis=1)]
+        banks, predicted = context.fitted, context.task.predictions(outputs)
+        unseen = ~np.isin(predicted, list(banks))
+        anchors = _nearest(traces, [(bank, unseen | (predicted == one)) for one, bank in banks.items()])
+        rivals = _nearest(anchors, [(bank, predicted != one) for one, bank in banks.items()])
         near, far = (np.linalg.norm(anchors - other, axis=1).astype(np.float64) for other in (traces, rivals))
         return np.asarray(near / np.maximum(far, 1e-12))
+
+
+def _nearest(queries: Array, banks: list[tuple[Bank, Mask]]) -> Array:
+    """Each query's nearest point, in the banks whose masks hold it. One that none holds is its own."""
+    points, least = queries.copy(), np.full(len(queries), np.inf)
+    for bank, asking in banks:
+        rows = np.flatnonzero(asking)
+        found = bank.nearest(queries[rows])
+        distances = np.square(found - queries[rows]).sum(axis=1)
+        nearer = distances < least[rows]
+        points[rows[nearer]], least[rows[nearer]] = found[nearer], distances[nearer]
+    return points
