@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
 
 
 def save(path, images, labels=None):
@@ -24,8 +25,7 @@ def place(file, path):
 
 
 def call(program, *arguments):
-    environment = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
-    subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=environment)
+    subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=ENVIRONMENT)
 
 
 @contextmanager

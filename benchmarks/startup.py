@@ -1,0 +1,42 @@
+"""The time of the demo in a fresh copy, how much of it goes on imports, and the time of the quick commands."""
+
+import re
+import shutil
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.projects import ENVIRONMENT, ROOT, inside
+
+SPEC = "specs/digits.yaml"
+
+
+def timed(*command, **variables):
+    started = time.perf_counter()
+    done = subprocess.run(command, check=True, capture_output=True, text=True, env=ENVIRONMENT | variables)
+    return time.perf_counter() - started, done.stderr
+
+
+def main():
+    shutil.rmtree(ROOT / "build/startup", ignore_errors=True)
+    with inside("startup"):
+        for folder in ("example", "specs"):
+            shutil.copytree(ROOT / folder, folder)
+        for file in ("dvc.yaml", "params.yaml"):
+            shutil.copy(ROOT / file, ".")
+        timed("dntest", "sync", SPEC)
+        whole, log = timed("dvc", "repro", PYTHONPROFILEIMPORTTIME="1")
+        Path("imports.log").write_text(log)
+        imports = sum(map(int, re.findall(r"^import time: +(\d+)", log, re.MULTILINE))) / 1e6
+        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +(?:dntest.models.runtime)$", log, re.MULTILINE)]
+        print(f"demo: {whole:.0f} s, of which imports take {imports / whole:.0%}")
+        print(f"TensorFlow: {len(heavy)} imports of {statistics.median(heavy):.1f} s")
+        print(f"again: {timed('dvc', 'repro')[0]:.1f} s")
+        for command in (["--help"], ["validate", SPEC], ["gate", SPEC]):
+            print(f"{command[0]}: {statistics.median(timed('dntest', *command)[0] for _ in range(5)):.2f} s")
+        print(f"--no-dvc: {timed('dntest', 'run', SPEC, '--no-dvc')[0]:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
