@@ -1,6 +1,7 @@
 """The examples in the README and the manual work, and the links lead somewhere."""
 
 import re
+import shutil
 
 import pytest
 
@@ -9,7 +10,7 @@ from dntest.spec.loading import validate
 from dntest.spec.model import Spec
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -18,6 +19,13 @@ def blocks(page, language):
 
 def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 2
+
+
+@pytest.mark.parametrize("page", ["coverage", "repair", "texts"])
+def test_the_manuals_specs_are_valid(page):
+    start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
+    for block in blocks(f"docs/{page}.md", "yaml"):
+        assert validate(Document.parse(page, block if block.startswith("version") else start + block)).methods()
 
 
 def test_the_plugin_passes_its_own_test(test):
@@ -31,8 +39,27 @@ def test_the_plugin_passes_its_own_test(test):
 def test_every_method_is_documented():
     definitions = Spec.model_json_schema()["$defs"].values()
     methods = {one["properties"]["method"].get("const") for one in definitions if "method" in one["properties"]}
-    text = (ROOT / "docs/methods.md").read_text()
-    assert {name for name in methods - {None} if f"| `{name}` |" not in text} == {"classification", "regression"}
+    pages = ("methods", "coverage", "repair", "texts")
+    rows = re.findall(r"^\|[^|]*", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages), re.MULTILINE)
+    assert methods - {None} - set(re.findall(r"`(\w+)`", "".join(rows))) == {"classification", "regression"}
+
+
+def test_the_reference_is_current(sandbox):
+    assert sandbox.dntest("schema", "--markdown").text == (ROOT / "docs/reference.md").read_text()
+
+
+def test_methods_are_listed_and_explained(sandbox):
+    assert {"distxplore", "gradients", "wdr"} <= set(re.findall(r"\w+", sandbox.dntest("methods").text))
+    assert "overshoot" in sandbox.dntest("methods", "deepfool").text
+    unknown = sandbox.dntest("methods", "deepfol")
+    assert unknown.code == 2 and "deepfool" in unknown.text
+
+
+def test_the_tutorial_ends_in_a_failed_gate_and_pinned_errors(sandbox):
+    shutil.copytree(ROOT / "example", "example")
+    shutil.copy(ROOT / "params.yaml", ".")
+    text = sandbox.shell("sh", "-ec", "".join(blocks("docs/tutorial.md", "sh"))).text
+    assert "INCONCLUSIVE" in text and "Exit code 1" in text and "class 7" in text and "Pinned 20" in text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -41,7 +41,7 @@ def test_deepxplore_searches_both_classes_of_a_one_output_model(keras, lenet, te
     head.set_weights([weights[..., 1:2] - weights[..., :1] for weights in lenet.layers[-1].get_weights()])
     digits = test._make(part[test.y < 2][:10] for part in test)
     *_, batch = search(DeepXplore(constraint="occlusion", patch=1, neuron_weight=0), digits, model)
-    assert set(digits.y[batch.source]) == {0, 1} and not batch.zero_gradient.any()
+    assert set(digits.y[batch.source]) == {0, 1} and not len(batch.zero_gradient)
 
 
 def test_dlfuzz_follows_a_linear_models_gradient(keras):
@@ -104,7 +104,7 @@ def test_guidance(method, test, lenet_file):
 
     limit = np.median(ink(plain[errors]))
     found, sources, errors, batch = guided(0.0, limit)
-    assert (ink(found[errors & (found != sources).any(axis=(1, 2, 3))]) <= limit).all() and batch.rejected.any()
+    assert (ink(found[errors & (found != sources).any(axis=(1, 2, 3))]) <= limit).all() and len(batch.rejected)
 
 
 def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_moves_no_gate(sandbox, lenet, lenet_file):
