@@ -28,8 +28,8 @@ def main():
         timed("dntest", "sync", SPEC)
         whole, log = timed("dvc", "repro", PYTHONPROFILEIMPORTTIME="1")
         Path("imports.log").write_text(log)
-        imports = sum(map(int, re.findall(r"^import time: +(\d+)", log, re.MULTILINE))) / 1e6
-        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +(?:dntest.models.runtime)$", log, re.MULTILINE)]
+        imports = sum(map(int, re.findall(r"^import time:.* (\d+) \| \w", log, re.MULTILINE))) / 1e6
+        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +dntest.models.runtime$", log, re.MULTILINE)]
         print(f"demo: {whole:.0f} s, of which imports take {imports / whole:.0%}")
         print(f"TensorFlow: {len(heavy)} imports of {statistics.median(heavy):.1f} s")
         print(f"again: {timed('dvc', 'repro')[0]:.1f} s")

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+KERAS_EXTRAS = ("scipy.signal", "matplotlib.pyplot", "sklearn")
+"""For its audio data sets, plots and estimators. They take a third of its import."""
+
 
 @contextmanager
 def _silenced() -> Iterator[None]:
@@ -23,13 +26,28 @@ def _silenced() -> Iterator[None]:
         os.close(original)
 
 
+@contextmanager
+def _hurried() -> Iterator[None]:
+    """Keras finds its extras missing, and the collector does not look through what is here to stay."""
+    hidden = [name for name in KERAS_EXTRAS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # Otherwise Python also spends over a second on it at exit.
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":
     # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
-with _silenced():
+with _silenced(), _hurried():
     import keras
     import tensorflow as tf
 
@@ -37,7 +55,6 @@ with _silenced():
     if not tf.config.list_physical_devices("GPU"):
         tf.config.experimental.enable_op_determinism()
 
-gc.freeze()  # Otherwise Python spends over a second at exit on what TensorFlow has just created.
 tf.get_logger().setLevel("ERROR")
 tf.random.set_seed(0)  # Deterministic kernels refuse to draw without a seed.
 

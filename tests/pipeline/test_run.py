@@ -196,3 +196,25 @@ def test_light_commands_import_no_heavy_library(sandbox, lenet_file):
         imported = sandbox.shell("dntest", *command, PYTHONPROFILEIMPORTTIME="1").text.split()
         assert "typer" in imported
         assert not {"tensorflow", "great_expectations", "pandas"} & set(imported)
+
+
+def test_a_thousand_classes_make_a_small_report(sandbox):
+    random, labels = np.random.default_rng(0), np.arange(3000) % 1000
+    patterns = random.choice([-1.0, 1.0], (1000, 64))
+    pixels = 128 + 30 * patterns[labels] + random.normal(0, 35, (3000, 64))
+    np.savez("test.npz", x=pixels.clip(0, 255).astype(np.uint8).reshape(-1, 8, 8), y=labels)
+    weights = (patterns - patterns.mean(axis=1, keepdims=True)).T
+    np.save("old.npy", weights)
+    np.save("linear.npy", weights * (np.arange(1000) >= 100))
+    sandbox.run(
+        expect=1,
+        data={"test": "test.npz"},
+        baseline={"path": "old.npy"},
+        generators={"noisy": {"method": "noise"}},
+        prioritizers={"pairs": {"method": "mcp"}},
+        explainers={"ink": {"method": "toys:Ink"}},
+        gates={"clean": {"max_drop": 0.01, "per_class": True}},
+    )
+    assert sandbox.verdict["gates"]["clean"]["drop"] == pytest.approx(0.1, abs=0.01)
+    sizes = {name: (sandbox.results / name).stat().st_size for name in ("report.html", "verdict.json", "summary.md")}
+    assert sizes["report.html"] < 500_000 and sizes["verdict.json"] < 50_000 and sizes["summary.md"] < 3000
