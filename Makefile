@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup demo demo-regression test coverage bench lint schema pins
+.PHONY: setup demo demo-regression test tutorial coverage bench lint schema pins
 
 setup: .venv/installed
 
@@ -20,6 +20,9 @@ demo-regression: setup
 
 test: setup
 	.venv/bin/pytest --numprocesses 2 --dist loadfile $(OPTIONS)
+
+tutorial: setup
+	.venv/bin/pytest -m tutorial tests/test_docs.py
 
 coverage:
 	$(MAKE) test OPTIONS="--cov --cov-report term:skip-covered"

@@ -1,6 +1,9 @@
 import os
 import sys
 
+# Two workers share two cores, where spinning threads only get in each other's way.
+os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = "1"
+
 import numpy as np
 import pytest
 

@@ -55,6 +55,7 @@ def test_methods_are_listed_and_explained(sandbox):
     assert unknown.code == 2 and "deepfool" in unknown.text
 
 
+@pytest.mark.tutorial
 def test_the_tutorial_ends_in_a_failed_gate_and_pinned_errors(sandbox):
     shutil.copytree(ROOT / "example", "example")
     shutil.copy(ROOT / "params.yaml", ".")

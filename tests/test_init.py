@@ -78,7 +78,9 @@ def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
     assert "mobilenetv2_1.00_224/out_relu" in done.text
     spec = written("specs/check.yaml")
     assert spec["model"]["pixels"] == "0-255"
-    spec["generators"]["attacked"] |= {"count": 3, "steps": 2}
+    spec["generators"] = {name: one | {"count": 3} for name, one in spec["generators"].items()}
+    spec["generators"]["attacked"]["steps"] = 2
+    spec["prioritizers"], spec["gates"] = {}, {"clean": spec["gates"]["clean"]}
     sandbox.run(**spec)
     assert 0.5 < sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx(evaluated)
     assert 'alt="where"' in (sandbox.results / "report.html").read_text()

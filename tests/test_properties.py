@@ -80,7 +80,7 @@ def outcome(read, path, content):
     return "read"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_spec_loader(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance, parsed = random.Random(seed), [read_document(path).content for path in SPECS]

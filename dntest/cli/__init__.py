@@ -3,6 +3,7 @@
 Subcommands import what they need when they run, so that `--help` and `gate` answer quickly.
 """
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -39,6 +40,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """The one place where errors become exit codes. No crash may exit 1, which says that a gate failed."""
+    gc.set_threshold(100_000)  # By default, collections take a fifth of the imports' time.
     try:
         app(arguments, prog_name="dntest")
     except Exception as error:
@@ -53,4 +55,6 @@ def _message(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, OSError):  # NumPy and Arrow leave out the cause.
+        return f"a file could not be read or written ({error}). Is the disk full?"
     return f"dntest failed unexpectedly ({summarise(error)}). Set DNTEST_DEBUG=1 for the traceback."

@@ -66,13 +66,21 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:
     """The header is the first row that has a known column. `remedy` is for a file without one."""
     known = {_plain(name) for name in known_columns}
     lines = io.StringIO(read_text(path)).readlines()
-    for start, line in enumerate(lines[:100]):
-        for separator in SEPARATORS:
-            if known.intersection(map(_plain, _rows(path, [line], separator, strict=False).get(1, []))):
-                below = _rows(path, ["\n"] * start + lines[start:], separator, strict=True)
-                header = below.pop(start + 1)
-                return Sheet(path, header, _fit_to_header(path, header, below), "".join(lines[:start]))
-    raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
+    headers = [
+        (start, separator, sum(map(bool, cells)))
+        for start, line in enumerate(lines[:100])
+        for separator in SEPARATORS
+        if known.intersection(map(_plain, cells := _rows(path, [line], separator, strict=False).get(1, [])))
+    ]
+    if not headers:
+        raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
+    start, separator, width = headers[0]
+    if width == 1:  # A title such as 'Reviews' is a column's name too, and then the header is the next row.
+        after = next((at for at in range(start + 1, len(lines)) if lines[at].strip(SEPARATORS + " \n")), None)
+        start, separator, _ = next((one for one in headers if one[0] == after and one[2] > 1), headers[0])
+    below = _rows(path, ["\n"] * start + lines[start:], separator, strict=True)
+    header = below.pop(start + 1)
+    return Sheet(path, header, _fit_to_header(path, header, below), "".join(lines[:start]))
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:

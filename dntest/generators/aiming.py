@@ -4,7 +4,6 @@ import numpy as np
 
 from dntest.arrays import Inputs, Labels, Mask
 from dntest.context import Context
-from dntest.data.labels import find_class
 from dntest.errors import DntestError, suggest
 from dntest.generators.base import Cases, Generator, Sources
 from dntest.method import Need
@@ -22,6 +21,8 @@ class Aimed(Generator):
     def aims(self, sources: Sources, context: Context) -> Labels | None:
         if self.target is None:
             return None
+        from dntest.data.labels import find_class
+
         width = context.model.width
         classes = context.classes or [str(index) for index in range(width)]
         if (index := find_class(self.target, classes)) is not None:

@@ -195,6 +195,7 @@ class _Graph:
         method = self.spec.method(key)
         own = [f"{key}.{one}" for one in self.project.document.get(key) if one not in method.after_fit]
         reads = self.written(*(own if method.after_fit else [key]), "seed")
+        reads |= self.each(self.files(f"{key}.{one}") for one in method.own_files() if one not in method.after_fit)
         reads |= self.files(f"{key}.code") | self.layout | self.each(map(self.product, method.uses()))
         trains = "training data" in method.all_needs
         if trains:

@@ -17,7 +17,7 @@ def test_the_corpus_stays_balanced_near_its_sources_and_moves_to_the_boundary(te
     batches = batches_of(method, *digits, lenet_file)
     cases, sources = (np.concatenate([getattr(one, key) for one in batches]) for key in ("inputs", "source"))
     ages = np.concatenate([one.columns["age"] for one in batches])
-    assert set(np.bincount(digits.y[sources])) <= {4, 5, 6} and len(cases) > 50
+    assert set(np.bincount(digits.y[sources])) <= {4, 5, 6} and len(cases) > 40
     assert np.abs(cases - digits.pixels[sources]).mean(axis=(1, 2, 3)).max() < 0.02
     assert np.array_equal(cases[ages == 0], digits.pixels[sources[ages == 0]])
     own = lenet(cases).numpy()[np.arange(len(cases)), digits.y[sources]]

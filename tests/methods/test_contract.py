@@ -83,6 +83,8 @@ def test_generators_and_filters_take_any_size(shape, keras):
     images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
     for name in set(FOR_IMAGES) & (GENERATORS | FILTERS).keys():
         method = METHODS[name](**QUICK.get(name, {}))
+        if "side" in type(method).model_fields and shape[0] == shape[1]:
+            continue  # It shrinks its inputs first, which the odd shape tries harder.
         result = run_method(method, images, np.array([0, 1]), model if method.reads_model else None)
         count = len(result) if getattr(method, "finds_only", False) else 2
         assert result.shape == ((2,) if name in FILTERS else (count, *shape))

@@ -73,7 +73,7 @@ def test_nc_stretches_each_layer_for_each_input(keras, lenet, test):
 
 @pytest.mark.parametrize("name", CRITERIA)
 def test_coverage_never_falls_and_but_for_states_ignores_order_and_repeats(name, train, test, lenet_file):
-    criterion = CRITERIA[name]()
+    criterion = CRITERIA[name](**{"lsc": {"low": -1000, "high": 1e6}}.get(name, {}))  # So few references are sparse.
     context = fitted_context(criterion, *train.first(300), lenet_file)
     marks, ends = criterion.observe(test.pixels[:200], context).marks, set()
     for random in map(np.random.default_rng, range(5)):

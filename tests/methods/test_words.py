@@ -24,9 +24,9 @@ def synonyms(tmp_path):
 
 
 def test_worked_reactions_and_map():
-    texts, model = as_batch(["meh good so"]), bag(good=3, meh=-2)
+    texts, model = as_batch(["meh good so"]), bag(good=4, meh=-2)
     context = fitted_context(WordOcclusion(), texts, np.array([1]), model)
-    assert reactions(texts, context)[0, :4].tolist() == [-2, 1, 3, 0]
+    assert reactions(texts, context)[0, :4].tolist() == [-2, 2, 4, 0]
     assert run_method(WordOcclusion(), texts, np.array([1]), model)[0, :4].tolist() == [0, 1, 0, 0]
 
 
@@ -50,7 +50,7 @@ def test_no_text_changes_more_words_than_its_cap_nor_anything_else(seed, synonym
     typos = run_method(Typos(changed=0.2), texts, labels, seed=seed)
     for made in (mutants["inputs"], typos, run_method(Synonyms(changed=0.2, synonyms=synonyms), texts, labels)):
         distances = Texts().distance(made, texts, "l2")
-        assert distances.min() > 0 and distances.max() == pytest.approx(0.2)
+        assert distances.min() > 0 and distances.max() == pytest.approx(2 / 11)
         assert all(Words(one).pieces[::2] == Words(text).pieces[::2] for one, text in zip(made, texts, strict=True))
 
 

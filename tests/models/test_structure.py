@@ -52,7 +52,7 @@ def test_a_frozen_base_keeps_its_weights_in_an_ensemble_member(keras, lenet, tes
 
     network.trainable = False
     with pytest.raises(DntestError, match=r"uncertainty\.ensemble\.paths"):
-        training.require_trainable(model)
+        training.require_copies(model)
 
 
 def test_names_with_dots_and_slashes(keras, test):

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
@@ -38,7 +39,12 @@ def as_local(sandbox, train):
     cases, verdict = sandbox.cases, sandbox.verdict
     shutil.rmtree(sandbox.results)
     Path("loads.txt").unlink()
-    return lambda: sandbox.cases.equals(cases) and sandbox.verdict == verdict
+
+    def check():
+        pd.testing.assert_frame_equal(sandbox.cases, cases, check_exact=True)
+        return sandbox.verdict == verdict
+
+    return check
 
 
 def test_two_workers_give_the_local_result_load_the_model_once_and_invalidate_nothing(sandbox, as_local, address):

@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,10 +38,15 @@ def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(
     stalled(process := sandbox.start("dntest", "run", SPEC))
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
+    with suppress(ProcessLookupError):  # DVC honours the lock of a dead process until the system has reaped it.
+        for _ in range(300):
+            os.killpg(process.pid, 0)
+            time.sleep(0.1)
     assert not (sandbox.results / "passed.json").exists() and not (sandbox.results / "stages/generate-flipped").exists()
     assert list(Path().rglob("*.draft"))
 
-    plan = {line.split()[0]: line for line in sandbox.dntest("plan", SPEC).text.splitlines() if line}
+    assert (planned := sandbox.dntest("plan", SPEC)).code == 0, planned.text
+    plan = {line.split()[0]: line for line in planned.text.splitlines() if line}
     assert "current" in plan["generate-few"] and "stale" in plan["generate-flipped"]
     assert sandbox.shell("dntest", "run", SPEC).stages == {"generate-flipped", "predict", "tabulate", "report"}
     assert sound() and "Every stage is current" in sandbox.dntest("plan", SPEC).text
