@@ -45,7 +45,8 @@ def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(
     assert not (sandbox.results / "passed.json").exists() and not (sandbox.results / "stages/generate-flipped").exists()
     assert list(Path().rglob("*.draft"))
 
-    assert (planned := sandbox.dntest("plan", SPEC)).code == 0, planned.text
+    planned = sandbox.dntest("plan", SPEC)
+    assert planned.code == 0, planned.text
     plan = {line.split()[0]: line for line in planned.text.splitlines() if line}
     assert "current" in plan["generate-few"] and "stale" in plan["generate-flipped"]
     assert sandbox.shell("dntest", "run", SPEC).stages == {"generate-flipped", "predict", "tabulate", "report"}
