@@ -56,8 +56,8 @@ class Track:
         self.scaled = lambda images: images if mean is None else (images - mean) / std
         self.compiled = tf.function(lambda images: network(self.scaled(images), training=False), reduce_retracing=True)
 
-    def first(self, count):
-        suite = self.test.take(np.arange(count // self.slowness))
+    def last(self, count):
+        suite = self.test.take(np.arange(-count // self.slowness, 0))
         return suite, suite.read(np.arange(len(suite))), suite.labels
 
     def fitted(self, method):
@@ -92,12 +92,12 @@ def correlation(ours, theirs):
 
 
 def prediction(track):
-    images = track.first(10_000)[1]
+    images = track.last(10_000)[1]
     return Race(len(images), lambda: track.model.predict(images), at_each_batch(track.compiled, images), correlation)
 
 
 def gradients(track):
-    _, images, labels = track.first(6000)
+    _, images, labels = track.last(6000)
 
     @tf.function(reduce_retracing=True)
     def bare(images, labels):
@@ -115,7 +115,7 @@ def gradients(track):
 
 def attack(track, method, count, peer):
     """Our time includes rounding the cases and measuring their distances."""
-    suite, images, labels = track.first(count)
+    suite, images, labels = track.last(count)
 
     def outcome(cases):
         wrong = track.model.predict(cases).argmax(axis=1) != labels
@@ -213,7 +213,7 @@ def kmnc(track):
 def cam(track, method, count, peer):
     from tf_keras_vis.utils.scores import CategoricalScore
 
-    images, layer = track.first(count)[1], track.model.feature_layer()
+    images, layer = track.last(count)[1], track.model.feature_layer()
     score = CategoricalScore(track.model.predict(images).argmax(axis=1).tolist())
     options = {"penultimate_layer": layer, "seek_penultimate_conv_layer": False}
     theirs = partial(peer(track.network, clone=False), score, track.scaled(images), **options)

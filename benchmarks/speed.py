@@ -1,6 +1,8 @@
 """Time dntest beside each peer, in one process: a warm-up of each side, and then five runs in turns."""
 
+import io
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +52,9 @@ def main(mnist: str = "", resnet: Path | None = None, cifar: Path | None = None,
     track = resnet_track(resnet, cifar) if resnet else lenet_track(mnist)
     print("| Work | Inputs | Ours, a second | Theirs | Ratio [range] | Results: ours; theirs |")
     for name in race:
-        print(row(name, RACES[name](track)), flush=True)
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # The peers' progress bars.
+            line = row(name, RACES[name](track))
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from dntest.settings import Count
 if TYPE_CHECKING:
     from dntest.models.interface import Model
 
-BLOCK_VALUES = 2**22
+BLOCK_VALUES = 2**23
 GROUP = 16
 MOST_VALUES = 2**26
 """In a bank: 256 MB."""

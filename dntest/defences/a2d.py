@@ -51,7 +51,7 @@ class A2d(Defence):
         walks = [self.attack(inputs, context) for inputs in clean.take(order).batches()]
         costs, ends = (np.concatenate(parts) for parts in zip(*walks, strict=True))
         errors = [ends[3::4][costs[3::4] < self.steps]]
-        for at, attack in enumerate((Fgsm(epsilon=self.epsilon), Bim(epsilon=self.epsilon), DeepFool())):
+        for at, attack in enumerate((Fgsm(epsilon=self.epsilon), Bim(epsilon=self.epsilon), DeepFool(stride=1))):
             errors += [attacked(attack, clean.take(order[at::4]), context)] if at < len(order) else []
         hostile = np.concatenate(errors)
         again = [self.attack(hostile[rows], context).costs for rows in spans(len(hostile), context.form.batch_size)]

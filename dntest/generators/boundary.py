@@ -79,9 +79,10 @@ class BoundaryAugmentation(Campaign):
         return np.asarray((change if self.measure == "mean" else change > VISIBLE).mean(axis=1))
 
     def _children(self, parents: Inputs, labels: Labels, context: Context) -> tuple[Inputs, Array]:
-        usual = DeepFool()
-        steps, times = (self.step_size, 1) if self.reading == "steps" else (usual.steps, self.step_size)
-        moved, stuck = walk(parents, labels, context, steps, usual.overshoot, usual.candidates)
+        settings, times = DeepFool(stride=1), self.step_size
+        if self.reading == "steps":
+            settings, times = DeepFool(stride=1, steps=self.step_size), 1
+        moved, stuck = walk(parents, labels, context, settings)
         return context.form.settle(parents + times * (moved - parents)), stuck
 
 

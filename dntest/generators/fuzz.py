@@ -20,7 +20,7 @@ from dntest.coverage.neurons import Kmnc
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Screen
 from dntest.generators.mutating import Mutating
-from dntest.generators.mutations import UNCHANGED, Mutants
+from dntest.generators.mutations import UNCHANGED
 from dntest.generators.queues import QUEUES, Entry
 from dntest.method import Method
 from dntest.settings import Count
@@ -109,11 +109,15 @@ class _Fuzzer:
         candidates = np.flatnonzero(kept & ~wrong)
         queued = candidates[self.tally.add(marks[candidates])]
 
+        operators, lines = mutants["operator"].tolist(), [taken[parent].chain for parent in parents.tolist()]
+
         def chain(at: int) -> str:
-            return self._chain(taken[parents[at]], mutants[at])
+            step = "" if operators[at] == UNCHANGED else self._mutator.operators[operators[at]]
+            return f"{lines[at]} {step}".strip()
 
         self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
-        self.queue.add([Entry(mutants[at : at + 1].copy(), sources[at], chain(at)) for at in queued])
+        records = mutants.take(queued)[:, None]
+        self.queue.add([Entry(one, sources[at], chain(at)) for one, at in zip(records, queued.tolist(), strict=True)])
         self.reached[sources[kept]] = True
         self.refused[sources[wrong & ~kept]] = True
         self.counts.update(mutants=len(mutants), queued=len(queued), wrong=(wrong & kept).sum(), rejected=(~kept).sum())
@@ -123,7 +127,3 @@ class _Fuzzer:
         finds = np.array([at for case, at in distinct.items() if case not in self._found], dtype=np.intp)
         self._found.update(distinct)
         return Cases(inputs[finds], sources[finds], columns={"mutations": np.array([*map(chain, finds)], dtype=str)})
-
-    def _chain(self, parent: Entry, mutant: Mutants) -> str:
-        step = "" if mutant["operator"] == UNCHANGED else self._mutator.operators[int(mutant["operator"])]
-        return f"{parent.chain} {step}".strip()

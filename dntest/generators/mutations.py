@@ -71,8 +71,12 @@ class ImageMutator:
     def _apply(self, operator: int, mutants: Mutants, rows: Array, random: Random) -> None:
         name, before = self.operators[operator], mutants["inputs"][rows]
         after = self._form.settle(CHANGES[name](before, random).reshape(before.shape))
-        change = np.abs(flat((before if name in AFFINE else after) - mutants["reference"][rows]))
-        changed = mutants["changed"][rows] + (change > 0).sum(axis=1, dtype=np.int32)
+        change = flat(mutants["reference"][rows])
+        change -= flat(before if name in AFFINE else after)
+        np.abs(change, out=change)
+        changed = mutants["changed"][rows] + np.bitwise_count(np.packbits(change > 0, axis=1)).sum(
+            axis=1, dtype=np.int32
+        )
         largest = np.maximum(mutants["largest"][rows], change.max(axis=1))
         if name in AFFINE:
             mutants["reference"][rows], mutants["moved"][rows] = after, True
