@@ -82,8 +82,9 @@ def judge(
 def _too_few(gate: Gate, judged: Mask) -> Finding:
     return Finding(
         "inconclusive",
-        f"only {judged.sum()} of {len(judged)} sources were judged; a filter or a guide dropped the others, or they "
-        f"had no gradient. Make the generator milder{', or set `cases: all`' if gate.cases == 'kept' else ''}",
+        f"only {judged.sum()} of {len(judged)} sources were judged. If a filter dropped the others, make the generator "
+        f"milder{' or set `cases: all`' if gate.cases == 'kept' else ''}; otherwise it lacked the budget, a gradient "
+        "or a word to change",
     )
 
 

@@ -31,6 +31,12 @@ def errors_of(cases: pd.DataFrame) -> pd.DataFrame:
     return cases[cases["error"].fillna(False)].drop_duplicates(["suite", "case"])
 
 
+def as_made(cases: pd.DataFrame) -> pd.DataFrame:
+    """What shows a generator's kind: no source that it left as it was, and no error that is only a witness."""
+    witness = cases.reindex(columns=["witness"])["witness"].astype("boolean").fillna(False)
+    return cases[(cases["distance"] != 0) & ~witness]
+
+
 def at_random(cases: pd.DataFrame, *keys: object) -> pd.DataFrame:
     """In an order that depends on their content alone."""
     return cases.iloc[np.argsort(lottery(cases["case"], *keys), kind="stable")]

@@ -70,7 +70,9 @@ class BoundaryAugmentation(Campaign):
                 roots, ages = np.append(roots, roots[parents[new]]), np.append(ages, ages[parents[new]] + 1)
         kept = by_age(ages, round(self.growth * len(sources)), self.old, random)
         childless = ~np.isin(np.arange(len(sources)), roots[kept][ages[kept] > 0])
-        return Cases(corpus[kept], roots[kept], stuck, rejected=childless, columns={"age": ages[kept]})
+        wrong = context.judge(corpus, sources.labels[roots]).errors
+        unshown = np.isin(np.arange(len(sources)), np.setdiff1d(roots[wrong], roots[kept][wrong[kept]]))
+        return Cases(corpus[kept], roots[kept], stuck, rejected=childless | unshown, columns={"age": ages[kept]})
 
     def deformed(self, images: Inputs, sources: Inputs) -> Scores:
         change = np.abs(flat(images - sources))

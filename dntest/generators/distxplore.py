@@ -16,7 +16,7 @@ from dntest.context import Context
 from dntest.errors import DntestError
 from dntest.generators.base import Cases, Shard, Sources
 from dntest.generators.discrepancy import Discrepancy
-from dntest.generators.mutating import Mutating
+from dntest.generators.mutating import Mutating, note_changes
 from dntest.generators.mutations import Mutants, Mutator
 from dntest.settings import Count, Share
 
@@ -152,6 +152,7 @@ class _Pool:
         self._mutants: Mutants = np.empty(size, starts.dtype)
         self._mutants[: len(starts)] = starts
         self._slots, self._hits = np.arange(size), np.zeros(size, dtype=bool)
+        self._changed = np.zeros(len(starts), dtype=bool)
         self.wrong = np.zeros(size, dtype=bool)
         self.placed = np.zeros((size, context.model.width), dtype=np.float32)
         self.reach = np.zeros((size, measure.reach(self.placed[:1]).shape[1]), dtype=np.float32)
@@ -163,6 +164,7 @@ class _Pool:
             self._count, self._slots[new] = new.stop, self._slots[parents[part]]
             self._mutants[new] = self._mutants.take(parents[part])
             self._mutator.mutate(self._mutants[new], random)
+            note_changes(self._changed, self._mutants["inputs"][new], self._slots[new], self._sources.inputs)
             outputs = context.model.predict(self._mutants["inputs"][new])
             self.wrong[new] = context.task.errors(outputs, self._sources.labels[self._slots[new]])
             self._hits[new] = context.task.predictions(outputs) == self._sources.target
@@ -174,12 +176,15 @@ class _Pool:
         ids, inputs, count = self._context.form.ids, self._mutants["inputs"], len(self._sources)
         kept = np.array([*dict(zip(ids(inputs[kept]), kept, strict=True)).values()])
         errors, starts = np.array(ids(inputs[self.wrong])), np.array(ids(self._sources.inputs))
-        broken, shown = (np.isin(np.arange(count), self._slots[rows]) for rows in (self.wrong, kept[self.wrong[kept]]))
+        # A source that broke on the way must count against robustness, so its first error is kept as a witness.
+        broken, firsts = np.unique(self._slots[self.wrong], return_index=True)
+        witnesses = np.flatnonzero(self.wrong)[firsts[~np.isin(broken, self._slots[kept[self.wrong[kept]]])]]
+        rows = np.append(kept, witnesses)
         found = {"errors": errors, "hits": errors[self._hits[self.wrong]], "sources": starts, "broken": starts[broken]}
         return Cases(
-            inputs[kept],
-            self._slots[kept],
-            rejected=broken & ~shown,  # Its error is in no suite that was kept, yet it is not robust.
-            columns={"target": np.full(len(kept), self._sources.target)},
+            inputs[rows],
+            self._slots[rows],
+            rejected=~self._changed,
+            columns={"target": np.full(len(rows), self._sources.target), "witness": np.isin(rows, witnesses)},
             notes=notes | found | {"mutants": self._count - count},
         )

@@ -19,7 +19,7 @@ from dntest.coverage.base import Criterion
 from dntest.coverage.neurons import Kmnc
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Screen
-from dntest.generators.mutating import Mutating
+from dntest.generators.mutating import Mutating, note_changes
 from dntest.generators.mutations import UNCHANGED
 from dntest.generators.queues import QUEUES, Entry
 from dntest.method import Method
@@ -71,8 +71,8 @@ class Fuzz(Mutating):
         fuzzer = _Fuzzer(self, sources, context)
         while fuzzer.queue and fuzzer.counts["mutants"] < self.budget:
             yield fuzzer.step()
-        # A source that the budget never reached has not been shown to be robust.
-        notes = {**fuzzer.counts, "coverage": fuzzer.tally.coverage}
+        # A source that no mutant changed has not been shown to be robust.
+        notes = {**fuzzer.counts, "distinct_errors": len(fuzzer.found), "coverage": fuzzer.tally.coverage}
         yield Cases(sources.inputs[:0], np.empty(0, np.intp), rejected=fuzzer.refused | ~fuzzer.reached, notes=notes)
 
 
@@ -80,7 +80,7 @@ class _Fuzzer:
     def __init__(self, settings: Fuzz, sources: Sources, context: Context) -> None:
         self._settings, self._labels, self._context = settings, sources.labels, context
         self._random, self._mutator = context.random("fuzzing"), settings.mutator(context)
-        self._found: set[str] = set()
+        self._starts, self.found = sources.inputs, set[str]()
         self.tally = settings.criterion.tally(context)
         self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
         self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
@@ -118,12 +118,12 @@ class _Fuzzer:
         self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
         records = mutants.take(queued)[:, None]
         self.queue.add([Entry(one, sources[at], chain(at)) for one, at in zip(records, queued.tolist(), strict=True)])
-        self.reached[sources[kept]] = True
+        note_changes(self.reached, inputs[kept], sources[kept], self._starts)
         self.refused[sources[wrong & ~kept]] = True
         self.counts.update(mutants=len(mutants), queued=len(queued), wrong=(wrong & kept).sum(), rejected=(~kept).sum())
 
         errors = np.flatnonzero(wrong & kept)
         distinct = dict(zip(context.form.ids(inputs[errors]), errors, strict=True))
-        finds = np.array([at for case, at in distinct.items() if case not in self._found], dtype=np.intp)
-        self._found.update(distinct)
+        finds = np.array([at for case, at in distinct.items() if case not in self.found], dtype=np.intp)
+        self.found.update(distinct)
         return Cases(inputs[finds], sources[finds], columns={"mutations": np.array([*map(chain, finds)], dtype=str)})

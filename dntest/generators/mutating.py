@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
+from dntest.arrays import Inputs, Mask, Rows, flat
 from dntest.context import Context
 from dntest.data.thesaurus import read_thesaurus
 from dntest.generators.base import Campaign
@@ -34,3 +36,9 @@ class Mutating(Capped, Campaign):
         if context.form.kind == "texts":
             return TextMutator(self.changed, read_thesaurus(self.synonyms) if self.synonyms else None)
         return ImageMutator(context.images, self.operators, self.few, self.faint)
+
+
+def note_changes(changed: Mask, mutants: Inputs, owners: Rows, sources: Inputs) -> None:
+    """Marks the sources of the mutants that differ from them. Any other has not been tested."""
+    rows = np.flatnonzero(~changed[owners])
+    changed[owners[rows][flat(mutants[rows] != sources[owners[rows]]).any(axis=1)]] = True

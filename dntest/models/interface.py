@@ -184,6 +184,6 @@ class Model:
         if not isinstance(self.network, ability):
             raise DntestError(
                 f"needs {need}, which {self.network.kind} does not give. "
-                "Test a `.keras` or `.h5` file instead, or remove this from the spec."
+                "Test a `.keras` or `.h5` file instead, or choose what needs less: `dntest methods` lists it."
             )
         return self.network

@@ -24,6 +24,16 @@ def notes(
     for name, members in metrics.get("uncertainty", {}).items():
         if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
             yield f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."
+    test = metrics["suites"]["test"]
+    for name, count in test.get("outside", {}).items():
+        if count > test["cases"] / 20:
+            yield f"{count:,} test inputs lie outside the range of `coverage.{name}`. Widen its `low` and `high`."
+    for suite, figures in metrics["suites"].items():
+        if figures.get("search", {}).get("queued") == 0:
+            yield f"No mutant of {suite} covered anything new, so its `criterion` guided nothing. Take a finer one."
+    for name, arm in metrics.get("repair", {}).get("arms", {}).items():
+        if "accuracy" not in arm:
+            yield f"The repair arm `{name}` had no case to add, and was not trained."
     for suite, found in metrics.get("labelling", {}).items():
         is_census = "low" in found and found["low"] == found["high"]
         if "ranked_picks" in found and not is_census:

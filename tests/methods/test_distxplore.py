@@ -61,9 +61,10 @@ def test_each_pair_draws_nearer_and_predicts_only_what_it_mutates(search, test):
     )
     for batch in batches:
         (label,), (target,) = set(test.y[batch.source]), set(batch.columns["target"])
-        assert label != target and len(set(batch.source)) == len(batch.source)
+        assert label != target and len(set(last := batch.source[~batch.columns["witness"]])) == len(last)
         wrong = (batch.inputs.reshape(len(batch.inputs), -1) @ weights).argmax(axis=1) != label
-        assert len(batch.notes["broken"]) == wrong.sum() + len(batch.rejected)
+        assert len(batch.notes["broken"]) == wrong.sum() and wrong[batch.columns["witness"]].all()
+    assert any(batch.columns["witness"].any() for batch in batches)
 
 
 def test_it_steers_to_a_value(search):

@@ -7,6 +7,8 @@ from dntest.data.texts import Texts, Words, as_batch
 from dntest.data.thesaurus import read_thesaurus
 from dntest.defences.wdr import reactions
 from dntest.explainers.occlusion import WordOcclusion
+from dntest.generators.distxplore import DistXplore
+from dntest.generators.fuzz import Fuzz
 from dntest.generators.pwws import Pwws
 from dntest.generators.rewording import Synonyms, TextMutator, Typos
 from dntest.testing import run_method
@@ -55,9 +57,10 @@ def test_no_text_changes_more_words_than_its_cap_nor_anything_else(seed, synonym
 
 
 def test_a_text_with_nothing_to_change_is_unjudged(synonyms):
-    for method in (Typos(), Synonyms(synonyms=synonyms), Pwws(synonyms=synonyms)):
-        (batch,) = batches_of(method, as_batch(["a b", "?!", "great film"]), np.array([0, 0, 1]), bag(great=2))
-        assert batch.rejected.tolist() == [0, 1]
+    searches = Fuzz(criterion="ngtc", budget=200), DistXplore(population=4, generations=1)
+    for method in (Typos(), Synonyms(synonyms=synonyms), Pwws(synonyms=synonyms), *searches):
+        batches = batches_of(method, as_batch(["a b", "?!", "great film"]), np.array([0, 0, 1]), bag(great=2))
+        assert {row for batch in batches for row in batch.rejected} == {0, 1}
 
 
 def test_wordnet_gives_single_words_in_the_words_own_case(tmp_path):

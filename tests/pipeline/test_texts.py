@@ -54,7 +54,8 @@ def test_a_keras_model_goes_through_every_phase(project, reader_file):
     assert [gate["verdict"] for gate in project.verdict["gates"].values()] == ["pass", "fail"]
     assert metrics["baseline"]["suites"]["attacked"] == metrics["suites"]["attacked"]
     assert metrics["defences"]["words"]["suites"]["attacked"]["auroc"] > 0.8
-    assert metrics["suites"]["moved"]["search"]["pairs"] == 2
+    moved = metrics["suites"]["moved"]
+    assert moved["search"]["pairs"] == 2 and moved["robustness"] == pytest.approx(1 - moved["search"]["success_rate"])
     assert metrics["repair"]["arms"]["taught"]["added"] > 20
     assert "<mark" in (project.results / "report.html").read_text()
 

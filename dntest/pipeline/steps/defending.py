@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dntest.evaluation.selection import at_random, errors_of
+from dntest.evaluation.selection import as_made, at_random, errors_of
 from dntest.evaluation.trust import auroc
 from dntest.pipeline.project import Project
 from dntest.pipeline.steps.tabulating import tested_cases
@@ -22,7 +22,7 @@ def defend(project: Project, folder: Path) -> None:
     cases = tested_cases(project)
     cases = cases[cases["kept"] & ~cases["suite"].isin(spec.training_suites)]
     right = cases[(cases["suite"] == "test") & ~cases["error"].fillna(True)].drop_duplicates("case")
-    right, errors = (at_random(rows, spec.seed, "defences") for rows in (right, errors_of(cases)))
+    right, errors = (at_random(rows, spec.seed, "defences") for rows in (right, errors_of(as_made(cases))))
     figures, shown = {}, []
     for name, defence in spec.defences.items():
         sample = pd.concat([right.head(defence.sample), errors.groupby("suite").head(defence.sample)]).sort_index()

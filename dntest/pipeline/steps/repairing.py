@@ -9,7 +9,7 @@ import pandas as pd
 
 from dntest.arrays import Mask
 from dntest.data.suites import Suite, joined
-from dntest.evaluation.selection import at_random, errors_of
+from dntest.evaluation.selection import as_made, at_random, errors_of
 from dntest.pipeline.project import Project
 from dntest.pipeline.spreading import spread
 from dntest.pipeline.steps.tabulating import tested_cases
@@ -22,7 +22,7 @@ PLACE = ["suite", "position"]
 
 
 def repair(project: Project, folder: Path) -> None:
-    spec, cases = project.spec, tested_cases(project)
+    spec, cases = project.spec, as_made(tested_cases(project))
     assert spec.repair is not None
     pools = {name: _pool(spec, spec.repair, arm, cases) for name, arm in spec.repair.arms.items()}
     count = spec.repair.count or min((len(pool) for pool in pools.values() if len(pool)), default=0)

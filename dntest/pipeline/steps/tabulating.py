@@ -88,6 +88,8 @@ def _cases(
         table["hint"] = suite.table["hint"].dropna().map(workspace.layout.name).astype("string")
     if "target" in suite.table:
         table["target"] = suite.table["target"].map(workspace.layout.name).astype("string")
+    if "witness" in suite.table:
+        table["witness"] = suite.table["witness"].astype("boolean")
     table["kept"] = True
     for filter_name, calibration in calibrations.items():
         scores = np.load(project.stage_folder(f"filter-{filter_name}") / filter_file(project, name, role))
