@@ -59,7 +59,7 @@ def report(spec: SpecPath) -> None:
 
     with opened(spec) as project:
         if not (page := project.folder / "report.html").is_file():
-            raise DntestError(f"{page} is missing. Run `dntest run {project.path}`, or `dvc pull`.")
+            raise DntestError(f"{page} is missing. Run `dntest run {project.typed}`, or `dvc pull`.")
         try:
             current_results(project)
         except DntestError as error:

@@ -85,7 +85,7 @@ def run(
             runner.reproduce(project)
             if attachment.is_outdated(project):
                 say(
-                    f"warning: the gate in dvc.yaml is out of date. Run `dntest sync {project.path}`.",
+                    f"warning: the gate in dvc.yaml is out of date. Run `dntest sync {project.typed}`.",
                     "yellow",
                 )
         raise typer.Exit(_enforce(project, ungated=PASS))

@@ -36,7 +36,7 @@ def show_results(project: Project, current: Current) -> None:
             UNDECIDED,
         )
     if any(gate.awaits_baseline for gate in verdict.gates.values()):
-        tell(f"To make this model the baseline, run `dntest promote {project.path}`.")
+        tell(f"To make this model the baseline, run `dntest promote {project.typed}`.")
     tell(f"Report: {project.folder / 'report.html'}")
 
 

@@ -52,7 +52,7 @@ def is_outdated(project: Project) -> bool:
 
 def require_current(project: Project) -> None:
     if is_outdated(project):
-        raise DntestError(f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.path}`.")
+        raise DntestError(f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.typed}`.")
 
 
 def require_free_name(project: Project) -> None:

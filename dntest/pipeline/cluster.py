@@ -85,10 +85,15 @@ def _require_workers(client: Any) -> None:
         client.wait_for_workers(1, timeout=_patience())
     except TimeoutError:
         raise DntestError(f"the Dask scheduler has had no worker for {_patience():g} s. Start one.") from None
+    except OSError as error:
+        raise DntestError(f"the Dask scheduler no longer answers ({summarise(error)}). Start it again.") from None
 
 
 def _patience() -> float:
-    return float(os.environ.get(PATIENCE, DEFAULT_PATIENCE))
+    try:
+        return float(os.environ.get(PATIENCE, DEFAULT_PATIENCE))
+    except ValueError:
+        raise DntestError(f"{PATIENCE} must be a number of seconds, such as {DEFAULT_PATIENCE}.") from None
 
 
 class _Worker:

@@ -27,12 +27,12 @@ class Current:
 def current_results(project: Project) -> Current:
     """Refuses results that are missing, damaged, or about other inputs than today's."""
     project.require_own_folder()
-    remedy = f"Run `dntest run {project.path}`."
+    remedy = f"Run `dntest run {project.typed}`."
     verdict = Verdict.read(project.folder / VERDICT, remedy)
     if verdict.dntest != __version__:
         raise DntestError(
             f"the results are from dntest {verdict.dntest}, and this is {__version__}. "
-            f"Run `dntest sync {project.path}`, and then the pipeline."
+            f"Run `dntest sync {project.typed}`, and then the pipeline."
         )
     today = {"spec": project.spec_digest} | project.digests(project.files)
     if changed := sorted(key for key in today | verdict.inputs if today.get(key) != verdict.inputs.get(key)):

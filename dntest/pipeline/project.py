@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
@@ -84,6 +85,11 @@ class Project:
     @property
     def name(self) -> str:
         return spec_name(self.path)
+
+    @property
+    def typed(self) -> str:
+        """The spec's path, for a command that a message suggests."""
+        return shlex.quote(self.path.as_posix())
 
     @property
     def folder(self) -> Path:

@@ -53,7 +53,7 @@ def promote(project: Project, force: bool) -> list[str]:
     attachment.refresh(Project.open(project.path, import_plugins=True))
     if not tools.has_dvc():
         return [*notes, "This is no DVC project, so nothing versions the baseline."]
-    return [*notes, f"Next: `dntest run {project.path}`, commit what changed, and `dvc push`."]
+    return [*notes, f"Next: `dntest run {project.typed}`, commit what changed, and `dvc push`."]
 
 
 def _paths(project: Project) -> tuple[Path, Path]:

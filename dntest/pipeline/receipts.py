@@ -29,7 +29,7 @@ def tested_inputs(project: Project, steps: list[Step]) -> dict[str, str]:
         if found.settings != _settings(project, step) or not agreed:
             raise DntestError(
                 f"the stages did not all see the same spec and files, beginning with '{step.name}'. "
-                f"Run `dntest run {project.path}`."
+                f"Run `dntest run {project.typed}`."
             )
     return dict(sorted(inputs.items()))
 

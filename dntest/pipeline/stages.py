@@ -106,7 +106,7 @@ def require_current(project: Project) -> None:
     if not is_current(project):
         raise DntestError(
             f"{stage_file(project)} is out of date with the spec, or with this version of dntest. "
-            f"Run `dntest sync {shlex.quote(str(project.path))}`."
+            f"Run `dntest sync {project.typed}`."
         )
 
 

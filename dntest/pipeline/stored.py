@@ -43,7 +43,7 @@ class Stored:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.workspace = Workspace(project)
-        self._remedy = f"Run `dntest run {project.path}`, or `dvc pull`."
+        self._remedy = f"Run `dntest run {project.typed}`, or `dvc pull`."
 
     @cached_property
     def cases(self) -> pd.DataFrame:

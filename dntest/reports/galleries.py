@@ -99,7 +99,8 @@ def _tile(run: Run, case: Any, maps: Mapping[str, Array] | None = None, caption:
     elif pd.notna(case.get("hint")):
         story = f"meant as {case['hint']}, {story}"
     label = case["label_name"] if pd.notna(case.get("label_name")) else ""
-    details = [case[column] for column in ("file", "mutations") if pd.notna(case.get(column))]
+    columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
+    details = [case[column] for column in columns if pd.notna(case.get(column))]
     pictures = []
     if run.spec.report.pictures:
         shown = _input(run, case)

@@ -3,6 +3,7 @@
 import re
 
 from dntest.evaluation.verdict import Verdict
+from dntest.progress import printable
 from dntest.reports import tables
 from dntest.reports.tables import Metrics, Table
 
@@ -48,6 +49,6 @@ def table(content: Table) -> str:
 
 def escape(text: str) -> str:
     """No markup, formula, link, emoji code or mention can come from a name."""
-    text = re.sub(r"[\\`*~|<>&$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", " ".join(text.split()))
+    text = re.sub(r"[\\`*~|<>&$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", printable(" ".join(text.split())))
     # A backslash does not stop the forges' own links, but a space of no width does.
     return re.sub(r"[@#!:](?=[\w/])|(?<=www)\.", r"\g<0>&#8203;", text)

@@ -94,7 +94,7 @@ class Report(Settings):
     """What `report.html` shows."""
 
     pictures: bool = True
-    """With `false` it holds no input, neither image nor text, so that it can leave the place where the data lies."""
+    """With `false` no report holds an image, a text or the name of an input's file."""
 
 
 READY_COMMITTEES: dict[str, type[Committee]] = {"dropout": Dropout, "shifts": Shifts, "baseline": BaselineOpinion}

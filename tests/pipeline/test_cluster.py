@@ -85,3 +85,5 @@ def test_an_unreachable_scheduler_is_a_clear_error(sandbox, monkeypatch):
         ours.bind(("127.0.0.1", 0))  # Held, so that nothing listens there.
         done = sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", f"tcp://127.0.0.1:{ours.getsockname()[1]}")
     assert done.code == 2 and "cannot reach a Dask scheduler at tcp://127.0.0.1" in done.text
+    monkeypatch.setenv("DNTEST_SCHEDULER_TIMEOUT", "30s")
+    assert "must be a number" in sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", "tcp://127.0.0.1:0").text

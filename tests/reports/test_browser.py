@@ -76,7 +76,7 @@ def test_it_opens_offline_on_a_phone_and_its_gallery_narrows(retrained, page):
 def test_without_pictures_it_holds_figures_and_no_input(retrained):
     retrained.run(expect=1, report={"pictures": False}, **SECTIONS)
     text = (retrained.results / "report.html").read_text()
-    assert text.count("<img") == text.count('class="plot"') > 0 and 'class="tile' in text
+    assert text.count("<img") == text.count('class="plot"') > 0 and 'class="tile' in text and "test.npz[" not in text
     assert retrained.dntest("report", "specs/check.yaml").text.strip().endswith("results/check/report.html")
 
 

@@ -42,6 +42,8 @@ def report(project: Project, folder: Path) -> None:
     metrics = measure(project, cases)
     results = _gates(workspace, without_ranked_labels(every_model), metrics, project.has_earlier_peers(inputs))
     checks = _checks(workspace, cases)
+    if not spec.report.pictures:  # A file's name can be as private as its content.
+        checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
     by_class = "changes" in metrics and spec.task.has_classes
     verdict = Verdict(
         verdict=overall(results, checks),
