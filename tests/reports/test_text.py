@@ -52,7 +52,7 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
     assert all(address.startswith(("data:", "#")) for address in report.addresses)
 
     comment = Page(MarkdownIt("commonmark").enable("table").render(Path(sandbox.results, "summary.md").read_text()))
-    assert f"class {name} worsened" in comment.text.replace("\u200b", "")
+    assert f"class {name} worsened".replace("\x1b", "\ufffd") in comment.text.replace("\u200b", "")
     assert comment.tags.isdisjoint({"script", "a", "code", "em"})
 
     failure = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite/testcase/failure")
