@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BLOCK_VALUES = 2**23
 GROUP = 16
+"""Distances that `_place_of_smallest` first reduces to their minimum."""
 MOST_VALUES = 2**26
 """In a bank: 256 MB."""
 

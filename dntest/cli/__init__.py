@@ -40,7 +40,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """The one place where errors become exit codes. No crash may exit 1, which says that a gate failed."""
-    gc.set_threshold(100_000)  # By default, collections take a fifth of the imports' time.
+    gc.set_threshold(100_000)  # By default, the collector runs again and again during the imports.
     try:
         app(arguments, prog_name="dntest")
     except Exception as error:

@@ -116,9 +116,9 @@ class _Fuzzer:
             return f"{lines[at]} {step}".strip()
 
         self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
-        records = mutants.take(queued)[:, None]
-        self.queue.add([Entry(one, sources[at], chain(at)) for one, at in zip(records, queued.tolist(), strict=True)])
-        note_changes(self.reached, inputs[kept], sources[kept], self._starts)
+        self.queue.add([Entry(mutants.take([at]), sources[at], chain(at)) for at in queued.tolist()])
+        first = kept & ~self.reached[sources]
+        note_changes(self.reached, inputs[first], sources[first], self._starts)
         self.refused[sources[wrong & ~kept]] = True
         self.counts.update(mutants=len(mutants), queued=len(queued), wrong=(wrong & kept).sum(), rejected=(~kept).sum())
 

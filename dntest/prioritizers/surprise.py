@@ -31,7 +31,7 @@ class Density:
         covariance = np.atleast_2d(np.cov(points, rowvar=False, ddof=min(1, count - 1)))
         variances, directions = np.linalg.eigh(covariance * count ** (-2 / (width + 4)))
         variances = np.maximum(variances, RIDGE * (variances.mean() or 1))
-        self._whitening = directions / np.sqrt(2 * variances)
+        self._whitening = directions / np.sqrt(2 * variances)  # So a squared distance is a kernel's exponent.
         self._bank = Bank(points @ self._whitening)
         self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
 
