@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from dntest.arrays import Array, Fitted, Inputs, Rows, chunks
+from dntest.arrays import Array, Fitted, Inputs, spans
 from dntest.context import Context
 from dntest.method import ANY_KIND, Method, Need
 from dntest.progress import track
@@ -15,7 +15,8 @@ from dntest.settings import Count
 if TYPE_CHECKING:
     from dntest.models.interface import Model
 
-BLOCK_VALUES = 2**23
+BLOCK_QUERIES = 128
+"""Fewer slow the product down, and the distances of more would leave the processor's cache."""
 GROUP = 16
 """Distances that `_place_of_smallest` first reduces to their minimum."""
 MOST_VALUES = 2**26
@@ -67,19 +68,19 @@ class Bank:
         # Far from the origin, the products would round the small distances away.
         self._centre = points.mean(axis=0)
         centred = points - self._centre
+        self._live = centred.any(axis=0)  # Behind a ReLU, many units are dead, and add nothing to a product.
         # With the norms as two more coordinates, one product gives the distances.
         norms = np.einsum("nc,nc->n", centred, centred)
-        self._columns = np.vstack([-2 * centred.T, norms, np.ones_like(norms)])
+        self._columns = np.vstack([-2 * centred.T[self._live], norms, np.ones_like(norms)])
 
-    def squared_distances(self, queries: Array) -> Iterator[tuple[Rows, Array]]:
+    def squared_distances(self, queries: Array) -> Iterator[tuple[slice, Array]]:
         """A block of the queries at a time, against every point. Each block overwrites the last."""
         centred = (queries - self._centre).astype(self.points.dtype)
         norms = np.einsum("nc,nc->n", centred, centred)
-        extended = np.column_stack([centred, np.ones_like(norms), norms])
-        size = max(1, BLOCK_VALUES // len(self.points))
-        block = np.empty((min(size, len(queries)), len(self.points)), extended.dtype)
-        for rows in chunks(len(queries), size):
-            yield rows, np.matmul(extended[rows], self._columns, out=block[: len(rows)])
+        extended = np.column_stack([centred[:, self._live], np.ones_like(norms), norms])
+        block = np.empty((min(BLOCK_QUERIES, len(queries)), len(self.points)), extended.dtype)
+        for rows in spans(len(queries), BLOCK_QUERIES):
+            yield rows, np.matmul(extended[rows], self._columns, out=block[: len(norms[rows])])
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
         """For each query, the point that is nearest, or `rank`-th nearest."""

@@ -32,18 +32,21 @@ class Density:
         variances, directions = np.linalg.eigh(covariance * count ** (-2 / (width + 4)))
         variances = np.maximum(variances, RIDGE * (variances.mean() or 1))
         self._whitening = directions / np.sqrt(2 * variances)  # So a squared distance is a kernel's exponent.
-        self._bank = Bank(points @ self._whitening)
+        self._mean = points.mean(axis=0)
+        self._bank = Bank(self._whitened(points))
         self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
 
     def surprise(self, queries: Array) -> Scores:
         scores = np.empty(len(queries))
-        for rows, block in self._bank.squared_distances(queries @ self._whitening):
+        for rows, block in self._bank.squared_distances(self._whitened(queries)):
             least = block.min(axis=1)
-            # Beside the nearest point's term of 1, single precision is enough for the others.
-            exponents = np.subtract(least[:, None], block, out=np.empty(block.shape, np.float32))
-            np.maximum(exponents, LEAST_EXPONENT, out=exponents)
-            scores[rows] = least - np.log(np.exp(exponents, out=exponents).sum(axis=1))
+            exponents = np.maximum(np.subtract(least[:, None], block, out=block), LEAST_EXPONENT, out=block)
+            scores[rows] = least - np.log(np.exp(exponents, out=block).sum(axis=1), dtype=np.float64)
         return np.asarray(scores + self._log_volume)
+
+    def _whitened(self, points: Array) -> Array:
+        """Only whitening needs double precision. After it, single precision keeps five digits of a score."""
+        return np.asarray((points - self._mean) @ self._whitening, dtype=np.float32)
 
 
 class Surprise(Tracing, Prioritizer):
