@@ -45,7 +45,8 @@ class PixelLikelihood:
             use_data_init=False,
         )
         self._network = self.distribution.network
-        self._optimizer = tf_keras.optimizers.Adam(tf_keras.optimizers.schedules.CosineDecay(3e-3, steps), clipnorm=1)
+        rate = tf_keras.optimizers.schedules.CosineDecay(3e-3, steps)
+        self._descent = tensors.Descent(tf_keras.optimizers.Adam(rate, clipnorm=1), self._network)
         self.learn, self.bits = (tensors.compiled(function, shape) for function in (self._learning_step, self._bits))
 
     def stored(self) -> Fitted:
@@ -77,4 +78,4 @@ class PixelLikelihood:
     def _learning_step(self, inputs: Any) -> None:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self._bits(inputs))
-        tensors.descend(self._optimizer, tape, loss, self._network.trainable_weights)
+        self._descent.step(tape, loss)

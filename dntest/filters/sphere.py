@@ -35,7 +35,10 @@ class Sphere:
         decoder = [keras.Input((latent,)), layers.Dense(256, "relu"), layers.Dense(math.prod(seen))]
         self._decoder = keras.Sequential([*decoder, layers.Reshape(seen)])
         self._centre, self._radius = tf.Variable(tf.zeros(latent)), tf.Variable(0.0)
-        self._optimizers = [keras.optimizers.Adam(1e-3, weight_decay=1e-6) for _ in range(2)]
+        self._pretraining, self._training = (
+            tensors.Descent(keras.optimizers.Adam(1e-3, weight_decay=1e-6), *networks)
+            for networks in ([self._encoder, self._decoder], [self._encoder])
+        )
         self.pretrain, self._learn = (tensors.compiled(step, shape) for step in (self._pretrain, self._learning_step))
 
     def place_centre(self, batches: Sequence[Inputs]) -> None:
@@ -69,12 +72,11 @@ class Sphere:
         images = self._normalised(inputs)
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((self._decoder(self._encoder(images, training=True)) - images) ** 2)
-        weights = self._encoder.trainable_weights + self._decoder.trainable_weights
-        tensors.descend(self._optimizers[0], tape, loss, weights)
+        self._pretraining.step(tape, loss)
 
     def _learning_step(self, inputs: Any) -> Any:
         with tf.GradientTape() as tape:
             squared = self._squared(inputs, training=True)
             loss = tf.reduce_mean(tf.nn.relu(squared - self._radius**2) / self._nu if self._nu else squared)
-        tensors.descend(self._optimizers[1], tape, loss, self._encoder.trainable_weights)
+        self._training.step(tape, loss)
         return squared

@@ -32,9 +32,11 @@ class Rivals:
         self._classes = classes
         build = _convolutional if convolutional else _dense
         self._generator, self._critic = build((*self._size, shape[2]), latent + classes, 1 + classes)
-        self._optimizers = [keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5) for _ in range(2)]
-        specs = [(None, *shape), tf.float32], [(None,), tf.int64], [(None, latent), tf.float32]
-        self.learn = tf.function(self._learning_step, input_signature=[tf.TensorSpec(*one) for one in specs])
+        self._descents = [
+            tensors.Descent(keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5), network)
+            for network in (self._generator, self._critic)
+        ]
+        self.learn = tensors.compiled(self._learning_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
 
     def stored(self) -> Fitted:
         return tensors.stored_weights(self._generator)
@@ -59,10 +61,9 @@ class Rivals:
                 # Real images alone teach the classes, or the two networks would agree on a code of their own.
                 critic_loss(real[:, 0], fake[:, 0]) + self._class_loss(real, classes),
             ]
-        weights = [network.trainable_weights for network in (self._generator, self._critic)]
-        gradients = [tape.gradient(*pair) for pair in zip(losses, weights, strict=True)]
-        for optimizer, gradient, own in zip(self._optimizers, gradients, weights, strict=True):
-            optimizer.apply_gradients(zip(gradient, own, strict=True))
+        gradients = [descent.gradients(tape, loss) for descent, loss in zip(self._descents, losses, strict=True)]
+        for descent, gradient in zip(self._descents, gradients, strict=True):
+            descent.apply(gradient)
 
     def _class_loss(self, judged: Any, classes: Any) -> Any:
         if not self._classes:

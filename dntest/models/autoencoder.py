@@ -35,7 +35,7 @@ class Autoencoder:
         self._min_std = min_std
         build = _dense if (math.prod(shape) <= MOST_DENSE_VALUES if dense is None else dense) else _convolutional
         self._encoder, self._decoder = build((*self._size, shape[2]), latent)
-        self._optimizer = keras.optimizers.Adam(1e-3)
+        self._descent = tensors.Descent(keras.optimizers.Adam(1e-3), self._encoder, self._decoder)
         self._decode = tensors.compiled(self._decoder, (latent,))
 
     def fit(self, train: Suite, epochs: int | None, random: np.random.Generator) -> Fitted:
@@ -81,7 +81,7 @@ class Autoencoder:
             code = self._posterior(images)
             divergence = tf.reduce_sum(distributions.kl_divergence(code, distributions.Normal(0.0, 1.0)), 1)
             loss = tf.reduce_mean(divergence - self._reconstruction(images, code, noise))
-        tensors.descend(self._optimizer, tape, loss, self._encoder.trainable_weights + self._decoder.trainable_weights)
+        self._descent.step(tape, loss)
 
     def _posterior(self, images: Any) -> Any:
         mean, spread = tf.split(self._encoder(images), 2, axis=-1)

@@ -20,13 +20,30 @@ def shrunk(inputs: Any, size: list[int]) -> Any:
     return inputs if list(inputs.shape[1:3]) == size else tf.image.resize(inputs, size, antialias=True)
 
 
-def compiled(function: Callable[..., Any], *shapes: Sequence[int]) -> Any:
-    """For float32 batches of any size."""
-    return tf.function(function, input_signature=[tf.TensorSpec((None, *shape), tf.float32) for shape in shapes])
+def compiled(function: Callable[..., Any], *inputs: Any) -> Any:
+    """Each input is the shape of one case in a float32 batch of any size, or a `TensorSpec`.
+
+    AutoGraph is off: it takes seconds, and our own networks never branch on a tensor.
+    """
+    specs = [one if isinstance(one, tf.TensorSpec) else tf.TensorSpec((None, *one), tf.float32) for one in inputs]
+    return tf.function(function, input_signature=specs, autograph=False)
 
 
-def descend(optimizer: Any, tape: Any, loss: Any, weights: Sequence[Any]) -> None:
-    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+class Descent:
+    """An optimizer and the weights that it moves."""
+
+    def __init__(self, optimizer: Any, *networks: Any) -> None:
+        self._optimizer, self._weights = optimizer, [one for network in networks for one in network.trainable_weights]
+        optimizer.build(self._weights)  # A step that makes variables is compiled twice.
+
+    def gradients(self, tape: Any, loss: Any) -> Any:
+        return tape.gradient(loss, self._weights)
+
+    def apply(self, gradients: Any) -> None:
+        self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
+
+    def step(self, tape: Any, loss: Any) -> None:
+        self.apply(self.gradients(tape, loss))
 
 
 def stored_weights(network: Any) -> Fitted:
