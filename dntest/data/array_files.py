@@ -1,8 +1,10 @@
 """Arrays in `.npz`, `.npy` and IDX files, mapped from disk and never read whole."""
 
 import gzip
+import mmap
 import shutil
 import struct
+import sys
 import tempfile
 import zipfile
 import zlib
@@ -41,6 +43,15 @@ def open_arrays(dataset: Dataset, split: str) -> tuple[Array, Array | None]:
                 f"Name the right ones, as in {{path: {path}, inputs: KEY, labels: KEY}}."
             )
         return _open_member(archive, inputs), _open_member(archive, labels) if labels else None
+
+
+def release(mapped: Array) -> None:
+    """Hand back the pages that were read, or a whole pass would leave the file in the process's memory."""
+    owner: Any = mapped
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and sys.platform != "win32":
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _key(keys: list[str], chosen: str | None, role: str, split: str) -> str | None:

@@ -8,11 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from dntest.arrays import Array, Inputs, Rows
-from dntest.data.array_files import open_arrays
+from dntest.data.array_files import open_arrays, release
 from dntest.data.datasets import Dataset, Reading
 from dntest.data.image_files import Decoded, decode
 from dntest.data.images import Images
 from dntest.errors import DntestError
+
+ROWS_HELD = 256
+BYTES_HELD = 64 * 2**20
+"""A smaller array stays in memory, since training reads it again and again."""
 
 
 class Reader(ABC):
@@ -35,6 +39,8 @@ class ArrayReader(Reader):
         self.inputs = _as_images(inputs, dataset.path, reading.size)
 
     def stored(self, row: int) -> Decoded:
+        if row % ROWS_HELD == 0:
+            release(self.inputs)
         return Decoded(np.asarray(self.inputs[row]), turned=False)
 
     def original(self, row: int) -> Array:
@@ -42,6 +48,8 @@ class ArrayReader(Reader):
 
     def read(self, rows: Rows, form: Images) -> Inputs:
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
+        if self.inputs.nbytes > BYTES_HELD:
+            release(self.inputs)
         return batch if batch.shape[1:] == form.shape else _conformed(list(batch), form)
 
 

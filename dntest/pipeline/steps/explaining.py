@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from dntest.arrays import Maps, chunks
 from dntest.context import Context
@@ -16,26 +18,30 @@ from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.workspace import Workspace, running
 from dntest.reports.run import Explained, Explanations
 
+Places = list[tuple[str, int]]
+"""A suite, and a position in it."""
+
+
+class Chosen(NamedTuple):
+    top: dict[str, Places]
+    """For each explainer."""
+    confused: dict[str, Places]
+    broken: Places
+
 
 def explain(project: Project, folder: Path) -> None:
-    workspace, spec = Workspace(project), project.spec
-    cases = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
-    errors = kept_errors(of_model(cases, TESTED))
-    broken, pairs = newly_broken(cases), confusions(of_model(cases, TESTED))
+    workspace, chosen = Workspace(project), _choose(project)
+    pyarrow.default_memory_pool().release_unused()  # The table of cases and the model never share the memory.
 
     explained: dict[str, Explained] = {}
-    for name, explainer in spec.explainers.items():
-        key, by = f"explainers.{name}", explainer.by or next(iter(spec.prioritizers), None)
-        top = in_turns(errors, f"priority.{by}" if by else "confidence").head(explainer.top)
+    for name, explainer in project.spec.explainers.items():
+        key, broken = f"explainers.{name}", chosen.broken
+        wanted = {"top": chosen.top[name]} | ({} if explained else chosen.confused)
         context = workspace.context(key)
         with running(key):
-            maps = {"top": _maps(workspace, explainer, top, context)}
-            for number, pair in enumerate(pairs if not explained else []):
-                maps |= {
-                    f"{side}{number}": _maps(workspace, explainer, rows, context) for side, rows in pair.rows.items()
-                }
+            maps = {group: _maps(workspace, explainer, places, context) for group, places in wanted.items()}
             subject, no_baseline = explainer.describe(context), None
-            if len(broken):
+            if broken:
                 maps[TESTED] = _maps(workspace, explainer, broken, context)
                 baseline = workspace.model(BASELINE)
                 try:
@@ -46,15 +52,35 @@ def explain(project: Project, folder: Path) -> None:
                 else:
                     maps[BASELINE] = _maps(workspace, explainer, broken, replace(context, declared_model=baseline))
         np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **maps)
-        explained[name] = Explained(subject=subject, by=by, top=_places(top), no_baseline=no_baseline)
+        by = _ranked_by(project, explainer)
+        explained[name] = Explained(subject=subject, by=by, top=chosen.top[name], no_baseline=no_baseline)
     Explanations(explainers=explained).write(folder / "explanations.json")
 
 
-def _places(cases: pd.DataFrame) -> list[tuple[str, int]]:
+def _choose(project: Project) -> Chosen:
+    cases = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
+    tested, top = of_model(cases, TESTED), {}
+    for name, explainer in project.spec.explainers.items():
+        by = _ranked_by(project, explainer)
+        top[name] = _places(in_turns(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top))
+    confused = {
+        f"{side}{number}": _places(rows)
+        for number, pair in enumerate(confusions(tested))
+        for side, rows in pair.rows.items()
+    }
+    return Chosen(top, confused, _places(newly_broken(cases)))
+
+
+def _ranked_by(project: Project, explainer: Explainer) -> str | None:
+    return explainer.by or next(iter(project.spec.prioritizers), None)
+
+
+def _places(cases: pd.DataFrame) -> Places:
     return list(zip(cases["suite"], cases["position"], strict=True))
 
 
-def _maps(workspace: Workspace, explainer: Explainer, cases: pd.DataFrame, context: Context) -> Maps:
+def _maps(workspace: Workspace, explainer: Explainer, chosen: Places, context: Context) -> Maps:
+    cases = pd.DataFrame(chosen, columns=["suite", "position"])
     maps = np.zeros((len(cases), *context.form.map_shape), dtype=np.uint8)
     for name in cases["suite"].unique():
         suite, places = workspace.suite(name), np.flatnonzero(cases["suite"] == name)
