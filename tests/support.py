@@ -27,6 +27,7 @@ from dntest.models.loading import as_network
 from dntest.models.settings import ModelSettings
 from dntest.tasks import Classification
 from dntest.testing import _Bench
+from tests import forking
 
 ROOT = Path(__file__).parent.parent
 SPEC = "specs/check.yaml"
@@ -96,16 +97,21 @@ class Sandbox:
     def shell(self, *command, expect=0, **variables):
         return finished(self.start(*command, **variables), expect)
 
+    def dvc(self, *arguments, expect=0, **variables):
+        """As `shell`, but without the wait for imports."""
+        done = Done(*forking.dvc(arguments, environment(variables)))
+        assert done.code == expect, done.text
+        return done
+
     def start(self, *command, **variables):
         """In a process group of its own."""
-        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
         streams = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen(command, env=os.environ | {"PATH": path} | variables, start_new_session=True, **streams)
+        return subprocess.Popen(command, env=environment(variables), start_new_session=True, **streams)
 
     def init_repository(self):
         self.shell("git", "init", "--quiet", "--initial-branch", "main")
         Path(".gitignore").write_text("__pycache__/\n")
-        self.shell("dvc", "init", "--quiet")
+        self.dvc("init", "--quiet")
 
     def commit(self, message="Work"):
         self.shell("git", "add", "--all")
@@ -122,6 +128,10 @@ class Sandbox:
     @property
     def cases(self):
         return pd.read_parquet(self.results / "cases.parquet")
+
+
+def environment(variables):
+    return os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])} | variables
 
 
 def finished(process, expect=0):

@@ -117,7 +117,7 @@ def test_diff_sees_a_detached_gate_and_a_forced_promotion(sandbox):
 
     sandbox.commit()
     np.save("old.npy", np.zeros(3))
-    sandbox.shell("dvc", "add", "old.npy")
+    sandbox.dvc("add", "old.npy")
     assert "changed without a promotion" in sandbox.dntest("diff", "HEAD").text
 
 

@@ -50,12 +50,12 @@ def as_local(sandbox, train):
 def test_two_workers_give_the_local_result_load_the_model_once_and_invalidate_nothing(sandbox, as_local, address):
     sandbox.init_repository()
     sandbox.dntest("sync", SPEC, "--attach")
-    sandbox.shell("dvc", "repro", DNTEST_SCHEDULER=address)
+    sandbox.dvc("repro", DNTEST_SCHEDULER=address)
     assert as_local()
     loads = Counter(Path("loads.txt").read_text().split())
     with Client(address) as client:
         assert [loads[str(worker)] for worker in client.run(os.getpid).values()] == [1, 1]
-    assert not sandbox.shell("dvc", "repro").stages
+    assert not sandbox.dvc("repro").stages
 
 
 def test_a_worker_that_is_killed_midway_changes_nothing(sandbox, as_local, address):

@@ -34,7 +34,7 @@ def build(sandbox, floor):
         gates={"floor": {"min": floor}},
     )
     Path("dvc.yaml").write_text(USERS_PIPELINE)
-    sandbox.shell("dvc", "add", "train.npz", "test.npz", "linear.npy")
+    sandbox.dvc("add", "train.npz", "test.npz", "linear.npy")
     assert sandbox.dntest("sync", SPEC, "--attach").code == 0
 
 
@@ -50,7 +50,7 @@ def repository(sandbox, template):
         shutil.copytree(template, ".", dirs_exist_ok=True)
     else:
         build(sandbox, floor=0.6)
-        sandbox.shell("dvc", "repro")
+        sandbox.dvc("repro")
         sandbox.commit()
         shutil.copytree(".", template)
     return sandbox
@@ -59,7 +59,7 @@ def repository(sandbox, template):
 def test_a_comment_or_bytecode_runs_nothing(repository):
     edit(SPEC, "gates:", "# Agreed in review.\ngates:")
     repository.shell("python", "-m", "compileall", "toys.py")
-    assert repository.shell("dvc", "repro").stages == set()
+    assert repository.dvc("repro").stages == set()
     assert Path("shipped.npy").exists()
 
 
@@ -73,18 +73,18 @@ def test_a_gate_runs_only_the_report(repository):
 
 def test_one_generator_runs_itself_and_what_reads_it(repository):
     edit(SPEC, "degrees: 20", "degrees: 30")
-    assert repository.shell("dvc", "repro", "dntest-check").stages == ALWAYS | SCORING | {"generate-turned"}
+    assert repository.dvc("repro", "dntest-check").stages == ALWAYS | SCORING | {"generate-turned"}
 
 
 def test_the_model_file_runs_what_reads_the_model(repository, train):
     np.save("linear.npy", fit_linear(train.first(700)))
-    ran = repository.shell("dvc", "repro", "dntest-check").stages
+    ran = repository.dvc("repro", "dntest-check").stages
     assert ran == {"preflight", "predict", "prioritize", "tabulate", "report", "dntest-check"}
 
 
 def test_an_edited_plugin_is_fitted_again(repository):
     edit("toys.py", "** 2", "** 4")
-    ran = repository.shell("dvc", "repro", "results/check/dvc.yaml:filter-near").stages
+    ran = repository.dvc("repro", "results/check/dvc.yaml:filter-near").stages
     assert {"fit-filter-near", "filter-near"} <= ran
     assert "generate-turned" not in ran
 
@@ -97,7 +97,7 @@ def test_an_edited_plugin_is_fitted_again(repository):
 def test_an_addition_stops_the_run_until_sync(old, new, repository):
     edit(SPEC, old, new)
     assert repository.dntest("sync", SPEC, "--check").code == 2
-    done = repository.shell("dvc", "repro", expect=255)
+    done = repository.dvc("repro", expect=255)
     assert done.stages == {"plan"}
     assert f"dntest sync {SPEC}" in done.text
     assert repository.dntest("sync", SPEC).code == repository.dntest("sync", SPEC, "--check").code == 0
@@ -108,7 +108,7 @@ def test_a_removed_key_runs_again_what_read_it(repository):
     target = "results/check/dvc.yaml:generate-turned"
     for _ in ("added", "removed"):
         repository.dntest("sync", SPEC)
-        assert "generate-turned" in repository.shell("dvc", "repro", target).stages
+        assert "generate-turned" in repository.dvc("repro", target).stages
         Path(SPEC).write_text(Path(SPEC).read_text().replace("seed: 3", ""))
 
 
@@ -116,39 +116,39 @@ def test_an_ignored_stage_file_is_no_false_green(repository):
     repository.shell("git", "rm", "-r", "--cached", "--quiet", "results")
     edit(".gitignore", "__pycache__/", "__pycache__/\nresults/")
     np.save("linear.npy", np.zeros((784, 10)))
-    assert "stale: model changed" in repository.shell("dvc", "repro", expect=255).text
+    assert "stale: model changed" in repository.dvc("repro", expect=255).text
     assert ".gitignore:2:results/" in repository.dntest("sync", SPEC).text
 
 
 def test_an_upgrade_asks_for_sync(repository, monkeypatch):
     for file in ("dvc.yaml", "dvc.lock", "verdict.json"):
         edit(repository.results / file, __version__, "0.0.1")
-    assert "dntest sync" in repository.shell("dvc", "repro", expect=255).text
+    assert "dntest sync" in repository.dvc("repro", expect=255).text
     assert repository.dntest("sync", SPEC, "--check").code == 2
     repository.dntest("sync", SPEC)
-    stale = json.loads(repository.shell("dvc", "status", "--json").text)
+    stale = json.loads(repository.dvc("status", "--json").text)
     assert all("changed command" in stale[f"results/check/dvc.yaml:{name}"] for name in ("check", "predict"))
 
 
 def test_a_red_first_run_keeps_its_evidence(sandbox):
     build(sandbox, floor=0.99)
-    assert "FAIL" in sandbox.shell("dvc", "repro", expect=255).text
+    assert "FAIL" in sandbox.dvc("repro", expect=255).text
     assert "results/check/report.html" in (sandbox.results / "dvc.lock").read_text()
     assert not Path("shipped.npy").exists()
-    assert sandbox.shell("dvc", "repro", expect=255).stages == {"dntest-check"}
+    assert sandbox.dvc("repro", expect=255).stages == {"dntest-check"}
     sandbox.commit()
     tracked = {Path(name).name for name in sandbox.shell("git", "ls-files", "results").text.split()}
     assert tracked == {".gitignore", "dvc.lock", "dvc.yaml", "metrics.json", "owner.json", "summary.md", "verdict.json"}
 
 
 def test_experiments_metrics_and_plots(repository):
-    repository.shell("dvc", "exp", "run", "--name", "wild", "-S", f"{SPEC}:generators.turned.degrees=90")
-    assert "wild" in repository.shell("dvc", "exp", "list").text
-    changed = json.loads(repository.shell("dvc", "metrics", "diff", "--json").text)["results/check/metrics.json"]
+    repository.dvc("exp", "run", "--name", "wild", "-S", f"{SPEC}:generators.turned.degrees=90")
+    assert "wild" in repository.dvc("exp", "list").text
+    changed = json.loads(repository.dvc("metrics", "diff", "--json").text)["results/check/metrics.json"]
     assert changed["suites.turned.accuracy_all"]["diff"] < -0.1
     assert "suites.noisy.accuracy" not in changed
 
-    shown = json.loads(repository.shell("dvc", "plots", "show", "--json").text)
+    shown = json.loads(repository.dvc("plots", "show", "--json").text)
     assert "errors" not in shown
     assert {Path(name).name for name in shown["data"]} >= {"suites.csv", "detection.csv", "detection.png"}
 

@@ -116,11 +116,11 @@ def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
     shutil.rmtree("results")
     sandbox.results = Path("results/renamed")
     sandbox.dntest("sync", "specs/renamed.yaml", "--attach")
-    sandbox.shell("dvc", "repro", "--force", "results/renamed/dvc.yaml:report")
+    sandbox.dvc("repro", "--force", "results/renamed/dvc.yaml:report")
     assert sandbox.metrics["labelling"]["inbox"]["labelled"] == 120 and LABELS.read_text() == before
 
     LABELS.write_text(before.rpartition("\nid-")[0])
-    assert sandbox.shell("dntest", "run", "specs/renamed.yaml").stages == {"plan", "tabulate", "report"}
+    assert sandbox.dvc("repro", "results/renamed/dvc.yaml:report").stages == {"plan", "tabulate", "report"}
 
 
 def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, lenet_file):

@@ -8,33 +8,33 @@ from tests.support import SPEC, fit_linear, mislabelled
 
 
 def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
-    elsewhere, shell = tmp_path_factory.mktemp("elsewhere"), sandbox.shell
+    elsewhere, shell, dvc = tmp_path_factory.mktemp("elsewhere"), sandbox.shell, sandbox.dvc
     sandbox.init_repository()
-    shell("dvc", "remote", "add", "--default", "store", str(elsewhere / "store"))
-    shell("dvc", "add", "train.npz", "test.npz", "linear.npy")
+    dvc("remote", "add", "--default", "store", str(elsewhere / "store"))
+    dvc("add", "train.npz", "test.npz", "linear.npy")
     sandbox.spec(
         baseline={"path": "baselines/linear.npy", "first_run": True},
         gates={"clean": {"min": 0.6, "max_drop": 0.05, "per_class": True}},
     )
     sandbox.dntest("sync", SPEC, "--attach")
-    assert "INCONCLUSIVE" in shell("dvc", "repro").text
+    assert "INCONCLUSIVE" in dvc("repro").text
     assert sandbox.dntest("promote", SPEC).code == 0
-    assert "the baseline itself" in shell("dvc", "repro").text
+    assert "the baseline itself" in dvc("repro").text
     sandbox.commit("Promote")
     assert Path("baselines/linear.npy.dvc").exists()
 
     np.save("linear.npy", fit_linear(mislabelled(train.first(600))))
-    assert "class 7" in shell("dvc", "repro", expect=255).text
+    assert "class 7" in dvc("repro", expect=255).text
     assert sandbox.dntest("promote", SPEC).code == 2
     assert not (sandbox.results / "passed.json").exists()
     sandbox.commit("Retrain badly")
 
     np.save("linear.npy", fit_linear(train))
-    assert "PASS" in shell("dvc", "repro").text
+    assert "PASS" in dvc("repro").text
     sandbox.commit("Retrain well")
-    shell("dvc", "push")
+    dvc("push")
     assert ".npy\n" not in shell("git", "ls-files").text
-    shell("dvc", "get", ".", "results/check/report.html", "--rev", "HEAD~", "--out", str(elsewhere / "red.html"))
+    dvc("get", ".", "results/check/report.html", "--rev", "HEAD~", "--out", str(elsewhere / "red.html"))
     assert "<h1>Fail</h1>" in (elsewhere / "red.html").read_text()
 
     rows = [line.split()[2] for line in sandbox.dntest("history", SPEC).text.splitlines() if line[:2] == "20"]
@@ -45,8 +45,8 @@ def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
     shell("git", "clone", "--quiet", "--depth", "1", Path.cwd().as_uri(), str(elsewhere / "clone"))
     monkeypatch.chdir(elsewhere / "clone")
     assert sandbox.dntest("gate", SPEC).code == 2
-    shell("dvc", "pull")
+    dvc("pull")
     assert sandbox.dntest("gate", SPEC).code == 0
-    assert shell("dvc", "repro").stages <= {"dntest-check"}
-    shell("dvc", "repro", "--force")
+    assert dvc("repro").stages <= {"dntest-check"}
+    dvc("repro", "--force")
     assert sandbox.verdict == verdict
