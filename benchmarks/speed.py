@@ -14,10 +14,13 @@ from dntest.models.runtime import keras
 from example.prepare import load
 
 RUNS = 5
+PAUSE = 0.5
+"""Before each run, in seconds. The threads of the side that has just run spin for a while, and would slow the other."""
 CIFAR_PIXELS = {"mean": [125.307, 122.95, 113.865], "std": [62.9932, 62.0887, 66.7048]}
 
 
 def timed(function):
+    time.sleep(PAUSE)
     started = time.perf_counter()
     return function(), time.perf_counter() - started
 

@@ -10,8 +10,7 @@ from dntest.arrays import Scores
 
 def seed_of(*keys: object) -> int:
     """A 63-bit seed."""
-    digest = hashlib.blake2b("\0".join(map(str, keys)).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "big") >> 1
+    return int.from_bytes(_digest("\0".join(map(str, keys))), "big") >> 1
 
 
 def stream(*keys: object) -> np.random.Generator:
@@ -19,5 +18,11 @@ def stream(*keys: object) -> np.random.Generator:
 
 
 def lottery(ids: Iterable[str], *keys: object) -> Scores:
-    """A uniform draw in 0-1 for each id."""
-    return np.array([seed_of(*keys, one) / 2**63 for one in ids], dtype=np.float64)
+    """A uniform draw in 0-1 for each id: its `seed_of`, after the keys."""
+    start = "".join(f"{key}\0" for key in keys)
+    digests = b"".join([_digest(f"{start}{one}") for one in ids])
+    return np.asarray((np.frombuffer(digests, ">u8") >> 1) / 2**63)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()

@@ -46,9 +46,8 @@ def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]
     errors, picks = cases["error"].astype("Float64").to_numpy(dtype=float, na_value=np.nan), cases["pick"].fillna("")
     labelled = ~np.isnan(errors)
     found: dict[str, float] = {"labelled": int(labelled.sum())}
-    drawn = uniform_sample(cases)
-    lots = by_lot(cases["case"].tolist())
-    due = lots[: max(np.flatnonzero((picks == "random").to_numpy(dtype=bool)[lots]), default=-1) + 1]
+    lots, is_random = by_lot(cases["case"].tolist()), (picks == "random").to_numpy(dtype=bool)
+    drawn, due = _reached(lots, labelled, is_random), lots[: max(np.flatnonzero(is_random[lots]), default=-1) + 1]
     found["missing_picks"] = int((~labelled[due]).sum())
     is_ranked = (picks == "ranked").to_numpy(dtype=bool)
     for kind, rows in (("ranked", is_ranked & labelled), ("random", drawn & labelled)):

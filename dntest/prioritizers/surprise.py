@@ -40,8 +40,9 @@ class Density:
         scores = np.empty(len(queries))
         for rows, block in self._bank.squared_distances(self._whitened(queries)):
             least = block.min(axis=1)
-            exponents = np.maximum(np.subtract(least[:, None], block, out=block), LEAST_EXPONENT, out=block)
-            scores[rows] = least - np.log(np.exp(exponents, out=block).sum(axis=1), dtype=np.float64)
+            # NumPy's `maximum` and `sum` take twice as long as `clip` and `einsum`.
+            exponents = np.subtract(least[:, None], block, out=block).clip(LEAST_EXPONENT, 0, out=block)
+            scores[rows] = least - np.log(np.einsum("qn->q", np.exp(exponents, out=block)), dtype=np.float64)
         return np.asarray(scores + self._log_volume)
 
     def _whitened(self, points: Array) -> Array:

@@ -12,16 +12,17 @@ from dntest.reports.run import Run
 
 Shown = TypeVar("Shown", Picture, galleries.Tile)
 
+_templates = Environment(
+    loader=PackageLoader("dntest.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
 
 def render(template: str, **values: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("dntest.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template(template).render(values)
+    return _templates.get_template(template).render(values)
 
 
 def page(run: Run, plots: Path) -> str:
