@@ -1,11 +1,13 @@
 """Jobs on Dask workers, which see the project's folder at the same path."""
 
+import logging
 import os
 import sys
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +40,7 @@ def connected(address: str) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise DntestError("a scheduler needs Dask. Install dntest with the extra `cluster`.") from None
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # It logs a traceback for each retry.
     try:
         client = Client(address, timeout=_patience(), set_as_default=False)
     except (OSError, ValueError) as error:
@@ -46,8 +49,14 @@ def connected(address: str) -> Iterator[Any]:
             "Start it, or run without `--scheduler` and DNTEST_SCHEDULER."
         ) from None
     with client:
-        _require_workers(client)
-        yield client
+        try:
+            _require_workers(client)
+            yield client
+        except Exception as error:
+            # Which error Dask raises depends on what the client was doing just then.
+            if isinstance(error, CancelledError) or client.status != "running":
+                raise DntestError(f"the Dask scheduler at {address} no longer answers. Start it again.") from None
+            raise
 
 
 def spread(
@@ -86,7 +95,7 @@ def _require_workers(client: Any) -> None:
     except TimeoutError:
         raise DntestError(f"the Dask scheduler has had no worker for {_patience():g} s. Start one.") from None
     except OSError as error:
-        raise DntestError(f"the Dask scheduler no longer answers ({summarise(error)}). Start it again.") from None
+        raise CancelledError from error
 
 
 def _patience() -> float:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,11 +15,18 @@ from distributed import Client, LocalCluster
 
 from tests.support import LINEAR, SPEC, finished, stalled
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True, "silence_logs": 50}
+ANOTHER_CLUSTER = f"""
+import distributed, signal
+cluster = distributed.LocalCluster(n_workers=1, **{LOOPBACK})
+print(cluster.scheduler_address, flush=True)
+signal.pause()
+"""
+
 
 @pytest.fixture(scope="module")
 def address():
-    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, silence_logs=50, **where) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
         yield cluster.scheduler_address
 
 
@@ -64,6 +72,22 @@ def test_a_worker_that_is_killed_midway_changes_nothing(sandbox, as_local, addre
     assert worker != process.pid
     os.kill(worker, signal.SIGKILL)
     assert "PASS" in finished(process).text and as_local()
+
+
+def test_a_scheduler_that_is_lost_midway_is_a_clear_error(sandbox, train):
+    np.savez("test.npz", **train.first(1100)._asdict())
+    sandbox.spec(generators={"flipped": {"method": "toys:Stalling", "count": 1100}})
+    Path("stall").touch()
+    cluster = sandbox.start(sys.executable, "-W", "ignore", "-c", ANOTHER_CLUSTER)
+    try:
+        command = ("dntest", "run", SPEC, "--no-dvc", "--scheduler", cluster.stdout.readline().strip())
+        stalled(process := sandbox.start(*command, DNTEST_SCHEDULER_TIMEOUT="5"))
+    finally:
+        os.killpg(cluster.pid, signal.SIGKILL)
+        cluster.communicate()
+    text = finished(process, expect=2).text
+    assert "no longer answers" in text and "Traceback" not in text, text
+    assert not (sandbox.results / "stages/generate-flipped").exists()
 
 
 def test_ensemble_members_are_trained_on_the_workers(sandbox, address, lenet_file):
