@@ -31,6 +31,7 @@ def parse(text):
         ("generators: {a: {method: pgd, epsilon: 8}}", "write 8/255"),
         ("generators: {a: {method: pgd, count: '5'}}", "must be a whole number"),
         ("generators: {a: {method: pgd, count: 0}}", "greater than or equal to 1"),
+        ("generators: {a: {method: fuzz, changed: 0.2}}", "generators.a.changed: has no meaning for images"),
         ("generators: {a: pgd}", "such as {method: pgd}"),
         ("generators: [{method: pgd}]", "must be a map"),
         ("generators: {test: {method: blur}}", "reserved"),

@@ -16,6 +16,9 @@ from dntest.generators.rewording import Capped, TextMutator
 from dntest.method import ANY_KIND
 from dntest.settings import PixelShare, ProjectPath, Share
 
+ONLY_FOR = {"operators": "images", "few": "images", "faint": "images", "changed": "texts", "synonyms": "texts"}
+"""The settings that only one kind of input reads."""
+
 
 class Mutating(Capped, Campaign):
     takes = ANY_KIND

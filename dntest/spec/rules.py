@@ -6,6 +6,7 @@ from dntest.choices import Plugin
 from dntest.errors import suggest
 from dntest.filters.base import Filter
 from dntest.generators.guidance import Guided
+from dntest.generators.mutating import ONLY_FOR, Mutating
 from dntest.models.settings import is_trained
 from dntest.spec.document import Key
 from dntest.spec.model import Spec
@@ -17,7 +18,7 @@ Problems = Iterator[tuple[Key, str]]
 
 
 def problems(spec: Spec) -> Problems:
-    for rule in (_models, _names, _needs, _gates, _repair):
+    for rule in (_models, _names, _needs, _mutations, _gates, _repair):
         yield from rule(spec)
 
 
@@ -90,6 +91,13 @@ def _needs(spec: Spec) -> Problems:
     for name, committee in spec.committees.items():
         if spec.data.train is None and is_trained(committee):
             yield ["uncertainty", name], no_train
+
+
+def _mutations(spec: Spec) -> Problems:
+    for name, generator in spec.generators.items():
+        for setting, kind in ONLY_FOR.items():
+            if isinstance(generator, Mutating) and setting in generator.model_fields_set and kind != spec.data.kind:
+                yield ["generators", name, setting], f"has no meaning for {spec.data.kind}. Remove it."
 
 
 def _gates(spec: Spec) -> Problems:
