@@ -23,6 +23,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
 
 
+def one_line(text: str) -> str:
+    """Nor can a class's name start a line of a log, which some CI systems would read as a command."""
+    return printable(text).replace("\n", "\ufffd")
+
+
 def say(line: str, style: str | None = None) -> None:
     _console.print(printable(line), style=style, soft_wrap=True)
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from dntest.pipeline.gate import Current
 from dntest.pipeline.project import Project
-from dntest.progress import printable, results_console, tell
+from dntest.progress import one_line, results_console, tell
 from dntest.reports import findings, tables
 from dntest.reports.tables import Table
 
@@ -29,7 +29,7 @@ def show_results(project: Project, current: Current) -> None:
     tell("")
     for note in verdict.notes:
         tell(note, "dim")
-    tell(f"{verdict.verdict.upper()}: {verdict.reason}.", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    tell(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
         tell(
             "warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.",
@@ -53,6 +53,6 @@ def show_table(content: Table) -> None:
         table.add_column(Text(column), justify="right" if content.is_numeric(column) else "left", overflow="fold")
     for row in content.rows:
         styles = {"Verdict": COLOURS.get(row.get("Verdict", ""), UNDECIDED)}
-        table.add_row(*(Text(printable(row.get(one, tables.NOTHING)), styles.get(one, "")) for one in columns))
+        table.add_row(*(Text(one_line(row.get(one, tables.NOTHING)), styles.get(one, "")) for one in columns))
     tell(f"\n{content.title}", "bold")
     results_console.print(table)

@@ -1,5 +1,6 @@
 """A user's names stay text in every report."""
 
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -57,6 +58,12 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
 
     failure = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite/testcase/failure")
     assert name.replace("\x1b", "\ufffd") in failure.text
+
+
+def test_a_class_name_starts_no_line_of_the_log(sandbox):
+    names = [f"{digit}\n::error::" for digit in range(10)]
+    done = sandbox.run(expect=1, model=LINEAR | {"classes": names}, gates={"floor": {"class_min": 0.99}})
+    assert "\ufffd::error::" in done.text and not re.search(r"^\s*::error", done.text, re.MULTILINE)
 
 
 def test_every_gate_shows_in_every_report_whatever_its_verdict(sandbox):
