@@ -51,6 +51,8 @@ def test_the_reference_is_current(sandbox):
 def test_methods_are_listed_and_explained(sandbox):
     assert {"distxplore", "gradients", "wdr"} <= set(re.findall(r"\w+", sandbox.dntest("methods").text))
     assert "overshoot" in sandbox.dntest("methods", "deepfool").text
+    assert "tolerance" in sandbox.dntest("methods", "regression").text
+    assert "no settings" in sandbox.dntest("methods", "classification").text
     unknown = sandbox.dntest("methods", "deepfol")
     assert unknown.code == 2 and "deepfool" in unknown.text
 

@@ -20,6 +20,8 @@ def methods(name: Annotated[str | None, typer.Argument(help="A method, to see it
 
     for table in reference.overview() if name is None else [reference.method_table(name)]:
         show_table(table)
+        if not table:
+            tell(f"{table.title} It has no settings.")
     if name is None:
         tell("\n`dntest methods NAME` explains a method's settings.")
 

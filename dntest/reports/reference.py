@@ -14,6 +14,7 @@ from dntest.evaluation.verdict import Passed, Verdict
 from dntest.method import Method
 from dntest.reports.tables import NOTHING, Row, Table
 from dntest.spec.model import SECTIONS, Spec
+from dntest.tasks import TASKS
 
 Schema = Mapping[str, Any]
 TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false", "object": "map", "array": "list"}
@@ -22,20 +23,15 @@ METHODS = {name: method for known in SECTIONS.values() for name, method in known
 
 def overview() -> Iterator[Table]:
     for section, known in SECTIONS.items():
-        rows = [
-            {
-                "Method": name,
-                **_abilities(method),
-                "Settings": ", ".join(sorted(method.model_fields.keys() - {"method"})),
-            }
-            for name, method in known.items()
-        ]
-        yield Table(section, rows)
+        yield Table(section, [{"Method": name, **_abilities(one), **_settings(one)} for name, one in known.items()])
+    yield Table("task", [{"Method": name, **_settings(one)} for name, one in TASKS.items()])
 
 
 def method_table(name: str) -> Table:
+    if name in TASKS:
+        return Table(f"{name}: {_line(inspect.getdoc(TASKS[name]) or '')}", _rows(TASKS[name].model_json_schema()))
     if name not in METHODS:
-        raise DntestError(f"no method is called '{name}'. {suggest(name, METHODS)}")
+        raise DntestError(f"no method is called '{name}'. {suggest(name, [*METHODS, *TASKS])}")
     return Table(f"{name}: {_summary(METHODS[name])}", _rows(METHODS[name].model_json_schema()))
 
 
@@ -61,6 +57,10 @@ def page() -> str:
 
 def _abilities(method: type[Method]) -> Row:
     return {"For": ", ".join(method.takes), "Needs": ", ".join(method.needs) or NOTHING}
+
+
+def _settings(choice: type[BaseModel]) -> Row:
+    return {"Settings": ", ".join(sorted(choice.model_fields.keys() - {"method"})) or NOTHING}
 
 
 def _summary(method: type[Method]) -> str:

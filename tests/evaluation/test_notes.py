@@ -1,0 +1,40 @@
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from dntest.evaluation.selection import as_made
+from dntest.pipeline.notes import notes
+
+PLAIN = SimpleNamespace(
+    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}), has_earlier_peers=lambda inputs: False
+)
+
+
+def of_test(**figures):
+    return {"suites": {"test": {"cases": 100, **figures}}}
+
+
+@pytest.mark.parametrize(
+    ("harmless", "misleading", "words"),
+    [
+        (of_test(outside={"lsc": 5}), of_test(outside={"lsc": 6}), "outside the range of `coverage.lsc`"),
+        (of_test(search={"queued": 1}), of_test(search={"queued": 0}), "guided nothing"),
+        (
+            of_test() | {"repair": {"arms": {"few": {"accuracy": 0.9}}}},
+            of_test() | {"repair": {"arms": {"few": {}}}},
+            "`few` had no case",
+        ),
+    ],
+    ids=["coverage", "search", "repair"],
+)
+def test_a_figure_that_would_mislead_gets_a_note(harmless, misleading, words):
+    assert not list(notes(PLAIN, {"model": "a"}, {}, harmless))
+    (note,) = notes(PLAIN, {"model": "a"}, {}, misleading)
+    assert words in note
+
+
+def test_a_generator_is_shown_without_unchanged_sources_and_witnesses():
+    cases = pd.DataFrame({"distance": [0, 0.5, 0.5, None], "witness": [False, True, False, None]})
+    assert as_made(cases).index.tolist() == [2, 3]
+    assert as_made(cases.drop(columns="witness")).index.tolist() == [1, 2, 3]
