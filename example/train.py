@@ -1,16 +1,11 @@
 """Train a LeNet-5 on data/train.npz, and save it as models/classifier.keras."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 from ruamel.yaml import YAML
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Three times as fast on older processors.
-
-import keras
-import tensorflow as tf
+from dntest.models.runtime import keras, tf  # Only for its quick and quiet import. Your own code imports them itself.
 
 
 def lenet5():

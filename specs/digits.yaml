@@ -18,11 +18,11 @@ generators:
   attacked: {method: pgd, epsilon: 0.1, count: 500}
 
 filters:
-  familiar: {method: vae, keep: 0.99, epochs: 20, min_std: 0.1} # Lenient to faint noise, so attacks are judged.
+  familiar: {method: vae, keep: 0.99, epochs: 10, min_std: 0.1} # Lenient to faint noise, so attacks are judged.
 
 uncertainty:
-  ensemble: {members: 3, epochs: 5}
-  flipout: {samples: 5}
+  ensemble: {members: 3, epochs: 3, learning_rate: 0.002}
+  flipout: {samples: 5, epochs: 1}
 
 prioritizers:
   dissent: {method: dissent, using: [ensemble, model]}
