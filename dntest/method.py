@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 
-from pydantic import ConfigDict
+from pydantic import GetJsonSchemaHandler
 
 from dntest.arrays import Fitted
 from dntest.data.forms import Kind
@@ -22,16 +22,17 @@ Need = Literal["model", "gradients", "layers", "classes", "training data"]
 ANY_KIND: tuple[Kind, ...] = get_args(Kind)
 
 
-def _require_method_key(schema: dict[str, Any]) -> None:
-    schema["required"] = sorted({"method", *schema.get("required", [])})
-
-
 class Choice(Settings):
     """Settings that a spec picks by name, with the key `method`."""
 
-    model_config = ConfigDict(json_schema_extra=_require_method_key)
-
     method: str = ""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        own = handler.resolve_ref_schema(schema)
+        own["required"] = sorted({"method", *own.get("required", [])})
+        return schema
 
 
 class Method(Choice):

@@ -9,13 +9,14 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from dntest.docstrings import describe_fields
 from dntest.errors import DntestError
 
 
 class Part(BaseModel):
     """A piece of a record."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, json_schema_extra=describe_fields)
 
 
 class Record(Part):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-KERAS_EXTRAS = ("scipy.signal", "matplotlib.pyplot", "sklearn")
+KERAS_EXTRAS = ("scipy.signal", "matplotlib", "matplotlib.pyplot", "sklearn")
 """For its audio data sets, plots and estimators. They take a third of its import."""
 
 
