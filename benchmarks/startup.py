@@ -5,7 +5,6 @@ import shutil
 import statistics
 import subprocess
 import time
-from pathlib import Path
 
 from benchmarks.projects import ENVIRONMENT, ROOT, inside
 
@@ -26,11 +25,11 @@ def main():
         for file in ("dvc.yaml", "params.yaml"):
             shutil.copy(ROOT / file, ".")
         timed("dntest", "sync", SPEC)
-        whole, log = timed("dvc", "repro", PYTHONPROFILEIMPORTTIME="1")
-        Path("imports.log").write_text(log)
+        print(f"demo: {timed('dvc', 'repro')[0]:.0f} s")
+        whole, log = timed("dvc", "repro", "--force", PYTHONPROFILEIMPORTTIME="1")
         imports = sum(map(int, re.findall(r"^import time:.* (\d+) \| \w", log, re.MULTILINE))) / 1e6
         heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +dntest.models.runtime$", log, re.MULTILINE)]
-        print(f"demo: {whole:.0f} s, of which imports take {imports / whole:.0%}")
+        print(f"once more, with a profile: {whole:.0f} s, of which imports take {imports / whole:.0%}")
         print(f"TensorFlow: {len(heavy)} imports of {statistics.median(heavy):.1f} s")
         print(f"again: {timed('dvc', 'repro')[0]:.1f} s")
         for command in (["--help"], ["validate", SPEC], ["gate", SPEC]):

@@ -28,6 +28,9 @@ def _head_operation(output: Any) -> Any:
 class GraphNetwork(Differentiable):
     """Compiles each pass once, for every batch size."""
 
+    autograph = False
+    """It takes up to a second in each stage, and reaches only the layers of Keras 2."""
+
     def __init__(self, function: Callable[[Any], Any], inputs: list[Any]) -> None:
         if len(inputs) > 1:
             raise DntestError(
@@ -59,9 +62,13 @@ class GraphNetwork(Differentiable):
         head = _head_operation(outputs[0]) if self._skips_head and not tf.executing_eagerly() else None
         return tf.cast(outputs[0] if head is None else head.inputs[0], tf.float32)
 
+    def compile(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """Something that calls this network."""
+        return tf.function(lambda *batch: function(*batch), input_signature=inputs, autograph=self.autograph)
+
     def expose_logits(self, fed: Array) -> Head | None:
         """Finds a head that is no layer, such as `keras.ops.softmax`, in the compiled graph."""
-        head = _head_operation(tf.function(self.call).get_concrete_function(signature(fed)).outputs[0])
+        head = _head_operation(self.compile(self.call, signature(fed)).get_concrete_function().outputs[0])
         if head is None:
             return None
         self._skips_head = True
@@ -104,7 +111,7 @@ class GraphNetwork(Differentiable):
         key = (name, fed.shape[1:])
         try:
             if key not in self._compiled:
-                self._compiled[key] = tf.function(lambda batch: function(batch), input_signature=[signature(fed)])
+                self._compiled[key] = self.compile(function, signature(fed))
             return self._compiled[key](fed)
         except DntestError:
             raise

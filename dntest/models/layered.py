@@ -10,7 +10,7 @@ from dntest.arrays import Array, flat, softmax
 from dntest.models import anatomy, dropout
 from dntest.models.graphs import GraphNetwork
 from dntest.models.networks import Head, Layered, Weigh, WeighTraces
-from dntest.models.runtime import tf
+from dntest.models.runtime import keras, tf
 
 
 class KerasNetwork(GraphNetwork, Layered):
@@ -19,7 +19,7 @@ class KerasNetwork(GraphNetwork, Layered):
     kind = "a Keras model"
 
     def __init__(self, model: Any) -> None:
-        self.model = model
+        self.model, self.autograph = model, not isinstance(model, keras.Model)
         super().__init__(self._apply, list(getattr(model, "inputs", None) or []))
 
     def _apply(self, fed: Any, training: bool = False) -> Any:

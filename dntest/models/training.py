@@ -98,7 +98,7 @@ def train(
         optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
     shapes = [signature(model.feeder.feed(data.read(np.arange(1)))), tf.TensorSpec((None,), data.labels.dtype)]
-    compiled = tf.function(step, input_signature=shapes)
+    compiled = network.compile(step, *shapes)
     for rows in track(data.shuffled_rows(settings.batch_size, settings.epochs, random), description):
         compiled(model.feeder.feed(data.read(rows)), data.labels[rows])
 

@@ -94,3 +94,15 @@ def test_channels_first_and_a_shared_activation(keras, test):
     models = build("channels_first", (1, 28, 28)), build("channels_last", (28, 28, 1))
     ours, theirs = (GradCam().explain(x, context_of(model, x)) for model in models)
     assert theirs.any() and ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_a_keras_2_layer_may_branch_on_a_tensor(keras, test):
+    import tf_keras
+
+    class Doubling(tf_keras.layers.Layer):
+        def call(self, x):
+            return 2 * x if x[0, 0] >= 0 else x
+
+    network = tf_keras.Sequential([tf_keras.Input((28, 28, 1)), tf_keras.layers.Flatten(), Doubling()])
+    outputs = as_model(network, test.pixels, has_classes=False).predict(test.pixels[:2])
+    assert np.array_equal(outputs, 2 * test.pixels[:2].reshape(2, -1))
