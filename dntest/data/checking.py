@@ -1,7 +1,9 @@
 """Running the built-in and the declared expectations, with Great Expectations."""
 
 import os
+import sys
 from collections.abc import Mapping
+from importlib.util import LazyLoader, find_spec, module_from_spec
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -128,9 +130,18 @@ def _built_in_rules(
     return rules
 
 
+def _postpone_statistics() -> None:
+    """Until they are used. They take a third of Great Expectations' import, and few expectations need them."""
+    if "scipy.stats" not in sys.modules and (spec := find_spec("scipy.stats")) and spec.loader:
+        spec.loader = LazyLoader(spec.loader)
+        sys.modules[spec.name] = vars(sys.modules["scipy"])["stats"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
 class _Validator:
     def __init__(self) -> None:
         os.environ["GX_ANALYTICS_ENABLED"] = "false"
+        _postpone_statistics()
         import great_expectations as gx
         from great_expectations.data_context.types.base import ProgressBarsConfig
 

@@ -120,9 +120,10 @@ def is_eight_bit(pixels: Array) -> bool:
     return bool(np.all(np.abs(levels - np.rint(levels)) < 1e-3))
 
 
-def content_id(image: Array) -> str:
+def content_id(image: Array, eight_bit: bool | None = None) -> str:
     """A hash of one image in 0-1. It is the same whichever file format held these pixels."""
-    return _digest(to_bytes(image) if is_eight_bit(image) else image.astype("<f4"))
+    eight_bit = is_eight_bit(image) if eight_bit is None else eight_bit
+    return _digest(to_bytes(image) if eight_bit else image.astype("<f4"))
 
 
 def _digest(content: Array) -> str:

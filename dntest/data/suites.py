@@ -53,8 +53,12 @@ class Suite:
             return np.asarray(self.table["label"].fillna(-1), dtype=np.int64)
         return np.asarray(self.table["label"].astype("float64"))
 
+    @cached_property
+    def _rows(self) -> Rows:
+        return np.asarray(self.table["row"])
+
     def read(self, rows: Rows) -> Inputs:
-        return self.read_rows(self.table["row"].to_numpy()[rows])
+        return self.read_rows(self._rows[rows])
 
     def one(self, position: int) -> Any:
         return self.read(np.array([position]))[0]

@@ -1,5 +1,6 @@
 """One pass over a user's data set, which makes the table with a row for each input."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -135,15 +136,16 @@ def _measure(
             continue
         image = scaled(stored, reading)
         low, high = float(stored.min()), float(stored.max())
-        if not np.isfinite([low, high]).all():
+        if not (math.isfinite(low) and math.isfinite(high)):
             rows.append((row, True, False, turned, True, *image.shape, *[None] * 4))
             continue
         black, white = value_range(stored.dtype, reading)
         slack = 1e-4 * (white - black)
         in_range &= black - slack <= low and high <= white + slack
         lowest, highest = min(lowest, low), max(highest, high)
-        looks = (image.mean(), image.std(), content_id(image), None)
-        rows.append((row, True, True, turned, is_eight_bit(image), *image.shape, *looks))
+        eight_bit = (stored.dtype.kind in "iu" and (black, white) == (0, 255)) or is_eight_bit(image)
+        looks = (image.mean(), image.std(), content_id(image, eight_bit), None)
+        rows.append((row, True, True, turned, eight_bit, *image.shape, *looks))
 
     if unreadable and not skip_unreadable:
         raise DntestError(

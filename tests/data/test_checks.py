@@ -1,7 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 
-from tests.support import DATA, save_images
+from tests.support import DATA, SPEC, save_images
 
 GATED = {"gates": {"floor": {"min": 0.5}}}
 
@@ -57,3 +59,14 @@ def test_nothing_passes_on_an_empty_split(sandbox, train):
 )
 def test_a_faulty_expectation_is_refused(expectation, message, sandbox):
     assert message in sandbox.refusal(data=DATA | {"expect": {"mine": expectation}})
+
+
+def test_an_expectation_gets_the_statistics_that_were_postponed(sandbox):
+    even = {"values": list(range(10)), "weights": [0.1] * 10}
+    kwargs = {"column": "label", "partition_object": even, "threshold": 0.01}
+    expect = {"even": {"type": "expect_column_kl_divergence_to_be_less_than", "kwargs": kwargs}}
+    sandbox.spec(data=DATA | {"expect": expect})
+    sandbox.dntest("sync", SPEC)
+    sandbox.shell("dntest", "step", SPEC, "check")
+    checks = json.loads((sandbox.results / "stages/check/checks.json").read_text())["checks"]
+    assert checks["even"]["verdict"] == "pass" and checks["even"]["observed"] == pytest.approx(0)
