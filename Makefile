@@ -19,7 +19,7 @@ demo-regression: setup
 	example/regression.sh
 
 test: setup
-	.venv/bin/pytest --numprocesses 2 --dist loadfile $(OPTIONS)
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(OPTIONS)
 
 tutorial: setup
 	.venv/bin/pytest -m tutorial tests/test_docs.py

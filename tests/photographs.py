@@ -21,10 +21,10 @@ def save_photographs(folder, images, names):
     return files
 
 
-def mobilenet(keras, images, labels):
+def mobilenet(keras, images, labels, width):
     layers, shape = keras.layers, (SIDE, SIDE, 3)
     keras.utils.set_random_seed(0)
-    base = keras.applications.MobileNetV2(shape, include_top=False, weights=None)
+    base = keras.applications.MobileNetV2(shape, width, include_top=False, weights=None)
     # Untrained, its features are about 1e-10. One pass sets the normalisation to suit the data.
     for layer in base.layers:
         if isinstance(layer, layers.BatchNormalization):
@@ -42,7 +42,7 @@ def mobilenet(keras, images, labels):
     return model
 
 
-def build(keras, train, test, count=36):
+def build(keras, train, test, count=36, width=1.0):
     """Write train/, test/ and mobilenet.keras here. Returns the accuracy that Keras itself reports."""
     names = np.array(["zero", "one", "two"])
     for folder, (x, y) in (("train", train), ("test", test)):
@@ -52,7 +52,7 @@ def build(keras, train, test, count=36):
         keras.utils.image_dataset_from_directory(folder, image_size=(SIDE, SIDE), batch_size=count, verbose=False)
         for folder in ("train", "test")
     )
-    model = mobilenet(keras, *(part.numpy() for part in next(iter(training))))
+    model = mobilenet(keras, *(part.numpy() for part in next(iter(training))), width)
     model.save("mobilenet.keras")
     model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"])
     return model.evaluate(testing, verbose=0)[1]

@@ -71,11 +71,11 @@ def test_a_refused_init_writes_nothing_and_says_how_to_set_a_key(sandbox, test):
 
 
 def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
-    evaluated = photographs.build(keras, train, test)
+    evaluated = photographs.build(keras, train, test, width=0.35)
     done = sandbox.dntest(
         "init", "--model", "mobilenet.keras", "--train", "train", "--test", "test", "--spec", "specs/check.yaml"
     )
-    assert "mobilenetv2_1.00_224/out_relu" in done.text
+    assert "mobilenetv2_0.35_224/out_relu" in done.text
     spec = written("specs/check.yaml")
     assert spec["model"]["pixels"] == "0-255"
     spec["generators"] = {name: one | {"count": 3} for name, one in spec["generators"].items()}

@@ -98,7 +98,7 @@ def test_pixelcnn_also_drops_what_is_too_likely(fitted, test):
 
 @pytest.mark.parametrize("objective", ["soft_boundary", "one_class"])
 def test_deepsvdd_does_not_collapse(objective, train):
-    method = DeepSvdd(objective=objective, steps=150)
+    method = DeepSvdd(objective=objective, steps=150, side=16)
     context = _Bench(method, *train.first(1000), None).context
     stored = method.fit(context)
     scores = method.restore(stored, context).score(train.pixels[:1000])

@@ -20,7 +20,8 @@ def test_dvc_and_one_process_agree(sandbox, lenet_file):
         explainers={"where": {"method": "gradcam", "top": 3}},
         gates={"floor": {"min": 0.8}},
     )
-    done = sandbox.shell("dntest", "run", SPEC)
+    sandbox.dntest("sync", SPEC, "--attach")
+    done = sandbox.dvc("repro")
     assert not any(noise in done.text for noise in ("absl", "oneDNN", "WARNING", "Warning", "\x1b"))
     with_dvc, cases = sandbox.metrics, sandbox.cases
 
