@@ -7,18 +7,23 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from pydantic import BaseModel
 
-def describe_fields(schema: dict[str, Any], model: type) -> None:
+
+def describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
     """Pydantic's `use_attribute_docstrings` reads the source at each import, which is a third of a command's start."""
-    for key, field in schema["properties"].items():
-        owner = next(one for one in model.__mro__ if key in inspect.get_annotations(one))
-        if text := _docstrings(owner).get(key):
-            field["description"] = text
+    for name, declared in model.model_fields.items():
+        owner = next(one for one in model.__mro__ if name in inspect.get_annotations(one))
+        if text := _docstrings(owner).get(name):
+            schema["properties"].get(declared.alias or name, {}).setdefault("description", text)
 
 
 @cache
 def _docstrings(owner: type) -> dict[str, str]:
-    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+    except (OSError, TypeError):  # A plugin that was made at run time.
+        return {}
     found = {}
     for pair in pairwise(definition.body):
         match pair:

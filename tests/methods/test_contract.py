@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pydantic import Field, create_model
 
 from dntest.filters import FILTERS
 from dntest.generators import GENERATORS
@@ -44,6 +45,12 @@ def test_plugin(method, test, lenet):
 def test_guided_plugin(test, lenet_file):
     filters = {"any": (lambda inputs: np.zeros(len(inputs)), 1.0)}
     check_method(toys.GuidedSearch(guide="any"), *test.first(30), lenet_file, filters=filters)
+
+
+def test_a_plugin_has_a_schema_however_it_was_made():
+    made = create_model("Made", __base__=toys.NearMean, weight=(float, Field(1.0, alias="lambda", description="Mine.")))
+    fields = made.model_json_schema()["properties"]
+    assert fields["lambda"]["description"] == "Mine." and fields["keep"]["description"]
 
 
 class Unseeded(Generator):
