@@ -29,7 +29,7 @@ class GraphNetwork(Differentiable):
     """Compiles each pass once, for every batch size."""
 
     autograph = False
-    """It takes up to a second in each stage, and reaches only the layers of Keras 2."""
+    """It takes up to a second in each stage, and Keras 3's own `__call__` shields a model from it anyway."""
 
     def __init__(self, function: Callable[[Any], Any], inputs: list[Any]) -> None:
         if len(inputs) > 1:

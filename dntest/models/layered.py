@@ -19,7 +19,7 @@ class KerasNetwork(GraphNetwork, Layered):
     kind = "a Keras model"
 
     def __init__(self, model: Any) -> None:
-        self.model, self.autograph = model, not isinstance(model, keras.Model)
+        self.model, self.autograph = model, type(model).__call__ is not keras.Model.__call__
         super().__init__(self._apply, list(getattr(model, "inputs", None) or []))
 
     def _apply(self, fed: Any, training: bool = False) -> Any:

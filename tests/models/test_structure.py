@@ -106,3 +106,15 @@ def test_a_keras_2_layer_may_branch_on_a_tensor(keras, test):
     network = tf_keras.Sequential([tf_keras.Input((28, 28, 1)), tf_keras.layers.Flatten(), Doubling()])
     outputs = as_model(network, test.pixels, has_classes=False).predict(test.pixels[:2])
     assert np.array_equal(outputs, 2 * test.pixels[:2].reshape(2, -1))
+
+
+def test_so_may_a_models_own_dunder_call(keras, test):
+    class Scaling(keras.Model):
+        def call(self, x):
+            return keras.ops.mean(x, axis=(1, 2))
+
+        def __call__(self, x, **options):
+            return super().__call__(x / 255 if keras.ops.max(x) > 1 else x, **options)
+
+    outputs = as_model(Scaling(), test.pixels, has_classes=False, pixels="0-255").predict(test.pixels[:2])
+    assert outputs == pytest.approx(test.pixels[:2].mean(axis=(1, 2)), abs=1e-5)
