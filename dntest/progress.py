@@ -24,8 +24,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Nor can a class's name start a line of a log, which some CI systems would read as a command."""
-    return printable(text).replace("\n", "\ufffd")
+    """Nor can a class's name start a line of a log with `::`, which GitHub reads as a command. A table may wrap it."""
+    return re.sub(":(?=:)", ":\u200b", printable(text).replace("\n", "\ufffd"))
 
 
 def say(line: str, style: str | None = None) -> None:

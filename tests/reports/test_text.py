@@ -61,9 +61,10 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
 
 
 def test_a_class_name_starts_no_line_of_the_log(sandbox):
-    names = [f"{digit}\n::error::" for digit in range(10)]
+    names = [f"{digit}\n" + "::error::x " * 20 for digit in range(10)]
     done = sandbox.run(expect=1, model=LINEAR | {"classes": names}, gates={"floor": {"class_min": 0.99}})
-    assert "\ufffd::error::" in done.text and not re.search(r"^\s*::error", done.text, re.MULTILINE)
+    assert "\ufffd::error::" in done.text.replace("\u200b", "")
+    assert not re.search(r"^\s*::error", done.text, re.MULTILINE)
 
 
 def test_every_gate_shows_in_every_report_whatever_its_verdict(sandbox):
