@@ -130,8 +130,11 @@ def _built_in_rules(
     return rules
 
 
-def _postpone_statistics() -> None:
-    """Until they are used. They take a third of Great Expectations' import, and few expectations need them."""
+def postpone_statistics() -> None:
+    """Until they are used. They take a third of Great Expectations' import, and few expectations need them.
+
+    Only for a process that ends with the checks: other code might import a submodule first, and load it twice.
+    """
     if "scipy.stats" not in sys.modules and (spec := find_spec("scipy.stats")) and spec.loader:
         spec.loader = LazyLoader(spec.loader)
         sys.modules[spec.name] = vars(sys.modules["scipy"])["stats"] = module = module_from_spec(spec)
@@ -141,7 +144,6 @@ def _postpone_statistics() -> None:
 class _Validator:
     def __init__(self) -> None:
         os.environ["GX_ANALYTICS_ENABLED"] = "false"
-        _postpone_statistics()
         import great_expectations as gx
         from great_expectations.data_context.types.base import ProgressBarsConfig
 

@@ -67,6 +67,8 @@ def test_an_expectation_gets_the_statistics_that_were_postponed(sandbox):
     expect = {"even": {"type": "expect_column_kl_divergence_to_be_less_than", "kwargs": kwargs}}
     sandbox.spec(data=DATA | {"expect": expect})
     sandbox.dntest("sync", SPEC)
-    sandbox.shell("dntest", "step", SPEC, "check")
+    imports = sandbox.shell("dntest", "step", SPEC, "check", PYTHONPROFILEIMPORTTIME="1").text.split()
+    assert imports.index("great_expectations") < imports.index("scipy.stats._stats_py")
+    assert not any("Warning:" in word for word in imports)
     checks = json.loads((sandbox.results / "stages/check/checks.json").read_text())["checks"]
     assert checks["even"]["verdict"] == "pass" and checks["even"]["observed"] == pytest.approx(0)

@@ -2,11 +2,17 @@
 
 import gzip
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
+from dntest.arrays import chunks
+from dntest.data.datasets import Dataset, Reading
+from dntest.data.images import Images
+from dntest.data.readers import ArrayReader
 from tests.support import LINEAR, SPEC, save_images
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -161,3 +167,12 @@ def test_a_number_means_the_same_class_in_every_data_set(sandbox, test):
     sandbox.run(model=model, generators={"pins": {"method": "collected", "path": "regressions/check/cases.csv"}})
     pins = sandbox.cases.query("suite == 'pins'")
     assert pins["label"].tolist() == labels[pins["case"]].tolist()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the resident pages as Linux counts them")
+def test_a_large_array_does_not_stay_in_memory(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.full((1000, 200, 200, 3), 255, np.uint8))
+    reader, process = ArrayReader(Dataset(path=str(path)), "test", Reading()), psutil.Process()
+    before = process.memory_info().shared
+    assert all(reader.read(rows, Images(shape=(200, 200, 3))).min() == 1 for rows in chunks(1000, 20))
+    assert process.memory_info().shared - before < path.stat().st_size / 4

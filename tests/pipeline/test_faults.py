@@ -49,7 +49,8 @@ def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(
     assert planned.code == 0, planned.text
     plan = {line.split()[0]: line for line in planned.text.splitlines() if line}
     assert "current" in plan["generate-few"] and "stale" in plan["generate-flipped"]
-    assert sandbox.shell("dntest", "run", SPEC).stages == {"generate-flipped", "predict", "tabulate", "report"}
+    done = sandbox.shell("dntest", "run", SPEC)
+    assert done.stages == {"generate-flipped", "predict", "tabulate", "report"} and "Warning" not in done.text
     assert sound() and "Every stage is current" in sandbox.dntest("plan", SPEC).text
 
 
