@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 BLOCK_QUERIES = 128
 """Fewer slow the product down, and the distances of more would leave the processor's cache."""
-GROUP = 16
-"""Distances that `_place_of_smallest` first reduces to their minimum."""
+GROUP = 8
+"""Distances that `_smallest` first reduces to their minimum."""
 MOST_VALUES = 2**26
 """In a bank: 256 MB."""
 
@@ -86,18 +86,17 @@ class Bank:
         """For each query, the point that is nearest, or `rank`-th nearest."""
         rank, places = min(rank, len(self.points)), np.empty(len(queries), dtype=np.intp)
         for rows, block in self.squared_distances(queries):
-            places[rows] = block.argmin(axis=1) if rank == 1 else _place_of_smallest(block, rank)
+            places[rows] = block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1]
         return np.asarray(self.points[places])
 
 
-def _place_of_smallest(block: Array, rank: int) -> Array:
-    """In each row. It lies in one of the `rank` groups with the smallest minima, and a minimum is quick to find."""
-    count, groups = len(block), block.shape[1] // GROUP
-    if groups <= rank:
-        return np.argpartition(block, rank - 1, axis=1)[:, rank - 1]
-    minima = block[:, : groups * GROUP].reshape(count, GROUP, groups).min(axis=1)
-    best = np.argpartition(minima, rank - 1, axis=1)[:, :rank]
-    rest = np.tile(np.arange(groups * GROUP, block.shape[1]), (count, 1))
+def _smallest(block: Array, count: int) -> Array:
+    """Their places in each row, with the largest last. They lie in the groups whose minima are the smallest."""
+    (rows, width), groups = block.shape, block.shape[1] // GROUP
+    if groups <= count:
+        return np.argpartition(block, count - 1, axis=1)[:, :count]
+    best = _smallest(block[:, : groups * GROUP].reshape(rows, GROUP, groups).min(axis=1), count)
+    rest = np.tile(np.arange(groups * GROUP, width), (rows, 1))
     places = np.hstack([*(best + groups * member for member in range(GROUP)), rest])
-    chosen = np.argpartition(np.take_along_axis(block, places, axis=1), rank - 1, axis=1)[:, rank - 1]
-    return np.asarray(places[np.arange(count), chosen])
+    values = block.take(places + width * np.arange(rows)[:, None])
+    return np.take_along_axis(places, np.argpartition(values, count - 1, axis=1)[:, :count], axis=1)

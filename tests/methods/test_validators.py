@@ -55,7 +55,7 @@ def test_worked_deepknn(k, expected):
 
 
 def test_deepknn_agrees_with_scikit_learn():
-    bank, queries = np.split(np.random.default_rng(0).random((900, 16), np.float32), [800])
+    bank, queries = np.split(np.random.default_rng(0).random((4200, 16), np.float32), [4003])
     unit = [points / np.linalg.norm(points, axis=1, keepdims=True) for points in (bank, queries)]
     theirs = NearestNeighbors(n_neighbors=50).fit(unit[0]).kneighbors(unit[1])[0][:, -1]
     assert DeepKnn(k=50).measure(queries, DeepKnn().restore({"traces": bank}, None))[0] == pytest.approx(
