@@ -15,6 +15,7 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         *("dvc.cli", "dvc.cli.parser", "dvc.repo.reproduce", "dvc.scm", "dvc.stage.run", "dvc_data.index", "pygit2"),
+        *("dvc.lock", "dvc.repo.datasets", "dvc.repo.plots", "networkx", "dntest.pipeline.runner"),
         *("great_expectations", "pyarrow.dataset", "pyarrow.parquet", "dntest.cli", "dntest.data.checking"),
         *(f"dntest.pipeline.steps.{name}" for name in STEPS),
     ]
