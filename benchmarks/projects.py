@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
-ENVIRONMENT = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ}
+PATH = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+ENVIRONMENT = {"CI": "true", "DVC_NO_ANALYTICS": "1", **os.environ, "PATH": PATH}
 
 
 def save(path, images, labels=None):
