@@ -1,11 +1,14 @@
 """A bank of the training data's traces in a model, and distances to it by blocked matrix products."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from dntest.arrays import Array, Fitted, Inputs, spans
+from dntest.arrays import Array, Fitted, Inputs
 from dntest.context import Context
 from dntest.method import ANY_KIND, Method, Need
 from dntest.progress import track
@@ -73,21 +76,36 @@ class Bank:
         norms = np.einsum("nc,nc->n", centred, centred)
         self._columns = np.vstack([-2 * centred.T[self._live], norms, np.ones_like(norms)])
 
-    def squared_distances(self, queries: Array) -> Iterator[tuple[slice, Array]]:
-        """A block of the queries at a time, against every point. Each block overwrites the last."""
+    def squared_distances(self, queries: Array) -> Array:
+        """From each query to every point. So give it a block of the queries at a time: see `in_blocks`."""
         centred = (queries - self._centre).astype(self.points.dtype)
         norms = np.einsum("nc,nc->n", centred, centred)
-        extended = np.column_stack([centred[:, self._live], np.ones_like(norms), norms])
-        block = np.empty((min(BLOCK_QUERIES, len(queries)), len(self.points)), extended.dtype)
-        for rows in spans(len(queries), BLOCK_QUERIES):
-            yield rows, np.matmul(extended[rows], self._columns, out=block[: len(norms[rows])])
+        return np.asarray(np.column_stack([centred[:, self._live], np.ones_like(norms), norms]) @ self._columns)
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
-        """For each query, the point that is nearest, or `rank`-th nearest."""
-        rank, places = min(rank, len(self.points)), np.empty(len(queries), dtype=np.intp)
-        for rows, block in self.squared_distances(queries):
-            places[rows] = block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1]
-        return np.asarray(self.points[places])
+        """For each of a block of queries, the point that is nearest, or `rank`-th nearest."""
+        rank, block = min(rank, len(self.points)), self.squared_distances(queries)
+        return np.asarray(self.points[block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1]])
+
+
+def in_blocks(searches: Sequence[tuple[Callable[[Array], Array], Array]]) -> list[Array]:
+    """What each search finds for its queries.
+
+    NumPy would spread only the products over the cores. So BLAS' threads are ours here, and each takes whole blocks.
+    """
+    blas = _blas()
+    threads = min((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        found = [
+            pool.map(search, np.split(queries, range(BLOCK_QUERIES, len(queries), BLOCK_QUERIES)))
+            for search, queries in searches
+        ]
+        return [np.concatenate(list(blocks)) for blocks in found]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _smallest(block: Array, count: int) -> Array:

@@ -14,7 +14,7 @@ from pydantic import Field
 from dntest.arrays import Array, Inputs, Mask
 from dntest.context import Context
 from dntest.coverage.base import Criterion, Observed
-from dntest.references import Bank
+from dntest.references import Bank, in_blocks
 
 if TYPE_CHECKING:
     from dntest.models.interface import Model
@@ -29,8 +29,8 @@ class States:
         states = marks.astype(np.float64)
         new: Mask = np.asarray(np.isfinite(marks).all(axis=1))
         if len(self._stored):
-            for rows, block in Bank(self._stored).squared_distances(states):
-                new[rows] &= block.min(axis=1) >= self._least
+            bank = Bank(self._stored)
+            new &= in_blocks([(lambda block: bank.squared_distances(block).min(axis=1), states)])[0] >= self._least
         for at in np.flatnonzero(new):
             if new[at]:
                 new[at + 1 :] &= np.square(states[at + 1 :] - states[at]).sum(axis=1) >= self._least

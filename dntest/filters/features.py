@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from dntest.arrays import Array, Fitted, Inputs, Outputs, Scores, softmax
 from dntest.context import Context
 from dntest.filters.base import Filter
 from dntest.method import ANY_KIND
-from dntest.references import Bank, Tracing
+from dntest.references import Bank, Tracing, in_blocks
 from dntest.settings import Count
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class DeepKnn(TraceFilter):
 
     def measure(self, traces: Array, fitted: Bank) -> tuple[Scores, Array]:
         unit = traces / _length(traces)
-        away = unit - fitted.nearest(unit, self.k or min(50, max(1, len(fitted.points) // 100)))
+        search = partial(fitted.nearest, rank=self.k or min(50, max(1, len(fitted.points) // 100)))
+        away = unit - in_blocks([(search, unit)])[0]
         # The neighbour is held still, and moving along the trace itself changes nothing.
         direction = away / _length(away)
         across = direction - unit * (direction * unit).sum(axis=1, keepdims=True)

@@ -13,7 +13,7 @@ import numpy as np
 from dntest.arrays import Array, Fitted, Mask, Outputs, Scores
 from dntest.context import Context
 from dntest.prioritizers.base import Prioritizer, Unlabelled
-from dntest.references import Bank, Tracing
+from dntest.references import Bank, Tracing, in_blocks
 
 LEAST_VARIANCE = 1e-5
 MOST_FEATURES = 300
@@ -37,13 +37,12 @@ class Density:
         self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
 
     def surprise(self, queries: Array) -> Scores:
-        scores = np.empty(len(queries))
-        for rows, block in self._bank.squared_distances(self._whitened(queries)):
-            least = block.min(axis=1)
-            # NumPy's `maximum` and `sum` take twice as long as `clip` and `einsum`.
-            exponents = np.subtract(least[:, None], block, out=block).clip(LEAST_EXPONENT, 0, out=block)
-            scores[rows] = least - np.log(np.einsum("qn->q", np.exp(exponents, out=block)), dtype=np.float64)
-        return np.asarray(scores + self._log_volume)
+        block = self._bank.squared_distances(self._whitened(queries))
+        least = block.min(axis=1)
+        # NumPy's `maximum` and `sum` take twice as long as `clip` and `einsum`.
+        exponents = np.subtract(least[:, None], block, out=block).clip(LEAST_EXPONENT, 0, out=block)
+        total = np.einsum("qn->q", np.exp(exponents, out=block))
+        return np.asarray(least - np.log(total, dtype=np.float64) + self._log_volume)
 
     def _whitened(self, points: Array) -> Array:
         """Only whitening needs double precision. After it, single precision keeps five digits of a score."""
@@ -77,8 +76,10 @@ class Lsa(Surprise):
         used, densities = context.fitted
         traces, scores = traces[:, used], np.empty(len(traces))
         predicted = context.task.predictions(outputs) if context.task.has_classes else np.zeros(len(scores))
-        for one in np.unique(predicted):
-            scores[predicted == one] = densities.get(one, densities[None]).surprise(traces[predicted == one])
+        classes = np.unique(predicted)
+        found = in_blocks([(densities.get(one, densities[None]).surprise, traces[predicted == one]) for one in classes])
+        for one, own in zip(classes, found, strict=True):
+            scores[predicted == one] = own
         return scores
 
 
@@ -105,9 +106,9 @@ class Dsa(Surprise):
 def _nearest(queries: Array, banks: list[tuple[Bank, Mask]]) -> Array:
     """Each query's nearest point, in the banks whose masks hold it. One that none holds is its own."""
     points, least = queries.copy(), np.full(len(queries), np.inf)
-    for bank, asking in banks:
+    searches = [(bank.nearest, queries[asking]) for bank, asking in banks]
+    for (_, asking), found in zip(banks, in_blocks(searches), strict=True):
         rows = np.flatnonzero(asking)
-        found = bank.nearest(queries[rows])
         distances = np.square(found - queries[rows]).sum(axis=1)
         nearer = distances < least[rows]
         points[rows[nearer]], least[rows[nearer]] = found[nearer], distances[nearer]

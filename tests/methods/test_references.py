@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from dntest.references import BLOCK_QUERIES, Bank, in_blocks
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_searches_keep_their_order_on_any_number_of_threads(threads):
+    random = np.random.default_rng(0)
+    counts = (3 * BLOCK_QUERIES + 5, 0, BLOCK_QUERIES, 1)
+    pairs = [(random.random((300, 6)), random.random((count, 6))) for count in counts]
+    with threadpool_limits(threads, user_api="blas"):
+        found = in_blocks([(Bank(points).nearest, queries) for points, queries in pairs])
+    for nearest, (points, queries) in zip(found, pairs, strict=True):
+        assert np.array_equal(nearest, points[KDTree(points).query(queries)[1]])
+
+
+def test_a_failed_search_gives_blas_its_threads_back():
+    with threadpool_limits(2, user_api="blas"):
+        before = threadpool_info()
+        with pytest.raises(IndexError):
+            in_blocks([(lambda block: block[99], np.zeros((4, 2)))])
+        assert threadpool_info() == before
