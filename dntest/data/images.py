@@ -33,7 +33,7 @@ class Images(Form):
 
     @property
     def batch_size(self) -> int:
-        return min(1024, max(1, BATCH_VALUES // math.prod(self.shape)))
+        return min(1024, max(2, BATCH_VALUES // math.prod(self.shape)))
 
     @property
     def map_shape(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from dntest.arrays import Array
 from dntest.errors import DntestError, summarise
 from dntest.models.networks import Differentiable, Head, Weigh
-from dntest.models.runtime import tf
+from dntest.models.runtime import paired, tf
 
 HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 
@@ -41,7 +41,7 @@ class GraphNetwork(Differentiable):
         self._dtype = tf.as_dtype(inputs[0].dtype) if inputs else None
         self.input_shape = tuple(inputs[0].shape)[1:] if inputs else ()
         self._compiled: dict[tuple[object, ...], Any] = {}
-        self._weigh: Weigh = np.ones_like
+        self._weigh: Any = None
         self._skips_head = False
 
     def call(self, fed: Any, **options: Any) -> Any:
@@ -85,8 +85,7 @@ class GraphNetwork(Differentiable):
                 outputs = self.call(batch)
             return outputs, self._gradient(tape, outputs, batch)
 
-        self._weigh = weigh
-        outputs, gradient = self._run("backward", differentiate, fed)
+        outputs, gradient = self._run("backward", differentiate, fed, weigh)
         return outputs.numpy(), gradient.numpy()
 
     def jacobian(self, fed: Array, weigh: Weigh, count: int) -> Array:
@@ -95,11 +94,10 @@ class GraphNetwork(Differentiable):
                 tape.watch(batch)
                 outputs = self.call(batch)
             stacked = tf.numpy_function(lambda raw: self._weigh(raw), [outputs], tf.float32)
-            weights = tf.unstack(tf.ensure_shape(stacked, (count, *outputs.shape)))
-            return tf.stack([tape.gradient(outputs, batch, one, unconnected_gradients="zero") for one in weights])
+            weights = tf.unstack(tf.ensure_shape(stacked, (None, count, *outputs.shape[1:])), axis=1)
+            return tf.stack([tape.gradient(outputs, batch, one, unconnected_gradients="zero") for one in weights], 1)
 
-        self._weigh = weigh
-        return np.asarray(self._run(("jacobian", count), differentiate, fed))
+        return np.asarray(self._run(("jacobian", count), differentiate, fed, weigh))
 
     def _gradient(self, tape: Any, outputs: Any, source: Any) -> Any:
         # The graph calls back for the objective, so methods are plain NumPy and one trace serves them all.
@@ -107,8 +105,15 @@ class GraphNetwork(Differentiable):
         weights.set_shape(outputs.shape)
         return tape.gradient(outputs, source, weights, unconnected_gradients="zero")
 
-    def _run(self, name: object, function: Callable[[Any], Any], fed: Array) -> Any:
-        key = (name, fed.shape[1:])
+    def _run(self, name: object, function: Callable[[Any], Any], fed: Array, weigh: Any = None) -> Any:
+        """All that `function` and `weigh` return has a row for each input."""
+        if len(fed) == 1:
+
+            def weigh_first(*found: Array) -> Any:
+                return tf.nest.map_structure(paired, weigh(*(one[:1] for one in found)))
+
+            return tf.nest.map_structure(lambda both: both[:1], self._run(name, function, paired(fed), weigh_first))
+        key, self._weigh = (name, fed.shape[1:]), weigh
         try:
             if key not in self._compiled:
                 self._compiled[key] = self.compile(function, signature(fed))

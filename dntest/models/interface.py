@@ -104,13 +104,14 @@ class Model:
         """For weights on the outputs of shape (n, count, outputs), each weighted sum's gradient: (n, count, ...)."""
         network, count = self._able(Differentiable, "gradients"), weights.shape[1]
         gradients = np.empty((len(inputs), count, *inputs.shape[1:]), dtype=np.float32)
-        for rows in spans(len(inputs), max(1, 2 * self._form.batch_size // count)):
+        for rows in spans(len(inputs), max(2, 2 * self._form.batch_size // count)):
 
             def weigh(raw: Array, own: Array = weights[rows]) -> Array:
-                return np.stack([self.reader.pull(raw, own[:, at]) for at in range(count)])
+                return np.stack([self.reader.pull(raw, own[:, at]) for at in range(count)], axis=1)
 
-            for at, gradient in enumerate(network.jacobian(self.feeder.feed(inputs[rows]), weigh, count)):
-                gradients[rows, at] = self.feeder.pull(gradient)
+            found = network.jacobian(self.feeder.feed(inputs[rows]), weigh, count)
+            for at in range(count):
+                gradients[rows, at] = self.feeder.pull(found[:, at])
         return gradients
 
     def feature_layer(self, wanted: str | None = None) -> str:

@@ -10,7 +10,7 @@ from dntest.arrays import Array, flat, softmax
 from dntest.models import anatomy, dropout
 from dntest.models.graphs import GraphNetwork
 from dntest.models.networks import Head, Layered, Weigh, WeighTraces
-from dntest.models.runtime import keras, tf
+from dntest.models.runtime import keras, paired, tf
 
 
 class KerasNetwork(GraphNetwork, Layered):
@@ -60,8 +60,7 @@ class KerasNetwork(GraphNetwork, Layered):
             features = [call.output for call in calls if call.map_shape][-1]  # A layer may be used several times.
             return self._channels_last(features), self._channels_last(self._gradient(tape, outputs, features))
 
-        self._weigh = weigh
-        features, gradient = self._run(("layer", layer), differentiate, fed)
+        features, gradient = self._run(("layer", layer), differentiate, fed, weigh)
         return features.numpy(), gradient.numpy()
 
     def trace_layer(self, fed: Array, wanted: str | None) -> str:
@@ -83,12 +82,11 @@ class KerasNetwork(GraphNetwork, Layered):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(batch)
                 found = self._traced(layers, batch)
-            weights = tf.numpy_function(lambda *values: self._weigh_traces(*values), found, [tf.float32] * 2)
+            weights = tf.numpy_function(lambda *values: self._weigh(*values), found, [tf.float32] * 2)
             shaped = [tf.ensure_shape(weight, value.shape) for weight, value in zip(weights, found, strict=True)]
             return *found, tape.gradient(list(found), batch, shaped, unconnected_gradients="zero")
 
-        self._weigh_traces = weigh
-        outputs, traces, gradient = self._run(("traces backward", *layers), differentiate, fed)
+        outputs, traces, gradient = self._run(("traces backward", *layers), differentiate, fed, weigh)
         return outputs.numpy(), traces.numpy(), gradient.numpy()
 
     def _traced(self, layers: Sequence[str], batch: Any, scaled: bool = False) -> tuple[Any, Any]:
@@ -115,7 +113,7 @@ class KerasNetwork(GraphNetwork, Layered):
 
     def _calls(self, fed: Array) -> list[anatomy.Call]:
         with anatomy.tapped(self.layers) as calls:
-            self.call(tf.constant(fed[:1]))
+            self.call(tf.constant(paired(fed[:1])))
         return calls
 
 

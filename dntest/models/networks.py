@@ -38,7 +38,7 @@ class Differentiable(Network):
 
     @abstractmethod
     def jacobian(self, fed: Array, weigh: Weigh, count: int) -> Array:
-        """(count, n, ...): the gradients of so many objectives, whose weights `weigh` stacks."""
+        """(n, count, ...): the gradients of so many objectives, whose weights `weigh` stacks likewise."""
 
 
 class Layered(Differentiable):

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dntest.arrays import Array
+
 KERAS_EXTRAS = ("scipy.signal", "matplotlib", "matplotlib.pyplot", "sklearn")
 """For its audio data sets, plots and estimators. They take a third of its import."""
 
@@ -41,6 +43,11 @@ def _hurried() -> Iterator[None]:
             del sys.modules[name]
 
 
+def paired(batch: Array) -> Array:
+    """A lone row, twice. With AVX2, oneDNN convolves a batch of one up to 350 times as slowly as a batch of two."""
+    return batch.repeat(2, axis=0) if len(batch) == 1 else batch
+
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if platform.machine() == "x86_64":
     # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
@@ -58,4 +65,4 @@ with _silenced(), _hurried():
 tf.get_logger().setLevel("ERROR")
 tf.random.set_seed(0)  # Deterministic kernels refuse to draw without a seed.
 
-__all__ = ["keras", "tf"]
+__all__ = ["keras", "paired", "tf"]

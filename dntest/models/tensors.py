@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dntest.arrays import Array, Fitted, Inputs, Scores
-from dntest.models.runtime import tf
+from dntest.models.runtime import paired, tf
 
 
 def working_size(shape: Sequence[int], side: int, multiple: int = 1) -> list[int]:
@@ -68,7 +68,7 @@ class Scorer:
         self._score, self._gradient = compiled(score, shape), compiled(differentiate, shape)
 
     def score(self, inputs: Inputs) -> Scores:
-        return np.asarray(self._score(inputs)) if len(inputs) else np.empty(0)
+        return np.asarray(self._score(paired(inputs)))[: len(inputs)] if len(inputs) else np.empty(0)
 
     def gradient(self, inputs: Inputs) -> Array:
-        return np.asarray(self._gradient(inputs)) if len(inputs) else inputs
+        return np.asarray(self._gradient(paired(inputs)))[: len(inputs)] if len(inputs) else inputs

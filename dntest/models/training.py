@@ -13,7 +13,7 @@ from dntest.errors import DntestError
 from dntest.models.graphs import signature
 from dntest.models.interface import Model
 from dntest.models.layered import KerasNetwork
-from dntest.models.runtime import keras, tf
+from dntest.models.runtime import keras, paired, tf
 from dntest.models.settings import Training
 from dntest.progress import track
 
@@ -100,7 +100,7 @@ def train(
     shapes = [signature(model.feeder.feed(data.read(np.arange(1)))), tf.TensorSpec((None,), data.labels.dtype)]
     compiled = network.compile(step, *shapes)
     for rows in track(data.shuffled_rows(settings.batch_size, settings.epochs, random), description):
-        compiled(model.feeder.feed(data.read(rows)), data.labels[rows])
+        compiled(paired(model.feeder.feed(data.read(rows))), paired(data.labels[rows]))
 
 
 def seed_layers(seed: int) -> None:

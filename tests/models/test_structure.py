@@ -118,3 +118,28 @@ def test_so_may_a_models_own_dunder_call(keras, test):
 
     outputs = as_model(Scaling(), test.pixels, has_classes=False, pixels="0-255").predict(test.pixels[:2])
     assert outputs == pytest.approx(test.pixels[:2].mean(axis=(1, 2)), abs=1e-5)
+
+
+def test_a_lone_input_never_reaches_the_model_alone_and_gets_its_own_results(keras, lenet, test):
+    from dntest.models.runtime import tf
+
+    class Crowded(keras.layers.Identity):
+        def call(self, x):
+            with tf.control_dependencies([tf.debugging.assert_greater(tf.shape(x)[0], 1)]):
+                return tf.identity(x)
+
+    x, weights = test.pixels[:3], np.random.default_rng(0).random((3, 4, 10), dtype=np.float32)
+    model = as_model(keras.Sequential([keras.Input((28, 28, 1)), Crowded(), *lenet.layers]), x)
+
+    def results(count):
+        own, focus = x[:count], weights[:count, 0]
+        return [
+            model.predict(own),
+            model.jacobian(own, weights[:count]),
+            *model.gradient(own, lambda outputs: outputs * focus),
+            *model.features(own, model.feature_layer(), lambda outputs: outputs * focus),
+            *model.trace_gradient(own, [model.trace_layer()], lambda outputs, traces: (focus, traces)),
+        ]
+
+    for alone, together in zip(results(1), results(3), strict=True):
+        assert alone == pytest.approx(together[:1], rel=1e-3, abs=1e-3)
