@@ -84,8 +84,12 @@ class Bank:
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
         """For each of a block of queries, the point that is nearest, or `rank`-th nearest."""
+        return np.asarray(self.points[self.places(queries, rank)])
+
+    def places(self, queries: Array, rank: int = 1) -> Array:
+        """The rows of `points` that `nearest` gives."""
         rank, block = min(rank, len(self.points)), self.squared_distances(queries)
-        return np.asarray(self.points[block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1]])
+        return np.asarray(block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1])
 
 
 def in_blocks(searches: Sequence[tuple[Callable[[Array], Array], Array]]) -> list[Array]:
@@ -93,6 +97,8 @@ def in_blocks(searches: Sequence[tuple[Callable[[Array], Array], Array]]) -> lis
 
     NumPy would spread only the products over the cores. So BLAS' threads are ours here, and each takes whole blocks.
     """
+    if sum(len(queries) for _, queries in searches) <= BLOCK_QUERIES:  # Too few to share, so BLAS keeps its threads.
+        return [search(queries) for search, queries in searches]
     blas = _blas()
     threads = min((library["num_threads"] for library in blas.info()), default=1)
     with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:

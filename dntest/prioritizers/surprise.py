@@ -6,6 +6,7 @@ on the training data is judged against all of it.
 
 import math
 from abc import abstractmethod
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -105,10 +106,15 @@ class Dsa(Surprise):
 
 def _nearest(queries: Array, banks: list[tuple[Bank, Mask]]) -> Array:
     """Each query's nearest point, in the banks whose masks hold it. One that none holds is its own."""
+
+    def search(bank: Bank, rows: Array) -> Array:
+        # Row numbers go in and out, since a copy of the traces for each of 1,000 classes takes gigabytes.
+        return bank.places(queries[rows])
+
     points, least = queries.copy(), np.full(len(queries), np.inf)
-    searches = [(bank.nearest, queries[asking]) for bank, asking in banks]
-    for (_, asking), found in zip(banks, in_blocks(searches), strict=True):
-        rows = np.flatnonzero(asking)
+    searches = [(partial(search, bank), np.flatnonzero(asking)) for bank, asking in banks]
+    for (bank, asking), places in zip(banks, in_blocks(searches), strict=True):
+        rows, found = np.flatnonzero(asking), bank.points[places]
         distances = np.square(found - queries[rows]).sum(axis=1)
         nearer = distances < least[rows]
         points[rows[nearer]], least[rows[nearer]] = found[nearer], distances[nearer]

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from dntest.prioritizers.surprise import _nearest
 from dntest.references import BLOCK_QUERIES, Bank, in_blocks
 
 
@@ -21,5 +24,17 @@ def test_a_failed_search_gives_blas_its_threads_back():
     with threadpool_limits(2, user_api="blas"):
         before = threadpool_info()
         with pytest.raises(IndexError):
-            in_blocks([(lambda block: block[99], np.zeros((4, 2)))])
+            in_blocks([(lambda block: block[BLOCK_QUERIES], np.zeros((2 * BLOCK_QUERIES, 2)))])
         assert threadpool_info() == before
+
+
+def test_many_banks_hold_no_copy_of_the_queries_each():
+    random = np.random.default_rng(0)
+    queries = random.random((256, 256))
+    banks = [(Bank(random.random((5, 256))), np.ones(256, dtype=bool)) for _ in range(200)]
+    with threadpool_limits(2, user_api="blas"):
+        tracemalloc.start()
+        _nearest(queries, banks)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 20 * queries.nbytes
