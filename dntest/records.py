@@ -1,16 +1,13 @@
 """JSON files that dntest stores, each with the version of its format."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from shutil import rmtree
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dntest.docstrings import describe_fields
 from dntest.errors import DntestError
+from dntest.files import write_text
 
 
 class Part(BaseModel):
@@ -40,29 +37,3 @@ class Record(Part):
 
     def write(self, path: Path) -> None:
         write_text(path, self.model_dump_json(indent=2, exclude_none=True) + "\n")
-
-
-def write_text(path: Path, text: str) -> None:
-    with staged(path) as draft:
-        draft.write_bytes(text.encode())
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A place to draft a file or folder, which replaces `path` by rename only if all goes well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        yield draft
-        if draft.is_dir():
-            remove(path)
-        draft.replace(path)
-    finally:
-        remove(draft)
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

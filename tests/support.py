@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -97,11 +98,13 @@ class Sandbox:
     def shell(self, *command, expect=0, **variables):
         return finished(self.start(*command, **variables), expect)
 
-    def dvc(self, *arguments, expect=0, **variables):
-        """As `shell`, but without the wait for imports."""
-        done = Done(*forking.dvc(arguments, environment(variables)))
-        assert done.code == expect, done.text
-        return done
+    def forked(self, *command, expect=0, **variables):
+        """As `shell`, for `dntest` and `dvc`, but without the wait for imports. `expect=None` takes any exit code."""
+        shell = forking.variables()
+        return self.shell(shell["SHELL"], "-c", shlex.join(map(str, command)), expect=expect, **shell, **variables)
+
+    def dvc(self, *arguments, **options):
+        return self.forked("dvc", *arguments, **options)
 
     def start(self, *command, **variables):
         """In a process group of its own."""
@@ -136,7 +139,7 @@ def environment(variables):
 
 def finished(process, expect=0):
     text = process.communicate()[0]
-    assert process.returncode == expect, text
+    assert expect in (process.returncode, None), text
     return Done(process.returncode, text)
 
 

@@ -6,4 +6,6 @@ from typing import Annotated
 import typer
 
 SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec, a YAML file.", show_default=False)]
-SpecPaths = Annotated[list[Path], typer.Argument(metavar="SPEC...", help="One or more specs.", show_default=False)]
+SpecPaths = Annotated[
+    list[Path] | None, typer.Argument(metavar="[SPEC]...", help="By default, every spec below the current folder.")
+]

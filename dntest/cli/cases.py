@@ -35,15 +35,16 @@ def pin(
 ) -> None:
     """Add errors to a lasting regression suite, which is yours and no stage's."""
     from dntest.pipeline import keeping
-    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.gate import changing
+    from dntest.pipeline.project import from_root
     from dntest.pipeline.stages import inline_yaml
     from dntest.pipeline.stored import Selection, Stored
 
     selection = Selection(cases or (), suites or (), top, newly_broken)
     if selection == Selection():
         raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
-    folder = to and from_root(to)
-    with opened(spec) as project:
+    folder = to and from_root(to, spec)
+    with changing(spec) as project:
         stored, folder = Stored(project), folder or Path("regressions", project.name)
         if (errors := stored.errors(selection)).empty:
             tell("No error matches, so nothing was pinned.")
@@ -100,7 +101,7 @@ def export(
     from dntest.pipeline.project import from_root, opened
     from dntest.pipeline.stored import Selection, Stored
 
-    target = from_root(folder)
+    target = from_root(folder, spec)
     with opened(spec) as project:
         stored = Stored(project)
         if (errors := stored.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:

@@ -29,7 +29,7 @@ def sheet(
     from dntest.pipeline.project import from_root, opened
     from dntest.pipeline.stored import Stored
 
-    here, folder = Path.cwd(), to and from_root(to)
+    here, folder = Path.cwd(), to and from_root(to, spec)
     with opened(spec) as project:
         written = picking.write_sheets(Stored(project), suite, budget, by, random, folder)
         folder = written.folder if Path.cwd() == here else written.folder.resolve()
@@ -53,11 +53,12 @@ def label(
 ) -> None:
     """Take a sheet's labels into the spec's lasting file of labels."""
     from dntest.pipeline import labelling
-    from dntest.pipeline.project import from_root, opened
+    from dntest.pipeline.gate import changing
+    from dntest.pipeline.project import from_root
     from dntest.pipeline.stored import Stored
 
-    path = from_root(filled)
-    with opened(spec, import_plugins=True) as project:
+    path = from_root(filled, spec)
+    with changing(spec, import_plugins=True) as project:
         try:
             taken = labelling.take_labels(Stored(project), path, overwrite)
         except DntestError as error:

@@ -7,6 +7,7 @@ import typer
 
 from dntest.cli.arguments import SpecPath
 from dntest.errors import DntestError
+from dntest.files import location
 from dntest.progress import say, tell
 
 app = typer.Typer()
@@ -66,7 +67,7 @@ def report(spec: SpecPath) -> None:
             current_results(project)
         except DntestError as error:
             say(f"warning: {error}", "yellow")
-        address = page.resolve().as_uri()
+        address = location(page).as_uri()
     tell(address)
     if not os.environ.get("CI"):
         webbrowser.open(address)

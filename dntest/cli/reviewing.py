@@ -27,9 +27,9 @@ def promote(
 ) -> None:
     """Make the tested model the baseline."""
     from dntest.pipeline import promotion
-    from dntest.pipeline.project import opened
+    from dntest.pipeline.gate import changing
 
-    with opened(spec, import_plugins=True) as project:
+    with changing(spec, import_plugins=True) as project:
         for note in promotion.promote(project, force):
             tell(note)
 
@@ -81,7 +81,7 @@ def history(
 
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise DntestError(f"--plot takes a .png, .svg or .pdf file, but got {plot}.")
-    target = plot and from_root(plot)
+    target = plot and from_root(plot, spec)
     with opened(spec) as project:
         entries, notes = history(project)
         entries, target = entries[-last:], target or project.folder / HISTORY

@@ -16,13 +16,15 @@ app = typer.Typer()
 
 
 @app.command()
-def validate(specs: SpecPaths) -> None:
+def validate(specs: SpecPaths = None) -> None:
     """Check specs. Loads no model, and runs none of your code."""
     from dntest.pipeline.project import opened
+    from dntest.pipeline.separation import require_separate_models
     from dntest.spec.model import SECTIONS
 
-    for spec in specs:
+    for spec in specs or _every_spec():
         with opened(spec) as project:
+            require_separate_models(project)
             sections = [name for name in (*SECTIONS, "gates") if getattr(project.spec, name) or name == "gates"]
             counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
             tell(f"{project.path} is valid ({counts}).")
@@ -30,35 +32,79 @@ def validate(specs: SpecPaths) -> None:
 
 @app.command()
 def sync(
-    specs: SpecPaths,
+    specs: SpecPaths = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 2 if out of date.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Add the gate to the root dvc.yaml.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Remove the gate from the root dvc.yaml.")] = False,
 ) -> None:
-    """Write each spec's DVC stages, and bring an attached gate up to date."""
+    """Write each spec's DVC stages, and bring an attached gate up to date.
+
+    With no SPEC, this takes every spec that has stages already.
+    """
     if check + attach + detach > 1:
         raise DntestError("give only one of --check, --attach and --detach.")
-    for spec in specs:
-        _sync(spec, check, attach, detach)
+    if (attach or detach) and not specs:
+        raise DntestError("name the spec whose gate is to be added or removed.")
+    for spec in specs or filter(_has_stages, _every_spec()):
+        if check:
+            _check(spec)
+        else:
+            _sync(spec, attach, detach)
 
 
-def _sync(spec: Path, check: bool, attach: bool, detach: bool) -> None:
+def _every_spec() -> list[Path]:
+    from dntest.spec.discovery import find_specs
+
+    if not (specs := find_specs()):
+        raise DntestError("there is no spec in this folder or below it. Name one, or write one with `dntest init`.")
+    return specs
+
+
+def _has_stages(spec: Path) -> bool:
+    from dntest.pipeline.project import opened
+    from dntest.pipeline.stages import stage_file
+
+    with opened(spec) as project:
+        return stage_file(project).exists()
+
+
+def _check(spec: Path) -> None:
     from dntest.pipeline import attachment, stages
     from dntest.pipeline.project import opened
 
-    with opened(spec, import_plugins=not detach) as project:
+    with opened(spec, import_plugins=True) as project:
+        stages.require_visible(project)
+        stages.require_current(project)
+        if problems := list(attachment.problems(project)):
+            raise DntestError("\n".join(problems))
+        tell(f"{stages.stage_file(project)} is current.")
+        _warn_about_gate(project)
+
+
+def _sync(spec: Path, attach: bool, detach: bool) -> None:
+    from dntest.pipeline import attachment, stages
+    from dntest.pipeline.baseline_files import finish_promotion
+    from dntest.pipeline.gate import changing, withdraw_pass
+
+    with changing(spec, import_plugins=not detach) as project:
         gate_name = f"the gate '{attachment.stage_name(project)}'"
         if detach:
+            withdraw_pass(project.path)  # No stage would renew it.
             tell(f"Removed {gate_name} from dvc.yaml." if attachment.detach(project) else "No gate is attached.")
-            return
-        if check:
-            stages.require_visible(project)
-            stages.require_current(project)
-            attachment.require_current(project)
-        changed = not check and stages.sync(project)
-        tell(f"Wrote {stages.stage_file(project)}." if changed else f"{stages.stage_file(project)} is current.")
-        if not check and (attach or attachment.attached_stage(project)) and attachment.attach(project):
-            tell(f"Wrote {gate_name} in dvc.yaml.")
+        else:
+            finish_promotion(project)
+            changed = stages.sync(project)
+            tell(f"Wrote {stages.stage_file(project)}." if changed else f"{stages.stage_file(project)} is current.")
+            if (attach or attachment.attached_stage(project)) and attachment.attach(project):
+                tell(f"Wrote {gate_name} in dvc.yaml.")
+        _warn_about_gate(project)
+
+
+def _warn_about_gate(project: "Project") -> None:
+    from dntest.pipeline import attachment
+
+    for problem in (*attachment.problems(project), *attachment.unguarded_stages(project)):
+        say(f"warning: {problem}", "yellow")
 
 
 @app.command()
@@ -71,23 +117,18 @@ def run(
     ] = None,
 ) -> None:
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
-    from dntest.pipeline import attachment, runner
+    from dntest.pipeline import runner
     from dntest.pipeline.gate import PASS, withdraw_pass
-    from dntest.pipeline.locking import alone
     from dntest.pipeline.project import opened
     from dntest.pipeline.spreading import scheduled
 
     withdraw_pass(spec)
-    with opened(spec, import_plugins=True) as project, scheduled(scheduler), alone(project, "run"):
+    with opened(spec, import_plugins=True) as project, scheduled(scheduler), runner.running(project):
         if no_dvc:
             runner.run_all(project)
         else:
-            runner.reproduce(project)
-            if attachment.is_outdated(project):
-                say(
-                    f"warning: the gate in dvc.yaml is out of date. Run `dntest sync {project.typed}`.",
-                    "yellow",
-                )
+            project = runner.reproduce(project)
+            _warn_about_gate(project)
         raise typer.Exit(_enforce(project, ungated=PASS))
 
 
@@ -115,8 +156,11 @@ def _enforce(project: "Project", ungated: int) -> int:
 def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
     """Run one stage. DVC calls this; the options are there only so that the command changes with them."""
     from dntest.pipeline import graph, runner, stages
+    from dntest.pipeline.gate import withdraw_pass
     from dntest.pipeline.project import opened
 
+    if name == graph.PLAN:  # Before the spec is read, which may fail.
+        withdraw_pass(spec)
     with opened(spec, import_plugins=True) as project:
         stages.require_current(project)
         steps = {one.name: one for one in graph.steps(project)}

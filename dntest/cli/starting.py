@@ -41,7 +41,7 @@ def init(
     path = from_root(spec) if spec else Path("specs", f"{spec_name(model)}.yaml")
     typed = shlex.quote(str(spec or Path(*[".."] * len(from_root(Path()).parts), path)))
 
-    with chdir(find_root()):
+    with chdir(find_root()), usercode.no_exit():
         project, findings = write_first_spec(path, sections)
         _show(findings)
         tell(f"\nWrote {path}.")

@@ -1,7 +1,7 @@
 """Labels that people gave to cases, by the cases' content: a filled-in sheet, and the lasting file of them all."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ COLUMNS = ["case", "label", "valid", "pick", "version"]
 PREFIX = "id-"
 """Without it, a spreadsheet would take an id such as 12e4 for a number."""
 PICKS = ("ranked", "random")
-MARKS = dict.fromkeys(("yes", "y", "true", "1", "valid"), True)
-MARKS |= dict.fromkeys(("no", "n", "false", "0", "invalid"), False)
+MARKS = dict.fromkeys(("yes", "y", "true", "1", "1.0", "valid"), True)
+MARKS |= dict.fromkeys(("no", "n", "false", "0", "0.0", "invalid"), False)
+EMPTY_IN_R = "NA"
 
 
 class Given(NamedTuple):
@@ -46,6 +47,11 @@ def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
     return LabelFile(sheet, given)
 
 
+def lines_of(sheet: Sheet, cases: Container[str]) -> dict[int, str]:
+    """Return the case on each line that is about one of these cases. A merge can leave a case on several lines."""
+    return {line: case for line, cell in sheet.values("case").items() if (case := _case_id(cell)) in cases}
+
+
 def merged(old: Given, new: Given) -> Given:
     """What the new row says, and for the rest, what the old one said."""
     label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
@@ -59,10 +65,15 @@ def conflicts(old: Given, new: Given) -> bool:
 def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given]) -> Iterator[str]:
     cases, texts, marks, picks = (sheet.values(column) for column in COLUMNS[:4])
     labels = {text: _label(text, classes) for text in set(texts.values()) if text}
+    marks = {line: "" if mark == EMPTY_IN_R else mark for line, mark in marks.items()}
     for line, text in texts.items():
+        if any(re.search(rf"\n.*{PREFIX}[0-9a-f]{{16}}", cell, re.IGNORECASE) for cell in sheet.rows[line]):
+            yield f"{sheet.path}:{sheet.spans[line].start + 1}: a stray quotation mark swallows the rows below."
+            continue
+        text = "" if text == EMPTY_IN_R and labels[text] is None else text
         if not (text or marks[line]):
             continue
-        where, case, pick = f"{sheet.path}:{line}", cases[line].lower().removeprefix(PREFIX), picks[line].lower()
+        where, case, pick = f"{sheet.path}:{line}", _case_id(cases[line]), picks[line].lower()
         row = Given(line, labels.get(text), MARKS.get(marks[line].lower()), pick if pick in PICKS else "other")
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
@@ -76,6 +87,10 @@ def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given])
             yield f"{where}: this conflicts with the same case on line {earlier.line}. Keep one."
         else:
             given[case] = merged(earlier, row)
+
+
+def _case_id(cell: str) -> str:
+    return cell.lower().removeprefix(PREFIX)
 
 
 def _label(text: str, classes: Sequence[str] | None) -> float | None:

@@ -3,14 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dntest.errors import DntestError
-from dntest.records import write_text
+from dntest.files import write_text
 
 SEPARATORS = ",;\t|"
+MAX_CELL = 10_000_000
+"""In characters."""
 FORMULA = r"'*(?![+-]?\d[\d.]*(e[+-]?\d+)?$)[=+\-@]"
 """How a cell starts that a spreadsheet would run. One more apostrophe in front keeps it text."""
 
@@ -21,8 +23,9 @@ class Sheet:
     header: list[str]
     rows: dict[int, list[str]]
     """By line number, each as wide as the header."""
-    title: str = ""
-    """The lines above the header."""
+    separator: str = ","
+    spans: dict[int, range] = field(default_factory=dict)
+    """The indexes of the lines that the header and each row take up. A quoted cell can hold line breaks."""
 
     def column(self, *names: str) -> int | None:
         """The place of the first of these that the header has, however it is spelt."""
@@ -39,17 +42,6 @@ class Sheet:
         at = self.column(*names)
         return {line: "" if at is None else row[at] for line, row in self.rows.items()}
 
-    def row(self, cells: Mapping[str, object], others: Sequence[str] = ()) -> list[str]:
-        """These cells under their columns, where the sheet has them, and `others` or nothing under the rest."""
-        places = {self.column(name): str(cell) for name, cell in cells.items()}
-        return [places.get(at, others[at] if others else "") for at in range(len(self.header))]
-
-    def widened(self, columns: Sequence[str]) -> "Sheet":
-        """With an empty column for each of these that it lacks."""
-        more = [name for name in columns if self.column(name) is None]
-        rows = {line: row + [""] * len(more) for line, row in self.rows.items()}
-        return Sheet(self.path, self.header + more, rows, self.title)
-
     def require_version(self, known: int) -> None:
         if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
             raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")
@@ -59,18 +51,20 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8; in a spreadsheet, as 'CSV UTF-8'.") from None
+        hint = "; in a spreadsheet, as 'CSV UTF-8'" if path.suffix.lower() in (".csv", ".tsv", ".txt") else ""
+        raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8{hint}.") from None
 
 
 def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:
     """The header is the first row that has a known column. `remedy` is for a file without one."""
+    csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     known = {_plain(name) for name in known_columns}
     lines = io.StringIO(read_text(path)).readlines()
     headers = [
         (start, separator, sum(map(bool, cells)))
         for start, line in enumerate(lines[:100])
         for separator in SEPARATORS
-        if known.intersection(map(_plain, cells := _rows(path, [line], separator, strict=False).get(1, [])))
+        if known.intersection(map(_plain, cells := _cells(path, line, separator)))
     ]
     if not headers:
         raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
@@ -78,28 +72,73 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> Sheet:
     if width == 1:  # A title such as 'Reviews' is a column's name too, and then the header is the next row.
         after = next((at for at in range(start + 1, len(lines)) if lines[at].strip(SEPARATORS + " \n")), None)
         start, separator, _ = next((one for one in headers if one[0] == after and one[2] > 1), headers[0])
-    below = _rows(path, ["\n"] * start + lines[start:], separator, strict=True)
-    header = below.pop(start + 1)
-    return Sheet(path, header, _fit_to_header(path, header, below), "".join(lines[:start]))
+    spans, below = {}, {}
+    for span, cells in _records(path, ["\n"] * start + lines[start:], separator, strict=True):
+        spans[span.stop], below[span.stop] = span, cells
+    header = below.pop(next(iter(below)))
+    return Sheet(path, header, _fit_to_header(path, header, below), separator, spans)
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_text(path, "".join(f"{_line(row, ',')}\n" for row in [header, *rows]))
+
+
+def update_sheet(
+    sheet: Sheet,
+    changed: Mapping[int, Mapping[str, object]],
+    added: Sequence[Mapping[str, object]],
+    columns: Sequence[str] = (),
+) -> None:
+    """Set cells of the rows with these line numbers, and append rows. Every other line of the file stays as it is.
+
+    `columns` are added where the file lacks them. Call this under the lock that was held to read the sheet.
+    """
+    path, separator = sheet.path, sheet.separator
+    text = path.read_bytes().decode() if sheet.spans else _line(sheet.header, separator) + "\n"
+    lines = io.StringIO(text, newline="").readlines()
+    newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
+    more = [name for name in columns if sheet.column(name) is None]
+    wide = Sheet(path, sheet.header + more, {})
+
+    def filled(cells: Mapping[str, object], row: Sequence[str] = ()) -> str:
+        given = {wide.column(name): cell for name, cell in cells.items()}
+        return _line([given.get(at, row[at] if at < len(row) else "") for at in range(len(wide.header))], separator)
+
+    for number, span in sheet.spans.items():
+        if number in changed:
+            lines[span.start : span.stop] = [filled(changed[number], sheet.rows[number]) + newline] + [""] * len(
+                span[1:]
+            )
+        elif more and not lines[span.start].startswith("#"):
+            cells = [""] * len(more) if number in sheet.rows else more
+            lines[span[-1]] = lines[span[-1]].rstrip("\r\n") + separator + separator.join(cells) + newline
+    kept = "".join(lines)
+    kept += "" if kept.endswith(("\n", "\r")) else newline
+    write_text(path, kept + "".join(filled(cells) + newline for cells in added))
+
+
+def _line(row: Iterable[object], separator: str) -> str:
     text = io.StringIO()
-    cells = (["" if cell is None else str(cell) for cell in row] for row in [header, *rows])
-    csv.writer(text, lineterminator="\n").writerows(
-        [re.sub(f"^(?={FORMULA})", "'", one) for one in row] for row in cells
-    )
-    write_text(path, title + text.getvalue())
+    cells = (re.sub(f"^(?={FORMULA})", "'", "" if cell is None else str(cell)) for cell in row)
+    csv.writer(text, delimiter=separator).writerow(cells)
+    return text.getvalue().removesuffix("\r\n")
 
 
-def _rows(path: Path, lines: list[str], separator: str, strict: bool) -> dict[int, list[str]]:
+def _records(path: Path, lines: list[str], separator: str, strict: bool) -> Iterator[tuple[range, list[str]]]:
+    """Yield the rows that are not empty, each with the indexes of its lines."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    guard = re.compile(f"^'(?={FORMULA})")
+    guard, start = re.compile(f"^'(?={FORMULA})"), 0
     try:
-        numbered = [(reader.line_num, [guard.sub("", cell.strip()) for cell in row]) for row in reader]
+        for row in reader:
+            if any(cells := [guard.sub("", cell.strip()) for cell in row]):
+                yield range(start, reader.line_num), cells
+            start = reader.line_num
     except csv.Error as error:
-        raise DntestError(f"{path}:{reader.line_num}: {error}. Check the quotation marks.") from None
-    return {line: cells for line, cells in numbered if any(cells)}
+        raise DntestError(f"{path}:{start + 1}: {error}. Check the quotation marks.") from None
+
+
+def _cells(path: Path, line: str, separator: str) -> list[str]:
+    return next((cells for _, cells in _records(path, [line], separator, strict=False)), [])
 
 
 def _fit_to_header(path: Path, header: list[str], rows: dict[int, list[str]]) -> dict[int, list[str]]:

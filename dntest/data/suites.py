@@ -109,6 +109,7 @@ def suite_table(found: Survey) -> pd.DataFrame:
 def save_survey(found: Survey, folder: Path) -> None:
     SuiteRecord(origin=found.origin).write(folder / "suite.json")
     suite_table(found).to_parquet(folder / "cases.parquet", index=False)
+    found.left_out[["file"]].to_parquet(folder / "left_out.parquet", index=False)
 
 
 def read_survey(folder: Path) -> tuple[Origin, pd.DataFrame]:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from dntest.data.expectations import Check
+from dntest.errors import listing
 
 MARGIN = 0.1
 """The share of the way from chance to perfect that a working model exceeds."""
@@ -23,6 +24,23 @@ def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
         return Check(verdict="pass", reason=f"{stated}, above chance", observed=accuracy)
     remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
     return Check(verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {remedy}", observed=accuracy)
+
+
+def class_order_check(test: pd.DataFrame) -> Check | None:
+    """Return a failed check if the model takes some classes for each other in a ring, as when they are misordered."""
+    counts = test.dropna(subset="label").groupby(["label_name", "prediction_name"]).size()
+    taken_for = {}
+    for label, name in counts.groupby(level=0).idxmax():
+        theirs, own = counts[label, name], counts.get((label, label), 0)
+        if theirs - own > 3 * (theirs + own) ** 0.5:
+            taken_for[label] = name
+    while ends := [label for label, name in taken_for.items() if name not in taken_for]:
+        for label in ends:
+            del taken_for[label]
+    if not taken_for:
+        return None
+    swaps = listing([f"{label} for {name}" for label, name in taken_for.items()], most=4)
+    return Check(verdict="fail", reason=f"it takes {swaps}. List its own order of classes under `baseline.classes`")
 
 
 def constant_check(key: str, test: pd.DataFrame) -> Check:

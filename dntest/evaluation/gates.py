@@ -1,13 +1,14 @@
 """Judging one gate."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dntest.arrays import Array, Mask
+from dntest.errors import listing
 from dntest.evaluation import verdict as verdicts
 from dntest.evaluation.intervals import Drop, ResampledDrop, ShareDrop, seed_allowance, spread_allowance
 from dntest.evaluation.metrics import Outcomes, Units, pool
@@ -18,8 +19,6 @@ ALPHA = 0.05
 MOST_CLASSES_SHOWN = 10
 FEWEST_SAMPLED = 20
 """Of a suite that is only partly labelled, a smaller sample can pass no gate."""
-
-ClassName = Callable[[float], str]
 
 
 class Finding(NamedTuple):
@@ -32,7 +31,7 @@ def judge(
     tested: Outcomes,
     baseline: Outcomes | None,
     peers: Sequence[Outcomes],
-    name: ClassName,
+    classes: Sequence[str],
     earlier_peers: bool = False,
 ) -> GateResult:
     def view(outcomes: Outcomes) -> Outcomes:
@@ -58,25 +57,73 @@ def judge(
     figures |= {"judged": int(judged.sum()), "sources": len(judged)}
     if not len(judged):
         return result(Finding("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
-    if judged.mean() < gate.min_kept:
-        return result(_too_few(gate, judged))
-    if tested.sources is not None and (moved := ~tested.sources["zero_gradient"].to_numpy(bool)).mean() < gate.min_kept:
-        return result(_too_few(gate, moved))
+
+    runs = None
+    if gate.max_drop is not None and baseline is not None:
+        values = [view(other).units(gate.metric).values for other in (baseline, *peers)]
+        runs = _Runs(gate.metric, units.values, values[0], values[1:], earlier_peers)
+    if shortfall := _shortfall(gate, tested, judged):
+        return result(shortfall, *_certain_failures(gate, units, runs, classes))
     if value is None or not judged.any():
         return result(Finding("error", f"{gate.metric} is undefined: too few sources have a value"))
 
-    findings = [*_limits(gate, value), *_class_floor(gate, units, name)]
+    findings = [*_limits(gate, value), *_class_floor(gate, units, classes)]
+    if gate.class_min is not None or gate.per_class:
+        findings += _unjudged_classes(gate, units.labels, runs.paired if runs and gate.per_class else judged, classes)
     if len(judged) < min(FEWEST_SAMPLED, len(tested.cases)) and tested.sources is None:
         counted = f"only {len(judged)} of {len(tested.cases):,} cases have a label that a gate can use"
         findings.append(Finding("inconclusive", f"{counted}. Label at least {FEWEST_SAMPLED} at random"))
-    if gate.max_drop is not None and baseline is None:
+    if runs and (not runs.paired.any() or runs.paired.mean() < gate.min_kept):
+        findings += [_too_few(gate, runs.paired), *_certain_failures(gate, units, runs, classes)]
+    elif runs:
+        findings.append(_drop(gate, runs, units, classes, figures))
+    elif gate.max_drop is not None:
         figures["awaits_baseline"] = worst(finding.verdict for finding in findings) == "pass" or None
         findings.append(Finding("inconclusive", "there is no baseline yet"))
-    elif gate.max_drop is not None and baseline is not None:
-        values = [view(other).units(gate.metric).values for other in (baseline, *peers)]
-        runs = _Runs(gate.metric, units.values, values[0], values[1:], earlier_peers)
-        findings.append(_drop(gate, runs, units, name, figures))
     return result(*findings)
+
+
+def _shortfall(gate: Gate, tested: Outcomes, judged: Mask) -> Finding | None:
+    """Return why the gate cannot pass, if a smaller share of the suite than `min_kept` was judged."""
+    if len(tested.cases) < gate.min_kept * (total := len(tested.cases) + tested.left_out):
+        return Finding("inconclusive", f"{tested.left_out:,} of {total:,} inputs are unreadable or hold NaN")
+    if judged.mean() < gate.min_kept:
+        return _too_few(gate, judged)
+    if tested.sources is not None and (moved := ~tested.sources["zero_gradient"].to_numpy(bool)).mean() < gate.min_kept:
+        return _too_few(gate, moved)
+    return None
+
+
+def _certain_failures(gate: Gate, units: Units, runs: "_Runs | None", classes: Sequence[str]) -> Iterator[Finding]:
+    """Yield the conditions that fail however the unjudged sources would have turned out."""
+    metric = describe(gate.metric)
+    lowest, highest = 0.0, 1.0 if metric.is_share else np.inf
+    best, worst_value = (highest, lowest) if metric.higher_is_better else (lowest, highest)
+
+    def filled(values: Array, value: float) -> Array:
+        return np.where(np.isnan(values), value, values)
+
+    findings = [*_class_floor(gate, units._replace(values=filled(units.values, highest)), classes)]
+    for other_limit, kindest in (("max", highest), ("min", lowest)):
+        if np.isfinite(values := filled(units.values, kindest)).all() or metric.pooled_by == "median":
+            bound = pool(gate.metric, values)
+            findings += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), bound)
+    if runs:
+        bounded = replace(runs, tested=filled(runs.tested, best), baseline=filled(runs.baseline, worst_value))
+        if np.isfinite([bounded.tested, bounded.baseline]).all():
+            findings.append(_drop(gate, bounded, units, classes, {}))
+    for finding in (finding for finding in findings if finding.verdict == "fail"):
+        yield Finding("fail", f"even with every unjudged source counted in its favour, {finding.reason}")
+
+
+def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence[str]) -> list[Finding]:
+    """A condition on every class says nothing of a class that has no case, or next to none left."""
+    sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
+    if absent := [name for name, size in zip(classes, sizes, strict=True) if not size]:
+        return [Finding("inconclusive", f"the suite has no labelled case of class {listing(absent, most=5)}")]
+    if few := [name for at, name in enumerate(classes) if not left[at] or left[at] < gate.min_kept * sizes[at]]:
+        return [Finding("inconclusive", f"too few sources of class {listing(few, most=5)} were judged")]
+    return []
 
 
 def _too_few(gate: Gate, judged: Mask) -> Finding:
@@ -98,19 +145,17 @@ def _limits(gate: Gate, value: float) -> Iterator[Finding]:
         yield Finding(verdict, f"{stated} {relation} the maximum of {show(gate.metric, gate.max)}")  # type: ignore[arg-type]
 
 
-def _class_floor(gate: Gate, units: Units, name: ClassName) -> Iterator[Finding]:
+def _class_floor(gate: Gate, units: Units, classes: Sequence[str]) -> Iterator[Finding]:
     if gate.class_min is None:
         return
     by_class = {
-        name(label): pool(gate.metric, units.values[units.labels == label]) for label in np.unique(units.labels)
+        classes[int(label)]: pool(gate.metric, units.values[units.labels == label]) for label in np.unique(units.labels)
     }
     floor = show(gate.metric, gate.class_min)
     low = sorted((value, one) for one, value in by_class.items() if value is not None and value < gate.class_min)
     if low:
         others = f", as are {len(low) - 1} more" if len(low) > 1 else ""
         yield Finding("fail", f"class {low[0][1]} is at {show(gate.metric, low[0][0])}, below {floor}{others}")
-    elif unknown := [one for one, value in by_class.items() if value is None]:
-        yield Finding("inconclusive", f"no source of class {unknown[0]} was judged")
     else:
         yield Finding("pass", f"every class meets {floor}")
 
@@ -149,12 +194,10 @@ class _Runs:
         return Comparison(pairs=rows.sum(), drop=drop.observed, interval=drop.bounds(alpha), allowance=allowance)
 
 
-def _drop(gate: Gate, runs: _Runs, units: Units, name: ClassName, figures: dict[str, Any]) -> Finding:
+def _drop(gate: Gate, runs: _Runs, units: Units, names: Sequence[str], figures: dict[str, Any]) -> Finding:
     """Adds the comparison to `figures`."""
     assert gate.max_drop is not None
     limit, paired = gate.max_drop, runs.paired
-    if not paired.any() or paired.mean() < gate.min_kept:
-        return _too_few(gate, paired)
     drop = runs.drop(paired)
     if not np.isfinite(drop.observed):
         return Finding("error", f"the baseline's {gate.metric} is undefined")
@@ -167,7 +210,7 @@ def _drop(gate: Gate, runs: _Runs, units: Units, name: ClassName, figures: dict[
     for label in labels:
         rows = paired & (units.labels == label)
         if np.isfinite((own := runs.drop(rows)).observed):
-            classes[name(label)] = runs.compare(rows, own, alpha / len(labels))
+            classes[names[int(label)]] = runs.compare(rows, own, alpha / len(labels))
 
     def fails(comparison: Comparison) -> bool:
         return comparison.interval[0] > limit and comparison.drop > (comparison.allowance or 0)

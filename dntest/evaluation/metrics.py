@@ -40,6 +40,8 @@ class Outcomes:
     """The distance at which a minimal attack stops counting finds."""
     coverage: Mapping[str, float] = field(default_factory=dict)
     """By metric, as in `coverage_all.sections`."""
+    left_out: int = 0
+    """How many of the user's inputs were unreadable or held NaN, and so are no cases."""
 
     def unfiltered(self) -> "Outcomes":
         every = {name: self.coverage[name.replace("coverage.", "coverage_all.")] for name in self.coverage}

@@ -70,14 +70,18 @@ def uniform_sample(cases: pd.DataFrame) -> Mask:
     return _reached(by_lot(cases["case"].tolist()), cases["error"].notna().to_numpy(), is_random)
 
 
-def without_ranked_labels(cases: pd.DataFrame) -> pd.DataFrame:
-    """For gates. One model's likely errors would slander it, and flatter any other that is compared with it."""
+def randomly_labelled(cases: pd.DataFrame) -> pd.DataFrame:
+    """Return the cases without the labels that are not known to be a random sample. This is what gates read.
+
+    Labels on one model's likely errors make it look worse than it is, and any other model better.
+    """
     if "pick" not in cases:
         return cases
-    biased = cases["pick"].fillna("") == "ranked"
-    tested = cases[(cases["model"] == "tested") & cases["kept"]].drop_duplicates(["suite", "case"])
+    biased = cases["pick"].fillna("random") != "random"
+    tested = cases[cases["model"] == "tested"].drop_duplicates(["suite", "case"])
     for suite, rows in tested[tested["suite"].isin(cases["suite"][biased])].groupby("suite"):
-        biased &= ~((cases["suite"] == suite) & cases["case"].isin(rows["case"][uniform_sample(rows)]))
+        for among in (rows[rows["kept"]], rows):
+            biased &= ~((cases["suite"] == suite) & cases["case"].isin(among["case"][uniform_sample(among)]))
     return cases.assign(label=cases["label"].mask(biased), error=cases["error"].mask(biased))
 
 

@@ -86,6 +86,13 @@ class ClassChange(Part):
     baseline: float
 
 
+class StepProvenance(Part):
+    """The digests of what one stage read, and of those of its outputs that another stage read."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
 class Verdict(Record):
     verdict: Overall
     """The worst of the gates and the checks."""
@@ -103,6 +110,12 @@ class Verdict(Record):
     """Those that lost most against the baseline."""
     notes: list[str] = Field(default_factory=list)
     """What a reader must know so as not to misread it."""
+    provenance: dict[str, StepProvenance] | None = None
+    """By stage, the digests of what it read and wrote. The gate checks this whole chain."""
+
+    def without_provenance(self) -> "Verdict":
+        """Return what stays the same when another machine repeats the run."""
+        return self.model_copy(update={"provenance": None})
 
     @property
     def is_self_comparison(self) -> bool:

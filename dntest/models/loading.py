@@ -3,12 +3,19 @@
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from dntest import usercode
+from dntest.arrays import Array
 from dntest.errors import DntestError, summarise
 from dntest.models.networks import CallableNetwork, Network
 from dntest.models.settings import ModelSettings
+
+_keras_paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
+"""The path that each Keras model from a function was loaded from."""
 
 
 def open_network(settings: ModelSettings) -> Network:
@@ -37,7 +44,17 @@ def open_network(settings: ModelSettings) -> Network:
 def _from_function(reference: str, path: str | None) -> Network:
     if usercode.imported_packages(reference) & {"keras", "tensorflow", "tf_keras"}:
         import_module("dntest.models.runtime")  # First, or TensorFlow would start with all its noise.
+    loaded = _call_loader(reference, path)
+    if not _is_keras(loaded):
+        return LoadedCallable(loaded, reference, path)
+    if _keras_paths.setdefault(loaded, path) != path:
+        raise DntestError(f"{reference} returned one Keras model for two files. It must build a new one at each call.")
+    return as_network(loaded)
+
+
+def _call_loader(reference: str, path: str | None) -> Any:
     function = usercode.resolve(reference)
+    LoadedCallable.last_loaded = reference, path
     try:
         loaded = function() if path is None else function(path)
     except Exception as error:
@@ -45,12 +62,40 @@ def _from_function(reference: str, path: str | None) -> Network:
         raise DntestError(f"{call} failed ({summarise(error)}).") from error
     if not callable(loaded):
         raise DntestError(f"{reference} must return a callable, but returned {type(loaded).__name__}.")
-    return as_network(loaded)
+    return loaded
+
+
+class LoadedCallable(CallableNetwork):
+    """A callable that is loaded again if loading another model has overwritten it.
+
+    Many loaders put the weights into one network object that their module keeps, and return that each time.
+    """
+
+    last_loaded: ClassVar[tuple[str, str | None]]
+    """The function and the path of the latest load in this process."""
+
+    def __init__(self, function: Any, reference: str, path: str | None) -> None:
+        super().__init__(function)
+        self._source = self._checked_after = reference, path
+        self._probe: tuple[Array, Array] | None = None
+
+    def forward(self, fed: Array) -> Array:
+        if self._checked_after != LoadedCallable.last_loaded:
+            if self._probe is None or not np.allclose(super().forward(self._probe[0]), self._probe[1], rtol=1e-4):
+                self._function = _call_loader(*self._source)
+            self._checked_after = LoadedCallable.last_loaded
+        scores = super().forward(fed)
+        self._probe = self._probe or (fed.copy(), scores.copy())
+        return scores
+
+
+def _is_keras(loaded: Any) -> bool:
+    libraries = (sys.modules.get(name) for name in ("keras", "tf_keras"))
+    return any(library and isinstance(loaded, library.Model) for library in libraries)
 
 
 def as_network(loaded: Any) -> Network:
-    libraries = (sys.modules.get(name) for name in ("keras", "tf_keras"))
-    if not any(library and isinstance(loaded, library.Model) for library in libraries):
+    if not _is_keras(loaded):
         return CallableNetwork(loaded)
 
     from dntest.models.layered import KerasNetwork

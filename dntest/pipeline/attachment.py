@@ -1,21 +1,25 @@
-"""A spec's gate, as one stage of the user's own `dvc.yaml`. Every other line there stays as it is."""
+"""A spec's gate, as one stage of the user's own `dvc.yaml`. Every line there that dntest did not write stays."""
 
 import shlex
-import textwrap
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from dntest.data.sheets import read_text
 from dntest.errors import DntestError, summarise
+from dntest.files import locked, write_text
+from dntest.pipeline import yaml_edits
 from dntest.pipeline.project import Project
-from dntest.pipeline.results import PASSED, VERDICT
+from dntest.pipeline.results import PASSED, VERDICT, owned_folders
 from dntest.pipeline.stages import paths, sync, to_yaml, uncached
 from dntest.pipeline.tools import has_dvc
-from dntest.records import write_text
 
 ROOT_FILE = Path("dvc.yaml")
+MARK = "# dntest"
+"""Ends each dependency that dntest wrote, and so may remove again."""
+LISTS = ("deps", "params", "outs")
 
 
 def stage_name(project: Project) -> str:
@@ -23,13 +27,17 @@ def stage_name(project: Project) -> str:
 
 
 def gate_stage(project: Project) -> dict[str, Any]:
-    """It depends on the verdict, which pulls the other stages in, and on all that the verdict is about."""
+    """It depends on the verdict, which pulls the other stages in, and on all that the verdict is about.
+
+    It always runs, since `dvc commit` or a file with an old time can hide a change from DVC.
+    """
     files = [path for files in project.files.values() for path in files]
     return {
         "cmd": shlex.join(["dntest", "gate", project.path.as_posix()]),
         "deps": paths([project.folder / VERDICT, *files]),
         "params": [{project.path.as_posix(): None}],
         "outs": [uncached(project.folder / PASSED)],
+        "always_changed": True,
     }
 
 
@@ -39,20 +47,29 @@ def attached_stage(project: Project, root_text: str | None = None) -> dict[str, 
     return stage if isinstance(stage, dict) and project.path.as_posix() in _words(stage.get("cmd")) else None
 
 
-def guarded_stages(project: Project, root_text: str) -> dict[str, bool]:
-    """For each of the user's stages, whether it waits for this spec to pass."""
-    passed = (project.folder / PASSED).as_posix()
-    return {name: passed in str(stage) for name, stage in _stages(root_text).items() if name != stage_name(project)}
+def problems(project: Project) -> Iterator[str]:
+    """Yield the reasons why `dvc repro` would not gate as the spec says."""
+    if (stage := attached_stage(project)) is None:
+        return
+    if stage.get("frozen"):
+        name = stage_name(project)
+        yield f"the gate '{name}' is frozen, so `dvc repro` would ship any model. Run `dvc unfreeze {name}`."
+    if _updated(stage, project, _read()) != stage:
+        yield f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.typed}`."
 
 
-def is_outdated(project: Project) -> bool:
-    stage = attached_stage(project)
-    return stage is not None and stage != _updated(stage, project)
-
-
-def require_current(project: Project) -> None:
-    if is_outdated(project):
-        raise DntestError(f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.typed}`.")
+def unguarded_stages(project: Project) -> Iterator[str]:
+    """Yield a warning for each of the user's stages that waits for a `passed.json` which no gate stage writes."""
+    is_attached = attached_stage(project) is not None
+    for folder in _folders(project):
+        passed = (folder / PASSED).as_posix()
+        remedy = f"Run `dntest sync {project.typed} --attach`."
+        if folder != project.folder:
+            remedy = f"Let it depend on {project.folder / PASSED}."
+        for name, stage in _stages(_read()).items():
+            waits = isinstance(stage, dict) and passed in (stage.get("deps") or [])
+            if waits and not (is_attached and folder == project.folder):
+                yield f"the stage '{name}' depends on {passed}, which no stage writes, so nothing guards it. {remedy}"
 
 
 def require_free_name(project: Project) -> None:
@@ -62,11 +79,12 @@ def require_free_name(project: Project) -> None:
 
 def attach(project: Project) -> bool:
     """Add the gate, or bring it up to date. Says whether that changed anything."""
-    require_free_name(project)
-    name, stage = stage_name(project), attached_stage(project)
-    wanted = gate_stage(project) if stage is None else _updated(stage, project)
-    if wanted != stage:
-        _replace(name, wanted)
+    with locked(ROOT_FILE):
+        require_free_name(project)
+        stage = attached_stage(project)
+        wanted = gate_stage(project) if stage is None else _updated(stage, project, _read())
+        if wanted != stage:
+            _edit(project, wanted, lambda text: _with_stage(text, project, stage or {}, wanted))
     return wanted != stage
 
 
@@ -79,72 +97,85 @@ def refresh(project: Project) -> None:
 
 
 def detach(project: Project) -> bool:
-    if attached := attached_stage(project) is not None:
-        _replace(stage_name(project), None)
+    with locked(ROOT_FILE):
+        if attached := attached_stage(project) is not None:
+            _edit(project, None, lambda text: yaml_edits.set_entry(text, ["stages", stage_name(project)], None))
     return attached
 
 
-def _updated(stage: dict[str, Any], project: Project) -> dict[str, Any]:
-    """The user may have added a `desc`, or put something such as `uv run` before the command."""
-    return stage | gate_stage(project) | {"cmd": stage["cmd"]}
+def _folders(project: Project) -> set[Path]:
+    """Return the spec's results folder, and those that it had before."""
+    return {project.folder, *(folder for folder, spec in owned_folders() if spec == project.path)}
+
+
+def _updated(stage: dict[str, Any], project: Project, text: str) -> dict[str, Any]:
+    """Return the stage with what it lacks added, and what dntest wrote for an earlier spec removed."""
+    own = gate_stage(project)
+    results = {(folder / name).as_posix() for folder in _folders(project) for name in (VERDICT, PASSED)}
+    updated = own | stage | {"always_changed": True}
+    for key in LISTS:
+        items = zip(
+            stage.get(key) or [], yaml_edits.item_lines(text, ["stages", stage_name(project), key]), strict=False
+        )
+        kept = [
+            item
+            for item, line in items
+            if item in own[key]
+            or not (line.endswith(MARK) or results & ({*item} if isinstance(item, dict) else {item}))
+        ]
+        updated[key] = kept + [item for item in own[key] if item not in kept]
+    return updated
+
+
+def _with_stage(text: str, project: Project, old: dict[str, Any], new: dict[str, Any]) -> str:
+    keys = ["stages", stage_name(project)]
+    if not old:
+        text = yaml_edits.set_entry(text, keys, new)
+    for key in LISTS if old else ():
+        items = old.get(key) or []
+        for item in (item for item in new[key] if item not in items):
+            text = yaml_edits.append_item(text, [*keys, key], item)
+        for index in reversed([index for index, item in enumerate(items) if item not in new[key]]):
+            text = yaml_edits.remove_item(text, [*keys, key], index)
+    if old and not old.get("always_changed"):
+        text = yaml_edits.set_entry(text, [*keys, "always_changed"], True)
+    for dependency in gate_stage(project)["deps"]:
+        text = yaml_edits.comment_item(text, [*keys, "deps"], new["deps"].index(dependency), MARK)
+    return text
+
+
+def _edit(project: Project, stage: dict[str, Any] | None, edit: Callable[[str], str]) -> None:
+    """Write the edited root file, but only if it then holds this gate and every other stage as it was."""
+    name, before = stage_name(project), _read()
+    wanted = {key: value for key, value in (_stages(before) | {name: stage}).items() if value is not None}
+    try:
+        after = edit(before if before.endswith("\n") or not before else f"{before}\n")
+        is_safe = _stages(after) == wanted
+    except (DntestError, YAMLError, IndexError):
+        is_safe = False
+    if not is_safe:
+        remedy = f"Remove the stage '{name}' yourself."
+        if stage:
+            remedy = f"Put this under `stages` yourself:\n{to_yaml({name: stage})}"
+        raise DntestError(f"{ROOT_FILE} is laid out in a way that dntest cannot edit without harm. {remedy}")
+    stored = ROOT_FILE.read_bytes() if ROOT_FILE.exists() else b""
+    start = "\ufeff" if stored.startswith("\ufeff".encode()) else ""
+    write_text(ROOT_FILE, start + (after.replace("\n", "\r\n") if b"\r\n" in stored else after))
 
 
 def _words(command: Any) -> list[str]:
     try:
-        return shlex.split(str(command))
+        return shlex.split(" ".join(map(str, command)) if isinstance(command, list) else str(command))
     except ValueError:
         return []
 
 
 def _read() -> str:
-    return ROOT_FILE.read_bytes().decode() if ROOT_FILE.exists() else ""
+    return read_text(ROOT_FILE) if ROOT_FILE.exists() else ""
 
 
 def _stages(text: str) -> dict[str, Any]:
     try:
-        return dict((YAML(typ="safe", pure=True).load(text) or {}).get("stages") or {})
+        return dict(yaml_edits.value_at(text, ["stages"]) or {})
     except (YAMLError, AttributeError, ValueError, TypeError) as error:
         raise DntestError(f"{ROOT_FILE} is not a valid DVC file ({summarise(error)}). Mend it first.") from None
-
-
-def _replace(name: str, stage: dict[str, Any] | None) -> None:
-    before = _read()
-    wanted = {key: value for key, value in (_stages(before) | {name: stage}).items() if value is not None}
-    entry = to_yaml({name: stage}) if stage else ""
-    after = _spliced(before.replace("\r\n", "\n"), name, entry, is_empty=not wanted)
-    after = after.replace("\n", "\r\n") if "\r\n" in before else after
-    try:
-        safe = _stages(after) == wanted
-    except DntestError:
-        safe = False
-    if not safe:
-        remedy = f"Put this under `stages` yourself:\n{entry}" if stage else f"Remove the stage '{name}' yourself."
-        raise DntestError(f"{ROOT_FILE} is laid out in a way that dntest cannot edit without harm. {remedy}")
-    write_text(ROOT_FILE, after)
-
-
-def _spliced(text: str, name: str, entry: str, is_empty: bool) -> str:
-    """Edits the text itself, because a YAML library would lay the user's stages out anew."""
-    lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")] if text else []
-    root = YAML(typ="safe", pure=True).compose(text)
-    found = [(key, value) for key, value in (root.value if root else []) if key.value == "stages"]
-    if not found:
-        return "".join(lines) + "stages:\n" + textwrap.indent(entry, "  ")
-    heading, stages = found[0]
-    if not stages.value:
-        lines[heading.start_mark.line] = "stages:\n" + textwrap.indent(entry, "  ")
-        return "".join(lines)
-
-    own = [(key, value) for key, value in stages.value if key.value == name]
-    key, value = own[0] if own else stages.value[-1]
-    # A block runs on to the next key, past the blank lines and comments that belong to what follows.
-    indent = key.start_mark.column
-    end = value.end_mark.line + 1 if value.flow_style else min(value.end_mark.line, len(lines))
-    if not value.flow_style and value.end_mark.index == len(text):
-        end = len(lines)
-    while not (last := lines[end - 1]).strip() or last[: indent + 1].lstrip().startswith("#"):
-        end -= 1
-    lines[key.start_mark.line if own else end : end] = [textwrap.indent(entry, " " * indent)]
-    if is_empty:
-        lines[heading.start_mark.line] = "stages: {}\n"
-    return "".join(lines)

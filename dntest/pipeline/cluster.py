@@ -8,13 +8,14 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from dntest import __version__
+from dntest import __version__, usercode
 from dntest.errors import DntestError, summarise
 from dntest.pipeline.digests import digest_files
+from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import Project
 from dntest.pipeline.workspace import Workspace
 
@@ -32,6 +33,12 @@ class Setting(NamedTuple):
     root: Path
     spec: Path
     digests: tuple[str, ...]
+
+
+class Done(NamedTuple):
+    results: list[Any]
+    opened_files: set[Path]
+    """What the worker's user code has read, for the step's receipt."""
 
 
 @contextmanager
@@ -69,12 +76,18 @@ def spread(
     with connected(address) as client:
         # Results wait on the workers until their turn, so only a few jobs run ahead.
         ahead, running = 2 * len(client.nthreads()) + 2, deque[Any]()
+
+        def next_results() -> list[Result]:
+            done: Done = _result(client, running.popleft())
+            project.opened_files.update(done.opened_files)
+            return done.results
+
         for job in jobs:
             running.append(client.submit(_work, setting, step, task, job, pure=False))
             if len(running) > ahead:
-                yield from _result(client, running.popleft())
+                yield from next_results()
         while running:
-            yield from _result(client, running.popleft())
+            yield from next_results()
 
 
 def _result(client: Any, future: Any) -> Any:
@@ -82,8 +95,10 @@ def _result(client: Any, future: Any) -> Any:
 
     while True:
         try:
-            with suppress(TimeoutError):
-                return future.result(timeout=2)
+            return future.result(timeout=2)
+        except TimeoutError:
+            if future.status == "error":  # The job's own exception, such as that of a plugin's socket.
+                raise future.exception() from None
         except KilledWorker:
             raise DntestError("one job killed several Dask workers in turn. Do they have enough memory?") from None
         _require_workers(client)
@@ -112,19 +127,30 @@ class _Worker:
         self.lock = threading.Lock()  # A model, and the current folder, serve one job at a time.
         self._setting: Setting | None = None
         self._step = ""
+        self._opened: dict[Path, str] = {}
+        """The digest of each file that the loaded code has read."""
 
-    def workspace(self, setting: Setting, step: str) -> Workspace:
-        if setting != self._setting:
+    def run(self, setting: Setting, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> Done:
+        if setting != self._setting or (step != self._step and self._files_have_changed()):
             self._forget_user_code()
-            self._project, self._setting = Project.open(setting.spec, import_plugins=True), setting
+            self._project, self._setting, self._step = Project.open(setting.spec, import_plugins=True), setting, ""
+            self._opened = {}
+        project = self._project
         if step != self._step:
-            self._workspace, self._step = Workspace(self._project), step
-        return self._workspace
+            self._workspace, self._step = Workspace(project), step
+        # The step's own process vouches for whichever of the spec's files it declares.
+        with files_read([project.folder, *(path for paths in project.files.values() for path in paths)]) as opened:
+            results = list(task(self._workspace, *job))
+        self._opened |= {path: digest_files([path]) for path in (opened | project.opened_files) - self._opened.keys()}
+        return Done(results, set(self._opened))
+
+    def _files_have_changed(self) -> bool:
+        return any(digest_files([path]) != digest for path, digest in self._opened.items())
 
     def _forget_user_code(self) -> None:
         if self._setting is not None:
-            code = [paths for key, paths in self._project.files.items() if key.endswith(".code")]
-            files = {str(self._setting.root / path) for paths in code for path in paths}
+            code = [path for key, paths in self._project.files.items() if key.endswith(".code") for path in paths]
+            files = {os.path.normpath(self._setting.root / path) for path in (*code, *self._opened)}
             for name in [name for name, module in sys.modules.items() if vars(module).get("__file__") in files]:
                 del sys.modules[name]
             sys.path[:] = [entry for entry in sys.path if entry != str(self._setting.root)]
@@ -133,10 +159,10 @@ class _Worker:
 _worker = _Worker()
 
 
-def _work(setting: Setting, step: str, task: Callable[..., Iterable[Result]], job: tuple[Any, ...]) -> list[Result]:
+def _work(setting: Setting, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> Done:
     if setting.release != __version__:
         raise DntestError(f"a Dask worker has dntest {__version__}, and this is {setting.release}. Install the same.")
     if not (setting.root / setting.spec).exists():
         raise DntestError(f"a Dask worker cannot see {setting.root}. Mount the project there on every worker.")
-    with _worker.lock, chdir(setting.root):
-        return list(task(_worker.workspace(setting, step), *job))
+    with _worker.lock, chdir(setting.root), usercode.no_exit():
+        return _worker.run(setting, step, task, job)

@@ -1,23 +1,41 @@
-"""SHA-256 digests of files and of settings."""
+"""SHA-256 digests of files and of settings. They go by content alone, and never by a file's time."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dntest.data.listings import visible_files
+from dntest.data.datasets import Dataset
+from dntest.data.forms import Kind
+from dntest.data.listings import list_csv, list_folder, visible_files
 
 
 def digest_files(paths: Sequence[Path]) -> str:
     """For a single file, what `sha256sum` prints."""
-    digests = [_digest_path(path) for path in paths]
+    digests = [digest_folder(path, visible_files(path)) if path.is_dir() else _digest_file(path) for path in paths]
     return digests[0] if len(digests) == 1 else digest_value(digests)
 
 
-def _digest_path(path: Path) -> str:
-    if path.is_dir():
-        return digest_value({file.relative_to(path).as_posix(): _digest_path(file) for file in visible_files(path)})
+def digest_folder(folder: Path, files: Iterable[Path]) -> str:
+    return digest_value({file.relative_to(folder).as_posix(): _digest_file(file) for file in files})
+
+
+def digest_dataset(dataset: Dataset, holding: Kind) -> str:
+    """Return the digest of just what is read, so that a stray `Thumbs.db` changes nothing."""
+    path = Path(dataset.path)
+    if holding == "images" and dataset.kind == "csv":
+        return digest_files([path, *map(Path, list_csv(path, dataset.inputs, dataset.labels).files)])
+    if holding == "images" and path.is_dir():
+        found = list_folder(path)
+        empty_classes = set(found.class_folders) - set(found.labels)
+        return digest_folder(path, [*map(Path, found.files), *(path / name for name in empty_classes)])
+    return digest_files(dataset.files(holding))
+
+
+def _digest_file(path: Path) -> str:
+    if not path.is_file():  # Such as a link that leads nowhere. Whatever reads it will name it.
+        return "unreadable"
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -1,18 +1,20 @@
-"""The verdict of the current results, and the exit code that follows from it."""
+"""The verdict of the current results, the exit code that follows from it, and `passed.json`."""
 
 import json
-from contextlib import chdir, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dntest import __version__
-from dntest.errors import DntestError, listing
+from dntest.errors import DntestError
 from dntest.evaluation.verdict import Passed, Verdict, overall
+from dntest.files import remove
+from dntest.pipeline import provenance
 from dntest.pipeline.digests import digest_value
-from dntest.pipeline.project import Owner, Project, find_root, from_root
+from dntest.pipeline.project import Owner, Project, find_root, from_root, opened
 from dntest.pipeline.results import METRICS, PASSED, VERDICT, owned_folders
-from dntest.records import remove
 from dntest.spec.loading import read_document
 
 PASS, FAIL, CANNOT_RUN = 0, 1, 2
@@ -27,16 +29,18 @@ class Current:
 def current_results(project: Project) -> Current:
     """Refuses results that are missing, damaged, or about other inputs than today's."""
     project.require_own_folder()
-    remedy = f"Run `dntest run {project.typed}`."
+    remedy, today = project.rerun, provenance.Digests(project)
     verdict = Verdict.read(project.folder / VERDICT, remedy)
     if verdict.dntest != __version__:
         raise DntestError(
             f"the results are from dntest {verdict.dntest}, and this is {__version__}. "
             f"Run `dntest sync {project.typed}`, and then the pipeline."
         )
-    today = {"spec": project.spec_digest} | project.digests(project.files)
-    if changed := sorted(key for key in today | verdict.inputs if today.get(key) != verdict.inputs.get(key)):
-        raise DntestError(f"the results in {project.folder} are stale: {listing(changed)} changed since. {remedy}")
+    steps = verdict.provenance or {}
+    if changed := _changed(project, verdict.inputs, today) or provenance.broken_links(steps, today):
+        raise DntestError(
+            f"the results in {project.folder} are stale: {provenance.described(changed)} changed since. {remedy}"
+        )
 
     try:
         metrics = json.loads((project.folder / METRICS).read_bytes())
@@ -44,21 +48,59 @@ def current_results(project: Project) -> Current:
         metrics = None
     if digest_value(metrics) != verdict.metrics:
         raise DntestError(f"{project.folder / METRICS} is missing, damaged or from another run. {remedy}")
+    if verdict.inputs != provenance.tested_inputs(steps):
+        raise DntestError(f"{project.folder / VERDICT} is damaged: its stages did not test its inputs. {remedy}")
     if verdict.gates.keys() != project.spec.gates.keys() or verdict.verdict != overall(verdict.gates, verdict.checks):
         raise DntestError(f"{project.folder / VERDICT} is damaged: it does not follow from its gates. {remedy}")
     return Current(verdict, metrics)
 
 
+def is_current(project: Project) -> bool:
+    try:
+        current_results(project)
+    except DntestError:
+        return False
+    return True
+
+
+def _changed(project: Project, inputs: Mapping[str, str], today: provenance.Digests) -> list[str]:
+    project.require_files(project.files)
+    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != today[key])
+
+
 def withdraw_pass(spec: Path) -> None:
     """Goes by the folders' owners, since the spec itself may be unreadable."""
-    path = from_root(spec)
-    with chdir(find_root()):
+    path = from_root(spec, spec)
+    with chdir(find_root(spec)):
         folders = [folder for folder, owner in owned_folders() if owner == path]
         with suppress(DntestError):
             output = Path(str(read_document(path).get("output")))
-            folders += [output] if Owner.read(output / "owner.json").spec == path.as_posix() else []
+            folders += [output] if Owner.of(output).spec == path.as_posix() else []
         for folder in folders:
             remove(folder / PASSED)
+
+
+@contextmanager
+def changing(spec: Path, import_plugins: bool = False) -> Iterator[Project]:
+    """Open a spec for a command that changes what is tested. Specs may share that, so every stale pass is withdrawn."""
+    try:
+        with opened(spec, import_plugins) as project:
+            yield project
+    finally:
+        with chdir(find_root(spec)):
+            for folder, owner in owned_folders():
+                if (folder / PASSED).exists() and not _still_passes(folder, owner):
+                    remove(folder / PASSED)
+
+
+def _still_passes(folder: Path, spec: Path) -> bool:
+    try:
+        project = Project.open(spec)
+        return (
+            project.folder == folder and current_results(project).verdict.inputs == Passed.read(folder / PASSED).inputs
+        )
+    except DntestError:
+        return False
 
 
 def enforce(project: Project) -> tuple[Current, int]:

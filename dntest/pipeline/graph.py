@@ -12,6 +12,9 @@ from dntest.models.settings import BaselineOpinion, is_trained
 from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
+PLAN, REPORT = "plan", "report"
+FIGURES = "figures.json"
+"""What a step adds to `metrics.json`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,19 @@ def _fitted_roles(project: Project, key: str) -> list[str]:
     return list(project.models) if each else [TESTED]
 
 
+def data_behind(project: Project, step: Step) -> dict[str, str]:
+    """Return the keys of the user's data that a step reads in place, each with the step that scanned it.
+
+    The step depends on the scan's table, which holds a hash of every input, and so not on the files themselves.
+    """
+    scans = {f"data.{split}": ("check", split_folder(project, split)) for split in project.spec.data.splits}
+    for name, generator in project.spec.generators.items():
+        if isinstance(generator, Collected):
+            scans[f"generators.{name}.path"] = suite_step(project, name, TESTED), suite_folder(project, name, TESTED)
+    read = step.reads.products
+    return {key: scan for key, (scan, folder) in scans.items() if any(map(folder.is_relative_to, read))}
+
+
 def steps(project: Project) -> list[Step]:
     """In an order in which they can run."""
     return list(_Graph(project).steps())
@@ -89,12 +105,14 @@ class _Graph:
 
     def steps(self) -> Iterator[Step]:
         everything = Reads(keys=frozenset([WHOLE_SPEC]))
-        yield Step("plan", "checking.plan", everything)
+        yield Step(PLAN, "checking.plan", everything)
         made = []
         for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.inspections()):
             made.append(step.name)
-            yield Step(step.name, step.action, step.reads | self.made("plan", "ready") | self.task, step.arguments)
-        yield Step("report", "reporting.report", everything | self.each(map(self.made, made)))
+            yield Step(step.name, step.action, step.reads | self.made(PLAN, "ready") | self.task, step.arguments)
+        # Keras puts the time into the files of the repaired models, which the report does not read.
+        read = self.each(self.made(name, FIGURES if name == REPAIR else "") for name in made)
+        yield Step(REPORT, "reporting.report", everything | read)
 
     def checks(self) -> Iterator[Step]:
         yield Step("check", "checking.check", self.written("data") | self.files("data"))
@@ -109,7 +127,7 @@ class _Graph:
         models = self.each(map(self.model_file, self.project.models))
         data = self.each(map(self.split, self.spec.data.splits))
         committees = self.written("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
-        committees |= self.files("uncertainty") | self.written("repair.arms")
+        committees |= self.files("uncertainty") | self.written("repair.arms", "data.checks.classes")
         yield Step("preflight", "preflight.preflight", models | data | asked | committees)
 
     def fits(self) -> Iterator[Step]:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dntest.data.image_files import encode
-from dntest.data.sheets import Sheet, read_sheet, write_sheet
+from dntest.data.sheets import Sheet, read_sheet, update_sheet, write_sheet
 from dntest.errors import DntestError
+from dntest.files import locked, staged
 from dntest.pipeline.stored import Fetched, Stored
-from dntest.records import staged
 
 INDEX = "cases.csv"
 VERSION = 1
@@ -30,14 +30,13 @@ def pin(stored: Stored, errors: pd.DataFrame, folder: Path) -> Pinned:
     stored.require_users_folder(folder)
     index = folder / INDEX
     column = INPUT_COLUMNS[(form := stored.workspace.layout.form).kind]
-    sheet = _read_index(index, column) if index.exists() else Sheet(index, [column, *COLUMNS], {})
-    known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
-    rows = list(sheet.rows.values())
-    fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
-    rows += [sheet.row(_write(one, folder, "inputs")) for one in fetched]
-    if added := len(rows) - len(sheet.rows):
-        write_sheet(index, sheet.header, rows, sheet.title)
-    return Pinned(added, len(rows))
+    with locked(index):
+        sheet = _read_index(index, column) if index.exists() else Sheet(index, [column, *COLUMNS], {})
+        known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
+        fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
+        if added := [_write(one, folder, "inputs") for one in fetched]:
+            update_sheet(sheet, {}, added)
+    return Pinned(len(added), len(sheet.rows) + len(added))
 
 
 def export(stored: Stored, errors: pd.DataFrame, folder: Path) -> None:
@@ -68,6 +67,8 @@ def _write(fetched: Fetched, folder: Path, home: str) -> dict[str, str]:
         return row | {"text": fetched.original}
     content, suffix = encode(fetched.original)
     file = Path(home, case["case"] + suffix)
+    if (folder / file).exists() and (folder / file).read_bytes() != content:
+        raise DntestError(f"{folder / file} has been changed since it was pinned. Move it away, and pin again.")
     with staged(folder / file) as draft:
         draft.write_bytes(content)
     return row | {"file": file.as_posix()}

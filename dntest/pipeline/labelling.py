@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dntest.data import label_files
-from dntest.data.label_files import PREFIX, Given, LabelFile, conflicts, merged, read_labels
-from dntest.data.sheets import Sheet, write_sheet
+from dntest.data.label_files import PREFIX, Given, LabelFile, conflicts, lines_of, merged, read_labels
+from dntest.data.sheets import Sheet, update_sheet
 from dntest.errors import DntestError, listing
 from dntest.evaluation.selection import of_model
+from dntest.files import locked, write_text
 from dntest.pipeline import attachment
 from dntest.pipeline.project import TESTED, Project
 from dntest.pipeline.stages import inline_yaml
 from dntest.pipeline.stored import Stored
-from dntest.records import write_text
 from dntest.spec.document import Document
+from dntest.spec.loading import read_document
 
 
 class Taken(NamedTuple):
@@ -23,12 +24,18 @@ class Taken(NamedTuple):
     total: int
     elsewhere: int
     """How many of the sheet's cases the last run does not have."""
-    named_in_spec: bool
+    named_in_spec: bool = False
     """Whether the spec was given its `labels` just now."""
 
 
 def take_labels(stored: Stored, path: Path, overwrite: bool) -> Taken:
     """Takes all of a sheet's labels, or none."""
+    with locked(_labels_path(stored.project)):
+        taken = _merge_labels(stored, path, overwrite)
+    return taken._replace(named_in_spec=_name_in_spec(stored.project, taken.file))
+
+
+def _merge_labels(stored: Stored, path: Path, overwrite: bool) -> Taken:
     project, layout = stored.project, stored.workspace.layout
     new, (sheet, old) = read_labels(path, layout.classes).given, lasting_labels(stored)
     if not new:
@@ -58,47 +65,56 @@ def take_labels(stored: Stored, path: Path, overwrite: bool) -> Taken:
     if faults:
         raise DntestError(listing(faults, most=50, separator="\n"))
 
-    sheet = sheet.widened(label_files.COLUMNS)
-    rows = dict(sheet.rows)
-    changed = [both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]]
-    for given in changed:
-        rows[given.line] = sheet.row(cells(given), rows[given.line])
+    changed = {case: both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]}
     added = [
-        sheet.row({"case": PREFIX + case, **cells(given), "pick": given.pick, "version": label_files.VERSION})
+        {"case": PREFIX + case, **cells(given), "pick": given.pick, "version": label_files.VERSION}
         for case, given in new.items()
         if case not in old
     ]
-    spec_text = None if project.spec.labels else _with_labels_key(project, sheet.path)
+    _with_labels_key(project.path, sheet.path)  # A spec that cannot be edited is found before anything is written.
     if added or changed:
-        write_sheet(sheet.path, sheet.header, [*rows.values(), *added], sheet.title)
-    if spec_text:
-        write_text(project.path, spec_text)
-        attachment.refresh(Project.open(project.path, import_plugins=True))
+        corrections = {line: cells(changed[case]) for line, case in lines_of(sheet, changed).items()}
+        update_sheet(sheet, corrections, added, label_files.COLUMNS)
     elsewhere = len(new.keys() - set(cases["case"]))
-    return Taken(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere, bool(spec_text))
+    return Taken(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere)
 
 
 def lasting_labels(stored: Stored) -> LabelFile:
-    project = stored.project
-    path = Path(project.spec.labels or f"labels/{project.name}.csv")
-    if path.resolve().is_relative_to(project.folder.resolve()):
-        raise DntestError(f"labels: {project.folder} belongs to the stages, which rewrite it. Name another file.")
-    if project.spec.labels:
-        project.require_files(["labels"])
+    path = _labels_path(stored.project)
+    if stored.project.spec.labels:
+        stored.project.require_files(["labels"])
     if not path.exists():
         return LabelFile(Sheet(path, label_files.COLUMNS, {}), {})
     return read_labels(path, stored.workspace.layout.classes)
 
 
-def _with_labels_key(project: Project, labels: Path) -> str:
+def _labels_path(project: Project) -> Path:
+    path = Path(project.spec.labels or f"labels/{project.name}.csv")
+    if path.resolve().is_relative_to(project.folder.resolve()):
+        raise DntestError(f"labels: {project.folder} belongs to the stages, which rewrite it. Name another file.")
+    return path
+
+
+def _name_in_spec(project: Project, labels: Path) -> bool:
     """The spec names the file, so that a reviewer sees it, and so that renaming the spec loses nothing."""
-    text, line = project.path.read_bytes().decode(), f"labels: {inline_yaml(labels.as_posix())}"
+    with locked(project.path):
+        if text := _with_labels_key(project.path, labels):
+            write_text(project.path, text)
+            attachment.refresh(Project.open(project.path, import_plugins=True))
+    return text is not None
+
+
+def _with_labels_key(spec: Path, labels: Path) -> str | None:
+    """Return the spec's text with the key `labels` added, or None if it has that key by now."""
+    if (document := read_document(spec)).get("labels"):
+        return None
+    text, line = spec.read_bytes().decode(), f"labels: {inline_yaml(labels.as_posix())}"
     newline = "\r\n" if "\r\n" in text else "\n"
     extended = text.rstrip("\r\n") + 2 * newline + line + newline
     try:
-        sound = Document.parse("", extended).content == project.document.content | {"labels": labels.as_posix()}
+        sound = Document.parse("", extended).content == document.content | {"labels": labels.as_posix()}
     except DntestError:
         sound = False
     if not sound:
-        raise DntestError(f"add `{line}` to {project.path}, and run this again.")
+        raise DntestError(f"add `{line}` to {spec}, and run this again.")
     return extended

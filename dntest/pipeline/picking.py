@@ -13,9 +13,9 @@ from dntest.data.sheets import write_sheet
 from dntest.errors import DntestError, suggest
 from dntest.evaluation import sampling
 from dntest.evaluation.ranking import priorities, ranked
+from dntest.files import staged, write_text
 from dntest.pipeline.labelling import lasting_labels
 from dntest.pipeline.stored import Stored
-from dntest.records import staged, write_text
 from dntest.reports import contact
 
 SHEET, DROPPED, PAGE = "sheet.csv", "dropped.csv", "sheet.html"

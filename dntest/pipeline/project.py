@@ -4,18 +4,23 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
-from dataclasses import dataclass
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from dntest import usercode
+from dntest.data.datasets import Dataset
 from dntest.data.listings import is_hidden
 from dntest.errors import DntestError, about, suggest
+from dntest.evaluation.drift import RecordedOutcomes
 from dntest.evaluation.verdict import Verdict
 from dntest.models.settings import ModelSettings
-from dntest.pipeline.digests import digest_files, digest_value
+from dntest.pipeline.digests import digest_dataset, digest_files, digest_value
+from dntest.pipeline.file_reads import files_read
 from dntest.records import Record
 from dntest.spec.document import Document
 from dntest.spec.loading import read_document, validate
@@ -24,12 +29,27 @@ from dntest.spec.model import Baseline, Spec
 TESTED = "tested"
 BASELINE = "baseline"
 REPAIR = "repair"
+OWNER = "owner.json"
+IN_RUN = "DNTEST_IN_RUN"
+"""Set in the environment of `dntest run` and of its stages."""
 DESCRIPTION = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
 """What a model needs beside its file."""
 
 
 class Owner(Record):
+    """Marks a results folder as one spec's."""
+
     spec: str
+    baseline: str | None = None
+    """The path of a baseline that has existed, so that `first_run` no longer excuses its absence."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "Owner":
+        """Read a folder's marker. Raises if there is none, or if the file of that name is someone else's."""
+        owner = cls.read(folder / OWNER, "If dntest wrote it, restore it from Git. Otherwise choose another `output`.")
+        if "version" not in owner.model_fields_set:
+            raise DntestError(f"{folder / OWNER} is not dntest's. Choose another folder with `output`.")
+        return owner
 
 
 class Promotion(Record):
@@ -42,28 +62,38 @@ class Promotion(Record):
     verdict: Verdict
     earlier_peers: Sequence[str] = ()
     """The digests of the peers that were retrains of an earlier baseline."""
+    outcomes: RecordedOutcomes | None = None
+    """How the model did on a sample of the test cases. As the baseline, it must still do so."""
+
+    @field_validator("model")
+    @classmethod
+    def _describes_a_model(cls, model: dict[str, Any]) -> dict[str, Any]:
+        ModelSettings.model_validate(model)
+        return model
 
     @staticmethod
-    def beside(baseline: str) -> Path:
+    def beside(baseline: str | Path) -> Path:
         return Path(f"{baseline}.promotion.json")
 
 
-def find_root() -> Path:
+def find_root(spec: Path | None = None) -> Path:
+    """Return the DVC project around the current folder, else one below it that holds the spec, else that folder."""
     here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+    below = [folder for folder in spec.absolute().parents if folder.resolve().is_relative_to(here)] if spec else []
+    return next((folder.resolve() for folder in (here, *here.parents, *below) if (folder / ".dvc").is_dir()), here)
 
 
-def from_root(path: Path) -> Path:
+def from_root(path: Path, spec: Path | None = None) -> Path:
     """A path that was typed in the current folder, as the root sees it. An absolute one outside it stays so."""
-    relative = Path(os.path.relpath(path.parent.resolve() / path.name, find_root()))
+    relative = Path(os.path.relpath(path.parent.resolve() / path.name, find_root(spec)))
     return path if path.is_absolute() and relative.parts[:1] == ("..",) else relative
 
 
 @contextmanager
 def opened(spec: Path, import_plugins: bool = False) -> Iterator["Project"]:
     """Work in the project's root, as DVC does."""
-    relative = from_root(spec)
-    with chdir(find_root()):
+    relative = from_root(spec, spec)
+    with chdir(find_root(spec)), usercode.no_exit():
         yield Project.open(relative, import_plugins)
 
 
@@ -76,11 +106,19 @@ class Project:
     path: Path
     document: Document
     spec: Spec
+    opened_files: set[Path] = field(default_factory=set)
+    """The files that this process has been seen to read, as user code may at any time. It grows with each step."""
 
     @classmethod
     def open(cls, path: Path, import_plugins: bool = False) -> "Project":
         document = read_document(path)
-        return cls(path, document, validate(document, import_plugins))
+        with files_read() as opened_files:
+            spec = validate(document, import_plugins)
+        return cls(path, document, spec, opened_files)
+
+    def reopened(self) -> "Project":
+        """Return the same spec, with a new look at the files that it names."""
+        return replace(self)
 
     @property
     def name(self) -> str:
@@ -90,6 +128,13 @@ class Project:
     def typed(self) -> str:
         """The spec's path, for a command that a message suggests."""
         return shlex.quote(self.path.as_posix())
+
+    @property
+    def rerun(self) -> str:
+        """The last sentence of a message about stale results."""
+        if os.environ.get(IN_RUN):
+            return "DVC had not seen that, or it changed during the run."
+        return f"Run `dntest run {self.typed}`."
 
     @property
     def folder(self) -> Path:
@@ -105,12 +150,14 @@ class Project:
         return {}
 
     def require_own_folder(self) -> None:
-        marker = self.folder / "owner.json"
         remedy = f"Give {self.path} another folder with `output`."
-        if marker.exists():
-            owner = Owner.read(marker, "Delete it.").spec
+        if (self.folder / OWNER).exists():
+            owner = Owner.of(self.folder).spec
             if owner != self.path.as_posix() and Path(owner).exists():
                 raise DntestError(f"{self.folder} holds the results of {owner}. {remedy}")
+            rules = self.folder / ".gitignore"  # A spec that was renamed takes over its folder, if dntest made that.
+            if owner != self.path.as_posix() and not (rules.exists() and b"/passed.json" in rules.read_bytes()):
+                raise DntestError(f"{self.folder} holds files that dntest did not write. {remedy}")
         elif self.folder.is_file() or any(not is_hidden(entry.name) for entry in self.folder.glob("*")):
             raise DntestError(f"{self.folder} holds files that dntest did not write. {remedy}")
 
@@ -136,15 +183,32 @@ class Project:
             models[f"peer{number}"] = models[BASELINE].model_copy(update={"path": path})
         return models
 
+    @property
+    def borrowed_description(self) -> list[str]:
+        """The keys that a baseline without a promotion takes from `model`, and that can quietly misdescribe it."""
+        if BASELINE not in self.models or self.promotion:
+            return []
+        keys = ("pixels", "classes")
+        return [key for key in keys if getattr(self.spec.model, key) and not getattr(self.spec.baseline, key)]
+
     def has_earlier_peers(self, inputs: Mapping[str, str]) -> bool:
         """Whether, by these digests, a peer is a retrain of a baseline before this one."""
         peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
         return bool(self.promotion and peers.intersection(self.promotion.earlier_peers))
 
     def _awaits_promotion(self, baseline: Baseline) -> bool:
-        # A record without its model is a clone that has not pulled, and no first run.
-        missing = baseline.path is not None and not Path(baseline.path).exists()
-        return baseline.first_run and missing and self.promotion is None
+        return baseline.first_run and baseline.path is not None and self.known_baseline is None
+
+    @property
+    def known_baseline(self) -> str | None:
+        """The baseline's path, if there is or was a model at it. In a clone that has not pulled, only traces are."""
+        if self.spec.baseline is None or (path := self.spec.baseline.path) is None:
+            return None
+        if any(os.path.lexists(one) for one in (path, f"{path}.dvc", str(Promotion.beside(path)))):
+            return path
+        with suppress(DntestError):
+            return path if Owner.of(self.folder).baseline == path else None
+        return None
 
     @cached_property
     def files(self) -> dict[str, list[Path]]:
@@ -159,44 +223,70 @@ class Project:
             files["uncertainty.ensemble.paths"] = [Path(path) for path in ensemble.paths or []]
 
         files["labels"] = [Path(self.spec.labels)] if self.spec.labels else []
-        for split, dataset in self.spec.data.splits.items():
-            with about(f"data.{split}"):
-                files[f"data.{split}"] = dataset.files(self.spec.data.kind)
+        for key, dataset in self.datasets.items():
+            with about(key):
+                files[key] = dataset.files(self.spec.data.kind)
         for key, method in self.spec.methods():
             with about(key):
-                own = {setting: dataset.files(self.spec.data.kind) for setting, dataset in method.datasets().items()}
-                files |= {f"{key}.{setting}": paths for setting, paths in {**own, **method.own_files()}.items()}
+                files |= {f"{key}.{setting}": paths for setting, paths in method.own_files().items()}
         for key, choice in [("task", self.spec.task), *self.spec.methods()]:
             if ":" in choice.method:
                 files[f"{key}.code"] = usercode.source_files(choice.method)
         return {key: paths for key, paths in files.items() if paths}
 
+    @cached_property
+    def datasets(self) -> dict[str, Dataset]:
+        """By the spec key that names each."""
+        splits = {f"data.{split}": dataset for split, dataset in self.spec.data.splits.items()}
+        methods = self.spec.methods()
+        return splits | {f"{key}.{name}": one for key, method in methods for name, one in method.datasets().items()}
+
+    @property
+    def undeclared_files(self) -> list[Path]:
+        """The `opened_files` but for the code that the spec names, of which each stage imports more than it runs."""
+        code = {path for key, paths in self.files.items() if key.endswith(".code") for path in paths}
+        return sorted(self.opened_files - code)
+
     def digests(self, keys: Iterable[str]) -> dict[str, str]:
         keys = sorted(keys)
         self.require_files(keys)
-        return {key: digest_files(self.files[key]) for key in keys}
+        return {key: self._digest(key) for key in keys}
+
+    def _digest(self, key: str) -> str:
+        with about(key):
+            if key in self.datasets:
+                return digest_dataset(self.datasets[key], self.spec.data.kind)
+            return digest_files(self.files[key])
 
     @property
     def spec_digest(self) -> str:
         return digest_value(self.document.content)
 
+    @property
+    def task_digest(self) -> str:
+        return digest_value(self.spec.task.model_dump(mode="json"))
+
     def require_files(self, keys: Iterable[str]) -> None:
         missing = [(key, path) for key in keys for path in self.files[key] if not path.exists()]
         if missing:
-            raise DntestError("\n".join(_describe_missing(key, path, self.promotion) for key, path in missing[:20]))
+            raise DntestError("\n".join(self._describe_missing(key, path) for key, path in missing[:20]))
+
+    def _describe_missing(self, key: str, path: Path) -> str:
+        if key == "baseline" and self.known_baseline:
+            return (
+                f"baseline: {path} does not exist, but it did. Restore it, or run `dvc pull`. "
+                "To start without a baseline again, choose another `baseline.path`."
+            )
+        if key == "baseline":
+            first = "Run `dvc pull`; or if there is none yet, set `baseline.first_run: true` and use `dntest promote`."
+            return f"baseline: {path} does not exist. {first}"
+        if key == "labels":
+            return f"labels: {path} does not exist. Restore it; or if nothing is labelled yet, remove the key."
+        hint = suggest(path.name, sorted(entry.name for entry in path.parent.glob("*")))
+        remedy = "Paths start at the project's root. If DVC makes or keeps it, run `dvc repro` or `dvc pull`."
+        return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"
 
 
 def model_key(role: str) -> str:
     """The spec key of the model in this role."""
     return {TESTED: "model", BASELINE: "baseline"}.get(role) or f"baseline.peers.{role.removeprefix('peer')}"
-
-
-def _describe_missing(key: str, path: Path, promotion: Promotion | None) -> str:
-    if key == "baseline":
-        first = "Run `dvc pull`; or if there is none yet, set `baseline.first_run: true` and use `dntest promote`."
-        return f"baseline: {path} does not exist. {'Run `dvc pull`.' if promotion else first}"
-    if key == "labels":
-        return f"labels: {path} does not exist. Restore it; or if nothing is labelled yet, remove the key."
-    hint = suggest(path.name, sorted(entry.name for entry in path.parent.glob("*")))
-    remedy = "Paths start at the project's root. If DVC makes or keeps it, run `dvc repro` or `dvc pull`."
-    return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"

@@ -1,59 +1,85 @@
 """Making the tested model the baseline."""
 
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from dntest.data.labels import are_indexes
 from dntest.data.layout import Layout
 from dntest.errors import DntestError, listing
+from dntest.evaluation.drift import RecordedOutcomes
 from dntest.evaluation.verdict import Verdict, overall
+from dntest.files import location, locked, overlap
 from dntest.models.settings import ModelSettings
-from dntest.pipeline import attachment, tools
+from dntest.pipeline import attachment, provenance, tools
+from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
 from dntest.pipeline.gate import current_results
-from dntest.pipeline.project import DESCRIPTION, Project, Promotion
+from dntest.pipeline.project import DESCRIPTION, TESTED, Project, Promotion
 from dntest.pipeline.results import owned_folders
-from dntest.records import remove, staged
+from dntest.spec.discovery import find_specs
+from dntest.spec.loading import read_document
 
 
 def promote(project: Project, force: bool) -> list[str]:
     """Returns what the user should know."""
-    model, baseline = _paths(project)
-    promoted = project.promotion
-    if promoted and baseline.exists() and {promoted.digest} == set(project.digests(["model", "baseline"]).values()):
-        return [f"{model} is the baseline already."]
+    finish_promotion(project)
+    model, baseline = _paths(project := project.reopened())
+    with locked(Promotion.beside(baseline)):
+        project = project.reopened()
+        if _is_promoted(project) and not (force and _is_failing(project)):
+            attachment.refresh(project)
+            return [f"{model} is the baseline already."]
+        promotion = _record(project, baseline, force)
+        spare = replace_baseline(baseline, model, promotion)
+    attachment.refresh(project.reopened())
+
+    notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
+    notes += [f"The old baseline is kept as {spare}."] if spare else []
+    if not tools.has_dvc():
+        return [*notes, "This is no DVC project, so nothing versions the baseline."]
+    return [*notes, f"Next: `dntest run {project.typed}`, commit what changed, and `dvc push`."]
+
+
+def _is_promoted(project: Project) -> bool:
+    if project.promotion is None or not project.files["baseline"][0].exists():
+        return False
+    return {project.promotion.digest} == set(project.digests(["model", "baseline"]).values())
+
+
+def _is_failing(project: Project) -> bool:
+    """Whether the current results fail. Promoting the same model again then renews what its record expects of it."""
+    try:
+        return current_results(project).verdict.verdict == "fail"
+    except DntestError:
+        return False
+
+
+def _record(project: Project, baseline: Path, force: bool) -> Promotion:
     verdict = current_results(project).verdict
     objections = [*_objection(verdict), *_other_specs_objections(project, baseline)]
     if objections and not force:
         raise DntestError(f"only a pass is promoted, and {objections[0]}. To promote it all the same, add --force.")
-    record = Promotion(
-        model=_description(project),
+    tested = [("model", "==", TESTED), ("suite", "==", "test")]
+    test = pd.read_parquet(_verified(project, verdict, "tabulate") / "cases.parquet", filters=tested)
+    return Promotion(
+        model=_description(project, Layout.read(_verified(project, verdict, "preflight") / "layout.json")),
         digest=verdict.inputs["model"],
         forced=bool(objections),
-        verdict=verdict,
+        verdict=verdict.without_provenance(),
         earlier_peers=[digest for key, digest in verdict.inputs.items() if re.fullmatch(r"baseline\.peers\.\d+", key)],
+        outcomes=RecordedOutcomes.of(test, project.task_digest),
     )
 
-    notes = [f"Promoted {model} to {baseline}{', by force' if objections else ''}."]
-    # Unless DVC's cache has the old baseline, under a pointer that Git knows, this copy may be the last.
-    is_safe = tools.has_dvc() and promoted and _pointer(baseline).exists() and _add(baseline)
-    spare = None if is_safe else _spare_name(baseline)
-    with _replaced(baseline, model, spare):
-        if tools.has_dvc() and not _add(baseline):
-            raise DntestError(
-                f"`dvc add {baseline}` failed, so nothing was promoted. "
-                "`baseline.path` must be a file that Git does not track, and that no stage makes."
-            )
-        record.write(Promotion.beside(str(baseline)))
-    if spare and spare.exists():
-        notes.append(f"The old baseline is kept as {spare}.")
-    attachment.refresh(Project.open(project.path, import_plugins=True))
-    if not tools.has_dvc():
-        return [*notes, "This is no DVC project, so nothing versions the baseline."]
-    return [*notes, f"Next: `dntest run {project.typed}`, commit what changed, and `dvc push`."]
+
+def _verified(project: Project, verdict: Verdict, step: str) -> Path:
+    """Return a step's folder, if it holds what the verdict was made from. Git brings a verdict without its stages."""
+    folder, today = project.stage_folder(step), provenance.Digests(project)
+    if any(today[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
+        raise DntestError(f"{folder} is missing, or from another run. Run `dvc pull`, or `dntest run {project.typed}`.")
+    return folder
 
 
 def _paths(project: Project) -> tuple[Path, Path]:
@@ -65,10 +91,8 @@ def _paths(project: Project) -> tuple[Path, Path]:
         example = f"baseline: {{path: baselines/{model.name}, first_run: true}}"
         raise DntestError(f"{project.path} has no `baseline.path` to promote to. Add `{example}`, and run it again.")
     baseline = Path(spec.baseline.path)
-    target = baseline.resolve()
     for key, paths in project.files.items():
-        overlaps = (target.is_relative_to(path.resolve()) or path.resolve().is_relative_to(target) for path in paths)
-        if key != "baseline" and any(overlaps):
+        if key != "baseline" and any(overlap(baseline, path) for path in paths):
             raise DntestError(f"`baseline.path` overlaps `{key}`, which a promotion would harm. Choose another path.")
     if model.suffix != baseline.suffix and not model.is_dir():
         raise DntestError(
@@ -96,52 +120,21 @@ def _objection(verdict: Verdict) -> Iterator[str]:
 
 def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
     """A quick spec must not promote what a thorough one, which shares the baseline, has failed."""
-    for _, path in owned_folders():
-        other = Project.open(path) if path != project.path and path.exists() else None
-        if other and other.spec.gates and other.spec.baseline and other.spec.baseline.path == baseline.as_posix():
-            try:
-                found = list(_objection(current_results(other).verdict))
-            except DntestError:
-                found = ["the results are missing or stale"]
-            yield from (f"for {path}, which shares the baseline, {one}" for one in found)
+    for path in sorted({*find_specs(), *(spec for _, spec in owned_folders() if spec.exists())} - {project.path}):
+        try:
+            document = read_document(path)
+            theirs = str(document.get("baseline.path")).strip().replace("\\", "/")
+            if not document.get("gates") or location(Path(theirs)) != location(baseline):
+                continue
+            found = list(_objection(current_results(Project.open(path)).verdict))
+        except DntestError:
+            found = ["the results are missing or stale"] if baseline.name in path.read_text(errors="replace") else []
+        yield from (f"for {path}, which shares the baseline, {one}" for one in found)
 
 
-def _add(baseline: Path) -> bool:
-    return tools.dvc("add", "--quiet", "--", str(baseline))
-
-
-def _description(project: Project) -> dict[str, Any]:
-    classes = Layout.read(project.stage_folder("preflight") / "layout.json").classes or []
+def _description(project: Project, layout: Layout) -> dict[str, Any]:
+    classes = layout.classes or []
     # Bare indexes name nothing, and would keep the baseline from matching classes that get names later.
     named = None if are_indexes(classes) else classes
     settings: ModelSettings = project.spec.model.model_copy(update={"classes": project.spec.model.classes or named})
     return settings.model_dump(mode="json", include=DESCRIPTION, exclude_defaults=True, warnings=False)
-
-
-def _pointer(baseline: Path) -> Path:
-    return baseline.with_name(f"{baseline.name}.dvc")
-
-
-def _spare_name(baseline: Path) -> Path:
-    names = (baseline.with_name(f"{baseline.stem}.old{number}{baseline.suffix}") for number in range(1, 1_000_000))
-    return next(name for name in names if not name.exists())
-
-
-@contextmanager
-def _replaced(target: Path, source: Path, spare: Path | None) -> Iterator[None]:
-    """Put a copy of `source` at `target`, and take it back if the block fails."""
-    aside = spare or target.with_name(f".{target.name}.old")
-    with staged(target) as draft:
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
-        if target.exists():
-            remove(aside)
-            target.rename(aside)
-    try:
-        yield
-    except BaseException:
-        remove(target)
-        if aside.exists():
-            aside.rename(target)
-        raise
-    if spare is None:
-        remove(aside)

@@ -1,39 +1,84 @@
-"""The results folder: what lies in it, and who keeps each file."""
+"""The results folder: what lies in it, and who keeps each file. Whatever is not named here is the user's."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dntest.errors import DntestError
-from dntest.pipeline.project import REPAIR, Owner, Project
+from dntest.errors import DntestError, listing
+from dntest.files import locked, overlap, remove, write_text
+from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
+from dntest.pipeline.provenance import RECEIPT
 from dntest.pipeline.tools import git
-from dntest.records import remove, write_text
 
-IN_DVC = ("cases.parquet", "report.html", "junit.xml", "plots")
+FIGURES = "plots/figures"
+IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
+RANKING_PLOTS = ("plots/detection.csv", "plots/curves.csv")
+"""DVC keeps these too, for a spec with a prioritizer."""
 METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
 HISTORY = "history.png"
+FIGURE_NAME = r"(suites|drops|detection|(detection|filter)-[\w-]+)\.png"
 
 
 def owned_folders() -> Iterator[tuple[Path, Path]]:
     """Each results folder under the current one, with its spec."""
-    listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*/owner.json") or ""
-    for marker in sorted({*Path().glob("results/*/owner.json"), *map(Path, filter(None, listed.split("\0")))}):
+    listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", f"*/{OWNER}")
+    elsewhere = Path().glob(f"**/{OWNER}") if listed is None else map(Path, filter(None, listed.split("\0")))
+    for marker in sorted({*Path().glob(f"results/*/{OWNER}"), *elsewhere}):
         with suppress(DntestError):  # A damaged marker stops its own spec, and no other.
-            yield marker.parent, Path(Owner.read(marker).spec)
+            yield marker.parent, Path(Owner.of(marker.parent).spec)
+
+
+def kept_by_dvc(project: Project) -> list[Path]:
+    return [project.folder / name for name in (*IN_DVC, *(RANKING_PLOTS if project.spec.prioritizers else ()))]
 
 
 def claim_folder(project: Project) -> None:
     project.require_own_folder()
-    Owner(spec=project.path.as_posix()).write(project.folder / "owner.json")
+    require_no_users_files(project)
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
-    ignored = ["stages", REPAIR, *IN_DVC, PASSED, HISTORY]
-    write_text(project.folder / ".gitignore", "".join(f"/{name}\n" for name in ignored) + ".*.draft\n.*.lock\n")
+    ignored = ["stages", REPAIR, *IN_DVC, *RANKING_PLOTS, PASSED, HISTORY]
+    _add_lines(project.folder / ".gitignore", [*(f"/{name}" for name in ignored), ".*.draft", ".*.lock"])
+    Owner(spec=project.path.as_posix(), baseline=project.known_baseline).write(project.folder / OWNER)
+
+
+def require_no_users_files(project: Project) -> None:
+    """Raise if a folder that a stage replaces whole holds a file that dntest did not write, or one that it reads."""
+    folder, repair = project.folder, project.spec.repair
+    foreign = [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
+    if repair and (folder / REPAIR).exists():
+        models = {f"{arm}.{suffix}" for arm in _repair_arms(project) for suffix in ("keras", "h5")}
+        own = {RECEIPT, "figures.json", *models} if (folder / REPAIR / RECEIPT).exists() else set()
+        foreign += [path for path in folder.glob(f"{REPAIR}/[!.]*") if path.name not in own]
+    replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]
+    foreign += [paths[0] for paths in project.files.values() if any(overlap(paths[0], one) for one in replaced)]
+    if foreign:
+        raise DntestError(f"the stages of {project.path} would delete {listing(foreign)}. Move that elsewhere.")
 
 
 def publish(report: Path, project: Project) -> None:
-    """The verdict goes first and comes last, so that it never stands beside another run's files."""
+    """Delete the old verdict first and move the new one last, so that it never stands beside another run's files."""
     remove(project.folder / VERDICT)
-    for name in (*IN_DVC, *IN_GIT):
+    (project.folder / FIGURES).parent.mkdir(exist_ok=True)
+    for name in (*IN_DVC, *RANKING_PLOTS, *IN_GIT):
         remove(project.folder / name)
-        (report / name).replace(project.folder / name)
+        if (report / name).exists():
+            (report / name).replace(project.folder / name)
+
+
+def _repair_arms(project: Project) -> list[str]:
+    """Return the arms of the last repair, whose models lie in its folder."""
+    with suppress(OSError, ValueError, KeyError):
+        return list(json.loads((project.folder / REPAIR / "figures.json").read_bytes())["metrics"]["repair"]["arms"])
+    return []
+
+
+def _add_lines(path: Path, lines: list[str]) -> None:
+    with locked(path):
+        text = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
+        newline = "\r\n" if "\r\n" in text else "\n"
+        if missing := [line for line in lines if line not in text.splitlines()]:
+            start = text if text.endswith("\n") or not text else text + newline
+            write_text(path, start + "".join(line + newline for line in missing))

@@ -1,38 +1,57 @@
 """Running steps: in this process, or through DVC."""
 
+import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from dntest.errors import DntestError
-from dntest.pipeline import stages, tools
-from dntest.pipeline.graph import Step, steps
-from dntest.pipeline.locking import alone
-from dntest.pipeline.project import Project
-from dntest.pipeline.receipts import RECEIPT, receipt
-from dntest.pipeline.results import PASSED, claim_folder, publish
+from dntest.files import locked, remove, staged
+from dntest.pipeline import planning, provenance, stages, tools
+from dntest.pipeline.baseline_files import finish_promotion
+from dntest.pipeline.gate import is_current
+from dntest.pipeline.graph import PLAN, REPORT, Step, steps
+from dntest.pipeline.project import IN_RUN, Project
+from dntest.pipeline.results import PASSED, claim_folder, publish, require_no_users_files
 from dntest.progress import say
-from dntest.records import remove, staged
+
+
+@contextmanager
+def running(project: Project) -> Iterator[None]:
+    """Hold the results folder for one whole run. A second run of the same spec waits."""
+    project.require_own_folder()
+    with locked(project.folder / "run", f"Another run is writing to {project.folder}"):
+        finish_promotion(project)
+        os.environ[IN_RUN] = "1"
+        try:
+            yield
+        finally:
+            del os.environ[IN_RUN]
 
 
 def run_step(project: Project, step: Step) -> None:
     module, _, function = step.action.partition(".")
     action = getattr(import_module(f"dntest.pipeline.steps.{module}"), function)
     folder = project.stage_folder(step.name)
-    read = receipt(project, step)
-    with alone(project, "step"):
+    project.require_own_folder()
+    # A step has a lock of its own, since plain `dvc repro` starts steps with no run around them.
+    with locked(project.folder / "step", f"Another step is writing to {project.folder}"):
+        remove(project.folder / PASSED)
+        require_no_users_files(project)
         for leftover in folder.parent.glob(f".{folder.name}.*.draft"):  # Of a step that was killed.
             remove(leftover)
         with staged(folder) as draft:
             draft.mkdir()
-            action(project, draft, *step.arguments)
-            read.write(draft / RECEIPT)
-        if step.name == "report":
+            with provenance.recorded(project, step, draft):
+                action(project, draft, *step.arguments)
+            remove(folder)
+        if step.name == REPORT:
             publish(folder, project)
             remove(folder)
 
 
 def run_all(project: Project) -> None:
-    remove(project.folder / PASSED)
     project.require_files(project.files)
     claim_folder(project)
     to_run = steps(project)
@@ -42,11 +61,37 @@ def run_all(project: Project) -> None:
         say(f"[{number}/{len(to_run)}] {step.name} ({time.monotonic() - started:.1f} s)", style="dim")
 
 
-def reproduce(project: Project) -> None:
-    """DVC also runs whichever of the user's own stages make the model and the data."""
+def reproduce(project: Project) -> Project:
+    """Bring the results up to date with DVC, and return the project as it is afterwards.
+
+    DVC also runs whichever of the user's own stages make the model and the data.
+    """
     tools.require_dvc()
-    stages.sync(project)
-    remove(project.folder / PASSED)
-    if not tools.dvc("repro", f"{stages.stage_file(project).as_posix()}:report"):
+    with tools.dvc_alone():
+        stages.sync(project)
+        succeeded, project = _reproduce(project, REPORT), project.reopened()
+        if not stages.is_current(project) and stages.sync(project):  # A stage of the user's rewrote a list of files.
+            succeeded = _reproduce(project, REPORT)
         project.require_files(project.files)
+        # A stage that merely crashed is stale to DVC too, and is not tried twice.
+        if not is_current(project) if succeeded else planning.overlooked(project, planning.dvc_status(project)):
+            succeeded = _rerun_stale_steps(project) and _reproduce(project, REPORT)
+    if not succeeded:
         raise DntestError("a stage could not run, so there is no verdict. Its message is above.")
+    return project
+
+
+def _rerun_stale_steps(project: Project) -> bool:
+    """Run each step whose receipt is stale, whatever DVC's lock file and run cache say, until one fails."""
+    today = provenance.Digests(project)
+    for step in (step for step in steps(project) if step.name not in (PLAN, REPORT)):
+        if changed := provenance.why_stale(project, step, today):
+            say(f"Running '{step.name}' again, since {provenance.described(changed)} changed.", style="dim")
+            if not _reproduce(project, step.name, "--single-item", "--force"):
+                return False
+            today = provenance.Digests(project)
+    return _reproduce(project, REPORT, "--single-item", "--force")
+
+
+def _reproduce(project: Project, step: str, *options: str) -> bool:
+    return tools.dvc("repro", *options, "--", f"{stages.stage_file(project).as_posix()}:{step}")

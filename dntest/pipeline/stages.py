@@ -12,12 +12,12 @@ from ruamel.yaml.error import YAMLError
 
 from dntest import __version__
 from dntest.errors import DntestError
+from dntest.files import write_text
 from dntest.pipeline import results
 from dntest.pipeline.digests import digest_value
-from dntest.pipeline.graph import WHOLE_SPEC, Step, steps
+from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, steps
 from dntest.pipeline.project import Project
-from dntest.pipeline.tools import ignore_rule
-from dntest.records import write_text
+from dntest.pipeline.tools import dvc_ignores, ignore_rule
 
 
 def stage_file(project: Project) -> Path:
@@ -45,15 +45,17 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     stage: dict[str, Any] = {
         "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*reads.products, *files, *(_shaping_files(project) if step.name == "plan" else [])]),
+        "deps": paths([*reads.products, *files, *(_shaping_files(project) if step.name == PLAN else [])]),
         "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
         "outs": paths([project.stage_folder(step.name)]),
     }
     # DVC sees neither an upgraded package nor a dependency that is gone, but it does see a changed command.
     listed = digest_value([stage["deps"], stage["params"]])[:8]
     stage["cmd"] = shlex.join(["dntest", "step", spec, step.name, "--release", __version__, "--reads", listed])
-    if step.name == "report":
-        stage["outs"] = paths(project.folder / name for name in results.IN_DVC)
+    if step.name == PLAN:  # It withdraws `passed.json`, also when DVC takes every later stage from its run cache.
+        stage["always_changed"] = True
+    if step.name == REPORT:
+        stage["outs"] = paths(results.kept_by_dvc(project))
         stage["outs"] += [uncached(project.folder / name) for name in (results.SUMMARY, results.VERDICT)]
         stage["metrics"] = [uncached(project.folder / results.METRICS)]
     return {key: value for key, value in stage.items() if value}
@@ -111,7 +113,11 @@ def require_current(project: Project) -> None:
 
 
 def require_visible(project: Project) -> None:
-    """DVC skips a stage file that Git ignores, and would take old results for current."""
+    """DVC skips a stage file that it or Git ignores, and would take old results for current."""
+    if dvc_ignores(stage_file(project)):
+        raise DntestError(
+            f"a .dvcignore file hides {stage_file(project)} from DVC. Remove that rule, or choose another `output`."
+        )
     if rule := ignore_rule(stage_file(project)):
         raise DntestError(
             f"Git ignores {stage_file(project)}, by the rule {rule}, so DVC would skip its stages. "

@@ -28,7 +28,6 @@ from dntest.records import Record
 
 PROBE_SIZE = 16
 FITTED = "fitted.npz"
-FIGURES = "figures.json"
 HELD_OUT_SCORES = "held_out.npz"
 
 Kept = TypeVar("Kept")
@@ -40,7 +39,7 @@ class Figures(Record):
     metrics: dict[str, Any]
 
     def save(self, folder: Path) -> None:
-        self.write(folder / FIGURES)
+        self.write(folder / graph.FIGURES)
 
 
 class Workspace:
@@ -177,9 +176,9 @@ def running(key: str) -> Iterator[None]:
     with about(key):
         try:
             yield
-        except (DntestError, OSError):
-            raise
         except Exception as error:
+            if isinstance(error, DntestError | OSError) and not isinstance(error, TimeoutError):
+                raise
             frames = extract_tb(error.__traceback__)
             local = [frame for frame in frames if "site-packages" not in frame.filename]
             frame = (local or frames)[-1]

@@ -106,8 +106,9 @@ def _detection(run: Run, folder: Path) -> None:
             _draw_detection(
                 panels, folder / "figures" / ("detection.png" if pool == "all" else f"detection-{pool}.png")
             )
-    if every:
-        pd.concat(every, names=["pool", "cases", INSPECTED]).round(4).to_csv(folder / "curves.csv", float_format="%g")
+    names = ["pool", "cases", INSPECTED]
+    table = pd.concat(every, names=names).round(4).reset_index() if every else pd.DataFrame(columns=names)
+    table.to_csv(folder / "curves.csv", index=False, float_format="%g")
 
 
 def _draw_detection(panels: dict[str, tuple[pd.DataFrame, float]], path: Path) -> None:

@@ -36,6 +36,7 @@ def history(project: Project) -> History:
         except DntestError as error:
             notes.append(f"Left out {name}: {error}")
             continue
+        verdict = verdict and verdict.without_provenance()
         found = [verdict] if verdict else []
         if promotion and promotion.verdict not in admitting:
             admitting.append(promotion.verdict)

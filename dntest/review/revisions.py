@@ -94,10 +94,6 @@ def changes_since(then: Tree, path: Path) -> list[Change]:
 def _attachment(then: Tree, old: Project, new: Project) -> Iterator[Change]:
     before = attachment.attached_stage(old, then.text(attachment.ROOT_FILE) or "")
     after, key = attachment.attached_stage(new), f"{attachment.ROOT_FILE}: {attachment.stage_name(new)}"
-    guarded = attachment.guarded_stages(new, Tree().text(attachment.ROOT_FILE) or "")
-    for name, waited in attachment.guarded_stages(old, then.text(attachment.ROOT_FILE) or "").items():
-        if waited and guarded.get(name) is False:
-            yield Change("weakens", f"{attachment.ROOT_FILE}: {name}", "no longer depends on passed.json")
     if before and not after:
         yield Change("weakens", key, "removed: `dvc repro` no longer gates")
     elif after and not before:

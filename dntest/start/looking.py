@@ -14,9 +14,10 @@ from dntest.errors import DntestError, about
 from dntest.evaluation.chance import near_chance
 from dntest.generators import drawing
 from dntest.generators.base import Generator
-from dntest.models.feeding import Feeder
+from dntest.models import scalings
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
+from dntest.models.scalings import Trial
 from dntest.models.settings import ModelSettings
 from dntest.pipeline.steps.checking import require_test_data
 from dntest.pipeline.steps.preflight import lay_out
@@ -24,8 +25,6 @@ from dntest.pipeline.workspace import spread_rows
 from dntest.progress import track
 from dntest.randomness import seed_of
 from dntest.spec.model import Spec
-from dntest.start import scalings
-from dntest.start.scalings import Trial
 
 FEWEST_TO_FILTER = 30
 MOST_SAMPLED = 1000
@@ -96,7 +95,7 @@ def look(spec: Spec, guess_pixels: bool) -> Findings:
     candidates = scalings.usual(sample) if guess_pixels else {"as given": spec.model.pixels}
     logits = {}
     for name, pixels in track(candidates.items(), "Trying pixel scalings"):
-        _feed(model, test, pixels)
+        scalings.feed(model, test, pixels)
         logits[name] = _predict(model, sample)
 
     def trials_under(order: Layout) -> list[Trial]:
@@ -106,7 +105,7 @@ def look(spec: Spec, guess_pixels: bool) -> Findings:
     tried = [(order, trials_under(order)) for order in _class_orders(layout, spec.model)]
     ordered, trials = max(tried, key=lambda entry: max(trial.accuracy for trial in entry[1]))
     fitting = scalings.fitting(trials)
-    _feed(model, test, fitting[0].pixels)
+    scalings.feed(model, test, fitting[0].pixels)
     test = in_place(*splits["test"], ordered).labelled()
     right = _predict(model, test).argmax(axis=1) == test.labels
     trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
@@ -118,12 +117,6 @@ def _class_orders(layout: Layout, settings: ModelSettings) -> list[Layout]:
     if settings.classes or not all(name.isdecimal() for name in names):
         return [layout]
     return [layout, layout.model_copy(update={"classes": sorted(names, key=int)})]
-
-
-def _feed(model: Model, test: Suite, pixels: object) -> None:
-    scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
-    assert scaling is not None
-    model.feeder = Feeder(scaling, test.one(0).shape, model.network.input_shape)
 
 
 def _predict(model: Model, suite: Suite) -> Outputs:

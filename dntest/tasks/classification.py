@@ -16,7 +16,7 @@ class Classification(Task):
         return np.asarray(outputs.argmax(axis=1))
 
     def errors(self, outputs: Outputs, labels: Labels) -> Mask:
-        wrong: Mask = (self.predictions(outputs) != labels) | np.isnan(outputs).any(axis=1)
+        wrong: Mask = (self.predictions(outputs) != labels) | ~np.isfinite(outputs.max(axis=1))
         return wrong
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:

@@ -17,7 +17,7 @@ def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.
 
 
 def verdict(tested, baseline=None, peers=(), **gate):
-    return judge(Gate(**gate), tested, baseline, peers, lambda label: str(int(label)))
+    return judge(Gate(**gate), tested, baseline, peers, list("0123456789"))
 
 
 def test_broken_unjudged_and_robust():
@@ -102,3 +102,26 @@ def test_without_a_baseline_the_floor_still_decides():
     tested = outcomes(100, wrong=range(10))
     assert verdict(tested, min=0.8, max_drop=0.01).awaits_baseline
     assert verdict(tested, min=0.95, max_drop=0.01).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("gate", "expected"),
+    [
+        ({"metric": "errors", "max": 19}, "fail"),
+        ({"metric": "errors", "max": 20}, "inconclusive"),
+        ({"min": 0.81}, "fail"),
+        ({"min": 0.8}, "inconclusive"),
+        ({"class_min": 0.81}, "fail"),
+        ({"class_min": 0.8}, "inconclusive"),
+        ({"max_drop": 0.05}, "fail"),
+        ({"max_drop": 0.19}, "inconclusive"),
+    ],
+)
+def test_a_failure_that_no_dropped_case_could_undo_outranks_too_few_cases(gate, expected):
+    assert verdict(outcomes(100, wrong=range(20), dropped=range(30, 100)), outcomes(100), **gate).verdict == expected
+
+
+@pytest.mark.parametrize("gate", [{"class_min": 0.5}, {"max_drop": 0.01, "per_class": True}])
+def test_a_class_with_next_to_nothing_left_is_no_pass(gate):
+    result = verdict(outcomes(1000, dropped=range(17, 1000, 10)), outcomes(1000), **gate)
+    assert (result.verdict, result.reason) == ("inconclusive", "too few sources of class 7 were judged")

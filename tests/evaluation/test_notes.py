@@ -7,7 +7,9 @@ from dntest.evaluation.selection import as_made
 from dntest.pipeline.notes import notes
 
 PLAIN = SimpleNamespace(
-    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}), has_earlier_peers=lambda inputs: False
+    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
+    borrowed_description=[],
+    has_earlier_peers=lambda inputs: False,
 )
 
 

@@ -38,7 +38,7 @@ def test_the_first_promotion_needs_the_other_gates(sandbox):
     sandbox.run(expect=1, baseline=FIRST, gates={"clean": GATES["clean"] | {"min": 0.99}})
     done = sandbox.dntest("promote", SPEC)
     assert done.code == 2 and "--force" in done.text
-    assert not Path("baselines").exists()
+    assert not list(Path("baselines").glob("*"))
     assert sandbox.dntest("promote", SPEC, "--force").code == 0
     record = json.loads(RECORD.read_text())
     assert (record["version"], record["forced"], record["verdict"]["verdict"]) == (1, True, "fail")
@@ -154,6 +154,7 @@ def test_a_broken_spec_withdraws_its_pass_from_any_folder(sandbox):
 
 def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file):
     shutil.copy(lenet_file, "a.keras")
+    shutil.copy(lenet_file, "copy.keras")
     random = np.random.default_rng(0)
     lenet.set_weights([weights + random.normal(0, 0.03, weights.shape) for weights in lenet.get_weights()])
     lenet.save("b.keras")
@@ -175,7 +176,7 @@ def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file)
         )
         return np.array([gate["drop"] for gate in sandbox.verdict["gates"].values()])
 
-    assert not drops("a.keras", "a.keras").any()
+    assert not drops("a.keras", "copy.keras").any()
     backward, forward = drops("a.keras", "b.keras"), drops("b.keras", "a.keras")
     assert forward.all() and np.array_equal(forward, -backward)
     report = (sandbox.results / "report.html").read_text()

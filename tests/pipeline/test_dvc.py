@@ -56,10 +56,10 @@ def repository(sandbox, template):
     return sandbox
 
 
-def test_a_comment_or_bytecode_runs_nothing(repository):
+def test_a_comment_or_bytecode_runs_only_the_plan_and_the_gate(repository):
     edit(SPEC, "gates:", "# Agreed in review.\ngates:")
     repository.shell("python", "-m", "compileall", "toys.py")
-    assert repository.dvc("repro").stages == set()
+    assert repository.dvc("repro").stages == {"plan", "dntest-check"}
     assert Path("shipped.npy").exists()
 
 
@@ -79,7 +79,7 @@ def test_one_generator_runs_itself_and_what_reads_it(repository):
 def test_the_model_file_runs_what_reads_the_model(repository, train):
     np.save("linear.npy", fit_linear(train.first(700)))
     ran = repository.dvc("repro", "dntest-check").stages
-    assert ran == {"preflight", "predict", "prioritize", "tabulate", "report", "dntest-check"}
+    assert ran == ALWAYS | {"preflight", "predict", "prioritize", "tabulate"}
 
 
 def test_an_edited_plugin_is_fitted_again(repository):
@@ -135,7 +135,7 @@ def test_a_red_first_run_keeps_its_evidence(sandbox):
     assert "FAIL" in sandbox.dvc("repro", expect=255).text
     assert "results/check/report.html" in (sandbox.results / "dvc.lock").read_text()
     assert not Path("shipped.npy").exists()
-    assert sandbox.dvc("repro", expect=255).stages == {"dntest-check"}
+    assert sandbox.dvc("repro", expect=255).stages == {"plan", "dntest-check"}
     sandbox.commit()
     tracked = {Path(name).name for name in sandbox.shell("git", "ls-files", "results").text.split()}
     assert tracked == {".gitignore", "dvc.lock", "dvc.yaml", "metrics.json", "owner.json", "summary.md", "verdict.json"}

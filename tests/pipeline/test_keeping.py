@@ -60,14 +60,14 @@ def test_pins_last_and_keep_what_the_user_added(sandbox):
     assert f"path: {INDEX}" in sandbox.dntest("pin", SPEC, first[:8].upper()).text
     pd.read_csv(INDEX, dtype=str).assign(note="seen in March").to_csv(INDEX, sep=";", index=False)
     assert "1 were pinned already" in sandbox.dntest("pin", SPEC, "--suite", "turned").text
-    pinned = pd.read_csv(INDEX)
+    pinned = pd.read_csv(INDEX, sep=";")
     assert pinned["note"].dropna().tolist() == ["seen in March"] and set(pinned["version"]) == {1}
 
     gate = {"suite": "pinned", "metric": "errors", "max": len(pinned) - 1}
     sandbox.run(expect=1, generators={"pinned": {"method": "collected", "path": INDEX}}, gates={"pinned": gate})
     assert sandbox.metrics["suites"]["pinned"]["errors"] == len(pinned) > 10
 
-    edit(INDEX, ",1,seen", ",2,seen")
+    edit(INDEX, ";1;seen", ";2;seen")
     assert "Upgrade dntest" in sandbox.dntest("pin", SPEC, "--top", "3").text
 
 

@@ -33,7 +33,6 @@ def collect(project: Project, folder: Path, name: str) -> None:
         require_fit(found.origin, layout.form)
         save_survey(found, folder)
         open_suite(folder, layout)  # Refuses a label that the model does not have.
-    found.left_out.to_parquet(folder / "left_out.parquet", index=False)
 
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:

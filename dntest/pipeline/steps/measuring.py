@@ -13,7 +13,7 @@ from dntest.pipeline import graph
 from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.steps.scoring import Members
 from dntest.pipeline.steps.tabulating import Calibrations, sources_file
-from dntest.pipeline.workspace import FIGURES, Figures
+from dntest.pipeline.workspace import Figures
 from dntest.spec.model import Spec
 
 
@@ -66,7 +66,7 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
     metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
     for step in graph.steps(project):
-        if (added := project.stage_folder(step.name) / FIGURES).exists():
+        if (added := project.stage_folder(step.name) / graph.FIGURES).exists():
             _merge(metrics, Figures.read(added).metrics)
     return {key: value for key, value in metrics.items() if value}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.arrays import flat
-from dntest.data.expectations import Check, Checks, Split
+from dntest.data.expectations import Check, Checks, Severity, Split
 from dntest.data.forms import Form
 from dntest.data.images import Images
 from dntest.data.labels import class_names, numbers_are_indexes
@@ -16,7 +16,7 @@ from dntest.data.layout import Layout
 from dntest.data.suites import Suite, in_place, read_survey
 from dntest.data.survey import Origin
 from dntest.data.texts import Texts
-from dntest.errors import DntestError, about
+from dntest.errors import DntestError, about, listing
 from dntest.models.feeding import image_shape
 from dntest.models.interface import Model
 from dntest.models.loading import open_network
@@ -24,7 +24,10 @@ from dntest.models.networks import Network
 from dntest.models.settings import ModelSettings
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_files
+from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
+from dntest.pipeline.separation import require_separate_models
+from dntest.pipeline.steps.baseline_checks import scaling_check, separation_check
 from dntest.pipeline.steps.committees import require_committees
 from dntest.pipeline.workspace import as_model, match_classes, sample, spread_rows
 from dntest.tasks import Task
@@ -37,7 +40,8 @@ GRADIENT_SAMPLE = 64
 def preflight(project: Project, folder: Path) -> None:
     spec = project.spec
     splits = {split: read_survey(graph.split_folder(project, split)) for split in spec.data.splits}
-    with about(f"model ({spec.model.name})"):
+    require_separate_models(project)
+    with about(f"model ({spec.model.name})"), files_read() as models_files:
         layout, tested = lay_out(open_network(spec.model), spec.model, splits, spec.task.has_classes)
     for split, (origin, table) in splits.items():
         with about(f"data.{split}"):
@@ -46,11 +50,12 @@ def preflight(project: Project, folder: Path) -> None:
     test = in_place(*splits["test"], layout)
     _require_promoted_file(project)
 
-    checks: dict[str, Check] = {}
+    checks = _class_check(test, layout, spec.data.checks.classes)
     for role, settings in project.models.items():
         name = f"{model_key(role)} ({settings.name})"
         with about(name):
-            model = tested if role == TESTED else as_model(open_network(settings), settings, layout, sample(test))
+            with files_read() as own_files:
+                model = tested if role == TESTED else as_model(open_network(settings), settings, layout, sample(test))
             if role in (TESTED, BASELINE):
                 checks |= _check(model, model_key(role), test.labelled(), spec.task)
         for key, method in spec.methods():
@@ -58,6 +63,9 @@ def preflight(project: Project, folder: Path) -> None:
                 with about(f"{key}, on the {name}"):
                     model.require(method.all_needs)
                     method.check(model)
+        if role == BASELINE:
+            checks |= separation_check(project, tested, model, test, own_files & models_files)
+            checks |= scaling_check(project, model, test.labelled())
     require_committees(project, tested, layout, sample(test))
     if spec.repair:
         with about("repair"):
@@ -118,6 +126,15 @@ def _require_promoted_file(project: Project) -> None:
             f"baseline: {path} is not the file that was promoted. Restore {path}.dvc from Git, since DVC "
             f"rewrites it, and run `dvc pull`. Or, to use the file as it is, delete {Promotion.beside(path)}."
         )
+
+
+def _class_check(test: Suite, layout: Layout, severity: Severity) -> dict[str, Check]:
+    """The checks on the data know only the classes that some split has. The model may have more."""
+    present = set(test.labels.tolist())
+    if not (absent := [name for at, name in enumerate(layout.classes or []) if at not in present]):
+        return {}
+    reason = f"the test split has no input of class {listing(absent)}; `data.checks.classes: warn` allows that"
+    return {"data:test_classes": Check(verdict=severity, reason=reason)}
 
 
 def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:

@@ -9,39 +9,38 @@ import numpy as np
 import pandas as pd
 
 from dntest import __version__
-from dntest.data.expectations import Check, Checks
 from dntest.evaluation import gates
-from dntest.evaluation.chance import chance_check, constant_check
-from dntest.evaluation.sampling import without_ranked_labels
+from dntest.evaluation.sampling import randomly_labelled
 from dntest.evaluation.selection import worst_classes
 from dntest.evaluation.settings import COVERAGE
 from dntest.evaluation.verdict import GateResult, Verdict, overall
-from dntest.generators.collected import Collected
-from dntest.pipeline import graph
+from dntest.files import write_text
+from dntest.pipeline import provenance
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.notes import notes
-from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
-from dntest.pipeline.receipts import tested_inputs
+from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
 from dntest.pipeline.steps.covering import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defending import SHOWN
 from dntest.pipeline.steps.measuring import measure, outcomes
+from dntest.pipeline.steps.verifying import all_checks, left_out, sound_roles
 from dntest.pipeline.workspace import Workspace
-from dntest.records import write_text
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.run import Explanations, Run
 
 
 def report(project: Project, folder: Path) -> None:
-    inputs = tested_inputs(project, graph.steps(project))
+    chain = provenance.chain(project)
+    inputs = provenance.tested_inputs(chain)
     workspace, spec = Workspace(project), project.spec
     every_model = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
     cases = every_model[every_model["model"].isin([TESTED, BASELINE])].reset_index(drop=True)
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
-    results = _gates(workspace, without_ranked_labels(every_model), metrics, project.has_earlier_peers(inputs))
-    checks = _checks(workspace, cases)
+    checks = all_checks(workspace, every_model, inputs)
+    roles = sound_roles(project, checks)
+    results = _gates(workspace, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
     by_class = "changes" in metrics and spec.task.has_classes
@@ -54,6 +53,7 @@ def report(project: Project, folder: Path) -> None:
         dntest=__version__,
         worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
         notes=list(notes(project, inputs, results, metrics)),
+        provenance=chain,
     )
     explained = project.stage_folder("explain")
     run = Run(
@@ -78,35 +78,17 @@ def report(project: Project, folder: Path) -> None:
 
 
 def _gates(
-    workspace: Workspace, cases: pd.DataFrame, metrics: dict[str, Any], earlier_peers: bool
+    workspace: Workspace, cases: pd.DataFrame, metrics: dict[str, Any], roles: list[str], earlier_peers: bool
 ) -> dict[str, GateResult]:
     project, spec = workspace.project, workspace.spec
     results = {}
     for name, gate in spec.gates.items():
-        tested, *others = (outcomes(project, cases, gate.suite, role, spec.fair_filters) for role in project.models)
+        tested, *others = (outcomes(project, cases, gate.suite, role, spec.fair_filters) for role in roles)
+        tested = replace(tested, left_out=len(left_out(project, gate.suite)))
         if spec.coverage:
             fair = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
             views = zip(COVERAGE, (fair, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
             tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
         baseline, peers = next(iter(others), None), others[1:]
-        results[name] = gates.judge(gate, tested, baseline, peers, workspace.layout.name, earlier_peers)
+        results[name] = gates.judge(gate, tested, baseline, peers, workspace.layout.classes or [], earlier_peers)
     return results
-
-
-def _checks(workspace: Workspace, cases: pd.DataFrame) -> dict[str, Check]:
-    project, classes = workspace.project, workspace.layout.classes
-    checks: dict[str, Check] = {}
-    for step in ("check", "preflight"):
-        checks |= Checks.read(project.stage_folder(step) / "checks.json").checks
-    for name, generator in project.spec.generators.items():
-        if isinstance(generator, Collected):
-            files = pd.read_parquet(graph.suite_folder(project, name, TESTED) / "left_out.parquet")["file"].tolist()
-            if files:
-                reason = f"{len(files)} inputs are unreadable or hold NaN, and were left out"
-                checks[f"{name}:left_out"] = Check(verdict="warn", reason=reason, files=files[:100])
-    for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
-        if classes is not None:
-            checks[f"{model_key(role)}:accuracy"] = chance_check(model_key(role), test, len(classes))
-        elif "rmse" in project.spec.task.metrics:
-            checks[f"{model_key(role)}:accuracy"] = constant_check(model_key(role), test)
-    return checks

@@ -75,7 +75,8 @@ def _cases(
     for rows in chunks(len(suite), 4096):
         prediction[rows] = task.predictions(outputs[rows])
         confidence[rows] = task.confidence(outputs[rows])
-        wrong[rows] = task.errors(outputs[rows], suite.labels[rows])
+        # NaN or infinity on top is no answer, whatever a task of the user's makes of it.
+        wrong[rows] = task.errors(outputs[rows], suite.labels[rows]) | ~np.isfinite(outputs[rows].max(axis=1))
 
     table = suite.table.reindex(columns=["case", "source", "label", "distance", "file"]).astype({"file": "string"})
     table.insert(0, "suite", name)

@@ -7,6 +7,9 @@ import numpy as np
 
 from dntest.arrays import Labels, Mask, Outputs, softmax
 from dntest.data.suites import Suite
+from dntest.models.feeding import Feeder
+from dntest.models.interface import Model
+from dntest.models.settings import ModelSettings
 
 PLAIN: dict[str, Any] = {"0-1": "0-1", "0-255": "0-255", "-1 to 1": {"mean": 127.5, "std": 127.5}}
 PUBLISHED: dict[int, dict[str, Any]] = {
@@ -45,6 +48,13 @@ def usual(sample: Suite) -> dict[str, Any]:
     std = np.sqrt(np.maximum(square - mean**2, 1))
     own = {"mean": mean.round(1).tolist(), "std": std.round(1).tolist()}
     return PLAIN | PUBLISHED.get(len(mean), {}) | {OWN: own}
+
+
+def feed(model: Model, test: Suite, pixels: object) -> None:
+    """Make a model scale its inputs by these `pixels`, as a spec writes them."""
+    scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
+    assert scaling is not None
+    model.feeder = Feeder(scaling, test.one(0).shape, model.network.input_shape)
 
 
 def fitting(trials: Sequence[Trial]) -> list[Trial]:

@@ -1,0 +1,158 @@
+"""What each step read and wrote, as digests. A verdict holds only while every link of that chain does.
+
+A step names each thing that it read by a key:
+
+    release            the version of dntest
+    spec, spec:KEY     the whole spec, or one of its settings
+    model, data.test   the files that a spec key names
+    file:PATH          a file that user code opened, and the spec does not name
+    output:PATH        what another step wrote, from the results folder
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from dntest import __version__
+from dntest.data.listings import visible_files
+from dntest.errors import DntestError, listing
+from dntest.evaluation.verdict import StepProvenance
+from dntest.pipeline.digests import digest_files, digest_folder, digest_value
+from dntest.pipeline.file_reads import files_read
+from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, data_behind, steps
+from dntest.pipeline.project import Project
+from dntest.records import Record
+
+RECEIPT = "receipt.json"
+SETTING, FILE, OUTPUT = "spec:", "file:", "output:"
+MISSING = "missing"
+
+
+class Receipt(Record):
+    """Lies in a step's folder."""
+
+    inputs: dict[str, str]
+    """The digests of what it read."""
+    output: str
+    """The digest of the rest of the folder."""
+
+
+class Digests(dict[str, str]):
+    """Today's digest for each key, computed from the content when it is first asked for."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def __missing__(self, key: str) -> str:
+        self[key] = self._digest(key)
+        return self[key]
+
+    def _digest(self, key: str) -> str:
+        project, name = self._project, key.partition(":")[2]
+        if key in ("release", "spec"):
+            return __version__ if key == "release" else project.spec_digest
+        if key.startswith(SETTING):
+            return digest_value(project.document.get(name))
+        if key.startswith((FILE, OUTPUT)):
+            return digest_output(Path(name) if key.startswith(FILE) else project.folder / name)
+        return project.digests([key])[key] if key in project.files else MISSING
+
+
+def digest_output(path: Path) -> str:
+    if path.is_dir():
+        return digest_folder(path, (file for file in visible_files(path) if file.name != RECEIPT))
+    return digest_files([path]) if path.exists() else MISSING
+
+
+def output_key(project: Project, path: Path) -> str:
+    return OUTPUT + path.relative_to(project.folder).as_posix()
+
+
+def declared_keys(project: Project, step: Step) -> list[str]:
+    """Return the keys of all that the graph says a step reads."""
+    settings = ["spec" if key == WHOLE_SPEC else SETTING + key for key in step.reads.keys]
+    # What the plan writes never changes.
+    outputs = [output_key(project, path) for path in step.reads.products if path.parent != project.stage_folder(PLAN)]
+    return ["release", *sorted(settings), *sorted(step.reads.files), *sorted(outputs)]
+
+
+@contextmanager
+def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
+    """Put a receipt for the block's work into its draft folder, or raise if its inputs cannot be vouched for."""
+    data = data_behind(project, step)
+    paths = [path for key in (*step.reads.files, *data) for path in project.files[key]]
+    before, today = _timestamps(paths), Digests(project)
+    read = {key: today[key] for key in declared_keys(project, step)}
+    if missing := [key.removeprefix(OUTPUT) for key, digest in read.items() if digest == MISSING]:
+        raise DntestError(f"'{step.name}' needs {listing(missing)}, which no stage has made yet. {project.rerun}")
+    for key, scan in data.items():
+        if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != today[key]:
+            raise DntestError(f"{key} has changed since '{scan}' read it. {project.rerun}")
+
+    with files_read(ignored=[project.folder, *paths]) as opened:
+        yield
+    if _timestamps(paths) != before:  # A digest would miss a file that was changed, and changed back.
+        raise DntestError(f"a file that '{step.name}' reads was changed while it ran. Start the run again.")
+    project.opened_files.update(opened)
+    keys = [FILE + path.as_posix() for path in project.undeclared_files]
+    Receipt(inputs=read | {key: today[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
+
+
+def why_stale(project: Project, step: Step, today: Digests) -> list[str]:
+    """Return the keys that are no longer as a step read them. None are returned for a step that is current."""
+    receipt, own = _receipt(project, step.name), output_key(project, project.stage_folder(step.name))
+    if receipt is None or receipt.output != today[own]:
+        return [own]
+    declared = declared_keys(project, step)
+    keys = dict.fromkeys([*declared, *receipt.inputs])
+    return [
+        key for key in keys if receipt.inputs.get(key) != today[key] or not (key in declared or key.startswith(FILE))
+    ]
+
+
+def chain(project: Project) -> dict[str, StepProvenance]:
+    """Return the provenance of every step up to the report, or raise if one of them is stale."""
+    today, read = Digests(project), {}
+    for step in steps(project):
+        if step.name == REPORT:
+            read[step.name] = {key: today[key] for key in declared_keys(project, step)}
+        elif step.name != PLAN:
+            if changed := why_stale(project, step, today):
+                raise DntestError(f"the stage '{step.name}' is stale: {described(changed)} changed. {project.rerun}")
+            read[step.name] = Receipt.read(project.stage_folder(step.name) / RECEIPT).inputs
+    outputs = sorted({key for digests in read.values() for key in digests if key.startswith(OUTPUT)})
+
+    def wrote(step: str) -> dict[str, str]:
+        folder = output_key(project, project.stage_folder(step))
+        return {key: today[key] for key in outputs if f"{key}/".startswith(f"{folder}/")}
+
+    return {step: StepProvenance(inputs=digests, outputs=wrote(step)) for step, digests in read.items()}
+
+
+def tested_inputs(provenance: Mapping[str, StepProvenance]) -> dict[str, str]:
+    """Return the digests of the whole spec and of the user's files."""
+    read = (entry for step in provenance.values() for entry in step.inputs.items())
+    return {key: digest for key, digest in sorted(read) if key != "release" and not key.startswith((SETTING, OUTPUT))}
+
+
+def broken_links(provenance: Mapping[str, StepProvenance], today: Digests) -> list[str]:
+    """Return the keys at which a stored chain fails. This needs none of the steps' own files."""
+    wrote = {key: digest for step in provenance.values() for key, digest in step.outputs.items()}
+    read = (entry for step in provenance.values() for entry in step.inputs.items())
+    return sorted({key for key, digest in read if digest != (wrote.get(key) if key.startswith(OUTPUT) else today[key])})
+
+
+def described(keys: Iterable[str]) -> str:
+    return listing(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), most=6)
+
+
+def _receipt(project: Project, step: str) -> Receipt | None:
+    try:
+        return Receipt.read(project.stage_folder(step) / RECEIPT)
+    except DntestError:
+        return None
+
+
+def _timestamps(paths: list[Path]) -> list[int]:
+    files = (file for path in paths for file in (visible_files(path) if path.is_dir() else [path]) if file.exists())
+    return [hash((status.st_mtime_ns, status.st_size)) for status in map(Path.stat, files)]
