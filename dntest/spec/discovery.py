@@ -3,25 +3,38 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from dntest.spec.document import MAX_CHARACTERS
+from dntest.errors import DntestError
+from dntest.spec.document import MAX_CHARACTERS, Document
 
 SUFFIXES = (".yaml", ".yml")
-REQUIRED_KEYS = ("version", "model", "data")
-OTHER_KEYS = ("gates", "generators", "baseline", "pixels", "on_inconclusive")
+REQUIRED_KEYS = {"version", "model", "data"}
+TELLING_KEYS = {"gates", "generators", "on_inconclusive"}
+TELLING_SETTINGS = re.compile(r"""\bpixels["']?\s*:(?![ \t]*\d+[ \t]*[,}#\r\n])|\bkind["']?\s*:\s*["']?texts""")
+"""A scaling of pixels, unlike a number of them, or data that are texts."""
 
 
 def looks_like_spec(text: str) -> bool:
     """Whether a YAML text is meant as a spec. One with a syntax error or a mistyped key still is."""
+    keys = _top_keys(text)
+    # A training script's parameters often have `model` and `data` too, and sometimes `version` or `baseline`.
+    is_ours = keys & TELLING_KEYS or keys >= {*REQUIRED_KEYS, "baseline"} or TELLING_SETTINGS.search(text)
+    return len(keys & REQUIRED_KEYS) >= 2 and bool(is_ours)
 
-    def has(key: str, indent: str = "") -> bool:
-        return re.search(rf"(?:^{indent}|^\{{.*[ ,]|\{{)[\"']?{key}[\"']?\s*:", text, re.MULTILINE) is not None
 
-    required = sum(map(has, REQUIRED_KEYS))
-    # A training script's parameters often have `model` and `data` too, and sometimes `version`.
-    is_ours = any(has(key) for key in OTHER_KEYS) or re.search(r"\b(pixels\s*:|kind\s*:\s*texts)", text) is not None
-    return required >= 2 and is_ours
+def _top_keys(text: str) -> set[str]:
+    """Read line by line where the layout allows, which is quick and survives a syntax error."""
+    first = re.search(r"^( *)(?!---)([^\s#%])", text, re.MULTILINE)
+    if first is None:
+        return set()
+    start = f"^{first[1]}"
+    if first[2] == "{":
+        with suppress(DntestError):
+            return set(Document.parse("", text).content)
+        start = r"[{,]\s*"
+    return set(re.findall(rf"""{start}["']?(\w+)["']?\s*:""", text, re.MULTILINE))
 
 
 def find_specs(folder: Path = Path()) -> list[Path]:
