@@ -52,7 +52,7 @@ def diff(
         for path in paths:
             if not path.is_file() and then.text(path) is None:
                 raise DntestError(f"{path} exists neither here nor in {revision}.")
-        changes = {path: changes_since(then, path) for path in paths or sorted(then.specs() | Tree().specs())}
+        changes = changes_since(then, paths)
 
     effects = [change.effect for found in changes.values() for change in found]
     for effect, (heading, colour) in HEADINGS.items():
@@ -60,7 +60,7 @@ def diff(
             tell(f"{heading}:", f"bold {colour}")
         for path, found in changes.items():
             for change in (one for one in found if one.effect == effect):
-                tell(f"  {path}: {change.key} {' '.join(change.what.split())}.")
+                tell("  " + " ".join(f"{path}: {change.key} {change.what}.".split()))
     if not effects:
         tell(f"The testing is as it was in {revision} (specs compared: {len(changes)}).")
     raise typer.Exit(int(fail_on_weakening and any("weaken" in effect for effect in effects)))

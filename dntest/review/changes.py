@@ -110,7 +110,9 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
         for name, gate in old.gates.items()
     }
     yield from _section("gates", gates, new.gates, _gate, "strengthens", "weakens")
-    yield from _section("generators", old.generators, new.generators, _generator, "strengthens", "weakens")
+    yield from _section(
+        "generators", old.generators, new.generators, partial(_generator, new), "strengthens", "weakens"
+    )
     # A filter that reads the model shapes no gate.
     fair = [{name: one for name, one in spec.filters.items() if not one.reads_model} for spec in (old, new)]
     yield from _section("filters", fair[0], fair[1], _filter, "weakens", "strengthens")
@@ -138,9 +140,25 @@ def _gate(key: str, old: Gate, new: Gate) -> Iterator[Change]:
     return _settings(key, old, new, GATE)
 
 
-def _generator(key: str, old: Method, new: Method) -> Iterator[Change]:
+def _generator(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:
     meanings = dict.fromkeys(old.strengths, Meaning(_strength, "milder cases"))
-    return _settings(key, old, new, meanings | {"count": Meaning(_strength, "fewer sources")})
+    risk = _risk_of_harsher_cases(spec, key.partition(".")[2])
+    for change in _settings(key, old, new, meanings | {"count": Meaning(_strength, "fewer sources")}):
+        if risk and change.effect == "strengthens" and change.key != f"{key}.count":
+            change = Change("may weaken", change.key, f"{change.what}: {risk}")
+        yield change
+
+
+def _risk_of_harsher_cases(spec: Spec, suite: str) -> str | None:
+    """How harsher cases could help a worse model through a gate on their suite."""
+    gates = [gate for gate in spec.gates.values() if gate.suite == suite]
+    if spec.fair_filters and any(
+        gate.cases == "kept" and not gate.metric.partition(".")[0].endswith("_all") for gate in gates
+    ):
+        return "a filter may drop the harsher cases, and their errors"
+    if any(gate.max_drop is not None for gate in gates):
+        return "cases that the baseline fails too show no drop"
+    return None
 
 
 def _filter(key: str, old: Method, new: Method) -> Iterator[Change]:

@@ -3,18 +3,30 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from dntest.errors import DntestError
-from dntest.pipeline import attachment, tools
+from dntest.pipeline import tools
+from dntest.pipeline.attachment import ROOT_FILE
 from dntest.pipeline.project import Owner, Project, Promotion
 from dntest.records import Record
 from dntest.review.changes import Change, compare
+from dntest.review.enforcement import Enforcement, compare_enforcement
+from dntest.review.stage_files import Pipelines, read_pipelines
+from dntest.spec.discovery import SUFFIXES, looks_like_spec
 from dntest.spec.document import Document
 from dntest.spec.loading import validate
 
 Stored = TypeVar("Stored", bound=Record)
+
+
+class _Marker(Owner):
+    """A results folder's `owner.json`."""
+
+    baseline: str | None = None
+    """The path of a baseline that a run has seen, whose absence `first_run` no longer excuses."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +71,25 @@ class Tree:
         document = Document.parse(path.as_posix(), text)
         return Project(path, document, validate(document))
 
-    def specs(self) -> set[Path]:
-        """Those under `specs/`, and any other that owns a results folder."""
+    @cached_property
+    def files(self) -> list[Path]:
+        """Those below the current folder that Git tracks, or would."""
         listed = (
             ["ls-tree", "-r", "--name-only", self.commit] if self.commit else ["ls-files", "-co", "--exclude-standard"]
         )
-        files = [Path(name) for name in (tools.git(listed[0], "-z", *listed[1:]) or "").split("\0")]
-        found = {file for file in files if file.parts[:1] == ("specs",) and file.suffix in (".yaml", ".yml")}
-        for marker in (file for file in files if file.name == "owner.json"):
+        return sorted({Path(name) for name in (tools.git(listed[0], "-z", *listed[1:]) or "").split("\0") if name})
+
+    @cached_property
+    def pipelines(self) -> Pipelines:
+        files = [file for file in self.files if file.name == ROOT_FILE.name and (self.commit or file.exists())]
+        return read_pipelines(files, self.commit)
+
+    def specs(self) -> set[Path]:
+        """The YAML files that look like a spec, and any other that owns a results folder."""
+        # Git holds a link as the text of its target, which is listed in its own right.
+        candidates = (file for file in self.files if file.suffix in SUFFIXES and not file.is_symlink())
+        found = {file for file in candidates if looks_like_spec(self.text(file) or "")}
+        for marker in (file for file in self.files if file.name == "owner.json"):
             with suppress(DntestError):  # Someone else's file of that name.
                 found.update(Path(owner.spec) for owner in [self.record(Owner, marker)] if owner)
         return found
@@ -77,8 +100,23 @@ def require_git() -> None:
         raise DntestError("this is not a Git repository, so there is no history to read.")
 
 
-def changes_since(then: Tree, path: Path) -> list[Change]:
+def changes_since(then: Tree, paths: list[Path]) -> dict[Path, list[Change]]:
+    """Compare these specs with the working tree; or if none is given, every file that is a spec on either side."""
     now = Tree()
+    paths = paths or [path for path in sorted(then.specs() | now.specs()) if not _stays_invalid(then, now, path)]
+    return {path: _changes(then, now, path) for path in paths}
+
+
+def _stays_invalid(then: Tree, now: Tree, path: Path) -> bool:
+    """Whether a file is no valid spec and was not touched, like a template. It tested nothing before either."""
+    try:
+        now.project(path)
+    except DntestError:
+        return then.text(path) == now.text(path)
+    return False
+
+
+def _changes(then: Tree, now: Tree, path: Path) -> list[Change]:
     new = now.project(path)
     try:
         old = then.project(path)
@@ -88,21 +126,20 @@ def changes_since(then: Tree, path: Path) -> list[Change]:
         if old is new:
             return []
         return [Change("weakens", "the spec", "removed") if old else Change("strengthens", "the spec", "added")]
-    return [*compare(old.spec, new.spec), *_attachment(then, old, new), *_baseline_file(then, old, new)]
+    return [
+        *compare(old.spec, new.spec),
+        *_unreadable_stages(then, now),
+        *compare_enforcement(Enforcement(old, then.pipelines), Enforcement(new, now.pipelines)),
+        *_baseline_file(then, old, new),
+    ]
 
 
-def _attachment(then: Tree, old: Project, new: Project) -> Iterator[Change]:
-    before = attachment.attached_stage(old, then.text(attachment.ROOT_FILE) or "")
-    after, key = attachment.attached_stage(new), f"{attachment.ROOT_FILE}: {attachment.stage_name(new)}"
-    if before and not after:
-        yield Change("weakens", key, "removed: `dvc repro` no longer gates")
-    elif after and not before:
-        yield Change("strengthens", key, "added: `dvc repro` now gates")
-    elif before and after:
-        if after.get("frozen") and not before.get("frozen"):
-            yield Change("weakens", key, "frozen: `dvc repro` no longer gates")
-        if before["cmd"] != after["cmd"]:
-            yield Change("may weaken", key, f"now runs `{after['cmd']}`")
+def _unreadable_stages(then: Tree, now: Tree) -> Iterator[Change]:
+    before, after = then.pipelines.unreadable, now.pipelines.unreadable
+    for file, error in (before | after).items():
+        if file not in before or file not in after or then.text(file) != now.text(file):
+            when = "cannot be read" if file in after else "could not be read before"
+            yield Change("may weaken", file.as_posix(), f"{when}, so its stages are not compared ({error})")
 
 
 def _baseline_file(then: Tree, old: Project, new: Project) -> Iterator[Change]:
@@ -117,6 +154,11 @@ def _baseline_file(then: Tree, old: Project, new: Project) -> Iterator[Change]:
 
     for peer in filter(replaced, after.peers):
         yield Change("may weaken", "baseline.peers", f"has another model as {peer}")
+    pointer = Path(f"{after.path}.dvc")
+    if lost_pointer := then.text(pointer) is not None and not pointer.exists():
+        yield Change("weakens", "baseline", f"lost {pointer}: a clone can no longer pull it, or tell that it exists")
+    if _seen_baseline(then, old) == Path(after.path) != _seen_baseline(Tree(), new):
+        yield Change("weakens", "baseline", "is no longer recorded in owner.json: `first_run` can excuse its absence")
     if promoted and promoted != was:
         if promoted.forced:
             what = f"another model was promoted by force, with the verdict {promoted.verdict.verdict}"
@@ -129,5 +171,10 @@ def _baseline_file(then: Tree, old: Project, new: Project) -> Iterator[Change]:
             yield Change("other", "baseline", "a model that passed was promoted")
     elif was and not promoted:
         yield Change("weakens", "baseline", "its promotion record was removed")
-    elif replaced(after.path):
+    elif replaced(after.path) and not lost_pointer:
         yield Change("weakens", "baseline", f"{after.path} changed without a promotion: another baseline")
+
+
+def _seen_baseline(tree: Tree, project: Project) -> Path | None:
+    marker = tree.record(_Marker, project.folder / "owner.json")
+    return Path(marker.baseline) if marker and marker.baseline else None
