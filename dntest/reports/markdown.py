@@ -8,6 +8,21 @@ from dntest.reports import tables
 from dntest.reports.tables import Metrics, Table
 
 MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "⚠️", "fail": "❌", "error": "❌"}
+MAX_BYTES = 50_000
+"""GitHub refuses a comment of more than 65,536 characters. The rest is room for what a CI job adds."""
+MAX_TEXT = 1_000
+"""The characters that are shown of one cell, reason or note."""
+
+FORGE_SYNTAX = re.compile(
+    r"""
+    [@\#!%](?=[\w/"])                          # mentions, issues, merge requests and milestones
+    | (?:\b(?i:g[hl])|[A-Z][A-Z\d_])-(?=\d)    # GH-12, and the keys of other issue trackers
+    | :(?=/) | (?<=www)\.                      # addresses
+    | (?<=:)[\w+-]+(?=:)                       # emoji codes; a check's name, with its one colon, stays whole
+    | \[(?=\[|\w+:) | [+-](?=[\]}])            # GitLab's [[page]], [issue:12] and {+ inline diffs +}
+    """,
+    re.VERBOSE,
+)
 
 
 def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
@@ -19,7 +34,12 @@ def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
         *(f"> {escape(note)}" for note in verdict.notes),
         f"<details><summary>Suites</summary>\n\n{table(tables.suites(metrics))}\n\n</details>",
     ]
-    return "\n\n".join(parts) + "\n"
+    text = "\n\n".join(parts) + "\n"
+    if len(text.encode()) <= MAX_BYTES:
+        return text
+    parts.insert(2, "This summary is cut short. The whole of it is in report.html.")
+    kept = "\n\n".join(parts).encode()[: MAX_BYTES - len("\n\n</details>\n")].rpartition(b"\n")[0].decode()
+    return kept + ("\n\n</details>\n" if "<details>" in kept else "\n")
 
 
 def _changes(verdict: Verdict, metrics: Metrics) -> list[str]:
@@ -48,7 +68,13 @@ def table(content: Table) -> str:
 
 
 def escape(text: str) -> str:
-    """No markup, formula, link, emoji code or mention can come from a name."""
-    text = re.sub(r"[\\`*~|<>&$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", printable(" ".join(text.split())))
-    # A backslash does not stop the forges' own links, but a space of no width does.
-    return re.sub(r"[@#!:](?=[\w/])|(?<=www)\.", r"\g<0>&#8203;", text)
+    """Shorten a text, and let no markup, formula, link, emoji code or mention come from it.
+
+    The hash of a commit is left as it is, so a forge still links that.
+    """
+    text = printable(" ".join(text.split()))
+    text = text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…"
+    # A backslash does not stop the forges' own syntax, but a space of no width does.
+    text = FORGE_SYNTAX.sub("\\g<0>\u200b", text)
+    text = re.sub(r"[\\`*~|<>&$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", text)
+    return text.replace("\u200b", "&#8203;")

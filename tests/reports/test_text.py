@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support import DATA, LINEAR, fit_linear, save_images
+from dntest.data.expectations import Check
+from dntest.evaluation.verdict import Verdict
+from dntest.reports import markdown
+from tests.support import DATA, LINEAR, SPEC, fit_linear, save_images
 
 NAMES = ["<script>alert(1)<", "=1+1", "a|b", "[x](y)", "**$\\frac$**", "@team", "\x1b[31m", "a&amp;b", "[red]", "`"]
 
@@ -88,3 +91,38 @@ def test_every_gate_shows_in_every_report_whatever_its_verdict(sandbox):
     assert {case.get("name"): case[0].tag for case in cases} == dict(
         zip(gates, ("system-out", "failure", "skipped", "error"), strict=True)
     )
+
+
+def rendered(text):
+    return Page(MarkdownIt("commonmark").enable("table").render(text))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("GH-12", "gh-12", "JIRA-7", "#12", "!12", "@team", "%v1", '%"next week"', "[issue:12]", "[[page]]"),
+        *(":smile:", ":+1:", "https://a.invalid", "www.a.invalid", "me@a.invalid", "{+ added +}"),
+    ],
+)
+def test_a_name_that_a_forge_would_link_is_split_invisibly(name):
+    shown = rendered(markdown.escape(name)).text.strip()
+    assert shown != name and shown.replace("\u200b", "") == name
+
+
+@pytest.mark.parametrize(
+    "text", ["data:leakage", "data:test_classes", "baseline:accuracy", "80.45% (was 81.00%)", "-1.20 [-2.00, +0.40]"]
+)
+def test_the_names_of_checks_and_the_figures_can_be_copied(text):
+    assert text in rendered(markdown.escape(f"check {text}: why")).text
+
+
+@pytest.mark.parametrize(("checks", "suites", "is_cut"), [(1, 1, False), (500, 1, True), (1, 5000, True)])
+def test_the_summary_fits_in_a_comment(checks, suites, is_cut):
+    failed = {f"data:check{at}": Check(verdict="fail", reason="#é " * 50_000) for at in range(checks)}
+    verdict = Verdict(verdict="fail", gates={}, checks=failed, inputs={}, metrics="", dntest="")
+    figures = {f"suite{at}": {"cases": 1, "kept": 1} for at in range(suites)}
+    text = markdown.summary(SPEC, verdict, {"suites": figures})
+    assert len(text.encode()) <= 50_000
+    assert text.startswith("## ❌ dntest: fail") and "| data:check0 |" in text
+    assert ("cut short" in text) == is_cut
+    assert text.count("<details>") == text.count("</details>")
