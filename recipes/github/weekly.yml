@@ -1,4 +1,6 @@
-# Copy to .github/workflows/. Set SPEC and RESULTS, and give the job the credentials of your DVC remote.
+# Copy to .github/workflows/, and set SPEC and RESULTS.
+# requirements.txt must install dntest from your own copy, and DVC's driver for your remote, such as dvc[s3].
+# Under Settings > Actions > General, turn on "Allow GitHub Actions to create and approve pull requests".
 name: Retrain
 
 on:
@@ -10,49 +12,64 @@ permissions:
   contents: write
   pull-requests: write
 
-concurrency: retrain
+concurrency: ${{ github.workflow_ref }}
+
+defaults:
+  run:
+    shell: bash
 
 env:
   SPEC: specs/classifier.yaml
   RESULTS: results/classifier
   DVC_NO_ANALYTICS: "1"
-  BRANCH: retrain/${{ github.run_id }}-${{ github.run_attempt }}
 
 jobs:
   retrain:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
       - run: pip install -r requirements.txt
+      # Give the job the credentials of your DVC remote here.
+
+      - name: Keep what has changed so far out of the commit, since it may hold a credential
+        run: git diff -z --name-only | git update-index --assume-unchanged -z --stdin
       - run: dvc pull --allow-missing
       # Bring in this week's data here, for example with `dvc update`.
 
-      # This trains too. The report stage succeeds on a regression, so a red week keeps its evidence.
-      - run: dvc repro "$RESULTS/dvc.yaml:report"
-      - uses: actions/upload-artifact@v4
+      # Exit 1 is a failed gate. After any other failure, the files in RESULTS may be an earlier run's.
+      - name: Train and test
+        run: |
+          dntest sync "$SPEC"
+          dntest run "$SPEC" || [ $? = 1 ]
+          cat "$RESULTS/summary.md" >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v7
         with:
           name: dntest
           path: |
+            ${{ env.RESULTS }}/summary.md
             ${{ env.RESULTS }}/report.html
             ${{ env.RESULTS }}/junit.xml
-      - name: Open a pull request with the evidence
+
+      - name: Open a pull request with the evidence, red or green
         run: |
-          cat "$RESULTS/summary.md" >> "$GITHUB_STEP_SUMMARY"
           dvc push
-          git config user.name "github-actions[bot]"
-          git config user.email "github-actions[bot]@users.noreply.github.com"
-          git switch --create "$BRANCH"
-          git add --all
+          # Of new files, only DVC's and the results are added: any other may be a credential.
+          git add --update -- . ':!.dvc/config'
+          git ls-files -z --others --exclude-standard -- '*dvc.lock' '*.dvc' '*.gitignore' "$RESULTS" |
+            git update-index --add -z --stdin
           if ! git diff --cached --quiet; then
-            git commit --message "Retrain the model"
-            git push origin "$BRANCH"
-            gh pr create --head "$BRANCH" --title "Retrain of $(date +%F)" --body-file "$RESULTS/summary.md"
+            title="Retrain of $(date +%F): $(sed -n '1s/^#* //p' "$RESULTS/summary.md")"
+            git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
+              commit --message "$title"
+            git push origin "HEAD:refs/heads/$BRANCH"
+            gh pr create --base "$GITHUB_REF_NAME" --head "$BRANCH" --title "$title" --body-file "$RESULTS/summary.md"
           fi
         env:
           GH_TOKEN: ${{ github.token }}
+          BRANCH: retrain/${{ github.run_id }}-${{ github.run_attempt }}
 
       - run: dntest gate "$SPEC"

@@ -1,5 +1,8 @@
-# Include this from .gitlab-ci.yml. Set SPEC and RESULTS, and the credentials of your DVC remote.
-# `retrain` runs on a pipeline schedule, and pushes with PUSH_TOKEN, a project token that may write the repository.
+# Include this from .gitlab-ci.yml, and set SPEC and RESULTS. If you list `stages`, keep `test` among them.
+# requirements.txt must install dntest from your own copy, and DVC's driver for your remote, such as dvc[s3].
+# A merge request gets no protected variable, so `test-model` needs unprotected credentials that read the DVC remote.
+# `retrain` runs on a schedule that sets RETRAIN to "true". It pushes with PUSH_TOKEN, a project access token that may
+# write the repository. Protect that token, and the credentials that write the DVC remote.
 variables:
   SPEC: specs/classifier.yaml
   RESULTS: results/classifier
@@ -7,47 +10,82 @@ variables:
 
 .dntest:
   image: python:3.11
+  stage: test
   before_script:
+    - rm -rf dntest-evidence
     - pip install -r requirements.txt
-    - dntest sync --check "$SPEC"
-    - dvc pull --allow-missing
+    # Give the job the credentials of your DVC remote here.
   artifacts:
-    when: always # The report stage succeeds on a regression, so a red job has its evidence.
+    when: always
     paths:
-      - $RESULTS/report.html
-      - $RESULTS/summary.md
+      - dntest-evidence
     reports:
-      junit: $RESULTS/junit.xml
+      junit: dntest-evidence/junit.xml
+
+# Exit 1 is a failed gate. After any other failure, the files in RESULTS may be an earlier run's.
+.dntest-run: &run
+  - dntest run "$SPEC" || [ $? = 1 ]
+  - mkdir dntest-evidence
+  - cp "$RESULTS"/{summary.md,report.html,junit.xml} dntest-evidence
+
+# The label ends in a digest of the changes, so it covers no later ones. Adding it starts no pipeline.
+review-testing:
+  extends: .dntest
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  artifacts: null
+  script:
+    - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA} # The first is set for merged results.
+    - git fetch --depth 1 origin "$base"
+    - changes=$(dntest diff "$base")
+    - echo "$changes"
+    - label="weaker testing agreed $(echo "$changes" | git hash-object --stdin | cut -c 1-7)"
+    - |
+      if [[ ",$CI_MERGE_REQUEST_LABELS," != *",$label,"* ]] && ! dntest diff "$base" --fail-on-weakening > /dev/null; then
+        echo "To agree to these changes, add the label '$label', and run a new pipeline."
+        exit 1
+      fi
 
 test-model:
   extends: .dntest
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - dvc repro "$RESULTS/dvc.yaml:report"
-    - git fetch --depth 1 origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
-    - dntest diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
-    - dntest gate "$SPEC"
+    - dvc pull --allow-missing
+    - dntest sync "$SPEC"
+    # DVC would train another model in place of one that is missing or out of date.
     - |
-      case ",$CI_MERGE_REQUEST_LABELS," in
-        *",weaker testing agreed,"*) ;;
-        *) dntest diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --fail-on-weakening ;;
-      esac
+      dvc status --json --with-deps --no-updates "$RESULTS/dvc.yaml:report" | python -c '
+      import json, os, sys
+      if stale := [stage for stage in json.load(sys.stdin) if not stage.startswith(os.environ["RESULTS"] + "/")]:
+          sys.exit(f"Out of date, or never pushed: {stale}. Run dvc repro and dvc push, and commit.")'
+    - *run
+    - dntest gate "$SPEC"
 
 retrain:
   extends: .dntest
   rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $RETRAIN == "true"
   resource_group: retrain
   script:
+    # Keep what has changed so far out of the commit, since it may hold a credential.
+    - git diff -z --name-only | git update-index --assume-unchanged -z --stdin
+    - dvc pull --allow-missing
     # Bring in this week's data here, for example with `dvc update`.
-    - dvc repro "$RESULTS/dvc.yaml:report"
+    - dntest sync "$SPEC"
+    - *run
     - dvc push
-    - git add --all
+    # Of new files, only DVC's and the results are added: any other may be a credential.
+    - git add --update -- . ':!.dvc/config'
+    - git ls-files -z --others --exclude-standard -- '*dvc.lock' '*.dvc' '*.gitignore' "$RESULTS" |
+      git update-index --add -z --stdin
     - |
       if ! git diff --cached --quiet; then
-        git -c user.name="$GITLAB_USER_NAME" -c user.email="$GITLAB_USER_EMAIL" commit --message "Retrain the model"
-        git push --push-option merge_request.create \
+        title="Retrain of $(date +%F): $(sed -n '1s/^#* //p' "$RESULTS/summary.md")"
+        git -c user.name="$GITLAB_USER_NAME" -c user.email="$GITLAB_USER_EMAIL" commit --message "$title"
+        git push --push-option merge_request.create --push-option merge_request.target="$CI_COMMIT_BRANCH" \
           "https://oauth2:$PUSH_TOKEN@$CI_SERVER_FQDN/$CI_PROJECT_PATH.git" "HEAD:refs/heads/retrain/$CI_JOB_ID"
       fi
     - dntest gate "$SPEC"
+  after_script: # A runner may use this checkout again.
+    - git ls-files -z | git update-index --no-assume-unchanged -z --stdin
