@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup demo demo-regression test tutorial coverage bench lint schema pins
+.PHONY: setup demo demo-regression test test-slow tutorial coverage bench lint schema pins
 
 setup: .venv/installed
 
@@ -20,6 +20,9 @@ demo-regression: setup
 
 test: setup
 	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(OPTIONS)
+
+test-slow: setup
+	.venv/bin/pytest --numprocesses 2 --dist loadfile -m slow $(OPTIONS)
 
 tutorial: setup
 	.venv/bin/pytest -m tutorial tests/test_docs.py

@@ -22,6 +22,7 @@ GATES = {
     "test": Gate(max_drop=MAX_DROP, per_class=True),
     "shifted": Gate(suite="shifted", metric="robustness", max_drop=MAX_DROP, per_class=True),
 }
+CLASSES = list("0123456789")
 RULES = {"point value": VERMILION, "interval": BLUE, "interval and peers": GREEN}
 BINS = [-1, 0.5, 1, 1.5, 2, 3, 100]
 """Of the true drop, in points."""
@@ -58,8 +59,8 @@ def comparisons(name, path):
             pair = runs[tested][suite], runs[baseline][suite]
             peers = [runs[peer][suite] for peer in SEEDS if peer not in (tested, baseline)]
             verdicts["point value"].append(by_point_value(gate, *pair))
-            verdicts["interval"].append(judge(gate, *pair, [], str).verdict)
-            verdicts["interval and peers"].append(judge(gate, *pair, peers, str).verdict)
+            verdicts["interval"].append(judge(gate, *pair, [], CLASSES).verdict)
+            verdicts["interval and peers"].append(judge(gate, *pair, peers, CLASSES).verdict)
         yield from (row | {"rule": rule, "verdict": worst(found)} for rule, found in verdicts.items())
 
 

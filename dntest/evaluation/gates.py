@@ -117,11 +117,11 @@ def _certain_failures(gate: Gate, units: Units, runs: "_Runs | None", classes: S
 
 
 def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence[str]) -> list[Finding]:
-    """A condition on every class says nothing of a class that has no case, or next to none left."""
+    """A condition on every class says nothing of one that has next to no case left. A floor also needs every class."""
     sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
-    if absent := [name for name, size in zip(classes, sizes, strict=True) if not size]:
+    if gate.class_min is not None and (absent := [name for at, name in enumerate(classes) if not sizes[at]]):
         return [Finding("inconclusive", f"the suite has no labelled case of class {listing(absent, most=5)}")]
-    if few := [name for at, name in enumerate(classes) if not left[at] or left[at] < gate.min_kept * sizes[at]]:
+    if few := [name for at, name in enumerate(classes) if sizes[at] and left[at] < max(1, gate.min_kept * sizes[at])]:
         return [Finding("inconclusive", f"too few sources of class {listing(few, most=5)} were judged")]
     return []
 

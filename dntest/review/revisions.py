@@ -10,7 +10,7 @@ from typing import TypeVar
 from dntest.errors import DntestError
 from dntest.pipeline import tools
 from dntest.pipeline.attachment import ROOT_FILE
-from dntest.pipeline.project import Owner, Project, Promotion
+from dntest.pipeline.project import OWNER, Owner, Project, Promotion
 from dntest.records import Record
 from dntest.review.changes import Change, compare
 from dntest.review.enforcement import Enforcement, compare_enforcement
@@ -20,13 +20,6 @@ from dntest.spec.document import Document
 from dntest.spec.loading import validate
 
 Stored = TypeVar("Stored", bound=Record)
-
-
-class _Marker(Owner):
-    """A results folder's `owner.json`."""
-
-    baseline: str | None = None
-    """The path of a baseline that a run has seen, whose absence `first_run` no longer excuses."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +82,7 @@ class Tree:
         # Git holds a link as the text of its target, which is listed in its own right.
         candidates = (file for file in self.files if file.suffix in SUFFIXES and not file.is_symlink())
         found = {file for file in candidates if looks_like_spec(self.text(file) or "")}
-        for marker in (file for file in self.files if file.name == "owner.json"):
+        for marker in (file for file in self.files if file.name == OWNER):
             with suppress(DntestError):  # Someone else's file of that name.
                 found.update(Path(owner.spec) for owner in [self.record(Owner, marker)] if owner)
         return found
@@ -176,5 +169,5 @@ def _baseline_file(then: Tree, old: Project, new: Project) -> Iterator[Change]:
 
 
 def _seen_baseline(tree: Tree, project: Project) -> Path | None:
-    marker = tree.record(_Marker, project.folder / "owner.json")
+    marker = tree.record(Owner, project.folder / OWNER)
     return Path(marker.baseline) if marker and marker.baseline else None

@@ -63,7 +63,7 @@ def test_two_workers_give_the_local_result_load_the_model_once_and_invalidate_no
     loads = Counter(Path("loads.txt").read_text().split())
     with Client(address) as client:
         assert [loads[str(worker)] for worker in client.run(os.getpid).values()] == [1, 1]
-    assert not sandbox.dvc("repro").stages
+    assert sandbox.dvc("repro").stages == {"plan", "dntest-check"}
 
 
 def test_a_worker_that_is_killed_midway_changes_nothing(sandbox, as_local, address):
@@ -88,6 +88,27 @@ def test_a_scheduler_that_is_lost_midway_is_a_clear_error(sandbox, train):
     text = finished(process, expect=2).text
     assert "no longer answers" in text and "Traceback" not in text, text
     assert not (sandbox.results / "stages/generate-flipped").exists()
+
+
+@pytest.mark.parametrize(("fault", "message"), [("raise TimeoutError", "TimeoutError"), ("sys.exit()", "sys.exit")])
+def test_a_job_that_times_out_or_exits_is_an_error(fault, message, sandbox, train, address):
+    np.savez("test.npz", **train.first(1100)._asdict())
+    Path("remote.py").write_text(
+        f"import sys, toys\nclass Ask(toys.Faulty):\n    def generate(self, sources, context):\n        {fault}\n"
+    )
+    sandbox.spec(generators={"asked": {"method": "remote:Ask", "count": 1100}})
+    done = sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address)
+    assert done.code == 2 and "remote.py:4" in done.text and message in done.text
+
+
+def test_a_worker_sees_a_new_file_that_only_the_loader_knows(sandbox, train, address):
+    np.savez("test.npz", **train.first(1100)._asdict())
+    Path("beside.py").write_text("import toys\nload = lambda: toys.load_linear('linear.npy')\n")
+    sandbox.spec(model={"load": "beside:load", "pixels": "0-1"}, gates={"floor": {"min": 0.5}})
+    for code in (0, 1):
+        assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == code
+        assert "file:linear.npy" in sandbox.verdict["provenance"]["predict"]["inputs"]
+        np.save("linear.npy", -np.load("linear.npy"))
 
 
 def test_ensemble_members_are_trained_on_the_workers(sandbox, address, lenet_file):

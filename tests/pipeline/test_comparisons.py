@@ -159,11 +159,9 @@ def test_a_test_set_that_is_nearly_all_skipped_fails(sandbox, test):
     assert failed(sandbox) == {"test:left_out"}
 
 
-@pytest.mark.parametrize("gate", [{"class_min": 0.2}, {"max_drop": 0.05, "per_class": True}])
-def test_a_class_without_a_case_passes_no_condition_on_every_class(gate, sandbox, test):
+def test_a_class_without_a_case_meets_no_floor(sandbox, test):
     np.savez("test.npz", x=test.x[test.y != 4], y=test.y[test.y != 4])
-    shutil.copy("linear.npy", "copy.npy")
-    sandbox.run(expect=1, data={"test": "test.npz"}, baseline={"path": "copy.npy"}, gates={"each": gate})
+    sandbox.run(expect=1, data={"test": "test.npz"}, gates={"each": {"class_min": 0.2}})
     assert failed(sandbox) == {"data:test_classes"}
     assert sandbox.verdict["gates"]["each"]["reason"] == "the suite has no labelled case of class 4"
 

@@ -155,6 +155,17 @@ def test_a_linked_class_folder_is_tracked_and_a_stray_file_is_not(green, test):
     mended(green)
 
 
+def test_a_run_follows_a_list_of_files_that_one_of_the_users_stages_rewrites(green, test):
+    for folder, digits in (("old", test.first(50)), ("new", test.first(200))):
+        rows = (f"{file},{file.parent.name}\n" for file in save_images(folder, digits))
+        Path(f"{folder}.csv").write_text("file,label\n" + "".join(rows))
+    shutil.copy("old.csv", "test.csv")
+    green.dvc("stage", "add", "--name", "list", "--deps", "new.csv", "--outs", "test.csv", "cp new.csv test.csv")
+    green.spec(**SECTIONS | {"data": {"test": "test.csv"}, "gates": FLOOR})
+    mended(green, expect=0)
+    assert green.metrics["suites"]["test"]["cases"] == 200
+
+
 def test_two_specs_run_at_once_on_the_same_data(green):
     green.spec("specs/other.yaml", **SECTIONS, generators={"slow": {"method": "toys:Stalling"}}, gates=FLOOR)
     green.shell("git", "rm", "--cached", "--quiet", "test.npz")
