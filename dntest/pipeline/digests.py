@@ -9,6 +9,7 @@ from typing import Any
 from dntest.data.datasets import Dataset
 from dntest.data.forms import Kind
 from dntest.data.listings import list_csv, list_folder, visible_files
+from dntest.pipeline.file_reads import unwatched
 
 
 def digest_files(paths: Sequence[Path]) -> str:
@@ -36,7 +37,7 @@ def digest_dataset(dataset: Dataset, holding: Kind) -> str:
 def _digest_file(path: Path) -> str:
     if not path.is_file():  # Such as a link that leads nowhere. Whatever reads it will name it.
         return "unreadable"
-    with path.open("rb") as file:
+    with unwatched(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

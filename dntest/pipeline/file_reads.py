@@ -43,6 +43,16 @@ def files_read(ignored: Iterable[Path] = ()) -> Iterator[set[Path]]:
             found.add(Path(os.path.relpath(path)))
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For files that dntest opens on its own account, and on which no result depends."""
+    paused, _listeners[:] = _listeners[:], []
+    try:
+        yield
+    finally:
+        _listeners[:] = paused
+
+
 @cache
 def _install_hook() -> None:
     sys.addaudithook(_on_event)  # A hook cannot be removed again.

@@ -50,7 +50,7 @@ def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(
     plan = {line.split()[0]: line for line in planned.text.splitlines() if line}
     assert "current" in plan["generate-few"] and "stale" in plan["generate-flipped"]
     done = sandbox.shell("dntest", "run", SPEC)
-    assert done.stages == {"generate-flipped", "predict", "tabulate", "report"} and "Warning" not in done.text
+    assert done.stages == {"plan", "generate-flipped", "predict", "tabulate", "report"} and "Warning" not in done.text
     assert sound() and "Every stage is current" in sandbox.dntest("plan", SPEC).text
 
 
