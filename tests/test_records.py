@@ -1,4 +1,4 @@
-"""Files as a release wrote them open whole in every later one. Add a folder for a new version, and edit none."""
+"""The readers of stored files lose nothing of what a release wrote. `tests/release` opens them through commands."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ from dntest.evaluation.sampling import by_lot
 from dntest.evaluation.verdict import Verdict
 from dntest.pipeline.project import Owner, Project, Promotion
 
-V1 = Path(__file__).parent / "v1"
+V1 = Path(__file__).parent / "release/formats/v1"
 
 
 @pytest.mark.parametrize(("kind", "file"), [(Verdict, "verdict"), (Promotion, "promotion"), (Owner, "owner")])
