@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+MAX_BYTES = 2**32
+
 
 class DntestError(Exception):
     """Something that the user can put right. The message names the key or file, and the remedy."""
@@ -17,6 +19,12 @@ def about(subject: str) -> Iterator[None]:
         yield
     except DntestError as error:
         raise DntestError(f"{subject}: {error}") from error
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse to build something of `size` bytes that grows with both a setting and the user's data."""
+    if size > MAX_BYTES:
+        raise DntestError(f"{what} take {size / 2**30:,.1f} GB, and the limit is {MAX_BYTES // 2**30}. {remedy}")
 
 
 def summarise(error: BaseException) -> str:

@@ -11,6 +11,12 @@ from pydantic_core import PydanticCustomError
 from dntest.docstrings import describe_fields
 from dntest.errors import suggest
 
+MAX_STEPS = 1_000_000
+MAX_MAGNITUDE = 1_000_000
+MAX_VALUE = 1e30
+MAX_MODELS = 100
+MAX_ENTRIES = 1000
+
 
 def invalid(message: str, at: Sequence[str | int] = ()) -> PydanticCustomError:
     """A validation error in our own words. `at` points below the value that is being validated."""
@@ -35,6 +41,12 @@ class Settings(BaseModel):
                 if key not in cls.model_fields:
                     raise invalid(f"unknown key. {suggest(str(key), cls.model_fields)}", at=[key])
         return written
+
+
+def limit_product(settings: Settings, first: str, second: str, limit: int) -> None:
+    """Refuse two settings whose product is too large, though each may be within its own limit."""
+    if (product := getattr(settings, first) * getattr(settings, second)) > limit:
+        raise invalid(f"`{first}` times `{second}` is {product:,}, and the limit is {limit:,}. Lower either.")
 
 
 def as_list(written: Any) -> Any:
@@ -75,12 +87,36 @@ def _name(written: str) -> str:
     return written
 
 
-Size = Annotated[float, Field(gt=0), BeforeValidator(_fraction, json_schema_input_type=float | str)]
-"""A positive number, which may be written as a fraction such as 8/255."""
+# Every number that sets an amount of work or memory has a ceiling, so that a slip of the keyboard is refused at once.
+Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+"""How many to take of things that exist, such as inputs or neurons. A count above their number takes them all."""
+CaseCount = Annotated[int, Field(ge=1, le=10_000_000)]
+"""How many cases to make. Each has a row in memory."""
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+"""Iterations of an attack, or batches of training."""
+Repeats = Annotated[int, Field(ge=1, le=10_000)]
+"""Epochs, generations, samples and the like, each of which multiplies the work."""
+BatchSize = Annotated[int, Field(ge=1, le=100_000)]
+LatentSize = Annotated[int, Field(ge=1, le=4096)]
+Side = Annotated[int, Field(ge=8, le=4096)]
+"""The longer side, in pixels, at which one of dntest's own networks sees an image."""
 
-PixelShare = Annotated[Size, AfterValidator(_within_pixel_range)]
-Share = Annotated[float, Field(ge=0), AfterValidator(_at_most_one)]
-Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, le=MAX_MAGNITUDE)]
+NonNegative = Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)]
+PixelValue = Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)]
+"""A pixel as it is stored or fed, which must fit in a float32."""
+Share = Annotated[float, Field(ge=0, json_schema_extra={"maximum": 1}), AfterValidator(_at_most_one)]
+
+Size = Annotated[Positive, BeforeValidator(_fraction, json_schema_input_type=Positive | str)]
+"""A positive number, which may be written as a fraction such as 8/255."""
+PixelShare = Annotated[
+    float,
+    Field(gt=0),
+    BeforeValidator(_fraction, json_schema_input_type=Annotated[float, Field(gt=0, le=1)] | str),
+    AfterValidator(_within_pixel_range),
+]
+"""A `Size` of at most 1, the whole range of a pixel."""
+
 Name = Annotated[str, AfterValidator(_name)]
 ProjectPath = Annotated[str, Field(min_length=1), AfterValidator(_path)]
 
@@ -92,7 +128,9 @@ def empty_as_map(written: Any) -> Any:
     return {} if written is None else written
 
 
-def _distinct_in_any_case(section: dict[str, Entry]) -> dict[str, Entry]:
+def _check_entries(section: dict[str, Entry]) -> dict[str, Entry]:
+    if len(section) > MAX_ENTRIES:
+        raise invalid(f"has {len(section):,} entries, and the limit is {MAX_ENTRIES:,}. Split the spec.")
     seen: dict[str, str] = {}
     for name in section:
         if (first := seen.setdefault(name.lower(), name)) != name:
@@ -100,4 +138,4 @@ def _distinct_in_any_case(section: dict[str, Entry]) -> dict[str, Entry]:
     return section
 
 
-Section = Annotated[dict[Name, Entry], BeforeValidator(empty_as_map), AfterValidator(_distinct_in_any_case)]
+Section = Annotated[dict[Name, Entry], BeforeValidator(empty_as_map), AfterValidator(_check_entries)]

@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import Field
 
 from dntest.arrays import Array, Inputs, Mask
 from dntest.context import Context
 from dntest.coverage.base import Criterion, Observed
 from dntest.references import Bank, in_blocks
+from dntest.settings import Positive
 
 if TYPE_CHECKING:
     from dntest.models.interface import Model
@@ -49,7 +49,7 @@ class Ngtc(Criterion):
     needs = ("model",)
     is_share = False
 
-    distance: float = Field(default=1.0, gt=0)
+    distance: Positive = 1.0
     """The least Euclidean distance between two states."""
     layer: str | None = None
     """By default a state is the model's logits."""

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from dntest.data.forms import Kind
+from dntest.data.forms import MAX_INPUT_PIXELS, Kind
 from dntest.data.listings import list_csv
-from dntest.settings import Count, ProjectPath, Settings, invalid
+from dntest.settings import PixelValue, ProjectPath, Settings, invalid
 
 Format = Literal["npz", "npy", "idx", "csv", "folder"]
 
@@ -25,9 +25,22 @@ def _rising(ends: list[float]) -> list[float]:
 
 
 Range = Annotated[
-    Annotated[list[float], Field(min_length=2, max_length=2)],
+    Annotated[list[PixelValue], Field(min_length=2, max_length=2)],
     AfterValidator(_rising),
-    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[float]),
+    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[PixelValue]),
+]
+
+
+def _within_pixel_limit(size: list[int]) -> list[int]:
+    if size[0] * size[1] > MAX_INPUT_PIXELS:
+        raise invalid(f"{size[0]} x {size[1]} is more than the limit of {MAX_INPUT_PIXELS:,} pixels. Lower it.")
+    return size
+
+
+ImageSize = Annotated[
+    list[Annotated[int, Field(ge=1, le=MAX_INPUT_PIXELS)]],
+    Field(min_length=2, max_length=2),
+    AfterValidator(_within_pixel_limit),
 ]
 
 
@@ -104,7 +117,7 @@ class Reading(Settings):
     """What the model takes."""
     range: Range | None = None
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
-    size: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    size: ImageSize | None = None
     """Height and width. By default image files are resized to the model's input, and arrays are left alone."""
     resize: Literal["bilinear", "nearest", "area", "bicubic"] = "bilinear"
     """The default is that of `keras.utils.image_dataset_from_directory`."""

@@ -11,6 +11,9 @@ from dntest.records import Part
 Kind = Literal["images", "texts"]
 Norm = Literal["l2", "linf"]
 
+MAX_INPUT_PIXELS = 25_000_000
+"""The largest image that a model is fed, after any resizing. Several are held at once, as floats."""
+
 
 class Form(Part):
     kind: ClassVar[Kind]

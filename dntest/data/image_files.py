@@ -1,6 +1,7 @@
 """Image files: decoding one to the pixels that Keras would get from it, and encoding one without loss."""
 
 import io
+import math
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from dntest.data.images import is_eight_bit, to_bytes
 from dntest.errors import DntestError, summarise
 
 MAX_PIXELS = 100_000_000
+TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
 
 
@@ -25,14 +27,22 @@ class Decoded(NamedTuple):
     """Whether an EXIF tag asks for a rotation or a flip."""
 
 
+def require_image_shape(shape: tuple[int, ...]) -> None:
+    """Refuse a (height, width, channels) that is empty or too large. Every four channels count as one pixel."""
+    height, width, channels = shape
+    if 0 in shape:
+        raise DntestError("empty")
+    if height * width * math.ceil(channels / 4) > MAX_PIXELS:
+        raise DntestError(TOO_LARGE)
+
+
 def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
     """The content decides the format, not the name. Alpha is dropped, and only the first frame is read."""
     try:
         if path.suffix == ".npy":
-            return Decoded(np.atleast_3d(np.load(path, allow_pickle=False)), turned=False)
+            return Decoded(_load_array(path), turned=False)
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+            require_image_shape((image.height, image.width, 1))
             deep = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
             turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
             if deep:
@@ -48,7 +58,7 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
     except FileNotFoundError:
         raise DntestError("no such file") from None
     except Image.DecompressionBombError:
-        raise DntestError(f"larger than the limit of {MAX_PIXELS:,} pixels") from None
+        raise DntestError(TOO_LARGE) from None
     except UnidentifiedImageError:
         raise DntestError("not an image" if path.stat().st_size else "empty") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
@@ -64,6 +74,14 @@ def encode(image: Array) -> tuple[bytes, str]:
         return content.getvalue(), ".png"
     np.save(content, image.astype("<f4"))
     return content.getvalue(), ".npy"
+
+
+def _load_array(path: Path) -> Array:
+    mapped = np.lib.format.open_memmap(path, mode="r")
+    if mapped.ndim not in (2, 3) or mapped.dtype.kind not in "buif":
+        raise DntestError(f"not an image, but {mapped.dtype} of shape {mapped.shape}")
+    require_image_shape(np.atleast_3d(mapped).shape)
+    return np.array(np.atleast_3d(mapped))
 
 
 def _deep_colour(path: Path, apply_exif: bool) -> Array:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from dntest.arrays import Array, Inputs, Scores, flat
-from dntest.data.forms import Form, Norm, digest
+from dntest.data.forms import MAX_INPUT_PIXELS, Form, Norm, digest
 from dntest.errors import DntestError
 
 BATCH_VALUES = 2**22
@@ -30,6 +30,14 @@ class Images(Form):
     eight_bit: bool = True
     """Whether the test data has 256 levels. Generated cases then do too."""
     resize: str = "bilinear"
+
+    def model_post_init(self, context: Any) -> None:
+        height, width, _ = self.shape
+        if height * width > MAX_INPUT_PIXELS:
+            raise DntestError(
+                f"it would be fed images of {height} x {width}, and the limit is {MAX_INPUT_PIXELS:,} pixels. "
+                "Shrink them with `data.size: [height, width]`."
+            )
 
     @property
     def batch_size(self) -> int:

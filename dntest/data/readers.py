@@ -10,7 +10,7 @@ import numpy as np
 from dntest.arrays import Array, Inputs, Rows
 from dntest.data.array_files import open_arrays, release
 from dntest.data.datasets import Dataset, Reading
-from dntest.data.image_files import Decoded, decode
+from dntest.data.image_files import Decoded, decode, require_image_shape
 from dntest.data.images import Images
 from dntest.errors import DntestError
 
@@ -100,5 +100,9 @@ def _as_images(inputs: Array, path: str, size: list[int] | None) -> Array:
             "(n, height, width, channels). For flattened images, set `data.size: [height, width]`."
         )
     if inputs.shape[1] in (1, 3) and inputs.shape[3] > 4:
-        return inputs.transpose(0, 2, 3, 1)
+        inputs = inputs.transpose(0, 2, 3, 1)
+    try:
+        require_image_shape(inputs.shape[1:])
+    except DntestError as error:
+        raise DntestError(f"{path}: images of shape {inputs.shape[1:]} are {error}. Save the array again.") from None
     return inputs

@@ -16,7 +16,7 @@ from dntest.data.labels import encode
 from dntest.data.layout import Layout
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.survey import Origin, Survey
-from dntest.errors import about
+from dntest.errors import about, require_memory
 from dntest.records import Record
 
 SHARD_BYTES = 64 * 2**20
@@ -79,6 +79,9 @@ class Suite:
         return self.read(random.integers(len(self), size=size))
 
     def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
+        # The order of every epoch is held at once: 8 bytes for a row, and about 112 for a batch.
+        what = f"the batches of {epochs:,} epochs over {len(self):,} inputs"
+        require_memory(epochs * len(self) * (8 + 112 / size), what, "Lower `epochs`.")
         orders = (random.permutation(len(self)) for _ in range(epochs))
         return [order[rows] for order in orders for rows in chunks(len(self), size)]
 

@@ -13,7 +13,7 @@ from dntest.context import Context
 from dntest.defences.base import Defence, attacked, benign
 from dntest.generators.deepfool import DeepFool
 from dntest.generators.gradient_sign import Bim, Fgsm
-from dntest.settings import Count, PixelShare
+from dntest.settings import Count, PixelShare, Steps
 
 LOWERING = 0.1
 MOST_CHANGES = 7
@@ -38,7 +38,7 @@ class A2d(Defence):
     """A vote of the nearest costs, of clean and of attacked training inputs; or the clean ones' lowest tenth."""
     k: Count = 100
     """The number of voters, or a twentieth of the known costs if that is fewer."""
-    steps: Count = 2000
+    steps: Steps = 2000
     """The most for one input, and the cost of a failure."""
     examples: Count = 1000
     """The clean training inputs. A quarter of them is attacked by each of FGSM, BIM, JSMA and DeepFool."""

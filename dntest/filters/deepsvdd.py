@@ -8,7 +8,7 @@ from dntest.arrays import Fitted
 from dntest.context import Context
 from dntest.filters.base import LearntFilter
 from dntest.progress import track
-from dntest.settings import Count
+from dntest.settings import LatentSize, Side, Steps
 
 BATCH_SIZE = 128
 WARM_UP = 0.2
@@ -23,11 +23,11 @@ class DeepSvdd(LearntFilter):
     objective: Literal["soft_boundary", "one_class"] = "soft_boundary"
     """Shrink a sphere that may leave a share `nu` outside, or shrink the mean distance."""
     nu: float = Field(default=0.1, gt=0, lt=1)
-    steps: Count = 1000
+    steps: Steps = 1000
     """Of 128 images: so many inside an autoencoder, and so many more toward the centre."""
-    latent: Count = 32
+    latent: LatentSize = 32
     """The size of the embedding."""
-    side: int = Field(default=32, ge=8)
+    side: Side = 32
     """Larger images are shrunk to this."""
 
     def fit(self, context: Context) -> Fitted:

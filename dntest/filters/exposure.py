@@ -10,14 +10,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import Field
 
 from dntest.arrays import Fitted, Inputs, Labels, Outputs, Rows, Scores, softmax
 from dntest.context import Context
 from dntest.errors import DntestError
 from dntest.filters.base import Filter
 from dntest.models.settings import Training
-from dntest.settings import Count
+from dntest.settings import BatchSize, Count, Positive, Repeats
 from dntest.tasks.classification import one_hot
 
 if TYPE_CHECKING:
@@ -34,12 +33,12 @@ class OutlierExposure(Filter, Training):
     needs = ("layers", "training data", "classes")
     learns_outliers = True
 
-    weight: float = Field(default=0.5, gt=0)
+    weight: Positive = 0.5
     """Of the outliers' loss, beside that of the training data."""
     examples: Count = 20_000
     """The most training inputs in an epoch. It has as many outliers."""
-    epochs: Count = 2
-    batch_size: Count = 128
+    epochs: Repeats = 2
+    batch_size: BatchSize = 128
 
     def check(self, model: Model) -> None:
         from dntest.models import training

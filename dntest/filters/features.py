@@ -7,14 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from pydantic import Field
 
 from dntest.arrays import Array, Fitted, Inputs, Outputs, Scores, softmax
 from dntest.context import Context
 from dntest.filters.base import Filter
 from dntest.method import ANY_KIND
 from dntest.references import Bank, Tracing, in_blocks
-from dntest.settings import Count
+from dntest.settings import Count, Positive
 
 if TYPE_CHECKING:
     from dntest.models.interface import Model
@@ -89,7 +88,7 @@ class Energy(Filter):
     needs = ("model", "classes")
     takes = ANY_KIND
 
-    temperature: float = Field(default=1.0, gt=0)
+    temperature: Positive = 1.0
 
     def check(self, model: Model) -> None:
         model.require_logits()

@@ -4,16 +4,16 @@ Likelihood is not validity: a black image is likelier than any real one. So the 
 value lie from the training data's median, on either side. Zhang et al. cut on one side only.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dntest.arrays import Fitted
 from dntest.context import Context
 from dntest.filters.base import LearntFilter
 from dntest.progress import track
-from dntest.settings import Count
+from dntest.settings import Side, Steps, limit_product
 
 BATCH_SIZE = 32
 MEASURED_BATCHES = 30
@@ -24,13 +24,18 @@ class PixelCnn(LearntFilter):
 
     method: Literal["pixelcnn"] = "pixelcnn"
 
-    steps: Count = 600
+    steps: Steps = 600
     """Of training, each on 32 images."""
-    blocks: Count = 1
+    blocks: int = Field(default=1, ge=1, le=100)
     """Residual blocks at each of the two resolutions."""
-    channels: Count = 16
-    side: int = Field(default=32, ge=8)
+    channels: int = Field(default=16, ge=1, le=1024)
+    side: Side = 32
     """Larger images are shrunk to this."""
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        limit_product(self, "blocks", "channels", 4096)
+        return self
 
     def fit(self, context: Context) -> Fitted:
         network, train, random = self._build(context), context.train, context.random("training")

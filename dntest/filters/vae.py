@@ -6,12 +6,10 @@ under them. We floor the spread, since pixels that never vary would otherwise ma
 
 from typing import Any, Literal
 
-from pydantic import Field
-
 from dntest.arrays import Fitted
 from dntest.context import Context
 from dntest.filters.base import LearntFilter
-from dntest.settings import Count, PixelShare
+from dntest.settings import LatentSize, PixelShare, Repeats, Side
 
 
 class Vae(LearntFilter):
@@ -21,15 +19,15 @@ class Vae(LearntFilter):
 
     network: Literal["dense", "convolutional"] | None = None
     """By default dense up to 32 x 32 grey pixels, and convolutional beyond."""
-    epochs: Count | None = None
+    epochs: Repeats | None = None
     """By default, as many as make 1,500 batches of 128, and at most 100."""
-    latent: Count = 32
+    latent: LatentSize = 32
     """The size of the code."""
-    samples: Count = 10
+    samples: Repeats = 10
     """The number of codes over which a score is averaged."""
     min_std: PixelShare = 0.05
     """The least spread of a pixel. Lower is more sensitive to faint noise."""
-    side: int = Field(default=64, ge=8)
+    side: Side = 64
     """Larger images are shrunk to this before the autoencoder sees them."""
 
     def fit(self, context: Context) -> Fitted:

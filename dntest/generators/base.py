@@ -12,7 +12,7 @@ from dntest.arrays import Array, Inputs, Labels, Mask, Rows
 from dntest.context import Context
 from dntest.data.forms import Norm
 from dntest.method import Method
-from dntest.settings import Count
+from dntest.settings import CaseCount, Count
 
 if TYPE_CHECKING:
     from dntest.data.suites import Suite
@@ -130,7 +130,7 @@ class Sampler(SuiteMaker):
 
     after_fit = ("count",)
 
-    count: Count = 1000
+    count: CaseCount = 1000
     """The number of cases."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from dntest.arrays import Array, Inputs, Labels, Rows, Scores, chunks, flat
 from dntest.context import Context
 from dntest.generators.base import Campaign, Cases, Shard, Sources
 from dntest.generators.deepfool import DeepFool, walk
-from dntest.settings import Count, Share
+from dntest.settings import Positive, Repeats, Share
 
 if TYPE_CHECKING:
     from dntest.data.suites import Suite
@@ -31,11 +31,11 @@ class BoundaryAugmentation(Campaign):
     needs = ("gradients", "classes")
     strengths = ("step_size", "rounds", "deformation")
 
-    step_size: Count = 5
+    step_size: Repeats = 5
     """The number of DeepFool steps from a parent to its child."""
     reading: Literal["steps", "multiple"] = "steps"
     """With `multiple`, a child is its parent plus `step_size` times one whole DeepFool perturbation, as printed."""
-    rounds: Count = 6
+    rounds: int = Field(default=6, ge=1, le=100)
     """Each adds a generation."""
     sampled: Share = Field(default=0.5, gt=0)
     """The share of each class that has a child in each round."""
@@ -43,7 +43,7 @@ class BoundaryAugmentation(Campaign):
     """A child that lies this far from its source, or farther, is thrown away."""
     measure: Literal["mean", "changed", "relative"] = "mean"
     """Of deformation: the mean change, the share of values changed by over 0.1, or L2 over the source's own."""
-    growth: float = Field(default=2.0, gt=0)
+    growth: Positive = 2.0
     """The most cases that are kept, for each source."""
     old: Share = 0.8
     """The share of them that is taken from above the median age, as far as there are so many."""

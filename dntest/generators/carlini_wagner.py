@@ -5,17 +5,17 @@ own case.
 """
 
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dntest.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, each, flat
 from dntest.context import Context
 from dntest.generators.aiming import Aimed, outcome
 from dntest.generators.base import Cases, MinimalAttack, Sources
 from dntest.generators.guidance import Guided
-from dntest.settings import Count, Size
+from dntest.settings import MAX_STEPS, NonNegative, Positive, Size, Steps, limit_product
 from dntest.tasks.classification import one_hot
 
 INSIDE_TANH = 0.999999
@@ -30,16 +30,21 @@ class CarliniWagner(Guided, Aimed, MinimalAttack):
 
     epsilon: Size | None = None
     """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
-    steps: Count = 100
+    steps: Steps = 100
     """For each value of c."""
-    searches: Count = 5
+    searches: int = Field(default=5, ge=1, le=100)
     """How many values of c are tried: ten times larger until one succeeds, and then by bisection."""
-    constant: float = Field(default=1.0, gt=0)
+    constant: Positive = 1.0
     """The first value of c."""
-    learning_rate: float = Field(default=0.1, gt=0)
+    learning_rate: Positive = 0.1
     """For Adam."""
-    confidence: float = Field(default=0.0, ge=0)
+    confidence: NonNegative = 0.0
     """The lead in logits that a wrong class must reach."""
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        limit_product(self, "steps", "searches", MAX_STEPS)
+        return self
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         best, nearest = sources.inputs.copy(), np.full(len(sources), np.inf)

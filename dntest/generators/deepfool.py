@@ -12,7 +12,7 @@ from pydantic import Field
 from dntest.arrays import Array, Inputs, Labels, Mask, flat
 from dntest.context import Context
 from dntest.generators.base import Cases, MinimalAttack, Sources
-from dntest.settings import Count, Size
+from dntest.settings import NonNegative, Size, Steps
 
 NEAR = 2.0
 """The gap in logits that one step closes in full."""
@@ -74,13 +74,13 @@ class DeepFool(MinimalAttack):
 
     epsilon: Size | None = None
     """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
-    steps: Count = 50
+    steps: Steps = 50
     """The most for one source."""
     stride: float = Field(default=0.7, gt=0, le=1)
     """The share of the way to a far boundary that one step takes. Whole steps are quicker, and end farther away."""
-    overshoot: float = Field(default=0.02, ge=0)
+    overshoot: NonNegative = 0.02
     """The share by which the whole way is lengthened, to land beyond the boundary."""
-    candidates: int = Field(default=10, ge=2)
+    candidates: int = Field(default=10, ge=2, le=100_000)
     """How many of the likeliest classes are considered, the label included."""
 
     def generate(self, sources: Sources, context: Context) -> Cases:

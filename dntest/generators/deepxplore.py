@@ -17,7 +17,7 @@ from dntest.context import Context
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Guided
 from dntest.generators.neurons import Finds, Neurons, normalised
-from dntest.settings import Count, PixelShare, Share
+from dntest.settings import NonNegative, PixelShare, Share, Steps
 
 if TYPE_CHECKING:
     from dntest.models.interface import Model
@@ -37,14 +37,14 @@ class DeepXplore(Guided):
     """Change every pixel alike; or those of one patch freely; or darken a new small patch at each step."""
     against: Literal["baseline", "ensemble"] | None = None
     """Search for inputs that these still get right. The baseline's own search runs against the tested model."""
-    steps: Count = 50
+    steps: Steps = 50
     step_size: PixelShare = 0.1
     patch: Share | None = Field(default=None, gt=0)
     """As a share of each side. By default 10/28 for occlusion, and 6/28 for blackout."""
     place: Literal["corner", "random"] = "corner"
     """Of an occlusion: the top left, as in the paper, or anywhere."""
-    model_weight: float = Field(default=3.0, ge=0)
-    neuron_weight: float = Field(default=0.5, ge=0)
+    model_weight: NonNegative = 3.0
+    neuron_weight: NonNegative = 0.5
     threshold: Share = 0.25
     """The level above which a neuron is covered."""
 

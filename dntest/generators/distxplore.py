@@ -6,25 +6,22 @@ We follow the paper. Its code stacks affine steps, and mutates whole suites wher
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dntest.arrays import Array, Inputs, Rows, Scores, spans
 from dntest.context import Context
-from dntest.errors import DntestError
+from dntest.errors import DntestError, require_memory
 from dntest.generators.base import Cases, Shard, Sources
 from dntest.generators.discrepancy import Discrepancy
 from dntest.generators.mutating import Mutating, note_changes
 from dntest.generators.mutations import Mutants, Mutator
-from dntest.settings import Count, Share
+from dntest.settings import Count, NonNegative, Repeats, Share, limit_product
 
 if TYPE_CHECKING:
     from dntest.data.suites import Suite
-
-MOST_BYTES = 2**32
-"""Of one population."""
 
 
 class DistXplore(Mutating):
@@ -40,20 +37,25 @@ class DistXplore(Mutating):
     """For each class, how many of the nearest other classes it is moved toward."""
     value: float = Field(default=0.0, ge=0, lt=10)
     """The discrepancy to steer to."""
-    tolerance: float = Field(default=0.0, ge=0)
+    tolerance: NonNegative = 0.0
     """A search stops this near to `value`."""
-    intervals: Count = 10
+    intervals: Repeats = 10
     """The way from the first generation's best discrepancy to the last one's is cut into so many."""
-    generations: Count = 30
+    generations: Repeats = 30
     """The most for one pair of classes."""
-    population: int = Field(default=100, ge=2)
+    population: int = Field(default=100, ge=2, le=10_000)
     """The number of suites."""
-    tournament: Count = 20
+    tournament: int = Field(default=20, ge=1, le=1000)
     """A parent is the best of so many suites."""
     mutation_rate: Share = 0.01
     """The chance of each input in each generation."""
-    examples: Count = 100
+    examples: Repeats = 100
     """The training inputs that stand for a target class."""
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        limit_product(self, "generations", "population", 10_000_000)
+        return self
 
     def shards(self, sources: Suite, context: Context) -> list[Shard]:
         if not len(sources):
@@ -126,12 +128,12 @@ class DistXplore(Mutating):
         return np.asarray(np.where(random.random(first.shape) < 0.5, first, second))
 
     def _require_room(self, one: Inputs, count: int) -> None:
-        size = 2 * one.nbytes * count * self.population * (1 + self.generations * self.mutation_rate)
-        if size > MOST_BYTES:
-            raise DntestError(
-                f"{self.population} suites of {count} such inputs take {size / 2**30:.0f} GB, and the limit is "
-                f"{MOST_BYTES // 2**30}. Lower `population` or `count`."
-            )
+        mutants = count * self.population * (1 + self.generations * self.mutation_rate)
+        draws = count * self.population * self.generations
+        # The pool holds each mutant twice, and its distance to each example. The mutations are drawn beforehand.
+        size = max(mutants * 2 * one.nbytes, mutants * 4 * self.examples, draws * 8)
+        what = f"{self.population} suites of {count} such inputs"
+        require_memory(size, what, "Lower `population`, `count`, `generations` or `examples`.")
 
 
 def one_from_each(distances: Scores, intervals: int, random: np.random.Generator) -> Rows:

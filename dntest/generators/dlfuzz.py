@@ -6,17 +6,17 @@ A mutant that covers a new neuron and stays close to its source joins that sourc
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import model_validator
 
 from dntest.arrays import Array, Labels, Outputs, flat
 from dntest.context import Context
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Guided
 from dntest.generators.neurons import Finds, Neurons, normalised
-from dntest.settings import Count, PixelShare, Share
+from dntest.settings import MAX_STEPS, Count, PixelShare, Positive, Repeats, Share, Steps, limit_product
 
 if TYPE_CHECKING:
     from dntest.models.interface import Model
@@ -33,19 +33,24 @@ class DlFuzz(Guided):
     strengths = ("steps", "step_size", "rounds")
     finds_only = True
 
-    steps: Count = 5
+    steps: Steps = 5
     """From each queued input."""
     step_size: PixelShare = 0.02
     """The root mean square of one step."""
-    rounds: Count = 5
+    rounds: Repeats = 5
     """The most inputs that a source's queue hands out."""
     neurons: Count = 5
     strategy: Literal["heavy", "often", "rarely", "near"] = "heavy"
     """Among the tenth with the largest weights; those covered most, or least; or those nearest the threshold."""
     threshold: Share = 0.5
     """The level above which a neuron is covered."""
-    closeness: float = Field(default=0.02, gt=0)
+    closeness: Positive = 0.02
     """A mutant is queued only within this share of its source's length. Errors may lie farther."""
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        limit_product(self, "steps", "rounds", MAX_STEPS)
+        return self
 
     def check(self, model: Model) -> None:
         model.neuron_layers()

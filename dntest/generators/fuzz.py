@@ -17,13 +17,14 @@ from dntest.context import Context
 from dntest.coverage import CRITERIA
 from dntest.coverage.base import Criterion
 from dntest.coverage.neurons import Kmnc
+from dntest.errors import require_memory
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Screen
 from dntest.generators.mutating import Mutating, note_changes
 from dntest.generators.mutations import UNCHANGED
 from dntest.generators.queues import QUEUES, Entry
 from dntest.method import Method
-from dntest.settings import Count
+from dntest.settings import Count, Repeats
 
 
 class Fuzz(Mutating):
@@ -42,9 +43,9 @@ class Fuzz(Mutating):
     """Any method of the section `coverage`, by its name or with its settings."""
     queue: Literal["deephunter", "deeptest", "tensorfuzz"] = "deephunter"
     """The order in which queued inputs are taken up."""
-    budget: Count = 20_000
+    budget: int = Field(default=20_000, ge=1, le=100_000_000)
     """The number of mutants, over all sources."""
-    mutants: Count = 20
+    mutants: Repeats = 20
     """Of each entry that is taken from the queue."""
     entries: Count = 50
     """How many are taken at once. With 1, the search is the papers' own."""
@@ -68,6 +69,8 @@ class Fuzz(Mutating):
         return self.criterion.restore(fitted, context)
 
     def generate(self, sources: Sources, context: Context) -> Iterator[Cases]:
+        mutants = min(self.mutants, self.budget)
+        require_memory(mutants * sources.inputs[:1].nbytes, f"{mutants:,} mutants of such inputs", "Lower `mutants`.")
         fuzzer = _Fuzzer(self, sources, context)
         while fuzzer.queue and fuzzer.counts["mutants"] < self.budget:
             yield fuzzer.step()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from dntest.arrays import Array, Fitted
 from dntest.context import Context
@@ -17,7 +17,7 @@ from dntest.generators.base import Sampler, Samples
 from dntest.method import Need
 from dntest.models.settings import ModelSettings
 from dntest.progress import track
-from dntest.settings import Count, invalid
+from dntest.settings import LatentSize, Side, Steps, invalid
 
 BATCH_SIZE = 64
 
@@ -31,11 +31,11 @@ class Adversarial(Sampler):
     convolutional: ClassVar[bool] = True
     conditional: ClassVar[bool] = False
 
-    steps: Count = 3000
+    steps: Steps = 3000
     """Of training, each on 64 images."""
-    latent: Count = 100
+    latent: LatentSize = 100
     """The size of the random code."""
-    side: int = Field(default=32, ge=8)
+    side: Side = 32
     """Larger images are learnt at this size, and the samples are enlarged."""
 
     def fit(self, context: Context) -> Fitted:
@@ -72,7 +72,7 @@ class Gan(Adversarial):
 
     method: Literal["gan"] = "gan"
     convolutional = False
-    steps: Count = 10_000
+    steps: Steps = 10_000
 
 
 class Dcgan(Adversarial):
@@ -94,7 +94,7 @@ class Pretrained(Sampler, ModelSettings):
 
     method: Literal["pretrained"] = "pretrained"
 
-    latent: Count | None = None
+    latent: LatentSize | None = None
     """The size of the code, for a model that does not state it."""
 
     @model_validator(mode="after")

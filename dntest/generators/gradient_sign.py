@@ -14,7 +14,7 @@ from dntest.context import Context
 from dntest.generators.aiming import Aimed, outcome
 from dntest.generators.base import Cases, Sources
 from dntest.generators.guidance import Guided
-from dntest.settings import Count, PixelShare
+from dntest.settings import PixelShare, Steps
 
 
 class SignAttack(Guided, Aimed):
@@ -79,7 +79,7 @@ class Fgsm(SignAttack):
 
 
 class IteratedAttack(SignAttack):
-    steps: Count = 10
+    steps: Steps = 10
     """Each takes one gradient."""
     step_size: PixelShare | None = None
     """By default 2.5 * epsilon / steps, which is enough to cross the box."""
@@ -101,7 +101,7 @@ class Pgd(IteratedAttack):
     """Projected gradient descent: small steps from a random point in the box."""
 
     method: Literal["pgd"] = "pgd"
-    steps: Count = 40
+    steps: Steps = 40
     """Each takes one gradient."""
 
     def start(self, sources: Sources, radius: float) -> Inputs:

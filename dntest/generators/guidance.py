@@ -1,12 +1,11 @@
 """Joint optimisation (Zhang et al. 2024): a search also descends a filter's score, and accepts only what it keeps."""
 
 import numpy as np
-from pydantic import Field
 
 from dntest.arrays import Inputs, Mask
 from dntest.context import Context
 from dntest.generators.base import Generator
-from dntest.settings import Name, Settings
+from dntest.settings import Name, NonNegative, Settings
 
 
 class Screen(Settings):
@@ -15,7 +14,7 @@ class Screen(Settings):
 
 
 class Guide(Screen):
-    weight: float = Field(default=0.01, ge=0)
+    weight: NonNegative = 0.01
     """Of the filter's score in the objective. At 0 the filter only accepts and rejects."""
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dntest.arrays import Array, Fitted, Inputs, Mask, Rows, chunks
 from dntest.context import Context
 from dntest.generators.base import Cases, Generator, Sources
-from dntest.settings import Count
+from dntest.settings import LatentSize, Repeats
 
 POPULATION, PARENTS = 50, 20
 FIRST_SPREAD, MUTATION, DECAY, LEAST_MUTATION = 0.7, 0.1, 0.7, 0.001
@@ -29,10 +29,10 @@ class Sinvad(Generator):
     fits_on_model = False
     finds_only = True
 
-    generations: Count = 100
-    latent: Count = 64
+    generations: Repeats = 100
+    latent: LatentSize = 64
     """The size of the VAE's code."""
-    epochs: Count | None = None
+    epochs: Repeats | None = None
     """Of the VAE's training. By default, as many as make 1,500 batches of 128, and at most 100."""
 
     def fit(self, context: Context) -> Fitted:

@@ -8,11 +8,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from dntest import usercode
 from dntest.errors import listing
-from dntest.settings import Count, ProjectPath, Settings, Share, as_list, invalid
+from dntest.settings import (
+    MAX_MODELS,
+    BatchSize,
+    PixelValue,
+    Positive,
+    ProjectPath,
+    Repeats,
+    Settings,
+    Share,
+    as_list,
+    invalid,
+)
 
 PerChannel = Annotated[
-    Annotated[list[float], Field(min_length=1)],
-    BeforeValidator(as_list, json_schema_input_type=float | list[float]),
+    Annotated[list[PixelValue], Field(min_length=1)],
+    BeforeValidator(as_list, json_schema_input_type=PixelValue | list[PixelValue]),
 ]
 
 
@@ -92,17 +103,17 @@ class ModelSettings(Settings):
 
 
 class Training(Settings):
-    epochs: Count = 5
-    batch_size: Count = 64
-    learning_rate: float = Field(default=1e-3, gt=0)
+    epochs: Repeats = 5
+    batch_size: BatchSize = 64
+    learning_rate: Positive = 1e-3
     """For Adam."""
 
 
 class Ensemble(Training):
     """A Deep Ensemble: the model's architecture trained afresh several times, or the user's own files."""
 
-    members: int = Field(default=5, ge=2)
-    paths: Annotated[list[ProjectPath], Field(min_length=2)] | None = None
+    members: int = Field(default=5, ge=2, le=MAX_MODELS)
+    paths: Annotated[list[ProjectPath], Field(min_length=2, max_length=MAX_MODELS)] | None = None
     """Trained members, which are loaded and fed as the tested model is."""
 
     @model_validator(mode="after")
@@ -115,16 +126,16 @@ class Ensemble(Training):
 class Flipout(Training):
     """A Bayesian twin of the model, fine-tuned from its weights."""
 
-    samples: int = Field(default=5, ge=2)
-    epochs: Count = 2
-    scale: float = Field(default=0.01, gt=0)
+    samples: int = Field(default=5, ge=2, le=1000)
+    epochs: Repeats = 2
+    scale: Positive = 0.01
     """The weights' initial standard deviation. After a short fine-tune, it sets the uncertainty."""
 
 
 class Dropout(Settings):
     """The model itself, with its Dropout layers switched on."""
 
-    samples: int = Field(default=30, ge=2)
+    samples: int = Field(default=30, ge=2, le=10_000)
 
 
 class Shifts(Settings):

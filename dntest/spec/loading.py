@@ -60,6 +60,11 @@ def _explain(error: ErrorDetails) -> tuple[Key, str]:
     if kind == "literal_error":
         choices = [choice.strip("'") for choice in details["expected"].replace(" or ", ", ").split(", ")]
         return key, f"cannot be {shown}. {suggest(str(got), choices)}"
+    if kind == "less_than_equal":
+        limit = details["le"]
+        return key, f"must be at most {limit:{',.0f' if limit < 1e15 else 'g'}}, but got {shown}. Lower it."
+    if kind == "too_long":
+        return key, f"may list at most {details['max_length']:,}, but lists {details['actual_length']:,}."
     if kind in EXPECTED:
         return key, f"must be {EXPECTED[kind]}, but got {shown}."
     return key, f"{error['msg'].replace('Input should', 'must')}, but got {shown}."

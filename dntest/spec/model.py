@@ -23,7 +23,7 @@ from dntest.method import Method
 from dntest.models.settings import BaselineOpinion, Committee, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.prioritizers import PRIORITIZERS
 from dntest.prioritizers.base import Prioritizer
-from dntest.settings import ProjectPath, Section, Settings, empty_as_map, invalid
+from dntest.settings import MAX_MODELS, ProjectPath, Section, Settings, empty_as_map, invalid
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
 
@@ -73,7 +73,7 @@ class Baseline(ModelSettings):
 
     first_run: bool = False
     """Allow the file to be missing, until the first promotion. Every `max_drop` is then inconclusive."""
-    peers: list[ProjectPath] = Field(default_factory=list)
+    peers: list[ProjectPath] = Field(default_factory=list, max_length=MAX_MODELS)
     """Retrains of the baseline that differ only in their seed. A drop within their spread does not fail."""
 
 

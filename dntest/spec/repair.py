@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from dntest.models.settings import Training
-from dntest.settings import Count, Section, Settings, as_list
+from dntest.settings import BatchSize, CaseCount, Count, Positive, Repeats, Section, Settings, as_list
 
 CONTROL = "control"
 
@@ -30,13 +30,13 @@ class Repair(Training):
     """Your names, each with a choice of cases."""
     filter: str | None = None
     """The filter that says what is in distribution."""
-    count: Count | None = None
+    count: CaseCount | None = None
     """The cases that each arm adds. An arm that has fewer repeats them. By default, as many as the smallest has."""
     clean: Count | None = None
     """The training inputs beside them. By default all."""
     held_out: Count = 2000
     """The most errors of each other suite on which the copies are judged."""
-    epochs: Count = 3
-    batch_size: Count = 128
-    learning_rate: float = Field(default=3e-4, gt=0)
+    epochs: Repeats = 3
+    batch_size: BatchSize = 128
+    learning_rate: Positive = 3e-4
     """For Adam."""
