@@ -1,8 +1,10 @@
 """Loading a `.keras` or `.h5` file with the Keras that saved it, and running no code without consent."""
 
+import builtins
 import inspect
 import json
 import zipfile
+import zlib
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +17,8 @@ from dntest.errors import DntestError, listing, summarise
 from dntest.models.runtime import keras
 from dntest.models.settings import ModelSettings
 
+OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
+
 
 def load_keras_file(path: Path, settings: ModelSettings) -> Any:
     saved_by, config = _describe(path)
@@ -26,6 +30,9 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
         )
     library = import_module("tf_keras") if saved_by.startswith(("1.", "2.")) else keras
     custom = _custom_objects(settings.imports, library)
+    # Keras 3 imports only its own modules in safe mode, but Keras 2 imports any that the file names.
+    if library is not keras and not settings.allow_code:
+        _refuse_foreign_modules(config, library, custom, settings.imports)
     try:
         return library.models.load_model(path, custom, compile=False, safe_mode=not settings.allow_code)
     except Exception as error:
@@ -52,7 +59,8 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
 def _describe(path: Path) -> tuple[str, Any]:
     """The version of Keras that saved the file, and the model's configuration."""
     try:
-        if h5py.is_hdf5(path):
+        # A file can be both, and what is inspected must be what Keras will load.
+        if h5py.is_hdf5(path) and not (path.suffix == ".keras" and zipfile.is_zipfile(path)):
             with h5py.File(path, "r") as file:
                 saved_by, config = file.attrs.get("keras_version", "2"), file.attrs.get("model_config")
             if config is None:
@@ -60,11 +68,11 @@ def _describe(path: Path) -> tuple[str, Any]:
                     "the file holds weights only, and no architecture. Save the whole model with "
                     "`model.save`, or name a function under `load` that builds it and loads these weights."
                 )
-            return saved_by.decode() if isinstance(saved_by, bytes) else saved_by, json.loads(config)
+            return saved_by.decode() if isinstance(saved_by, bytes) else str(saved_by), dict(json.loads(config))
         with zipfile.ZipFile(path) as archive:
             saved_by = json.loads(archive.read("metadata.json"))["keras_version"]
-            return saved_by, json.loads(archive.read("config.json"))
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile):
+            return str(saved_by), dict(json.loads(archive.read("config.json")))
+    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
         raise DntestError(
             "this is not a whole `.keras` or `.h5` model. Save it again, or for another "
             "framework's file name a function under `load` that returns a callable."
@@ -90,6 +98,27 @@ def _layers_with_code(config: Any) -> Iterator[str]:
             yield f"the Lambda layer '{inner.get('name')}'"
         elif node.get("class_name") == "__lambda__":
             yield "a lambda function"
+
+
+def _refuse_foreign_modules(config: Any, library: Any, custom: dict[str, Any], imports: list[str]) -> None:
+    """Refuse a Keras 2 configuration that names a class or function outside Keras, TensorFlow and `imports`."""
+    foreign = set()
+    for node in _objects(config | {"compile_config": None}):  # The loss and metrics are never loaded.
+        if not (node.get("module") and "class_name" in node):
+            continue
+        module, is_function = str(node["module"]), node["class_name"] == "function"
+        name = str(node.get("config") if is_function else node.get("spec_name", node["class_name"]))
+        registered = name if is_function else str(node.get("registered_name", name))
+        # Keras files its own activations under `builtins`. A dotted name reaches whatever a module has imported.
+        is_own = not hasattr(builtins, name) if module == "builtins" else module.partition(".")[0] in OWN_PACKAGES
+        is_known = module in imports or library.saving.get_registered_object(registered, custom)
+        if not (is_known or (is_own and "." not in name)):
+            foreign.add(f"{module}.{name}")
+    if foreign:
+        raise DntestError(
+            f"the model refers to {listing(sorted(foreign))}, and loading it would run code from there. "
+            "If you trust those modules, list them under `imports`, beside its path."
+        )
 
 
 def _unknown_layers(config: Any, library: Any, custom: dict[str, Any]) -> Iterator[str]:
