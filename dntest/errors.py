@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from pathlib import Path
+from stat import S_IFDIR, S_IFMT, S_IFREG
 
 MAX_BYTES = 2**32
 
@@ -19,6 +21,13 @@ def about(subject: str) -> Iterator[None]:
         yield
     except DntestError as error:
         raise DntestError(f"{subject}: {error}") from error
+
+
+def refuse_special_file(path: Path) -> None:
+    """Refuse a pipe, socket or device, since reading one may never end. A missing path is left to the caller."""
+    with suppress(OSError, ValueError):
+        if S_IFMT(path.stat().st_mode) not in (S_IFREG, S_IFDIR):
+            raise DntestError(f"{path} is a pipe, socket or device, and no file. Save its content to a file.")
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from dntest.docstrings import describe_fields
-from dntest.errors import suggest
+from dntest.errors import DntestError, refuse_special_file, suggest
 
 MAX_STEPS = 1_000_000
 MAX_MAGNITUDE = 1_000_000
@@ -77,7 +77,14 @@ def _at_most_one(share: float) -> float:
 def _path(written: str) -> str:
     if "${" in written:
         raise invalid("a path cannot hold '${', which DVC would expand. Write the path out.")
-    return str(PurePosixPath(written.strip().replace("\\", "/")))
+    if "\0" in written:
+        raise invalid("a path cannot hold a null character. In double quotation marks, write '/' and not '\\'.")
+    path = str(PurePosixPath(written.strip().replace("\\", "/")))
+    try:
+        refuse_special_file(Path(path))
+    except DntestError as error:
+        raise invalid(str(error)) from None
+    return path
 
 
 def _name(written: str) -> str:

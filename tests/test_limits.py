@@ -102,7 +102,7 @@ def blank_array(path, shape):
 @pytest.mark.parametrize("shape", [(1, 30_000, 30_000), (1, 1000, 1000, 1000)])
 def test_an_array_of_huge_images_is_refused_unread(sandbox, shape):
     blank_array("huge.npy", shape)
-    sandbox.run()  # So that the imports are not measured.
+    sandbox.run(data=DATA)  # So that the imports are not measured.
     tracemalloc.start()
     try:
         text = sandbox.refusal(data={"test": "huge.npy"})

@@ -7,7 +7,6 @@ import struct
 import sys
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,7 +70,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except DntestError as error:
         raise DntestError(f"{path}: {error}") from None
-    except (OSError, ValueError, EOFError, KeyError, struct.error, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # A damaged archive or header raises a dozen kinds, from the tokenizer's to zlib's.
         raise DntestError(f"cannot read {path} as arrays ({summarise(error)}). Save it again.") from None
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from dntest.data.forms import MAX_INPUT_PIXELS, Kind
 from dntest.data.listings import list_csv
+from dntest.errors import refuse_special_file
 from dntest.settings import PixelValue, ProjectPath, Settings, invalid
 
 Format = Literal["npz", "npy", "idx", "csv", "folder"]
@@ -83,10 +84,13 @@ class Dataset(Settings):
     def files(self, holding: Kind) -> list[Path]:
         """Every file and folder that is read: for a CSV, also the places that it lists."""
         path = Path(self.path)
+        others = [self.labels_file] if self.labels_file else []
         if holding == "images" and self.kind == "csv" and path.is_file():
             listed = list_csv(path, self.inputs, self.labels).files
-            return [path, *_covering([Path(file) for file in listed], path.parent)]
-        return [path, self.labels_file] if self.labels_file else [path]
+            others = _covering([Path(file) for file in listed], path.parent)
+        for other in others:
+            refuse_special_file(other)
+        return [path, *others]
 
 
 def _covering(files: list[Path], home: Path) -> list[Path]:
@@ -96,7 +100,7 @@ def _covering(files: list[Path], home: Path) -> list[Path]:
     for folder in {file.parent for file in files}:
         below_home = Path(os.path.relpath(folder, home)).parts
         place = home / below_home[0] if below_home and below_home[0] != ".." else folder
-        if root.is_relative_to(place.resolve()):
+        if root.is_relative_to(os.path.realpath(place)):
             places.update(file for file in files if file.parent == folder)
         else:
             places.add(place)

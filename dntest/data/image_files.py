@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dntest.arrays import Array
 from dntest.data.images import is_eight_bit, to_bytes
-from dntest.errors import DntestError, summarise
+from dntest.errors import DntestError, refuse_special_file, summarise
 
 MAX_PIXELS = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
@@ -38,6 +38,7 @@ def require_image_shape(shape: tuple[int, ...]) -> None:
 
 def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
     """The content decides the format, not the name. Alpha is dropped, and only the first frame is read."""
+    refuse_special_file(path)
     try:
         if path.suffix == ".npy":
             return Decoded(_load_array(path), turned=False)
@@ -56,7 +57,7 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
             else:
                 pixels = _convert(image, grey)
     except FileNotFoundError:
-        raise DntestError("no such file") from None
+        raise DntestError("a link that leads nowhere" if path.is_symlink() else "no such file") from None
     except Image.DecompressionBombError:
         raise DntestError(TOO_LARGE) from None
     except UnidentifiedImageError:

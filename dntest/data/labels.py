@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,30 +11,45 @@ import numpy as np
 import pandas as pd
 
 from dntest.arrays import Array
+from dntest.data.listings import R_MISSING
 from dntest.errors import DntestError, listing, suggest
+
+MAX_CLASS_NUMBER = 2**53
+"""A float holds every whole number up to this."""
 
 
 def labels_from_array(stored: Array, count: int, has_classes: bool) -> pd.Series:
     """(n,), (n, 1), one-hot or names. NaN and the empty string mean unlabelled."""
+    if stored.dtype.kind not in "buifUS":
+        raise DntestError(f"labels are numbers or names, but these are of type {stored.dtype}. Save them again.")
     labels = np.array(stored, dtype=stored.dtype.newbyteorder("="))
     if labels.shape[:1] != (count,):
         raise DntestError(f"there are {count} inputs, but the labels have shape {labels.shape}.")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim == 2 and has_classes and labels.dtype.kind in "buif":
-        if not np.allclose(labels.sum(axis=1), 1, atol=1e-2):
+        if not (labels.shape[1] and np.allclose(labels.sum(axis=1), 1, atol=1e-2)):
             raise DntestError("the labels have several columns but are not one-hot. Multi-label data is not supported.")
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise DntestError(f"the labels have shape {labels.shape}, but each input takes one label.")
     if labels.dtype.kind in "US":
-        return labels_from_text([label or None for label in labels.astype(str).tolist()], has_classes)
+        return labels_from_text([_as_text(label) or None for label in labels.tolist()], has_classes)
     numbers = pd.Series(labels.astype(np.float64))
+    if len(huge := numbers[numbers.abs() > (MAX_CLASS_NUMBER if has_classes else np.finfo(np.float64).max)]):
+        raise DntestError(f"the label {huge.iloc[0]:g} is too large. Correct it, or write NaN for no label.")
     if not has_classes:
         return numbers.astype("Float64")
     if len(fractions := numbers[numbers.notna() & (numbers % 1 != 0)]):
         raise DntestError(f"class labels are whole numbers or names, but found {fractions.iloc[0]:g}.")
     return numbers.astype("Int64")
+
+
+def _as_text(label: str | bytes) -> str:
+    try:
+        return (label if isinstance(label, bytes) else label.encode()).decode()
+    except UnicodeError:
+        raise DntestError(f"the label {label!r} is not UTF-8 text. Save the labels as strings, or as UTF-8.") from None
 
 
 def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Series:
@@ -63,12 +79,24 @@ def whole_number(text: str) -> int | None:
     return int(value) if (value := float(text.replace(",", "."))).is_integer() else None
 
 
+def composed(name: str) -> str:
+    """With each accented letter as one character. macOS stores a folder's é as two, which look the same."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """The same for all spellings of a name that differ only in letter case, or in how accents are stored."""
+    return composed(name.casefold())
+
+
 def class_names(folders: Iterable[str], labels: Iterable[pd.Series], count: int) -> list[str]:
     """Sorted as Keras sorts them. Where there are more than `count`, Cat and cat are one, in its commoner spelling."""
     seen = Counter(folders)
     for named in filter(are_names, labels):
         seen.update(named.value_counts().to_dict())
-    spellings = {name.casefold(): name for name, _ in reversed(seen.most_common())}
+    if len(set(map(folded, seen))) > count:
+        del seen[R_MISSING]  # Then it is no class, and `encode` says how to leave a label out.
+    spellings = {folded(name): name for name, _ in reversed(seen.most_common())}
     return sorted(spellings.values() if len(seen) > count else seen)
 
 
@@ -80,8 +108,10 @@ def find_class(name: str, classes: Sequence[str]) -> int | None:
     """In any letter case, unless that fits several."""
     if name in classes:
         return classes.index(name)
-    alike = [index for index, one in enumerate(classes) if one.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else None
+    for spelling in (composed, folded):
+        if len(alike := [index for index, one in enumerate(classes) if spelling(one) == spelling(name)]) == 1:
+            return alike[0]
+    return None
 
 
 def are_indexes(classes: Sequence[str]) -> bool:
@@ -102,6 +132,8 @@ def encode(labels: pd.Series, classes: Sequence[str] | None, by_index: bool) -> 
     unknown = [label for label, index in found.items() if index is None]
     if not unknown and (are_names(labels) or not by_index):
         return labels.map(found).astype("Int64")
+    if unknown == [R_MISSING]:
+        raise DntestError(f"the model has no class called '{R_MISSING}'. For no label, leave it empty: in R, na = ''.")
     if are_names(labels) or (len(unknown) < len(found) and not by_index and not are_indexes(classes)):
         raise DntestError(
             f"the model has no class called {listing([repr(label) for label in unknown])}. "

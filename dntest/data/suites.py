@@ -1,6 +1,7 @@
 """Suites on disk: a table with a row for each case, and inputs that are read a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from dntest.data.labels import encode
 from dntest.data.layout import Layout
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.survey import Origin, Survey
-from dntest.errors import about, require_memory
+from dntest.errors import DntestError, about, require_memory
 from dntest.records import Record
 
 SHARD_BYTES = 64 * 2**20
@@ -119,19 +120,20 @@ def read_survey(folder: Path) -> tuple[Origin, pd.DataFrame]:
     """A user's data as `save_survey` left it, with the labels as the user wrote them."""
     origin = SuiteRecord.read(folder / "suite.json").origin
     assert origin is not None
-    return origin, pd.read_parquet(folder / "cases.parquet")
+    return origin, _read_table(folder)
 
 
 def open_suite(folder: Path, layout: Layout) -> Suite:
     record = SuiteRecord.read(folder / "suite.json")
-    table = pd.read_parquet(folder / "cases.parquet")
+    table = _read_table(folder)
     if record.origin is not None:
         return in_place(record.origin, table, layout)
     if not isinstance(form := layout.form, Images):
         return of_texts(table, form)
 
     def read_shard(number: int, rows: Rows) -> Inputs:
-        return form.unpack(np.load(_shard(folder, number), mmap_mode="r")[rows])
+        with _stage_file(_shard(folder, number)) as path:
+            return form.unpack(np.load(path, mmap_mode="r")[rows])
 
     return Suite(table, form, lambda rows: _read_pieces(read_shard, record.shard_starts, rows, form))
 
@@ -191,6 +193,20 @@ class ShardWriter:
             self._starts.append(self._written)
             self._written += len(shard)
             self._waiting = []
+
+
+@contextmanager
+def _stage_file(path: Path) -> Iterator[Path]:
+    """Name a stage's file if reading it fails, as it does after an interrupted copy."""
+    try:
+        yield path
+    except (OSError, ValueError, EOFError, IndexError) as error:
+        raise DntestError(f"{path} is missing or damaged. Run `dntest run` again, or `dvc pull`.") from error
+
+
+def _read_table(folder: Path) -> pd.DataFrame:
+    with _stage_file(folder / "cases.parquet") as path:
+        return pd.read_parquet(path)
 
 
 def _shard(folder: Path, number: int) -> Path:

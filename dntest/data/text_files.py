@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from dntest.data.datasets import Dataset
-from dntest.data.listings import Listing, listed_labels
-from dntest.data.sheets import Sheet, read_sheet, read_text
+from dntest.data.listings import Listing, listed_labels, read_manifest
+from dntest.data.sheets import Sheet, read_text
 from dntest.data.texts import tidied
 from dntest.errors import DntestError
 
@@ -22,7 +22,7 @@ def list_texts(dataset: Dataset) -> tuple[Listing, list[str]]:
         if sheet.rows and sheet.column(*columns) is None:
             raise DntestError(f"{path}: no line has a key called '{columns[0]}'. {remedy}")
     elif dataset.kind == "csv":
-        sheet = read_sheet(path, columns, remedy)
+        sheet = read_manifest(path, columns, remedy)
     else:
         raise DntestError(f"{path}: texts come in a .csv, .tsv or .jsonl file, with the columns 'text' and 'label'.")
     texts = sheet.values(*columns)

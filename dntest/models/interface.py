@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Outputs, spans
+from dntest.arrays import Array, Inputs, Outputs, flat, spans
 from dntest.data.forms import Form
 from dntest.data.images import Images
 from dntest.errors import DntestError
@@ -63,6 +63,9 @@ class Model:
         self._trace_layers: dict[str | None, str] = {}
         self.head = network.expose_logits(self._probe) if has_classes else None
         raw = network.forward(self._probe)
+        if not raw.size:
+            raise DntestError(f"the model gives no outputs, but shape {raw.shape}. It must score each input.")
+        self._raw_width = flat(raw).shape[1]
         if not np.isfinite(raw).all():
             raise DntestError("the model gives NaN or infinity on the test data. Did its training diverge?")
         self.reader = Reader(recognise(raw, self.head, settings.outputs) if has_classes else None)
@@ -89,7 +92,13 @@ class Model:
     def predict(self, inputs: Inputs) -> Outputs:
         outputs = np.empty((len(inputs), self.width), dtype=np.float32)
         for rows in spans(len(inputs), self._form.batch_size):
-            outputs[rows] = self.reader.read(self.network.forward(self.feeder.feed(inputs[rows])))
+            raw = self.network.forward(self.feeder.feed(inputs[rows]))
+            if (width := flat(raw).shape[1]) != self._raw_width:
+                raise DntestError(
+                    f"the model gave {self._raw_width} outputs for each of {len(self._probe)} inputs, but {width} for "
+                    f"each of {len(raw)}. It must give the same outputs for every batch."
+                )
+            outputs[rows] = self.reader.read(raw)
         return outputs
 
     def gradient(self, inputs: Inputs, objective: Objective) -> Gradient:

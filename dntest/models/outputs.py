@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -36,8 +37,8 @@ def recognise(raw: Array, head: Head | None, declared: OutputKind | None) -> Out
 
 def class_order(own: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """The model's output for each wanted class, or -1 if it has none; then its outputs that are left over."""
-    place = {name: at for at, name in enumerate(own)}
-    order = [place.pop(name, -1) for name in wanted]
+    place = {normalize("NFC", name): at for at, name in enumerate(own)}
+    order = [place.pop(normalize("NFC", name), -1) for name in wanted]
     if len(place) == len(own):
         raise DntestError("it shares no class name with the tested model. List its classes in `classes`.")
     return [*order, *place.values()]

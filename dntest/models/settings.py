@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -64,7 +65,7 @@ def _class_name(written: Any) -> Any:
 
 
 def _distinct(classes: list[str]) -> list[str]:
-    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+    if repeated := [name for name, count in Counter(normalize("NFC", name) for name in classes).items() if count > 1]:
         raise invalid(f"lists {listing(repeated)} more than once.")
     return classes
 

@@ -1,5 +1,7 @@
 """YAML 1.2, as DVC reads it, with the line of every key."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,8 @@ MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Counted with aliases expanded."""
+ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
+"""Spaces that text pasted from a web page or a chat may hold."""
 
 Key = Sequence[str | int]
 
@@ -34,8 +38,12 @@ class Document:
             mark = error.problem_mark or error.context_mark
             problem = str(error.problem).partition(" with value")[0]
             hint = " Indent with spaces, not tabs." if "\\t" in problem else ""
+            # The parser may stumble only some lines after the key that an odd space has spoilt.
+            above = enumerate(text.split("\n")[: mark.line + 1], start=1)
+            line = max((number for number, one in above if re.search(f"^[^#'\"]*:{ODD_SPACE}", one)), default=None)
+            line = line or mark.line + 1
             raise DntestError(
-                f"{name}:{mark.line + 1}: this is not valid YAML: {problem}.{hint}{_snippet(text, mark.line + 1)}"
+                f"{name}:{line}: this is not valid YAML: {problem}.{hint}{_snippet(text, line)}"
             ) from None
         except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
             raise DntestError(f"{name}: this is not valid YAML ({summarise(error)}).") from None
@@ -81,8 +89,12 @@ def _line(node: Any, key: Key) -> int:
 
 
 def _snippet(text: str, line: int) -> str:
-    written = "".join(text.split("\n")[line - 1 : line]).rstrip()
-    return f"\n  {line:>4} | {written[:160]}" if written else ""
+    written = "".join(text.split("\n")[line - 1 : line]).rstrip(" \t\r")
+    snippet = f"\n  {line:>4} | {written[:160]}" if written else ""
+    if odd := re.search(ODD_SPACE, written.partition("#")[0]):
+        kind = unicodedata.name(odd[0]).lower()
+        snippet += f"\nColumn {odd.start() + 1} holds a {kind}, which YAML takes for a letter. Type a plain space."
+    return snippet
 
 
 def _refuse_bombs(name: str, text: str) -> None:

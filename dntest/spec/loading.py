@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dntest.errors import DntestError, suggest
+from dntest.errors import DntestError, refuse_special_file, suggest
 from dntest.spec import rules
 from dntest.spec.document import MAX_CHARACTERS, Document, Key
 from dntest.spec.model import Spec
@@ -24,6 +24,7 @@ EXPECTED = {
 
 
 def read_document(path: Path) -> Document:
+    refuse_special_file(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
             return Document.parse(path.as_posix(), file.read(MAX_CHARACTERS + 1))

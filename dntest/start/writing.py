@@ -1,6 +1,7 @@
 """The first spec's text, and its place in the pipeline."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,10 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Findings]
     """Whatever would stop the spec from being attached is found before anything is written."""
     if path.exists():
         raise DntestError(f"{path} exists, and `dntest init` never overwrites. Name another file with --spec.")
+    _require_spec_name(path)
     draft = _project(path, stages.to_yaml({"version": 1, **sections, "model": {"pixels": "0-1"} | sections["model"]}))
+    if path.is_relative_to(draft.folder):
+        raise DntestError(f"{draft.folder} will hold this spec's results. Name a file outside it with --spec.")
     draft.require_own_folder()
     if tools.has_dvc():
         stages.require_visible(draft)
@@ -63,6 +67,12 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Findings]
     with path.open("x", encoding="utf-8") as file:
         file.write(project.document.text)
     return project, findings
+
+
+def _require_spec_name(path: Path) -> None:
+    """DVC takes some names for its own files, and reads the spec by its suffix."""
+    if re.search(r"(?i)(^|/)(dvc\.yaml|dvc\.lock|\.(dvc|git)(ignore|/.*))$|\.(dvc|json|toml|py)$", path.as_posix()):
+        raise DntestError(f"DVC would not read {path} as a spec. Name a file such as specs/model.yaml with --spec.")
 
 
 def _project(path: Path, text: str) -> Project:
