@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dntest.data.expectations import COLUMNS, BuiltInChecks, Check, Expectation, Severity, Split
-from dntest.data.labels import are_names
+from dntest.data.labels import are_names, folded
 from dntest.data.survey import Survey
 from dntest.errors import DntestError, listing, suggest, summarise
 
 MOST_FILES = 100
+CONDITION_KEYS = ("row_condition", "condition_parser")
 
 
 class Rule(NamedTuple):
@@ -114,8 +115,8 @@ def _built_in_rules(
         present = set(table["label"][table["split"] == split].dropna())
         if has_classes and present:
             # Cat and cat may be one class. The preflight, which knows the model, decides that.
-            spelt = {str(label).casefold() for label in present}
-            missing = {label for label in classes if str(label).casefold() not in spelt}
+            spelt = {folded(str(label)) for label in present}
+            missing = {label for label in classes if folded(str(label)) not in spelt}
             absent = listing(sorted(missing)).replace("{", "{{").replace("}", "}}")
             rules[f"data:{split}_classes"] = Rule(
                 Expectation(
@@ -158,13 +159,16 @@ class _Validator:
         rows = table if expectation.split is None else table[table["split"] == expectation.split]
         columns = [column for named in expectation.columns.values() for column in named]
         # Great Expectations passes a check on values when there are none.
+        nothing = Check(verdict=expectation.severity, reason=f"there is no {' or '.join(columns)} to check")
         if columns and not rows[columns].notna().any(axis=None):
-            return Check(verdict=expectation.severity, reason=f"there is no {columns[0]} to check")
-        outcome = self._batches.get_batch({"dataframe": rows}).validate(built, result_format="COMPLETE")
-        if not outcome.success and not outcome.result:
-            causes = [one for one in outcome.exception_info.values() if hasattr(one, "exception_message")]
-            cause = causes[0].exception_message if causes else outcome.exception_info.get("exception_message")
-            raise DntestError(f"data.expect.{name} cannot be evaluated: {cause}. Check its kwargs.")
+            return nothing
+        if columns and expectation.kwargs.get("row_condition") and not self._selects_values(name, expectation, rows):
+            return nothing.model_copy(update={"reason": f"{nothing.reason} in the rows that `row_condition` selects"})
+        if len(columns) > 1:  # It compares columns with NumPy, which cannot handle pandas' NA.
+            rows = rows.assign(**{column: _without_na(rows[column]) for column in columns})
+        outcome = self._validate(name, built, rows)
+        if len(columns) > 1 and outcome.result.get("missing_percent") == 100:  # `ignore_row_if` left no row.
+            return nothing
 
         offending = outcome.result.get("unexpected_index_list") or []
         observed = outcome.result.get("observed_value", outcome.result.get("unexpected_count"))
@@ -174,6 +178,30 @@ class _Validator:
             observed=observed if pd.api.types.is_number(observed) and pd.notna(observed) else None,
             files=[] if outcome.success else rows["file"].loc[offending[:MOST_FILES]].tolist(),
         )
+
+    def _selects_values(self, name: str, expectation: Expectation, rows: pd.DataFrame) -> bool:
+        """Whether `row_condition` leaves anything to check. Great Expectations applies it, in any of its syntaxes."""
+        columns = [column for named in expectation.columns.values() for column in named]
+        checked = rows[columns].notna().any(axis=1) | expectation.type.endswith("_be_null")
+        condition = {key: value for key, value in expectation.kwargs.items() if key in CONDITION_KEYS}
+        kwargs = {"column": "checked", "min_value": 1, **condition}
+        any_checked = _build(name, Expectation.model_construct(type="expect_column_sum_to_be_between", kwargs=kwargs))
+        return bool(self._validate(name, any_checked, rows.assign(checked=checked.astype(int))).success)
+
+    def _validate(self, name: str, built: Any, rows: pd.DataFrame) -> Any:
+        outcome = self._batches.get_batch({"dataframe": rows}).validate(built, result_format="COMPLETE")
+        if not outcome.success and not outcome.result:
+            causes = [one for one in outcome.exception_info.values() if hasattr(one, "exception_message")]
+            cause = causes[0].exception_message if causes else outcome.exception_info.get("exception_message")
+            raise DntestError(f"data.expect.{name} cannot be evaluated: {cause}. Check its kwargs.")
+        return outcome
+
+
+def _without_na(column: pd.Series) -> pd.Series:
+    """The same values in a type of NumPy's, with NaN or None for a missing one."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype("float64") if column.hasnans else column.astype(column.dtype.type)
+    return column.astype(object).where(column.notna(), None)
 
 
 def _build(name: str, expectation: Expectation) -> Any:

@@ -15,6 +15,14 @@ COLUMNS = (
     *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "words", "hash"),
     *("readable", "finite", "turned", "duplicate", "in_train"),
 )
+NEEDED_TO_FAIL = {
+    "expect_column_kl_divergence_to_be_less_than": "threshold",
+    "expect_column_distinct_values_to_contain_set": "value_set",
+    "expect_column_values_to_not_be_in_set": "value_set",
+    "expect_column_values_to_be_in_type_list": "type_list",
+    "expect_column_values_to_match_regex": "regex",
+}
+"""Great Expectations lets these arguments be missing or empty, and then passes any data."""
 
 
 class Expectation(Settings):
@@ -39,6 +47,15 @@ class Expectation(Settings):
             if value is not None
         }
 
+    @model_validator(mode="before")
+    @classmethod
+    def _severity_from_kwargs(cls, written: Any) -> Any:
+        """Great Expectations' gallery writes the severity among the arguments. Ours wins where both are given."""
+        kwargs = written.get("kwargs") if isinstance(written, dict) else None
+        if isinstance(kwargs, dict) and kwargs.get("severity") in ("warning", "info"):
+            return {"severity": "warn"} | written
+        return written
+
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
         for key, columns in self.columns.items():
@@ -48,6 +65,10 @@ class Expectation(Settings):
         bounds = (self.kwargs.get(key) for key in ("min_value", "max_value", "quantile_ranges"))
         if self.type.endswith("_between") and all(bound is None for bound in bounds):
             raise invalid("this could never fail. Give `min_value` or `max_value`.", at=["kwargs"])
+        if self.kwargs.get("mostly") == 0:
+            raise invalid("this could never fail. Give the share of rows that must hold.", at=["kwargs", "mostly"])
+        if (needed := NEEDED_TO_FAIL.get(self.type)) and self.kwargs.get(needed) in (None, [], ""):
+            raise invalid(f"this could never fail. Give `{needed}`.", at=["kwargs"])
         return self
 
 
