@@ -21,12 +21,13 @@ stages:
   dntest-digits:
     cmd: dntest gate specs/digits.yaml
     deps:
-      - data/test.npz
-      - data/train.npz
-      - models/classifier.keras
-      - results/digits/verdict.json
+      - data/test.npz  # dntest
+      - data/train.npz  # dntest
+      - models/classifier.keras  # dntest
+      - results/digits/verdict.json  # dntest
     params:
       - specs/digits.yaml:
     outs:
       - results/digits/passed.json:
           cache: false
+    always_changed: true

@@ -28,7 +28,9 @@ def owned_folders() -> Iterator[tuple[Path, Path]]:
     elsewhere = Path().glob(f"**/{OWNER}") if listed is None else map(Path, filter(None, listed.split("\0")))
     for marker in sorted({*Path().glob(f"results/*/{OWNER}"), *elsewhere}):
         with suppress(DntestError):  # A damaged marker stops its own spec, and no other.
-            yield marker.parent, Path(Owner.of(marker.parent).spec)
+            spec = Path(Owner.of(marker.parent).spec)
+            if not any((root / spec).exists() for root in marker.parents[1:-1]):  # Else it is a nested project's.
+                yield marker.parent, spec
 
 
 def kept_by_dvc(project: Project) -> list[Path]:

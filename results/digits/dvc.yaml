@@ -1,14 +1,15 @@
 # Written by `dntest sync`. Edit the spec, not this file.
 stages:
   plan:
-    cmd: dntest step specs/digits.yaml plan --release 0.1.0 --reads 96093953
+    cmd: dntest step specs/digits.yaml plan --release 0.2.0 --reads 96093953
     wdir: ../..
     params:
       - specs/digits.yaml:
     outs:
       - results/digits/stages/plan
+    always_changed: true
   check:
-    cmd: dntest step specs/digits.yaml check --release 0.1.0 --reads 607c4320
+    cmd: dntest step specs/digits.yaml check --release 0.2.0 --reads 607c4320
     wdir: ../..
     deps:
       - data/test.npz
@@ -20,7 +21,7 @@ stages:
     outs:
       - results/digits/stages/check
   preflight:
-    cmd: dntest step specs/digits.yaml preflight --release 0.1.0 --reads 660ff7c7
+    cmd: dntest step specs/digits.yaml preflight --release 0.2.0 --reads 660ff7c7
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -41,7 +42,7 @@ stages:
     outs:
       - results/digits/stages/preflight
   fit-filter-familiar:
-    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.1.0 --reads 870de750
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.2.0 --reads 870de750
     wdir: ../..
     deps:
       - results/digits/stages/check/train
@@ -56,7 +57,7 @@ stages:
     outs:
       - results/digits/stages/fit-filter-familiar
   fit-ensemble:
-    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.1.0 --reads cd115bce
+    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.2.0 --reads cd115bce
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -71,7 +72,7 @@ stages:
     outs:
       - results/digits/stages/fit-ensemble
   fit-flipout:
-    cmd: dntest step specs/digits.yaml fit-flipout --release 0.1.0 --reads 930af074
+    cmd: dntest step specs/digits.yaml fit-flipout --release 0.2.0 --reads 930af074
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -86,7 +87,7 @@ stages:
     outs:
       - results/digits/stages/fit-flipout
   generate-turned:
-    cmd: dntest step specs/digits.yaml generate-turned --release 0.1.0 --reads 685bde8c
+    cmd: dntest step specs/digits.yaml generate-turned --release 0.2.0 --reads 685bde8c
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -99,7 +100,7 @@ stages:
     outs:
       - results/digits/stages/generate-turned
   generate-shifted:
-    cmd: dntest step specs/digits.yaml generate-shifted --release 0.1.0 --reads 99313870
+    cmd: dntest step specs/digits.yaml generate-shifted --release 0.2.0 --reads 99313870
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -112,7 +113,7 @@ stages:
     outs:
       - results/digits/stages/generate-shifted
   generate-attacked:
-    cmd: dntest step specs/digits.yaml generate-attacked --release 0.1.0 --reads 2bbfba48
+    cmd: dntest step specs/digits.yaml generate-attacked --release 0.2.0 --reads 2bbfba48
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -127,7 +128,7 @@ stages:
     outs:
       - results/digits/stages/generate-attacked
   predict:
-    cmd: dntest step specs/digits.yaml predict --release 0.1.0 --reads 4113b87b
+    cmd: dntest step specs/digits.yaml predict --release 0.2.0 --reads 4113b87b
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -143,7 +144,7 @@ stages:
     outs:
       - results/digits/stages/predict
   filter-familiar:
-    cmd: dntest step specs/digits.yaml filter-familiar --release 0.1.0 --reads d45115dd
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.2.0 --reads d45115dd
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -163,7 +164,7 @@ stages:
     outs:
       - results/digits/stages/filter-familiar
   prioritize:
-    cmd: dntest step specs/digits.yaml prioritize --release 0.1.0 --reads b15cc97c
+    cmd: dntest step specs/digits.yaml prioritize --release 0.2.0 --reads b15cc97c
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -190,7 +191,7 @@ stages:
     outs:
       - results/digits/stages/prioritize
   tabulate:
-    cmd: dntest step specs/digits.yaml tabulate --release 0.1.0 --reads 8d770aca
+    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads 8d770aca
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -209,7 +210,7 @@ stages:
     outs:
       - results/digits/stages/tabulate
   explain:
-    cmd: dntest step specs/digits.yaml explain --release 0.1.0 --reads ec2724a9
+    cmd: dntest step specs/digits.yaml explain --release 0.2.0 --reads ec2724a9
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -231,7 +232,7 @@ stages:
     outs:
       - results/digits/stages/explain
   report:
-    cmd: dntest step specs/digits.yaml report --release 0.1.0 --reads 47a933b7
+    cmd: dntest step specs/digits.yaml report --release 0.2.0 --reads 47a933b7
     wdir: ../..
     deps:
       - results/digits/stages/check
@@ -252,7 +253,10 @@ stages:
     outs:
       - results/digits/cases.parquet
       - results/digits/junit.xml
-      - results/digits/plots
+      - results/digits/plots/curves.csv
+      - results/digits/plots/detection.csv
+      - results/digits/plots/figures
+      - results/digits/plots/suites.csv
       - results/digits/report.html
       - results/digits/summary.md:
           cache: false

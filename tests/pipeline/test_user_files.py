@@ -106,6 +106,14 @@ def test_someone_elses_marker_gives_no_folder_away(marker, sandbox):
     assert Path("out/metrics.json").read_text() == "mine"
 
 
+def test_a_nested_project_keeps_its_pass(sandbox):
+    sandbox.run(gates=FLOOR)
+    shutil.copytree(".", "inner", ignore=shutil.ignore_patterns("inner"))
+    edit(SPEC, "0.5", "0.6")
+    sandbox.dntest("sync", SPEC)
+    assert Path("inner", weekly.PASSED).exists() and not weekly.PASSED.exists()
+
+
 def test_sync_keeps_the_users_lines_in_the_gate_stage(sandbox):
     sandbox.spec()
     sandbox.dntest("sync", SPEC, "--attach")
