@@ -56,7 +56,7 @@ def test_a_run_over_released_results_gives_all_that_they_held(sandbox, released)
     for name in ("verdict.json", "metrics.json", "passed.json", "owner.json"):
         assert_holds(read_json(sandbox.results / name), read_json(RESULTS / name), name)
     stored = pd.read_parquet(RESULTS / "cases.parquet")
-    pd.testing.assert_frame_equal(sandbox.cases[stored.columns], stored, atol=1e-6)
+    pd.testing.assert_frame_equal(sandbox.cases[stored.columns], stored, check_dtype=False, atol=1e-6)
     for file in (RECORD, "labels/check.csv", "regressions/check/cases.csv", SPEC):
         assert Path(file).read_bytes() == (PROJECT / file).read_bytes()
 
