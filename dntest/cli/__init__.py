@@ -55,6 +55,8 @@ def main(arguments: list[str] | None = None) -> None:
 def _message(error: Exception) -> str:
     if isinstance(error, DntestError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return "the memory ran out. Lower `data.size`, or a generator's `count`."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError):  # NumPy and Arrow leave out the cause.

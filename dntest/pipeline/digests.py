@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from dntest.data.listings import list_csv, list_folder, visible_files
 from dntest.pipeline.file_reads import unwatched
 
 
-def digest_files(paths: Sequence[Path]) -> str:
-    """For a single file, what `sha256sum` prints."""
-    digests = [digest_folder(path, visible_files(path)) if path.is_dir() else _digest_file(path) for path in paths]
+def digest_files(paths: Sequence[Path], files_in: Callable[[Path], Iterable[Path]] = visible_files) -> str:
+    """For a single file, what `sha256sum` prints. `files_in` says which files of a folder count."""
+    digests = [digest_folder(path, files_in(path)) if path.is_dir() else _digest_file(path) for path in paths]
     return digests[0] if len(digests) == 1 else digest_value(digests)
 
 
@@ -26,7 +26,10 @@ def digest_dataset(dataset: Dataset, holding: Kind) -> str:
     """Return the digest of just what is read, so that a stray `Thumbs.db` changes nothing."""
     path = Path(dataset.path)
     if holding == "images" and dataset.kind == "csv":
-        return digest_files([path, *map(Path, list_csv(path, dataset.inputs, dataset.labels).files)])
+        below: dict[Path, list[Path]] = {place: [] for place in dataset.files(holding)}
+        for file in map(Path, list_csv(path, dataset.inputs, dataset.labels).files):
+            next(below[place] for place in (file, *file.parents) if place in below).append(file)
+        return digest_files(list(below), below.__getitem__)
     if holding == "images" and path.is_dir():
         found = list_folder(path)
         empty_classes = set(found.class_folders) - set(found.labels)

@@ -73,7 +73,7 @@ def withdraw_pass(spec: Path) -> None:
     path = from_root(spec, spec)
     with chdir(find_root(spec)):
         folders = [folder for folder, owner in owned_folders() if owner == path]
-        with suppress(DntestError):
+        with suppress(DntestError, ValueError):  # `output` may be anything, even no path.
             output = Path(str(read_document(path).get("output")))
             folders += [output] if Owner.of(output).spec == path.as_posix() else []
         for folder in folders:

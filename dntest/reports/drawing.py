@@ -36,4 +36,4 @@ def figure(path: Path, height: float, rows: int = 1, columns: int = 1, width: fl
         warnings.filterwarnings("ignore", "Glyph")  # A class's name in another script. The tables show it.
         drawn = Figure(figsize=(width, height), layout="constrained")
         yield drawn.subplots(rows, columns)
-        drawn.savefig(path, dpi=130, metadata={"Software": None})
+        drawn.savefig(path, dpi=130, metadata={"Software": None} if path.suffix.lower() == ".png" else None)

@@ -41,6 +41,10 @@ def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
     assert rows == ["inconclusive", "fail", "pass"]
     assert (sandbox.results / "history.png").exists() and shell("git", "status", "--short").text == ""
 
+    for kind, start in (("svg", b"<?xml"), ("pdf", b"%PDF")):
+        assert sandbox.dntest("history", SPEC, "--plot", plot := elsewhere / f"history.{kind}").code == 0
+        assert plot.read_bytes().startswith(start)
+
     verdict = sandbox.verdict
     shell("git", "clone", "--quiet", "--depth", "1", Path.cwd().as_uri(), str(elsewhere / "clone"))
     monkeypatch.chdir(elsewhere / "clone")
