@@ -7,7 +7,7 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import ROOT, inside, open_model, place, run, save
-from dntest.coverage.states import States
+from dntest.methods.coverage.ngtc import States
 from example.prepare import load
 
 SPEC = "specs/studies/chen.yaml"

@@ -7,8 +7,8 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import call, inside, lenet, run, set_up_mnist_study
-from dntest.pipeline.project import opened
-from dntest.pipeline.stored import Stored
+from dntest.pipeline.project import open_project
+from dntest.workflows.last_run import LastRun
 from example.prepare import load
 
 SPEC = "specs/studies/demir.yaml"
@@ -17,8 +17,8 @@ SAMPLED = ["gan", "dcgan", "acgan"]
 
 def model_label(digits, test):
     """The paper's authors labelled their GAN samples themselves. Ours are labelled by two other LeNets."""
-    with opened(Path(SPEC)) as project:
-        stored = Stored(project)
+    with open_project(Path(SPEC)) as project:
+        stored = LastRun(project)
         fetched = [one for suite in SAMPLED for one in stored.fetch(stored.suite(suite))]
     judges = [lenet(digits, seed, epochs=6, shift=2) for seed in (101, 102)]
 

@@ -11,11 +11,11 @@ import pandas as pd
 import typer
 
 from benchmarks.retrains import FAULTS, GRADED, SEEDS, errors
-from dntest.evaluation.gates import judge
-from dntest.evaluation.metrics import Outcomes
-from dntest.evaluation.settings import Gate
+from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.gates import evaluate_gate
+from dntest.evaluation.metrics import SuiteResults
 from dntest.evaluation.verdict import worst
-from dntest.reports.drawing import BLUE, GREEN, GREY, VERMILION, figure
+from dntest.reports.style import BLUE, GREEN, GREY, VERMILION, figure
 
 MAX_DROP = 0.01
 GATES = {
@@ -32,8 +32,10 @@ def outcomes(labels, wrong):
     sources = pd.DataFrame({"source": range(len(labels)), "label": labels, "error": wrong["test"]})
     kept = np.ones(len(labels), dtype=bool)
     return {
-        "test": Outcomes(sources, kept, {"accuracy"}),
-        "shifted": Outcomes(sources.assign(error=wrong["shifted"]), kept, set(), sources.assign(zero_gradient=False)),
+        "test": SuiteResults(sources, kept, {"accuracy"}),
+        "shifted": SuiteResults(
+            sources.assign(error=wrong["shifted"]), kept, set(), sources.assign(zero_gradient=False)
+        ),
     }
 
 
@@ -59,8 +61,8 @@ def comparisons(name, path):
             pair = runs[tested][suite], runs[baseline][suite]
             peers = [runs[peer][suite] for peer in SEEDS if peer not in (tested, baseline)]
             verdicts["point value"].append(by_point_value(gate, *pair))
-            verdicts["interval"].append(judge(gate, *pair, [], CLASSES).verdict)
-            verdicts["interval and peers"].append(judge(gate, *pair, peers, CLASSES).verdict)
+            verdicts["interval"].append(evaluate_gate(gate, *pair, [], CLASSES).verdict)
+            verdicts["interval and peers"].append(evaluate_gate(gate, *pair, peers, CLASSES).verdict)
         yield from (row | {"rule": rule, "verdict": worst(found)} for rule, found in verdicts.items())
 
 

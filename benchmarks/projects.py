@@ -59,14 +59,14 @@ def lenet(digits, seed, epochs=3, shift=0):
 
 def open_model(network, inputs, pixels="0-1"):
     """A Keras model or its file, as methods see it."""
-    from dntest.data.images import Images
-    from dntest.models.interface import Model
-    from dntest.models.loading import as_network, open_network
-    from dntest.models.settings import ModelSettings
+    from dntest.data.images import ImageModality
+    from dntest.models.config import ModelSettings
+    from dntest.models.loading import as_backend, open_backend
+    from dntest.models.model import Model
 
     settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(network) else str(network)})
-    opened = as_network(network) if callable(network) else open_network(settings)
-    return Model(opened, settings, Images(shape=inputs.shape[1:]), inputs[:16], has_classes=True)
+    opened = as_backend(network) if callable(network) else open_backend(settings)
+    return Model(opened, settings, ImageModality(shape=inputs.shape[1:]), inputs[:16], has_classes=True)
 
 
 def run(spec, *options):

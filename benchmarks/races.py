@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.projects import open_model
-from dntest.arrays import spans
-from dntest.context import Context
-from dntest.coverage.neurons import Kmnc
-from dntest.data.images import Images
+from dntest.core.arrays import batch_slices
+from dntest.data.images import ImageModality
 from dntest.data.suites import Suite
-from dntest.explainers.cams import GradCam, ScoreCam
-from dntest.filters.features import DeepKnn
-from dntest.generators import drawing
-from dntest.generators.carlini_wagner import CarliniWagner
-from dntest.generators.deepfool import DeepFool
-from dntest.generators.distxplore import DistXplore
-from dntest.generators.fuzz import Fuzz
-from dntest.generators.gradient_sign import Pgd
-from dntest.models.runtime import tf
-from dntest.prioritizers.surprise import Dsa, Lsa
+from dntest.methods.context import Context
+from dntest.methods.coverage.neurons import Kmnc
+from dntest.methods.explainers.gradcam import GradCam, ScoreCam
+from dntest.methods.filters.deepknn import DeepKnn
+from dntest.methods.generators import runner
+from dntest.methods.generators.attacks.carlini_wagner import CarliniWagner
+from dntest.methods.generators.attacks.deepfool import DeepFool
+from dntest.methods.generators.attacks.pgd import Pgd
+from dntest.methods.generators.search.distxplore import DistXplore
+from dntest.methods.generators.search.fuzz import Fuzz
+from dntest.methods.prioritizers.surprise import Dsa, Lsa
+from dntest.models.tensorflow import tf
 from dntest.tasks import Classification
 
 EPSILON = 25 / 255
@@ -48,7 +48,7 @@ class Track:
 
     def __init__(self, network, pixels, train, test, slowness=1):
         self.network, self.slowness = network, slowness
-        form = Images(shape=(*test[0].shape[1:], 1)[:3])
+        form = ImageModality(shape=(*test[0].shape[1:], 1)[:3])
         self.train, self.test = (as_suite(*split, form) for split in (train, test))
         self.model = open_model(network, self.test.read(np.arange(16)), pixels)  # This takes the softmax off.
         self.context = Context(Classification(), form, 0, declared_model=self.model, declared_train=self.train)
@@ -79,7 +79,7 @@ def as_suite(images, labels, form):
 
 
 def in_batches(function, size, *arrays):
-    return np.concatenate([function(*(one[rows] for one in arrays)) for rows in spans(len(arrays[0]), size)])
+    return np.concatenate([function(*(one[rows] for one in arrays)) for rows in batch_slices(len(arrays[0]), size)])
 
 
 def at_each_batch(function, *arrays):
@@ -124,7 +124,7 @@ def attack(track, method, count, peer):
 
     return Race(
         len(images),
-        lambda: np.concatenate([batch.inputs for batch in drawing.generate(method, suite, track.context)]),
+        lambda: np.concatenate([batch.inputs for batch in runner.generate(method, suite, track.context)]),
         [lambda: np.asarray(peer(tf.constant(images), tf.constant(labels)))],
         lambda ours, theirs: f"{outcome(ours)}; {outcome(theirs)}",
     )
@@ -238,7 +238,7 @@ def search(track, method, sources, forwards):
     shard = method.shards(sources, context)[0]
 
     def ours():
-        return method.summarise([batch.notes for batch in drawing.generate_shard(method, sources, shard, context)])
+        return method.summarise([batch.notes for batch in runner.generate_shard(method, sources, shard, context)])
 
     return Race(forwards, ours, bare.theirs, lambda found, _: f"{found['mutants']:,} mutants", forwards / bare.count)
 

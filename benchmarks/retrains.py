@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.generators.transforms import Translation
+from dntest.methods.generators.transforms import Translation
 from dntest.testing import run_method
 from example.prepare import load
 

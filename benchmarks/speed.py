@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.projects import ROOT, lenet
 from benchmarks.races import RACES, Track
-from dntest.models.runtime import keras
+from dntest.models.tensorflow import keras
 from example.prepare import load
 
 RUNS = 5

@@ -12,8 +12,8 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import run, save
-from dntest.evaluation.trust import auroc
-from dntest.filters.calibration import calibrate
+from dntest.evaluation.filter_agreement import auroc
+from dntest.methods.filters.calibration import calibrate
 from example.prepare import load, local
 
 # The filter does not read the model, so the simplest one that beats chance will do: the nearest class mean.

@@ -7,7 +7,7 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import inside, run, save, set_up_mnist_study
-from dntest.evaluation.trust import agreement, auroc
+from dntest.evaluation.filter_agreement import agreement, auroc
 from example.prepare import load
 
 SPEC = "specs/studies/zhang.yaml"

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array, Inputs, Labels, Rows
-from dntest.context import CalibratedFilter, Context
-from dntest.coverage.base import Criterion
-from dntest.data.forms import Form
-from dntest.data.images import Images, is_eight_bit
+from dntest.core.arrays import Array, Inputs, Labels, Rows
+from dntest.data.images import ImageModality, is_eight_bit
+from dntest.data.modality import Modality
 from dntest.data.readers import scaled
 from dntest.data.suites import Suite
-from dntest.data.texts import Texts
-from dntest.defences.base import Defence
-from dntest.explainers.base import Explainer
-from dntest.filters.base import Filter
-from dntest.generators import drawing
-from dntest.generators.base import Campaign, Generator, Sampler
-from dntest.method import Method
-from dntest.models.interface import Model
-from dntest.models.loading import as_network, open_network
-from dntest.models.networks import Network
-from dntest.models.settings import ModelSettings
-from dntest.prioritizers.base import Prioritizer, Unlabelled
+from dntest.data.texts import TextModality
+from dntest.methods.base import Method
+from dntest.methods.context import CalibratedFilter, Context
+from dntest.methods.coverage.base import Criterion
+from dntest.methods.defences.base import Defence
+from dntest.methods.explainers.base import Explainer
+from dntest.methods.filters.base import Filter
+from dntest.methods.generators import runner
+from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch
+from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
+from dntest.models.backend import Backend
+from dntest.models.config import ModelSettings
+from dntest.models.loading import as_backend, open_backend
+from dntest.models.model import Model
 from dntest.tasks import Classification, Task
 
 __all__ = ["check_method", "run_method"]
@@ -53,13 +53,13 @@ def run_method(
     file, a Keras model, or a callable from a batch to scores. `filters` gives a scoring function and a
     threshold for each filter that the method uses.
     """
-    bench = _Bench(method, inputs, labels, model, pixels, task, seed, filters)
+    bench = MethodHarness(method, inputs, labels, model, pixels, task, seed, filters)
     return bench.run(np.arange(len(inputs)), bench.fitted())
 
 
 def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike | None = None, **options: Any) -> None:
     """Raise `AssertionError`, saying why, if the method would make a run unreliable. Takes `run_method`'s arguments."""
-    bench = _Bench(method, inputs, labels, model, **options)
+    bench = MethodHarness(method, inputs, labels, model, **options)
     rows, pristine = np.arange(len(inputs)), bench.inputs.copy()
     before = bench.model and bench.model.predict(pristine)
     context = bench.fitted()
@@ -82,11 +82,14 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
     # A model's outputs move with the batch size in their last digits, and a search can magnify that.
     close = np.equal if whole.dtype == object else partial(np.isclose, rtol=1e-3, atol=1e-3)
     alike = joined.shape == whole.shape and close(joined, whole).sum() >= 0.98 * whole.size
-    require(alike or isinstance(method, Campaign), "gives an input a result that depends on the others in its batch.")
+    require(
+        alike or isinstance(method, PopulationSearch),
+        "gives an input a result that depends on the others in its batch.",
+    )
     require(len(bench.run(rows[:0], context)) == 0, "gives a result for no inputs.")
 
 
-class _Bench:
+class MethodHarness:
     def __init__(
         self,
         method: Method,
@@ -99,12 +102,12 @@ class _Bench:
         filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
     ) -> None:
         self.method, task = method, task or Classification()
-        form: Form = Texts()
+        form: Modality = TextModality()
         if np.ndim(inputs) == 1:
             self.inputs = form.settle(form.accept(inputs, len(inputs)))
         else:
             self.inputs = scaled(inputs if inputs.ndim == 4 else inputs[..., None], None)
-            form = Images(shape=self.inputs.shape[1:], eight_bit=is_eight_bit(self.inputs))
+            form = ImageModality(shape=self.inputs.shape[1:], eight_bit=is_eight_bit(self.inputs))
         if form.kind not in method.takes:
             raise ValueError(f"{type(method).__name__}.takes does not hold '{form.kind}'.")
         ids = form.ids(self.inputs)
@@ -115,8 +118,8 @@ class _Bench:
         if model is not None:
             settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(model) else str(model)})
 
-            def network() -> Network:
-                return as_network(copy.deepcopy(model)) if callable(model) else open_network(settings)
+            def network() -> Backend:
+                return as_backend(copy.deepcopy(model)) if callable(model) else open_backend(settings)
 
             self.model = Model(network(), settings, form, self.inputs[:16], task.has_classes)
             self.model.reopen = network
@@ -141,10 +144,10 @@ class _Bench:
         method, part = self.method, self.suite.take(rows)
         inputs = self.inputs[rows[0] : rows[-1] + 1] if len(rows) else self.inputs[:0]  # A view, so changes show.
         if isinstance(method, Generator):
-            made = [batch.inputs for batch in drawing.generate(method, part, context)]
+            made = [batch.inputs for batch in runner.generate(method, part, context)]
             return np.concatenate([inputs[:0], *made])
-        if isinstance(method, Sampler):
-            return drawing.sample(method, rows, context).inputs if len(rows) else inputs
+        if isinstance(method, GenerativeSampler):
+            return runner.sample(method, rows, context).inputs if len(rows) else inputs
         if isinstance(method, Filter | Defence):
             return _shaped(method.score(inputs, context), inputs.shape[:1])
         if isinstance(method, Criterion):

@@ -39,7 +39,7 @@ def test(splits):
 
 @pytest.fixture(scope="session")
 def keras():
-    from dntest.models.runtime import keras
+    from dntest.models.tensorflow import keras
 
     return keras
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.data.sheets import write_sheet
+from dntest.data.formats.csv import write_sheet
 
 TELLING = (["awful", "boring", "clumsy"], ["great", "lovely", "clever"])
 RARE = {

@@ -20,14 +20,14 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from dntest.cli import main
-from dntest.context import Context
-from dntest.data.images import Images
-from dntest.generators import drawing
-from dntest.models.interface import Model
-from dntest.models.loading import as_network
-from dntest.models.settings import ModelSettings
+from dntest.data.images import ImageModality
+from dntest.methods.context import Context
+from dntest.methods.generators import runner
+from dntest.models.config import ModelSettings
+from dntest.models.loading import as_backend
+from dntest.models.model import Model
 from dntest.tasks import Classification
-from dntest.testing import _Bench
+from dntest.testing import MethodHarness
 from tests import forking
 
 ROOT = Path(__file__).parent.parent
@@ -177,13 +177,15 @@ def save_images(folder, digits, names=None, suffix=".png"):
 
 def as_model(network, inputs, has_classes=True, eight_bit=True, **settings):
     """Takes a Keras model, which it edits, or a callable."""
-    form = Images(shape=inputs.shape[1:], eight_bit=eight_bit)
+    form = ImageModality(shape=inputs.shape[1:], eight_bit=eight_bit)
     described = ModelSettings.model_validate({"pixels": "0-1"} | settings)
-    return Model(as_network(network), described, form, inputs[:16], has_classes)
+    return Model(as_backend(network), described, form, inputs[:16], has_classes)
 
 
 def context_of(model, inputs, eight_bit=True):
-    return Context(Classification(), Images(shape=inputs.shape[1:], eight_bit=eight_bit), 0, declared_model=model)
+    return Context(
+        Classification(), ImageModality(shape=inputs.shape[1:], eight_bit=eight_bit), 0, declared_model=model
+    )
 
 
 def reference(name):
@@ -193,10 +195,10 @@ def reference(name):
 
 
 def fitted_context(method, inputs, labels, model, **options):
-    return _Bench(method, inputs, labels, model, **options).fitted()
+    return MethodHarness(method, inputs, labels, model, **options).fitted()
 
 
 def batches_of(generator, inputs, labels, model, **options):
     """All that a run gets from a generator, which is more than its cases."""
-    bench = _Bench(generator, inputs, labels, model, **options)
-    return list(drawing.generate(generator, bench.suite, bench.fitted()))
+    bench = MethodHarness(generator, inputs, labels, model, **options)
+    return list(runner.generate(generator, bench.suite, bench.fitted()))

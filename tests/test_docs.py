@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from dntest.spec.document import Document
 from dntest.spec.loading import validate
-from dntest.spec.model import Spec
+from dntest.spec.schema import Spec
+from dntest.spec.yaml import Document
 from tests.support import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -6,12 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from dntest.data.images import Images
+from dntest.core.errors import DntestError
+from dntest.data.images import ImageModality
 from dntest.data.suites import Suite
-from dntest.errors import DntestError
-from dntest.generators import GENERATORS
-from dntest.spec.document import Document
+from dntest.methods.generators import GENERATORS
 from dntest.spec.loading import json_schema, validate
+from dntest.spec.yaml import Document
 from dntest.testing import run_method
 from tests.support import DATA, LINEAR
 
@@ -119,9 +119,9 @@ def test_a_huge_array_in_a_manifest_is_unreadable(sandbox, tmp_path):
 
 
 def test_a_model_is_never_fed_more_than_data_size_allows():
-    assert Images(shape=(5000, 5000, 3)).batch_size == 2
+    assert ImageModality(shape=(5000, 5000, 3)).batch_size == 2
     with pytest.raises(DntestError, match=r"5001 x 5000.*`data\.size"):
-        Images(shape=(5001, 5000, 3))
+        ImageModality(shape=(5001, 5000, 3))
 
 
 @pytest.mark.parametrize(

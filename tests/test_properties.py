@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from dntest.core.errors import DntestError
 from dntest.data.label_files import read_labels
-from dntest.errors import DntestError
-from dntest.pipeline import stages
+from dntest.pipeline.dvc import stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import read_document
 from tests.support import ROOT

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from dntest.core.errors import DntestError
+from dntest.data.formats.image_folder import list_csv
 from dntest.data.images import content_id
 from dntest.data.label_files import read_labels
-from dntest.data.listings import list_csv
-from dntest.errors import DntestError
-from dntest.evaluation.sampling import by_lot
+from dntest.evaluation.label_sampling import hash_order
 from dntest.evaluation.verdict import Verdict
 from dntest.pipeline.project import Owner, Project, Promotion
 
@@ -41,7 +41,7 @@ def test_labels():
 def test_a_case_keeps_its_id_and_its_lot(test):
     """Labels and pins are keyed by the one, and the accuracy estimate rests on the other."""
     ids = [content_id(image) for image in test.pixels[:5]]
-    assert (ids[0], by_lot(ids).tolist()) == ("908d554db096be3a", [0, 3, 1, 4, 2])
+    assert (ids[0], hash_order(ids).tolist()) == ("908d554db096be3a", [0, 3, 1, 4, 2])
 
 
 def test_pins():

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dntest.review.changes import compare
 from dntest.spec.discovery import looks_like_spec
-from dntest.spec.document import Document
 from dntest.spec.loading import validate
+from dntest.spec.yaml import Document
+from dntest.workflows.diff.spec_diff import compare
 from tests.support import SPEC, edit
 
 TEXT = """\

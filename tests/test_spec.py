@@ -4,9 +4,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from dntest.errors import DntestError
-from dntest.spec.document import Document
+from dntest.core.errors import DntestError
 from dntest.spec.loading import json_schema, read_document, validate
+from dntest.spec.yaml import Document
 from tests.support import ROOT
 
 START = "version: 1\nmodel: {path: m.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"

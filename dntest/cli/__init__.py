@@ -12,14 +12,14 @@ from typing import Annotated
 import typer
 
 from dntest import __version__
-from dntest.cli import cases, labelling, looking, reviewing, running, starting
-from dntest.errors import DntestError, summarise
-from dntest.progress import say
+from dntest.cli import cases, info, init, label, review, run
+from dntest.core.console import log
+from dntest.core.errors import DntestError, short_message
 
 CANNOT_RUN = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (starting, running, looking, reviewing, cases, labelling):
+for group in (init, run, info, review, cases, label):
     app.add_typer(group.app)
 
 
@@ -48,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception as error:
         if os.environ.get("DNTEST_DEBUG"):
             raise
-        say(f"error: {_message(error)}", style="red")
+        log(f"error: {_message(error)}", style="red")
         sys.exit(CANNOT_RUN)
 
 
@@ -61,4 +61,4 @@ def _message(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError):  # NumPy and Arrow leave out the cause.
         return f"a file could not be read or written ({error}). Is the disk full?"
-    return f"dntest failed unexpectedly ({summarise(error)}). Set DNTEST_DEBUG=1 for the traceback."
+    return f"dntest failed unexpectedly ({short_message(error)}). Set DNTEST_DEBUG=1 for the traceback."

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dntest.cli.arguments import SpecPath
-from dntest.errors import DntestError
-from dntest.progress import tell
+from dntest.core.console import echo
+from dntest.core.errors import DntestError
 
 if TYPE_CHECKING:
-    from dntest.data.layout import Layout
-    from dntest.pipeline.replaying import Answer
+    from dntest.data.info import DatasetInfo
+    from dntest.workflows.replay import Answer
 
 app = typer.Typer()
 
@@ -34,57 +34,57 @@ def pin(
     to: Annotated[Path | None, typer.Option(help="The suite's folder. By default regressions/SPEC.")] = None,
 ) -> None:
     """Add errors to a lasting regression suite, which is yours and no stage's."""
-    from dntest.pipeline import keeping
+    from dntest.pipeline.dvc.stages import inline_yaml
     from dntest.pipeline.gate import changing
     from dntest.pipeline.project import from_root
-    from dntest.pipeline.stages import inline_yaml
-    from dntest.pipeline.stored import Selection, Stored
+    from dntest.workflows import export
+    from dntest.workflows.last_run import LastRun, Selection
 
     selection = Selection(cases or (), suites or (), top, newly_broken)
     if selection == Selection():
         raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
     folder = to and from_root(to, spec)
     with changing(spec) as project:
-        stored, folder = Stored(project), folder or Path("regressions", project.name)
+        stored, folder = LastRun(project), folder or Path("regressions", project.name)
         if (errors := stored.errors(selection)).empty:
-            tell("No error matches, so nothing was pinned.")
+            echo("No error matches, so nothing was pinned.")
             return
-        added, total = keeping.pin(stored, errors, folder)
-        index = folder / keeping.INDEX
+        added, total = export.pin(stored, errors, folder)
+        index = folder / export.INDEX
         known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
-        tell(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
+        echo(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
         if not any(index in paths for paths in project.files.values()):
-            tell(f"To test on them, add this to {project.path}, where `max` is how many may stay wrong:")
-            tell(f"  generators:\n    pinned: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
-            tell("  gates:\n    pinned: {suite: pinned, metric: errors, cases: all, max: 0}")
+            echo(f"To test on them, add this to {project.path}, where `max` is how many may stay wrong:")
+            echo(f"  generators:\n    pinned: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
+            echo("  gates:\n    pinned: {suite: pinned, metric: errors, cases: all, max: 0}")
 
 
 @app.command()
 def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or its first characters.")]) -> None:
     """Run one case of the last run through today's model and baseline."""
     from dntest.cli.terminal import show_table
-    from dntest.pipeline import replaying
-    from dntest.pipeline.project import opened
-    from dntest.pipeline.stored import Stored
+    from dntest.pipeline.project import open_project
     from dntest.reports.tables import Table
+    from dntest.workflows import replay
+    from dntest.workflows.last_run import LastRun
 
-    with opened(spec, import_plugins=True) as project:
-        stored = Stored(project)
-        rows, layout = stored.find(case), stored.workspace.layout
+    with open_project(spec, import_plugins=True) as project:
+        stored = LastRun(project)
+        rows, info = stored.find(case), stored.artifacts.info
         answers = [
-            {"Model": one.role, "Prediction": _answer(one.now, layout), "Recorded": _answer(one.recorded, layout)}
-            for one in replaying.replay(stored, rows)
+            {"Model": one.role, "Prediction": _answer(one.now, info), "Recorded": _answer(one.recorded, info)}
+            for one in replay.replay(stored, rows)
         ]
     first, labels = rows.iloc[0], rows["label"].head(1).dropna()
-    label = f"labelled {layout.name(labels.iloc[0])}" if len(labels) else "unlabelled"
+    label = f"labelled {info.name(labels.iloc[0])}" if len(labels) else "unlabelled"
     show_table(Table(f"Case {first['case']} of {first['suite']}, {label}", answers))
 
 
-def _answer(answer: "Answer | None", layout: "Layout") -> str:
+def _answer(answer: "Answer | None", info: "DatasetInfo") -> str:
     if answer is None:
         return "-"
     sure = "" if math.isnan(answer.confidence) else f" ({answer.confidence:.1%})"
-    return layout.name(answer.prediction) + sure + {None: "", True: ", wrong", False: ", right"}[answer.error]
+    return info.name(answer.prediction) + sure + {None: "", True: ", wrong", False: ", right"}[answer.error]
 
 
 @app.command()
@@ -97,15 +97,15 @@ def export(
     newly_broken: NewlyBroken = False,
 ) -> None:
     """Write errors as class folders. By default, every error that the filters kept."""
-    from dntest.pipeline import keeping
-    from dntest.pipeline.project import from_root, opened
-    from dntest.pipeline.stored import Selection, Stored
+    from dntest.pipeline.project import from_root, open_project
+    from dntest.workflows import export
+    from dntest.workflows.last_run import LastRun, Selection
 
     target = from_root(folder, spec)
-    with opened(spec) as project:
-        stored = Stored(project)
+    with open_project(spec) as project:
+        stored = LastRun(project)
         if (errors := stored.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:
-            tell("No error matches, so nothing was exported.")
+            echo("No error matches, so nothing was exported.")
             return
-        keeping.export(stored, errors, target)
-    tell(f"Wrote {len(errors):,} errors to {folder}, and listed them in {folder / keeping.INDEX}.")
+        export.export(stored, errors, target)
+    echo(f"Wrote {len(errors):,} errors to {folder}, and listed them in {folder / export.INDEX}.")

@@ -4,40 +4,46 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from dntest.pipeline.gate import Current
+from dntest.core.console import echo, one_line, results_console
+from dntest.pipeline.gate import CurrentResults
 from dntest.pipeline.project import Project
-from dntest.progress import one_line, results_console, tell
-from dntest.reports import findings, tables
+from dntest.reports import method_tables, tables
 from dntest.reports.tables import Table
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red"}
 UNDECIDED = "yellow"
 
 
-def show_results(project: Project, current: Current) -> None:
+def show_results(project: Project, current: CurrentResults) -> None:
     """The verdict comes last, where a log ends."""
     verdict, metrics = current.verdict, current.metrics
-    for make in (tables.suites, findings.searches, findings.coverage, findings.defences, findings.repairs):
+    for make in (
+        tables.suites,
+        method_tables.searches,
+        method_tables.coverage,
+        method_tables.defences,
+        method_tables.repairs,
+    ):
         show_table(make(metrics))
     show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
     for table in (tables.labelling(metrics), tables.changes(metrics), tables.worst_classes(verdict)):
         show_table(table)
     for pool in metrics.get("validity", {}):
         show_table(tables.validity(metrics, pool))
-    for table in (tables.troubled_checks(verdict), tables.gates(verdict)):
+    for table in (tables.failed_checks(verdict), tables.gates(verdict)):
         show_table(table)
-    tell("")
+    echo("")
     for note in verdict.notes:
-        tell(note, "dim")
-    tell(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+        echo(note, "dim")
+    echo(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
-        tell(
+        echo(
             "warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.",
             UNDECIDED,
         )
     if any(gate.awaits_baseline for gate in verdict.gates.values()):
-        tell(f"To make this model the baseline, run `dntest promote {project.typed}`.")
-    tell(f"Report: {project.folder / 'report.html'}")
+        echo(f"To make this model the baseline, run `dntest promote {project.typed}`.")
+    echo(f"Report: {project.folder / 'report.html'}")
 
 
 def show_table(content: Table) -> None:
@@ -54,5 +60,5 @@ def show_table(content: Table) -> None:
     for row in content.rows:
         styles = {"Verdict": COLOURS.get(row.get("Verdict", ""), UNDECIDED)}
         table.add_row(*(Text(one_line(row.get(one, tables.NOTHING)), styles.get(one, "")) for one in columns))
-    tell(f"\n{content.title}", "bold")
+    echo(f"\n{content.title}", "bold")
     results_console.print(table)

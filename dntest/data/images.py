@@ -9,9 +9,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Scores, flat
-from dntest.data.forms import MAX_INPUT_PIXELS, Form, Norm, digest
-from dntest.errors import DntestError
+from dntest.core.arrays import Array, Inputs, Scores, flatten
+from dntest.core.errors import DntestError
+from dntest.data.modality import MAX_INPUT_PIXELS, Modality, Norm, digest
 
 BATCH_VALUES = 2**22
 INTERPOLATIONS = {
@@ -23,7 +23,7 @@ INTERPOLATIONS = {
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
-class Images(Form):
+class ImageModality(Modality):
     kind = "images"
 
     shape: tuple[int, int, int]
@@ -89,7 +89,7 @@ class Images(Form):
         return packed.astype(np.float32) / 255 if self.eight_bit else packed
 
     def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores:
-        change = flat(first - second)
+        change = flatten(first - second)
         return np.asarray(np.sqrt(np.vecdot(change, change)) if norm == "l2" else np.abs(change).max(axis=1))
 
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:

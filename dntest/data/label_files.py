@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.formats.csv import CsvTable, read_sheet
 from dntest.data.labels import find_class, number, whole_number
-from dntest.data.sheets import Sheet, read_sheet
-from dntest.errors import DntestError, listing, suggest
 
 VERSION = 1
 COLUMNS = ["case", "label", "valid", "pick", "version"]
@@ -19,7 +19,7 @@ MARKS |= dict.fromkeys(("no", "n", "false", "0", "0.0", "invalid"), False)
 EMPTY_IN_R = "NA"
 
 
-class Given(NamedTuple):
+class HumanLabel(NamedTuple):
     line: int
     label: float | None
     """A class's index, or a value."""
@@ -30,8 +30,8 @@ class Given(NamedTuple):
 
 
 class LabelFile(NamedTuple):
-    sheet: Sheet
-    given: dict[str, Given]
+    sheet: CsvTable
+    given: dict[str, HumanLabel]
     """By case. A row with neither a label nor a mark gives none."""
 
 
@@ -41,28 +41,28 @@ def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
     sheet.require_version(VERSION)
     if sheet.column("label", "valid") is None:
         raise DntestError(f"{path} has no column called 'label'. Keep the header of the sheet.")
-    given: dict[str, Given] = {}
+    given: dict[str, HumanLabel] = {}
     if faults := list(_parse(sheet, classes, given)):
-        raise DntestError(listing(faults, most=50, separator="\n"))
+        raise DntestError(format_list(faults, most=50, separator="\n"))
     return LabelFile(sheet, given)
 
 
-def lines_of(sheet: Sheet, cases: Container[str]) -> dict[int, str]:
+def lines_of(sheet: CsvTable, cases: Container[str]) -> dict[int, str]:
     """Return the case on each line that is about one of these cases. A merge can leave a case on several lines."""
     return {line: case for line, cell in sheet.values("case").items() if (case := _case_id(cell)) in cases}
 
 
-def merged(old: Given, new: Given) -> Given:
+def merged(old: HumanLabel, new: HumanLabel) -> HumanLabel:
     """What the new row says, and for the rest, what the old one said."""
     label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
     return old._replace(label=label, valid=valid)
 
 
-def conflicts(old: Given, new: Given) -> bool:
+def conflicts(old: HumanLabel, new: HumanLabel) -> bool:
     return any(None not in pair and pair[0] != pair[1] for pair in ((old.label, new.label), (old.valid, new.valid)))
 
 
-def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given]) -> Iterator[str]:
+def _parse(sheet: CsvTable, classes: Sequence[str] | None, given: dict[str, HumanLabel]) -> Iterator[str]:
     cases, texts, marks, picks = (sheet.values(column) for column in COLUMNS[:4])
     labels = {text: _label(text, classes) for text in set(texts.values()) if text}
     marks = {line: "" if mark == EMPTY_IN_R else mark for line, mark in marks.items()}
@@ -74,7 +74,7 @@ def _parse(sheet: Sheet, classes: Sequence[str] | None, given: dict[str, Given])
         if not (text or marks[line]):
             continue
         where, case, pick = f"{sheet.path}:{line}", _case_id(cases[line]), picks[line].lower()
-        row = Given(line, labels.get(text), MARKS.get(marks[line].lower()), pick if pick in PICKS else "other")
+        row = HumanLabel(line, labels.get(text), MARKS.get(marks[line].lower()), pick if pick in PICKS else "other")
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
         elif text and row.label is None and classes is None:

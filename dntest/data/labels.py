@@ -10,9 +10,9 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array
-from dntest.data.listings import R_MISSING
-from dntest.errors import DntestError, listing, suggest
+from dntest.core.arrays import Array
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.formats.image_folder import R_MISSING
 
 MAX_CLASS_NUMBER = 2**53
 """A float holds every whole number up to this."""
@@ -136,12 +136,12 @@ def encode(labels: pd.Series, classes: Sequence[str] | None, by_index: bool) -> 
         raise DntestError(f"the model has no class called '{R_MISSING}'. For no label, leave it empty: in R, na = ''.")
     if are_names(labels) or (len(unknown) < len(found) and not by_index and not are_indexes(classes)):
         raise DntestError(
-            f"the model has no class called {listing([repr(label) for label in unknown])}. "
+            f"the model has no class called {format_list([repr(label) for label in unknown])}. "
             f"{suggest(str(unknown[0]), classes)} `model.classes` lists the classes in the model's order."
         )
     if outside := sorted(label for label in found if not 0 <= label < len(classes)):
         raise DntestError(
             f"the model has {len(classes)} classes, so labels run from 0 to {len(classes) - 1}, but found "
-            f"{listing(outside)}. Correct the labels, or list them in the model's order in `model.classes`."
+            f"{format_list(outside)}. Correct the labels, or list them in the model's order in `model.classes`."
         )
     return labels.astype("Int64")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.arrays import Array, Inputs, Rows
-from dntest.data.array_files import open_arrays, release
-from dntest.data.datasets import Dataset, Reading
-from dntest.data.image_files import Decoded, decode, require_image_shape
-from dntest.data.images import Images
-from dntest.errors import DntestError
+from dntest.core.arrays import Array, Inputs, Rows
+from dntest.core.errors import DntestError
+from dntest.data.config import Dataset, ReadOptions
+from dntest.data.formats.arrays import open_arrays, release
+from dntest.data.formats.images import Decoded, decode, require_image_shape
+from dntest.data.images import ImageModality
 
 ROWS_HELD = 256
 BYTES_HELD = 64 * 2**20
@@ -29,11 +29,11 @@ class Reader(ABC):
         """The same, in 0-1."""
 
     @abstractmethod
-    def read(self, rows: Rows, form: Images) -> Inputs: ...
+    def read(self, rows: Rows, form: ImageModality) -> Inputs: ...
 
 
 class ArrayReader(Reader):
-    def __init__(self, dataset: Dataset, split: str, reading: Reading) -> None:
+    def __init__(self, dataset: Dataset, split: str, reading: ReadOptions) -> None:
         inputs, self.labels = open_arrays(dataset, split)
         self._reading = reading
         self.inputs = _as_images(inputs, dataset.path, reading.size)
@@ -46,7 +46,7 @@ class ArrayReader(Reader):
     def original(self, row: int) -> Array:
         return scaled(self.stored(row).pixels, self._reading)
 
-    def read(self, rows: Rows, form: Images) -> Inputs:
+    def read(self, rows: Rows, form: ImageModality) -> Inputs:
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
         if self.inputs.nbytes > BYTES_HELD:
             release(self.inputs)
@@ -54,7 +54,7 @@ class ArrayReader(Reader):
 
 
 class FileReader(Reader):
-    def __init__(self, files: Sequence[str], reading: Reading) -> None:
+    def __init__(self, files: Sequence[str], reading: ReadOptions) -> None:
         self._files = files
         self._reading = reading
 
@@ -64,12 +64,12 @@ class FileReader(Reader):
     def original(self, row: int) -> Array:
         return scaled(self.stored(row).pixels, None)
 
-    def read(self, rows: Rows, form: Images) -> Inputs:
+    def read(self, rows: Rows, form: ImageModality) -> Inputs:
         images = (self.stored(int(row), grey=form.shape[2] == 1).pixels for row in rows)
         return _conformed([form.conform(scaled(image, None)) for image in images], form)
 
 
-def value_range(dtype: np.dtype[np.generic], reading: Reading | None) -> tuple[float, float]:
+def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tuple[float, float]:
     """The stored values of black and white. `data.range` is about arrays: image files bring their own."""
     if reading and reading.range:
         return reading.range[0], reading.range[1]
@@ -78,12 +78,12 @@ def value_range(dtype: np.dtype[np.generic], reading: Reading | None) -> tuple[f
     return 0, 65535 if dtype.kind == "u" and dtype.itemsize == 2 else 255
 
 
-def scaled(stored: Array, reading: Reading | None) -> Array:
+def scaled(stored: Array, reading: ReadOptions | None) -> Array:
     black, white = value_range(stored.dtype, reading)
     return (stored.astype(np.float32) - np.float32(black)) / np.float32(white - black)
 
 
-def _conformed(images: list[Array], form: Images) -> Inputs:
+def _conformed(images: list[Array], form: ImageModality) -> Inputs:
     return np.array([form.conform(image) for image in images], dtype=np.float32).reshape(-1, *form.shape)
 
 

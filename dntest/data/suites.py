@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array, Inputs, Labels, Rows, chunks
-from dntest.data.forms import Form
-from dntest.data.images import Images
+from dntest.core.arrays import Array, Inputs, Labels, Rows, batch_rows
+from dntest.core.errors import DntestError, error_context, require_memory
+from dntest.core.records import VersionedRecord
+from dntest.data.images import ImageModality
+from dntest.data.info import DatasetInfo
 from dntest.data.labels import encode
-from dntest.data.layout import Layout
+from dntest.data.modality import Modality
 from dntest.data.readers import ArrayReader, FileReader, Reader
-from dntest.data.survey import Origin, Survey
-from dntest.errors import DntestError, about, require_memory
-from dntest.records import Record
+from dntest.data.scan import DatasetScan, DatasetSource
 
 SHARD_BYTES = 64 * 2**20
 
 
-class SuiteRecord(Record):
-    origin: Origin | None = None
+class SuiteRecord(VersionedRecord):
+    origin: DatasetSource | None = None
     """For a user's own data. Generated inputs lie in shards beside the table."""
     shard_starts: Sequence[int] = ()
 
@@ -36,7 +36,7 @@ class Suite:
 
     Texts lie in the table itself, as `text`.
     """
-    form: Form
+    form: Modality
     read_rows: Callable[[Rows], Inputs]
     read_original: Callable[[int], Array] | None = None
 
@@ -71,7 +71,7 @@ class Suite:
         return self.read_original(self.table["row"].iloc[position])
 
     def batch_rows(self) -> list[Rows]:
-        return chunks(len(self), self.form.batch_size)
+        return batch_rows(len(self), self.form.batch_size)
 
     def batches(self) -> Iterator[Inputs]:
         return (self.read(rows) for rows in self.batch_rows())
@@ -84,7 +84,7 @@ class Suite:
         what = f"the batches of {epochs:,} epochs over {len(self):,} inputs"
         require_memory(epochs * len(self) * (8 + 112 / size), what, "Lower `epochs`.")
         orders = (random.permutation(len(self)) for _ in range(epochs))
-        return [order[rows] for order in orders for rows in chunks(len(self), size)]
+        return [order[rows] for order in orders for rows in batch_rows(len(self), size)]
 
     def take(self, rows: Array) -> "Suite":
         """By position, or by mask."""
@@ -94,7 +94,7 @@ class Suite:
         return self.take(self.table["label"].notna().to_numpy())
 
 
-def joined(suites: Sequence[Suite]) -> Suite:
+def concat_suites(suites: Sequence[Suite]) -> Suite:
     starts, form = np.cumsum([0, *map(len, suites)]), suites[0].form
 
     def read(rows: Rows) -> Inputs:
@@ -104,32 +104,32 @@ def joined(suites: Sequence[Suite]) -> Suite:
     return Suite(table.assign(row=np.arange(len(table))), form, read)
 
 
-def suite_table(found: Survey) -> pd.DataFrame:
+def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Each of a user's inputs is its own source."""
     table = found.usable.filter(["hash", "label", "row", "file", "text"]).rename(columns={"hash": "case"})
     return table.assign(source=table["case"]).reset_index(drop=True)
 
 
-def save_survey(found: Survey, folder: Path) -> None:
+def save_scan(found: DatasetScan, folder: Path) -> None:
     SuiteRecord(origin=found.origin).write(folder / "suite.json")
     suite_table(found).to_parquet(folder / "cases.parquet", index=False)
     found.left_out[["file"]].to_parquet(folder / "left_out.parquet", index=False)
 
 
-def read_survey(folder: Path) -> tuple[Origin, pd.DataFrame]:
-    """A user's data as `save_survey` left it, with the labels as the user wrote them."""
+def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
+    """A user's data as `save_scan` left it, with the labels as the user wrote them."""
     origin = SuiteRecord.read(folder / "suite.json").origin
     assert origin is not None
     return origin, _read_table(folder)
 
 
-def open_suite(folder: Path, layout: Layout) -> Suite:
+def open_suite(folder: Path, info: DatasetInfo) -> Suite:
     record = SuiteRecord.read(folder / "suite.json")
     table = _read_table(folder)
     if record.origin is not None:
-        return in_place(record.origin, table, layout)
-    if not isinstance(form := layout.form, Images):
-        return of_texts(table, form)
+        return open_dataset(record.origin, table, info)
+    if not isinstance(form := info.form, ImageModality):
+        return text_suite(table, form)
 
     def read_shard(number: int, rows: Rows) -> Inputs:
         with _stage_file(_shard(folder, number)) as path:
@@ -138,23 +138,23 @@ def open_suite(folder: Path, layout: Layout) -> Suite:
     return Suite(table, form, lambda rows: _read_pieces(read_shard, record.shard_starts, rows, form))
 
 
-def in_place(origin: Origin, table: pd.DataFrame, layout: Layout) -> Suite:
+def open_dataset(origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo) -> Suite:
     @cache
     def reader() -> Reader:
         if origin.in_files:
             return FileReader(table["file"].tolist(), origin.reading)
         return ArrayReader(origin.dataset, origin.split, origin.reading)
 
-    with about(origin.dataset.path):
-        table = table.assign(label=encode(table["label"], layout.classes, layout.by_index))
-    if not isinstance(form := layout.form, Images):
-        return of_texts(table, form)
+    with error_context(origin.dataset.path):
+        table = table.assign(label=encode(table["label"], info.classes, info.by_index))
+    if not isinstance(form := info.form, ImageModality):
+        return text_suite(table, form)
     if origin.in_files:
         table = table.assign(row=np.arange(len(table)))
     return Suite(table, form, lambda rows: reader().read(rows, form), lambda row: reader().original(row))
 
 
-def of_texts(table: pd.DataFrame, form: Form) -> Suite:
+def text_suite(table: pd.DataFrame, form: Modality) -> Suite:
     texts = table["text"].to_numpy(dtype=object)
     return Suite(table.assign(row=np.arange(len(table))), form, texts.__getitem__)
 
@@ -162,7 +162,7 @@ def of_texts(table: pd.DataFrame, form: Form) -> Suite:
 class ShardWriter:
     """Stores generated inputs as they come, holding at most one shard in memory."""
 
-    def __init__(self, folder: Path, form: Form) -> None:
+    def __init__(self, folder: Path, form: Modality) -> None:
         self._folder = folder
         self._form = form
         self._waiting: list[Array] = []
@@ -171,7 +171,7 @@ class ShardWriter:
         self._tables: list[pd.DataFrame] = []
 
     def add(self, settled: Inputs, table: pd.DataFrame) -> None:
-        if not isinstance(self._form, Images):
+        if not isinstance(self._form, ImageModality):
             table = table.assign(text=pd.array(settled, dtype="string"))
         elif len(settled):
             self._waiting.append(self._form.pack(settled))
@@ -213,7 +213,9 @@ def _shard(folder: Path, number: int) -> Path:
     return folder / f"inputs-{number:05}.npy"
 
 
-def _read_pieces(read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Form) -> Inputs:
+def _read_pieces(
+    read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Modality
+) -> Inputs:
     inputs = form.empty(len(rows))
     homes = np.searchsorted(starts, rows, side="right") - 1
     for home in np.unique(homes):

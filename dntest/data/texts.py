@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from dntest.arrays import Inputs, Scores
-from dntest.data.forms import Form, Norm, digest
-from dntest.errors import DntestError
+from dntest.core.arrays import Inputs, Scores
+from dntest.core.errors import DntestError
+from dntest.data.modality import Modality, Norm, digest
 
 WORD = re.compile(r"(\w+(?:['\u2019]\w+)*)")
 UNKNOWN = "[UNK]"
 """Stands in for a word. BERT's tokenizers know it, and a Keras vocabulary has no entry for it."""
-MOST_WORDS = 256
+MAX_WORDS = 256
 """What looks at each word in turn stops after so many."""
 NUDGES = 8
 
 
-class Words:
+class TokenizedText:
     """A text, cut so that a word can be replaced and all else stay."""
 
     def __init__(self, text: str) -> None:
@@ -38,7 +38,7 @@ class Words:
         return max(1, int(share * len(self.words) + 1e-9))
 
 
-class Texts(Form):
+class TextModality(Modality):
     kind = "texts"
 
     @property
@@ -47,7 +47,7 @@ class Texts(Form):
 
     @property
     def map_shape(self) -> tuple[int, ...]:
-        return (MOST_WORDS,)
+        return (MAX_WORDS,)
 
     def empty(self, count: int) -> Inputs:
         return np.full(count, "", dtype=object)
@@ -58,7 +58,7 @@ class Texts(Form):
         return as_batch(map(str, made))
 
     def settle(self, inputs: Inputs) -> Inputs:
-        return as_batch(map(tidied, inputs))
+        return as_batch(map(normalize_text, inputs))
 
     def identify(self, original: Any) -> str:
         return digest(original.encode())
@@ -76,11 +76,11 @@ def as_batch(texts: Iterable[str]) -> Inputs:
     return np.fromiter(texts, dtype=object)
 
 
-def tidied(text: str) -> str:
+def normalize_text(text: str) -> str:
     """As it comes back from a CSV."""
     return re.sub(r"\r\n?", "\n", text).strip()
 
 
 def _thinned(texts: Inputs, first: int) -> Inputs:
-    cut = map(Words, texts)
+    cut = map(TokenizedText, texts)
     return as_batch(one.replaced(dict.fromkeys(range(first, len(one.words), NUDGES), UNKNOWN)) for one in cut)

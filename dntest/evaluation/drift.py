@@ -8,8 +8,8 @@ import hashlib
 import math
 from typing import TYPE_CHECKING
 
-from dntest.data.expectations import Check
-from dntest.records import Part
+from dntest.core.records import FrozenModel
+from dntest.data.check_config import Check
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,7 @@ REMEDY = (
 )
 
 
-class RecordedOutcomes(Part):
+class RecordedOutcomes(FrozenModel):
     """A sample of the test cases. Each is a short hash of its input and its label, and spaces separate them."""
 
     right: str

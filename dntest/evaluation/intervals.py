@@ -13,28 +13,28 @@ from typing import Protocol
 import numpy as np
 from scipy.special import stdtrit
 
-from dntest.arrays import Array
-from dntest.randomness import stream
+from dntest.core.arrays import Array
+from dntest.core.seeding import rng_for
 
 RESAMPLES = 4000
-MOST_CASES = 10_000_000
+MAX_CASES = 10_000_000
 
 
-class Drop(Protocol):
+class PairedDifference(Protocol):
     @property
     def observed(self) -> float: ...
 
     def bounds(self, alpha: float) -> tuple[float, float]: ...
 
-    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+    def required_sample_size(self, limit: float, alpha: float) -> int | None:
         """How many pairs like these would put `limit` outside the bounds."""
 
-    def least_shown(self, limit: float, alpha: float) -> float | None:
+    def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
         """The smallest observed drop that this many pairs would show to exceed `limit`."""
 
 
 @dataclass(frozen=True)
-class ShareDrop:
+class TangoInterval:
     """For outcomes that are right or wrong: Tango's score interval (1998), with a continuity correction.
 
     Unlike a bootstrap, it keeps a width when the two models never disagree.
@@ -54,15 +54,15 @@ class ShareDrop:
         lower = _lower_bound(self.broken, self.fixed, self.pairs, alpha)
         return lower * self.unit, -_lower_bound(self.fixed, self.broken, self.pairs, alpha) * self.unit
 
-    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+    def required_sample_size(self, limit: float, alpha: float) -> int | None:
         def settles(pairs: float) -> bool:
             growth = pairs / self.pairs
-            low, high = ShareDrop(self.broken * growth, self.fixed * growth, pairs, self.unit).bounds(alpha)
+            low, high = TangoInterval(self.broken * growth, self.fixed * growth, pairs, self.unit).bounds(alpha)
             return low > limit or high <= limit
 
-        return math.ceil(_first(settles, self.pairs, MOST_CASES)) if settles(MOST_CASES) else None
+        return math.ceil(_first(settles, self.pairs, MAX_CASES)) if settles(MAX_CASES) else None
 
-    def least_shown(self, limit: float, alpha: float) -> float | None:
+    def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
         def shown(broken: float) -> bool:
             return _lower_bound(broken, self.fixed, self.pairs, alpha) * self.unit > limit
 
@@ -92,36 +92,36 @@ def _first(holds: Callable[[float], bool], low: float, high: float) -> float:
 
 
 @dataclass(frozen=True)
-class ResampledDrop:
+class BootstrapInterval:
     """For any other figure: a percentile bootstrap over the pairs."""
 
     tested: Array
     baseline: Array
-    goodness: Callable[[Array], float]
+    signed_metric: Callable[[Array], float]
 
     @property
     def observed(self) -> float:
-        return self.goodness(self.baseline) - self.goodness(self.tested)
+        return self.signed_metric(self.baseline) - self.signed_metric(self.tested)
 
     @cached_property
     def _resampled(self) -> Array:
-        random, pairs = stream("bootstrap"), len(self.tested)
+        random, pairs = rng_for("bootstrap"), len(self.tested)
         draws = (random.integers(pairs, size=pairs) for _ in range(RESAMPLES))
-        drops = [self.goodness(self.baseline[rows]) - self.goodness(self.tested[rows]) for rows in draws]
+        drops = [self.signed_metric(self.baseline[rows]) - self.signed_metric(self.tested[rows]) for rows in draws]
         return np.sort(np.nan_to_num(drops))
 
     def bounds(self, alpha: float) -> tuple[float, float]:
         tail = int(alpha * RESAMPLES)
         return float(self._resampled[tail]), float(self._resampled[-1 - tail])
 
-    def size_to_settle(self, limit: float, alpha: float) -> int | None:
+    def required_sample_size(self, limit: float, alpha: float) -> int | None:
         low, high = self.bounds(alpha)
         reach = self.observed - low if self.observed > limit else high - self.observed
         growth = reach / max(abs(self.observed - limit), 1e-12)
         size = len(self.tested) * growth * growth
-        return math.ceil(size) if size <= MOST_CASES else None
+        return math.ceil(size) if size <= MAX_CASES else None
 
-    def least_shown(self, limit: float, alpha: float) -> float | None:
+    def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
         return limit + self.observed - self.bounds(alpha)[0]
 
 

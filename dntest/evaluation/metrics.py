@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array, Mask
-from dntest.evaluation.settings import METRICS, describe
+from dntest.core.arrays import Array, Mask
+from dntest.evaluation.gate_config import METRICS, describe
 
 POOLINGS: dict[str, Callable[[Array], Any]] = {
     "mean": np.mean,
@@ -17,7 +17,7 @@ POOLINGS: dict[str, Callable[[Array], Any]] = {
 }
 
 
-class Units(NamedTuple):
+class PerSourceValues(NamedTuple):
     """One entry for each source; in a suite without sources, for each labelled case."""
 
     values: Array
@@ -26,7 +26,7 @@ class Units(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class SuiteResults:
     """One model on one suite."""
 
     cases: pd.DataFrame
@@ -43,7 +43,7 @@ class Outcomes:
     left_out: int = 0
     """How many of the user's inputs were unreadable or held NaN, and so are no cases."""
 
-    def unfiltered(self) -> "Outcomes":
+    def unfiltered(self) -> "SuiteResults":
         every = {name: self.coverage[name.replace("coverage.", "coverage_all.")] for name in self.coverage}
         return replace(self, kept=np.ones_like(self.kept), coverage=every)
 
@@ -66,7 +66,7 @@ class Outcomes:
             **self.coverage,
         }.get(metric)
 
-    def units(self, metric: str) -> Units:
+    def units(self, metric: str) -> PerSourceValues:
         if metric.endswith("_all"):
             return self.unfiltered().units(metric.removesuffix("_all"))
         wrong = self.cases["error"].fillna(False).to_numpy(dtype=bool)
@@ -74,7 +74,7 @@ class Outcomes:
             labelled = self.cases["label"].notna().to_numpy()
             own = self._misses() if metric in ("mae", "rmse") else wrong if metric == "errors" else ~wrong
             values = np.where(self.kept & (wrong | ~self._rejected()), own, np.nan)
-            return Units(values[labelled], self.cases["label"][labelled].to_numpy(dtype=float))
+            return PerSourceValues(values[labelled], self.cases["label"][labelled].to_numpy(dtype=float))
         return self._source_units(metric, wrong)
 
     def _rejected(self) -> Mask:
@@ -87,7 +87,7 @@ class Outcomes:
         """A prediction of NaN misses by infinity, and is not passed over."""
         return np.asarray((self.cases["prediction"] - self.cases["label"]).abs().fillna(np.inf), dtype=float)
 
-    def _source_units(self, metric: str, wrong: Mask) -> Units:
+    def _source_units(self, metric: str, wrong: Mask) -> PerSourceValues:
         assert self.sources is not None
         count = len(self.sources)
         of_case = pd.Index(self.sources["source"]).get_indexer(self.cases["source"])
@@ -112,7 +112,9 @@ class Outcomes:
             np.minimum.at(values, of_case[finds], self.cases["distance"].to_numpy(dtype=float)[finds])
         else:
             values = kept_errors if metric == "errors" else ~broken
-        return Units(np.where(in_doubt & ~broken, np.nan, values), self.sources["label"].to_numpy(dtype=float))
+        return PerSourceValues(
+            np.where(in_doubt & ~broken, np.nan, values), self.sources["label"].to_numpy(dtype=float)
+        )
 
 
 def pool(metric: str, values: Array) -> float | None:

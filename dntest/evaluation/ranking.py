@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import Array, Mask, Rows, Scores
-from dntest.randomness import stream
+from dntest.core.arrays import Array, Mask, Rows, Scores
+from dntest.core.seeding import rng_for
 
 RAUC_BUDGETS = (300, 500, 1000)
 
 
-def ranked(scores: Scores) -> Rows:
+def argsort_desc(scores: Scores) -> Rows:
     """Highest first. Ties are shuffled, or the order of the suites would decide them."""
-    return np.lexsort((stream("ties").permutation(len(scores)), -scores))
+    return np.lexsort((rng_for("ties").permutation(len(scores)), -scores))
 
 
 def in_rounds(scores: Scores, clusters: Array) -> Scores:
     """Priorities under which each cluster gives its best case, then each its second best, and so on."""
-    order = ranked(scores)
+    order = argsort_desc(scores)
     rounds = pd.Series(clusters[order]).groupby(clusters[order]).cumcount().to_numpy()
     priorities = np.empty(len(scores))
     priorities[order[np.argsort(rounds, kind="stable")]] = -np.arange(len(scores))
@@ -43,7 +43,7 @@ class Ranking(NamedTuple):
     def of(cls, cases: pd.DataFrame, prioritizer: str, suites: Sequence[str], filtered: bool = True) -> "Ranking":
         judged = cases[cases["suite"].isin(suites) & (cases["kept"] | (not filtered)) & cases["error"].notna()]
         scores = priorities(judged, prioritizer)
-        return cls(scores[order := ranked(scores)], judged["error"].to_numpy(dtype=bool)[order])
+        return cls(scores[order := argsort_desc(scores)], judged["error"].to_numpy(dtype=bool)[order])
 
     def figures(self) -> dict[str, float]:
         """Those that are defined; with no error, none is."""

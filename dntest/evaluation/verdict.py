@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from dntest.data.expectations import Check
-from dntest.errors import listing
-from dntest.evaluation.settings import describe
-from dntest.records import Part, Record
+from dntest.core.errors import format_list
+from dntest.core.records import FrozenModel, VersionedRecord
+from dntest.data.check_config import Check
+from dntest.evaluation.gate_config import describe
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]
@@ -16,7 +16,7 @@ Overall = Outcome | Literal["ungated"]
 BEST_TO_WORST: tuple[Outcome, ...] = ("pass", "inconclusive", "fail", "error")
 
 
-class Comparison(Part):
+class Comparison(FrozenModel):
     """The tested model against the baseline, on the sources that both had judged. A drop is a worsening."""
 
     pairs: int
@@ -29,7 +29,7 @@ class Comparison(Part):
     """The drop that the spread of `baseline.peers` explains."""
 
 
-class GateResult(Part):
+class GateResult(FrozenModel):
     verdict: Outcome
     """Of this gate alone."""
     reason: str
@@ -70,13 +70,13 @@ class GateResult(Part):
         return self.interval[0] <= self.limits["max_drop"] < max(one.interval[0] for one in self.classes.values())
 
     def show(self, figure: float | None, signed: bool = False) -> str:
-        return show(self.metric, figure, signed)
+        return format_value(self.metric, figure, signed)
 
     def amount(self, difference: float) -> str:
         return amount(self.metric, difference)
 
 
-class ClassChange(Part):
+class ClassChange(FrozenModel):
     """One class's accuracy on one suite."""
 
     suite: str
@@ -86,14 +86,14 @@ class ClassChange(Part):
     baseline: float
 
 
-class StepProvenance(Part):
+class StepProvenance(FrozenModel):
     """The digests of what one stage read, and of those of its outputs that another stage read."""
 
     inputs: dict[str, str]
     outputs: dict[str, str]
 
 
-class Verdict(Record):
+class Verdict(VersionedRecord):
     verdict: Overall
     """The worst of the gates and the checks."""
     gates: dict[str, GateResult]
@@ -130,11 +130,11 @@ class Verdict(Record):
         if self.verdict == "pass":
             return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
         first, *others = (name for name, one in results.items() if one.verdict == self.verdict)
-        also = f" (also {self.verdict}: {listing(others, most=3)})" if others else ""
+        also = f" (also {self.verdict}: {format_list(others, most=3)})" if others else ""
         return f"{'gate' if first in self.gates else 'check'} {first}: {results[first].reason}{also}"
 
 
-class Passed(Record):
+class Passed(VersionedRecord):
     verdict: Outcome
     """`pass`, or `inconclusive` where that is let through."""
     inputs: dict[str, str]
@@ -156,15 +156,17 @@ def overall(gates: Mapping[str, GateResult], checks: Mapping[str, Check]) -> Ove
     return worst(outcomes) if outcomes else "ungated"
 
 
-def show(metric: str, figure: float | None, signed: bool = False) -> str:
+def format_value(metric: str, figure: float | None, signed: bool = False) -> str:
     """A figure as people read it. Shares are percentages, and their differences points."""
     if figure is None:
         return "-"
     sign = "+" if signed else ""
-    if describe(metric).is_share:
+    if describe(metric).is_fraction:
         return f"{100 * figure + 0.0:{sign}.2f}" + ("" if signed else "%")
     return f"{figure + 0.0:{sign},.0f}" if float(figure).is_integer() else f"{figure:{sign}.4g}"
 
 
 def amount(metric: str, difference: float) -> str:
-    return show(metric, difference, signed=True).removeprefix("+") + (" points" if describe(metric).is_share else "")
+    return format_value(metric, difference, signed=True).removeprefix("+") + (
+        " points" if describe(metric).is_fraction else ""
+    )

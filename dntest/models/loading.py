@@ -8,64 +8,64 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dntest import usercode
-from dntest.arrays import Array
-from dntest.errors import DntestError, summarise
-from dntest.models.networks import CallableNetwork, Network
-from dntest.models.settings import ModelSettings
+from dntest.core import user_code
+from dntest.core.arrays import Array
+from dntest.core.errors import DntestError, short_message
+from dntest.models.backend import Backend, CallableBackend
+from dntest.models.config import ModelSettings
 
 _keras_paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 """The path that each Keras model from a function was loaded from."""
 
 
-def open_network(settings: ModelSettings) -> Network:
+def open_backend(settings: ModelSettings) -> Backend:
     """A fresh copy each time, which the caller may edit."""
     if settings.load is not None:
         return _from_function(settings.load, settings.path)
 
-    from dntest.models.graphs import SavedModelNetwork
-    from dntest.models.keras_files import load_keras_file
-    from dntest.models.layered import KerasNetwork
+    from dntest.models.tensorflow.function import SavedModelBackend
+    from dntest.models.tensorflow.keras_backend import KerasBackend
+    from dntest.models.tensorflow.keras_loading import load_keras_file
 
     assert settings.path is not None
     path = Path(settings.path)
     if not path.is_dir():
-        return KerasNetwork(load_keras_file(path, settings))
+        return KerasBackend(load_keras_file(path, settings))
     if not (path / "saved_model.pb").is_file():
         raise DntestError("the folder has no saved_model.pb, so it is not a SavedModel. Name the model's file.")
     try:
-        return SavedModelNetwork(path)
+        return SavedModelBackend(path)
     except DntestError:
         raise
     except Exception as error:
-        raise DntestError(f"the SavedModel cannot be loaded ({summarise(error)}). Export it again.") from error
+        raise DntestError(f"the SavedModel cannot be loaded ({short_message(error)}). Export it again.") from error
 
 
-def _from_function(reference: str, path: str | None) -> Network:
-    if usercode.imported_packages(reference) & {"keras", "tensorflow", "tf_keras"}:
-        import_module("dntest.models.runtime")  # First, or TensorFlow would start with all its noise.
+def _from_function(reference: str, path: str | None) -> Backend:
+    if user_code.imported_packages(reference) & {"keras", "tensorflow", "tf_keras"}:
+        import_module("dntest.models.tensorflow")  # First, or TensorFlow would start with all its noise.
     loaded = _call_loader(reference, path)
     if not _is_keras(loaded):
         return LoadedCallable(loaded, reference, path)
     if _keras_paths.setdefault(loaded, path) != path:
         raise DntestError(f"{reference} returned one Keras model for two files. It must build a new one at each call.")
-    return as_network(loaded)
+    return as_backend(loaded)
 
 
 def _call_loader(reference: str, path: str | None) -> Any:
-    function = usercode.resolve(reference)
+    function = user_code.resolve(reference)
     LoadedCallable.last_loaded = reference, path
     try:
         loaded = function() if path is None else function(path)
     except Exception as error:
         call = f"{reference}({'' if path is None else repr(path)})"
-        raise DntestError(f"{call} failed ({summarise(error)}).") from error
+        raise DntestError(f"{call} failed ({short_message(error)}).") from error
     if not callable(loaded):
         raise DntestError(f"{reference} must return a callable, but returned {type(loaded).__name__}.")
     return loaded
 
 
-class LoadedCallable(CallableNetwork):
+class LoadedCallable(CallableBackend):
     """A callable that is loaded again if loading another model has overwritten it.
 
     Many loaders put the weights into one network object that their module keeps, and return that each time.
@@ -94,10 +94,10 @@ def _is_keras(loaded: Any) -> bool:
     return any(library and isinstance(loaded, library.Model) for library in libraries)
 
 
-def as_network(loaded: Any) -> Network:
+def as_backend(loaded: Any) -> Backend:
     if not _is_keras(loaded):
-        return CallableNetwork(loaded)
+        return CallableBackend(loaded)
 
-    from dntest.models.layered import KerasNetwork
+    from dntest.models.tensorflow.keras_backend import KerasBackend
 
-    return KerasNetwork(loaded)
+    return KerasBackend(loaded)

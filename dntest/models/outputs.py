@@ -6,21 +6,21 @@ from unicodedata import normalize
 
 import numpy as np
 
-from dntest.arrays import Array, Outputs, flat
-from dntest.errors import DntestError
-from dntest.models.networks import Head
-from dntest.models.settings import OutputKind
+from dntest.core.arrays import Array, Outputs, flatten
+from dntest.core.errors import DntestError
+from dntest.models.backend import Head
+from dntest.models.config import OutputKind
 
 SMALLEST_PROBABILITY = 1e-30
-NEVER = -1e9
+MISSING_LOGIT = -1e9
 """The logit of a class that a model does not have."""
 
 
-def recognise(raw: Array, head: Head | None, declared: OutputKind | None) -> OutputKind:
+def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | None) -> OutputKind:
     """What a classifier's outputs are, now that its `head` has been taken off."""
     if sum(side > 1 for side in raw.shape[1:]) > 1:
         raise DntestError(f"the model gives shape {raw.shape[1:]} for each input, not one score for each class.")
-    raw = flat(raw)
+    raw = flatten(raw)
     bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
     sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2)
     if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one)):
@@ -51,7 +51,7 @@ class Reader:
     order: list[int] | None = None
 
     def read(self, raw: Array) -> Outputs:
-        outputs = flat(raw)
+        outputs = flatten(raw)
         if self.kind is not None and outputs.shape[1] == 1:
             # One output z stands for the logits [0, z].
             score = outputs if self.kind == "logits" else _log(outputs) - _log(1 - outputs)
@@ -59,11 +59,11 @@ class Reader:
         elif self.kind == "probabilities":
             outputs = _log(outputs)
         if self.order is not None:
-            outputs = np.pad(outputs, ((0, 0), (0, 1)), constant_values=NEVER)[:, self.order]
+            outputs = np.pad(outputs, ((0, 0), (0, 1)), constant_values=MISSING_LOGIT)[:, self.order]
         return outputs
 
     def pull(self, raw: Array, weights: Outputs) -> Array:
-        values = flat(raw)
+        values = flatten(raw)
         if self.order is not None:
             own = np.zeros((len(raw), max(self.order) + 2))
             own[:, self.order] = weights

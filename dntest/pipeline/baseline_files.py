@@ -9,10 +9,11 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from dntest.errors import DntestError
-from dntest.files import locked, remove, write_text
-from dntest.pipeline import tools
+from dntest.core.errors import DntestError
+from dntest.core.files import locked, remove, write_text
+from dntest.core.git import git
 from dntest.pipeline.digests import digest_files
+from dntest.pipeline.dvc import commands
 from dntest.pipeline.project import Project, Promotion
 
 
@@ -76,16 +77,16 @@ def _swap(baseline: Path, spare: Path) -> None:
 def _is_versioned(baseline: Path) -> bool:
     """Whether DVC's cache holds this baseline, under a pointer that is committed."""
     pointer = f"{baseline}.dvc"
-    if not (tools.has_dvc() and baseline.exists() and Path(pointer).exists()) or _add_to_dvc(baseline):
+    if not (commands.has_dvc() and baseline.exists() and Path(pointer).exists()) or _add_to_dvc(baseline):
         return False
-    return tools.git("cat-file", "blob", f"HEAD:./{pointer}") == Path(pointer).read_text()
+    return git("cat-file", "blob", f"HEAD:./{pointer}") == Path(pointer).read_text()
 
 
 def _add_to_dvc(baseline: Path) -> str | None:
-    if not tools.has_dvc():
+    if not commands.has_dvc():
         return None
-    with tools.dvc_alone():
-        return tools.dvc_refusal("add", "--", str(baseline))
+    with commands.dvc_alone():
+        return commands.dvc_refusal("add", "--", str(baseline))
 
 
 def _copy(baseline: Path) -> Path:

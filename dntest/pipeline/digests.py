@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dntest.data.datasets import Dataset
-from dntest.data.forms import Kind
-from dntest.data.listings import list_csv, list_folder, visible_files
+from dntest.data.config import Dataset
+from dntest.data.formats.image_folder import list_csv, list_folder, visible_files
+from dntest.data.modality import Kind
 from dntest.pipeline.file_reads import unwatched
 
 

@@ -12,8 +12,8 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
-from dntest import usercode
-from dntest.data.listings import is_hidden
+from dntest.core import user_code
+from dntest.data.formats.image_folder import is_hidden
 
 _listeners: list[Callable[[str, bool], None]] = []
 
@@ -25,11 +25,11 @@ def files_read(ignored: Iterable[Path] = ()) -> Iterator[set[Path]]:
     Left out are hidden files, libraries, all that lies outside the repository, and the `ignored` files and folders.
     """
     _install_hook()
-    root, skipped = os.path.join(usercode.repository_root(), ""), set(map(os.path.abspath, ignored))  # noqa: PTH118
+    root, skipped = os.path.join(user_code.repository_root(), ""), set(map(os.path.abspath, ignored))  # noqa: PTH118
     is_written: dict[str, bool] = {}
 
     def listen(path: str, writes: bool) -> None:
-        if path.startswith(root) and not usercode.is_library(path) and skipped.isdisjoint(_with_parents(path)):
+        if path.startswith(root) and not user_code.is_library(path) and skipped.isdisjoint(_with_parents(path)):
             is_written[path] = writes or is_written.get(path, False)
 
     found: set[Path] = set()

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from dntest import __version__
-from dntest.errors import DntestError
+from dntest.core.errors import DntestError
+from dntest.core.files import remove
 from dntest.evaluation.verdict import Passed, Verdict, overall
-from dntest.files import remove
 from dntest.pipeline import provenance
 from dntest.pipeline.digests import digest_value
-from dntest.pipeline.project import Owner, Project, find_root, from_root, opened
+from dntest.pipeline.project import Owner, Project, find_root, from_root, open_project
 from dntest.pipeline.results import METRICS, PASSED, VERDICT, owned_folders
 from dntest.spec.loading import read_document
 
@@ -21,12 +21,12 @@ PASS, FAIL, CANNOT_RUN = 0, 1, 2
 
 
 @dataclass(frozen=True)
-class Current:
+class CurrentResults:
     verdict: Verdict
     metrics: dict[str, Any]
 
 
-def current_results(project: Project) -> Current:
+def current_results(project: Project) -> CurrentResults:
     """Refuses results that are missing, damaged, or about other inputs than today's."""
     project.require_own_folder()
     remedy, today = project.rerun, provenance.Digests(project)
@@ -52,7 +52,7 @@ def current_results(project: Project) -> Current:
         raise DntestError(f"{project.folder / VERDICT} is damaged: its stages did not test its inputs. {remedy}")
     if verdict.gates.keys() != project.spec.gates.keys() or verdict.verdict != overall(verdict.gates, verdict.checks):
         raise DntestError(f"{project.folder / VERDICT} is damaged: it does not follow from its gates. {remedy}")
-    return Current(verdict, metrics)
+    return CurrentResults(verdict, metrics)
 
 
 def is_current(project: Project) -> bool:
@@ -84,7 +84,7 @@ def withdraw_pass(spec: Path) -> None:
 def changing(spec: Path, import_plugins: bool = False) -> Iterator[Project]:
     """Open a spec for a command that changes what is tested. Specs may share that, so every stale pass is withdrawn."""
     try:
-        with opened(spec, import_plugins) as project:
+        with open_project(spec, import_plugins) as project:
             yield project
     finally:
         with chdir(find_root(spec)):
@@ -103,7 +103,7 @@ def _still_passes(folder: Path, spec: Path) -> bool:
         return False
 
 
-def enforce(project: Project) -> tuple[Current, int]:
+def enforce(project: Project) -> tuple[CurrentResults, int]:
     """Leaves `passed.json` in place exactly when the exit code is 0."""
     project.require_own_folder()
     remove(project.folder / PASSED)

@@ -12,19 +12,19 @@ from typing import Any
 
 from pydantic import field_validator
 
-from dntest import usercode
-from dntest.data.datasets import Dataset
-from dntest.data.listings import is_hidden
-from dntest.errors import DntestError, about, suggest
+from dntest.core import user_code
+from dntest.core.errors import DntestError, error_context, suggest
+from dntest.core.records import VersionedRecord
+from dntest.data.config import Dataset
+from dntest.data.formats.image_folder import is_hidden
 from dntest.evaluation.drift import RecordedOutcomes
 from dntest.evaluation.verdict import Verdict
-from dntest.models.settings import ModelSettings
+from dntest.models.config import ModelSettings
 from dntest.pipeline.digests import digest_dataset, digest_files, digest_value
 from dntest.pipeline.file_reads import files_read
-from dntest.records import Record
-from dntest.spec.document import Document
 from dntest.spec.loading import read_document, validate
-from dntest.spec.model import Baseline, Spec
+from dntest.spec.schema import Baseline, Spec
+from dntest.spec.yaml import Document
 
 TESTED = "tested"
 BASELINE = "baseline"
@@ -32,11 +32,11 @@ REPAIR = "repair"
 OWNER = "owner.json"
 IN_RUN = "DNTEST_IN_RUN"
 """Set in the environment of `dntest run` and of its stages."""
-DESCRIPTION = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
+MODEL_CONFIG_KEYS = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
 """What a model needs beside its file."""
 
 
-class Owner(Record):
+class Owner(VersionedRecord):
     """Marks a results folder as one spec's."""
 
     spec: str
@@ -52,11 +52,11 @@ class Owner(Record):
         return owner
 
 
-class Promotion(Record):
+class Promotion(VersionedRecord):
     """Lies beside a promoted baseline."""
 
     model: dict[str, Any]
-    """The `DESCRIPTION`, in the spec's words."""
+    """The `MODEL_CONFIG_KEYS`, in the spec's words."""
     digest: str
     forced: bool
     verdict: Verdict
@@ -90,10 +90,10 @@ def from_root(path: Path, spec: Path | None = None) -> Path:
 
 
 @contextmanager
-def opened(spec: Path, import_plugins: bool = False) -> Iterator["Project"]:
+def open_project(spec: Path, import_plugins: bool = False) -> Iterator["Project"]:
     """Work in the project's root, as DVC does."""
     relative = from_root(spec, spec)
-    with chdir(find_root(spec)), usercode.no_exit():
+    with chdir(find_root(spec)), user_code.no_exit():
         yield Project.open(relative, import_plugins)
 
 
@@ -176,7 +176,7 @@ class Project:
         if baseline is None or self._awaits_promotion(baseline):
             return models
         inherited = ModelSettings.model_validate(self.promotion.model) if self.promotion else self.spec.model
-        written = {key: getattr(baseline, key) for key in baseline.model_fields_set & DESCRIPTION}
+        written = {key: getattr(baseline, key) for key in baseline.model_fields_set & MODEL_CONFIG_KEYS}
         written["pixels"] = baseline.pixels or inherited.pixels
         models[BASELINE] = inherited.model_copy(update={**written, "path": baseline.path})
         for number, path in enumerate(baseline.peers, start=1):
@@ -224,14 +224,14 @@ class Project:
 
         files["labels"] = [Path(self.spec.labels)] if self.spec.labels else []
         for key, dataset in self.datasets.items():
-            with about(key):
+            with error_context(key):
                 files[key] = dataset.files(self.spec.data.kind)
         for key, method in self.spec.methods():
-            with about(key):
+            with error_context(key):
                 files |= {f"{key}.{setting}": paths for setting, paths in method.own_files().items()}
         for key, choice in [("task", self.spec.task), *self.spec.methods()]:
             if ":" in choice.method:
-                files[f"{key}.code"] = usercode.source_files(choice.method)
+                files[f"{key}.code"] = user_code.source_files(choice.method)
         return {key: paths for key, paths in files.items() if paths}
 
     @cached_property
@@ -253,7 +253,7 @@ class Project:
         return {key: self._digest(key) for key in keys}
 
     def _digest(self, key: str) -> str:
-        with about(key):
+        with error_context(key):
             if key in self.datasets:
                 return digest_dataset(self.datasets[key], self.spec.data.kind)
             return digest_files(self.files[key])

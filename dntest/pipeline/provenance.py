@@ -14,21 +14,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dntest import __version__
-from dntest.data.listings import visible_files
-from dntest.errors import DntestError, listing
+from dntest.core.errors import DntestError, format_list
+from dntest.core.records import VersionedRecord
+from dntest.data.formats.image_folder import visible_files
 from dntest.evaluation.verdict import StepProvenance
 from dntest.pipeline.digests import digest_files, digest_folder, digest_value
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, data_behind, steps
 from dntest.pipeline.project import Project
-from dntest.records import Record
 
 RECEIPT = "receipt.json"
 SETTING, FILE, OUTPUT = "spec:", "file:", "output:"
 MISSING = "missing"
 
 
-class Receipt(Record):
+class Receipt(VersionedRecord):
     """Lies in a step's folder."""
 
     inputs: dict[str, str]
@@ -84,16 +84,16 @@ def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
     before, today = _timestamps(paths), Digests(project)
     read = {key: today[key] for key in declared_keys(project, step)}
     if missing := [key.removeprefix(OUTPUT) for key, digest in read.items() if digest == MISSING]:
-        raise DntestError(f"'{step.name}' needs {listing(missing)}, which no stage has made yet. {project.rerun}")
+        raise DntestError(f"'{step.name}' needs {format_list(missing)}, which no stage has made yet. {project.rerun}")
     for key, scan in data.items():
         if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != today[key]:
             raise DntestError(f"{key} has changed since '{scan}' read it. {project.rerun}")
 
-    with files_read(ignored=[project.folder, *paths]) as opened:
+    with files_read(ignored=[project.folder, *paths]) as seen:
         yield
     if _timestamps(paths) != before:  # A digest would miss a file that was changed, and changed back.
         raise DntestError(f"a file that '{step.name}' reads was changed while it ran. Start the run again.")
-    project.opened_files.update(opened)
+    project.opened_files.update(seen)
     keys = [FILE + path.as_posix() for path in project.undeclared_files]
     Receipt(inputs=read | {key: today[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
 
@@ -143,7 +143,7 @@ def broken_links(provenance: Mapping[str, StepProvenance], today: Digests) -> li
 
 
 def described(keys: Iterable[str]) -> str:
-    return listing(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), most=6)
+    return format_list(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), most=6)
 
 
 def _receipt(project: Project, step: str) -> Receipt | None:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dntest.errors import DntestError, listing
-from dntest.files import locked, overlap, remove, write_text
+from dntest.core.errors import DntestError, format_list
+from dntest.core.files import locked, overlap, remove, write_text
+from dntest.core.git import git
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
 from dntest.pipeline.provenance import RECEIPT
-from dntest.pipeline.tools import git
 
 FIGURES = "plots/figures"
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
@@ -57,7 +57,7 @@ def require_no_users_files(project: Project) -> None:
     replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]
     foreign += [paths[0] for paths in project.files.values() if any(overlap(paths[0], one) for one in replaced)]
     if foreign:
-        raise DntestError(f"the stages of {project.path} would delete {listing(foreign)}. Move that elsewhere.")
+        raise DntestError(f"the stages of {project.path} would delete {format_list(foreign)}. Move that elsewhere.")
 
 
 def publish(report: Path, project: Project) -> None:

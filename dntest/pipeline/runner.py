@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from dntest.errors import DntestError
-from dntest.files import locked, remove, staged
-from dntest.pipeline import planning, provenance, stages, tools
+from dntest.core.console import log
+from dntest.core.errors import DntestError
+from dntest.core.files import atomic_write, locked, remove
+from dntest.pipeline import provenance
 from dntest.pipeline.baseline_files import finish_promotion
+from dntest.pipeline.dvc import commands, stages, status
 from dntest.pipeline.gate import is_current
 from dntest.pipeline.graph import PLAN, REPORT, Step, steps
 from dntest.pipeline.project import IN_RUN, Project
 from dntest.pipeline.results import PASSED, claim_folder, publish, require_no_users_files
-from dntest.progress import say
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def run_step(project: Project, step: Step) -> None:
         require_no_users_files(project)
         for leftover in folder.parent.glob(f".{folder.name}.*.draft"):  # Of a step that was killed.
             remove(leftover)
-        with staged(folder) as draft:
+        with atomic_write(folder) as draft:
             draft.mkdir()
             with provenance.recorded(project, step, draft):
                 action(project, draft, *step.arguments)
@@ -58,7 +59,7 @@ def run_all(project: Project) -> None:
     for number, step in enumerate(to_run, start=1):
         started = time.monotonic()
         run_step(project, step)
-        say(f"[{number}/{len(to_run)}] {step.name} ({time.monotonic() - started:.1f} s)", style="dim")
+        log(f"[{number}/{len(to_run)}] {step.name} ({time.monotonic() - started:.1f} s)", style="dim")
 
 
 def reproduce(project: Project) -> Project:
@@ -66,15 +67,15 @@ def reproduce(project: Project) -> Project:
 
     DVC also runs whichever of the user's own stages make the model and the data.
     """
-    tools.require_dvc()
-    with tools.dvc_alone():
+    commands.require_dvc()
+    with commands.dvc_alone():
         stages.sync(project)
         succeeded, project = _reproduce(project, REPORT), project.reopened()
         if not stages.is_current(project) and stages.sync(project):  # A stage of the user's rewrote a list of files.
             succeeded = _reproduce(project, REPORT)
         project.require_files(project.files)
         # A stage that merely crashed is stale to DVC too, and is not tried twice.
-        if not is_current(project) if succeeded else planning.overlooked(project, planning.dvc_status(project)):
+        if not is_current(project) if succeeded else status.overlooked(project, status.dvc_status(project)):
             succeeded = _rerun_stale_steps(project) and _reproduce(project, REPORT)
     if not succeeded:
         raise DntestError("a stage could not run, so there is no verdict. Its message is above.")
@@ -86,7 +87,7 @@ def _rerun_stale_steps(project: Project) -> bool:
     today = provenance.Digests(project)
     for step in (step for step in steps(project) if step.name not in (PLAN, REPORT)):
         if changed := provenance.why_stale(project, step, today):
-            say(f"Running '{step.name}' again, since {provenance.described(changed)} changed.", style="dim")
+            log(f"Running '{step.name}' again, since {provenance.described(changed)} changed.", style="dim")
             if not _reproduce(project, step.name, "--single-item", "--force"):
                 return False
             today = provenance.Digests(project)
@@ -94,4 +95,4 @@ def _rerun_stale_steps(project: Project) -> bool:
 
 
 def _reproduce(project: Project, step: str, *options: str) -> bool:
-    return tools.dvc("repro", *options, "--", f"{stages.stage_file(project).as_posix()}:{step}")
+    return commands.dvc("repro", *options, "--", f"{stages.stage_file(project).as_posix()}:{step}")

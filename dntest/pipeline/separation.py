@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dntest.data.listings import visible_files
-from dntest.errors import DntestError
-from dntest.files import location, overlap
+from dntest.core.errors import DntestError
+from dntest.core.files import location, overlap
+from dntest.data.formats.image_folder import visible_files
 from dntest.pipeline.project import TESTED, Project, model_key
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dntest.arrays import Array
-from dntest.evaluation.selection import Confusion, confusions, in_turns, kept_errors, newly_broken
-from dntest.reports.pictures import Picture, beside, overlay, picture
-from dntest.reports.run import Run
+from dntest.core.arrays import Array
+from dntest.evaluation.cases import Confusion, confusions, kept_errors, newly_broken, suites_in_turn
+from dntest.reports.data import ReportData
+from dntest.reports.thumbnails import Picture, beside, overlay, picture
 
 SAMPLES = 4
 ERRORS_WITHOUT_EXPLAINER = 48
@@ -30,11 +30,11 @@ class Tile(NamedTuple):
         return 300 + sum(map(len, self.details)) + sum(one.size for one in self.pictures)
 
 
-def errors(run: Run) -> Iterator[Tile]:
+def errors(run: ReportData) -> Iterator[Tile]:
     """The top-ranked errors, each with the maps of the explainers that chose it."""
     if not run.spec.explainers:
         by = next((f"priority.{name}" for name in run.spec.prioritizers), "confidence")
-        top = in_turns(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
+        top = suites_in_turn(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
         return (_tile(run, case) for case in _rows(top))
     maps: dict[tuple[str, int], dict[str, Array]] = defaultdict(dict)
     for name, explained in run.explanations.explainers.items():
@@ -43,14 +43,14 @@ def errors(run: Run) -> Iterator[Tile]:
     return (_tile(run, run.case(*place), own) for place, own in maps.items())
 
 
-def broken(run: Run) -> Iterator[Tile]:
+def broken(run: ReportData) -> Iterator[Tile]:
     """Cases that only the baseline gets right, with both models' maps from the first explainer."""
     maps = next(iter(run.maps.values()), {})
     for at, case in enumerate(_rows(newly_broken(run.cases))):
         yield _tile(run, case, {model: maps[model][at] for model in ("baseline", "tested") if model in maps})
 
 
-def samples(run: Run, suite: str) -> Iterator[Tile]:
+def samples(run: ReportData, suite: str) -> Iterator[Tile]:
     """A few kept cases and a few dropped ones, each beside its source."""
     own = run.tested["suite"] == suite
     chosen = run.tested.loc[own, ["case", "kept"]].sort_values("case").groupby("kept").head(SAMPLES)
@@ -65,7 +65,7 @@ def samples(run: Run, suite: str) -> Iterator[Tile]:
         yield tile
 
 
-def pairs(run: Run) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
+def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
     """Each confused pair's tiles by side, with maps from the first explainer."""
 
     def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
@@ -78,24 +78,24 @@ def pairs(run: Run) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
     ]
 
 
-def missed(run: Run, defence: str) -> Iterator[Tile]:
+def missed(run: ReportData, defence: str) -> Iterator[Tile]:
     """The errors that it finds least suspicious."""
     assert run.defended is not None
     passed = run.defended[(run.defended["defence"] == defence) & ~run.defended["flagged"]]
     cases = run.tested.merge(passed[["suite", "position"]].assign(innocence=-passed["score"]))
-    return (_tile(run, case) for case in _rows(in_turns(cases, "innocence").head(MISSED)))
+    return (_tile(run, case) for case in _rows(suites_in_turn(cases, "innocence").head(MISSED)))
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[Any]:
     return (case for _, case in cases.iterrows())
 
 
-def _tile(run: Run, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
-    story = f"predicted {run.layout.name(case['prediction'])}"
+def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
+    story = f"predicted {run.info.name(case['prediction'])}"
     if pd.notna(case["confidence"]):
         story += f" ({case['confidence']:.0%})"
     if pd.notna(case["label"]):
-        story = f"{run.layout.name(case['label'])}, {story}"
+        story = f"{run.info.name(case['label'])}, {story}"
     elif pd.notna(case.get("hint")):
         story = f"meant as {case['hint']}, {story}"
     label = case["label_name"] if pd.notna(case.get("label_name")) else ""
@@ -110,5 +110,5 @@ def _tile(run: Run, case: Any, maps: Mapping[str, Array] | None = None, caption:
     return Tile(case["suite"], case["case"], label, story, details, pictures)
 
 
-def _input(run: Run, case: Any) -> Any:
+def _input(run: ReportData, case: Any) -> Any:
     return run.suites[case["suite"]].one(case["position"])

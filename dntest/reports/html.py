@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dntest.reports import findings, galleries, tables
-from dntest.reports.pictures import Picture, data_address
-from dntest.reports.run import Run
+from dntest.reports import galleries, method_tables, tables
+from dntest.reports.data import ReportData
+from dntest.reports.thumbnails import Picture, data_uri
 
 Shown = TypeVar("Shown", Picture, galleries.Tile)
 
@@ -25,18 +25,18 @@ def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
 
 
-def page(run: Run, plots: Path) -> str:
+def page(run: ReportData, plots: Path) -> str:
     # The figures for single pools come last, since there may be hundreds.
     files = sorted(plots.glob("figures/*.png"), key=lambda file: (file.stem.startswith("detection-"), file))
-    figures, errors, others = _Room(2_500_000), _Room(3_500_000), _Room(2_500_000)
-    drawn = figures.take(Picture(file.stem, data_address(file.read_bytes())) for file in files)
+    figures, errors, others = SizeBudget(2_500_000), SizeBudget(3_500_000), SizeBudget(2_500_000)
+    drawn = figures.take(Picture(file.stem, data_uri(file.read_bytes())) for file in files)
     return render(
         "report.html",
         run=run,
         verdict=run.verdict,
         metrics=run.metrics,
         tables=tables,
-        findings=findings,
+        method_tables=method_tables,
         figures={one.caption: one.address for one in drawn},
         errors=errors.take(galleries.errors(run)),
         pairs=galleries.pairs(run),
@@ -47,7 +47,7 @@ def page(run: Run, plots: Path) -> str:
     )
 
 
-class _Room:
+class SizeBudget:
     """So many bytes of the page. Together, the rooms keep it under 10 MB."""
 
     def __init__(self, size: int) -> None:

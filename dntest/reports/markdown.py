@@ -2,8 +2,8 @@
 
 import re
 
+from dntest.core.console import printable
 from dntest.evaluation.verdict import Verdict
-from dntest.progress import printable
 from dntest.reports import tables
 from dntest.reports.tables import Metrics, Table
 
@@ -29,7 +29,7 @@ def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",
         f"**{escape(name)}**, {escape(verdict.reason)}.",
-        *(table(one) for one in (tables.gates(verdict), tables.troubled_checks(verdict)) if one),
+        *(table(one) for one in (tables.gates(verdict), tables.failed_checks(verdict)) if one),
         *_changes(verdict, metrics),
         *(f"> {escape(note)}" for note in verdict.notes),
         f"<details><summary>Suites</summary>\n\n{table(tables.suites(metrics))}\n\n</details>",

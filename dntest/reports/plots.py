@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
+from dntest.evaluation.gate_config import describe
 from dntest.evaluation.ranking import Ranking, detection_curve
-from dntest.evaluation.settings import describe
-from dntest.reports.drawing import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
-from dntest.reports.run import Run
+from dntest.reports.data import ReportData
+from dntest.reports.style import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
 
 SHARES = np.linspace(0, 1, 101)
 INSPECTED = "share inspected"
 
 
-def write(run: Run, folder: Path) -> None:
+def write(run: ReportData, folder: Path) -> None:
     figures = folder / "figures"
     figures.mkdir(parents=True)
     shares = _shares(run)
@@ -29,7 +29,7 @@ def write(run: Run, folder: Path) -> None:
         _detection(run, folder)
 
 
-def _shares(run: Run) -> pd.DataFrame:
+def _shares(run: ReportData) -> pd.DataFrame:
     baseline = run.metrics.get("baseline", {}).get("suites", {})
     rows = [
         (f"{suite} {metric}", figures[metric], baseline.get(suite, {}).get(metric, np.nan))
@@ -51,8 +51,8 @@ def _draw_suites(shares: pd.DataFrame, path: Path) -> None:
         axes.grid(visible=False, axis="y")
 
 
-def _draw_drops(run: Run, path: Path) -> None:
-    gates = {name: gate for name, gate in run.verdict.gates.items() if describe(gate.metric).is_share}
+def _draw_drops(run: ReportData, path: Path) -> None:
+    gates = {name: gate for name, gate in run.verdict.gates.items() if describe(gate.metric).is_fraction}
     rows = []
     for name, gate in gates.items():
         if gate.interval is not None and gate.drop is not None:
@@ -72,7 +72,7 @@ def _draw_drops(run: Run, path: Path) -> None:
         axes.set(xlabel="drop against the baseline, in points", ylim=(len(rows) - 0.5, -0.5))
 
 
-def _draw_filter(run: Run, name: str, path: Path) -> None:
+def _draw_filter(run: ReportData, name: str, path: Path) -> None:
     scores = run.tested[f"filter.{name}.score"]
     by_suite = {suite: scores[(run.tested["suite"] == suite) & np.isfinite(scores)] for suite in run.spec.suites}
     with figure(path, height=1.0 + 0.3 * len(by_suite)) as axes:
@@ -89,7 +89,7 @@ def _draw_filter(run: Run, name: str, path: Path) -> None:
         axes.set(xlabel=f"{name}: anomaly score", ylim=(len(by_suite) + 0.5, 0.5))
 
 
-def _detection(run: Run, folder: Path) -> None:
+def _detection(run: ReportData, folder: Path) -> None:
     """`detection.csv` is for `dvc plots`, and holds the kept cases of all suites. `curves.csv` holds every pool."""
     views = {"kept": True, "all": False} if run.spec.filters else {"kept": True}
     every = {}

@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dntest.errors import DntestError, suggest
-from dntest.evaluation.settings import METRICS
+from dntest.core.errors import DntestError, suggest
+from dntest.evaluation.gate_config import METRICS
 from dntest.evaluation.verdict import Passed, Verdict
-from dntest.method import Method
+from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table
-from dntest.spec.model import SECTIONS, Spec
+from dntest.spec.schema import SECTIONS, Spec
 from dntest.tasks import TASKS
 
 Schema = Mapping[str, Any]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dntest.evaluation.trust import recommendation
-from dntest.evaluation.verdict import GateResult, Verdict, show
+from dntest.evaluation.filter_agreement import recommendation
+from dntest.evaluation.verdict import GateResult, Verdict, format_value
 
 NOTHING = "-"
 PROSE = (
@@ -86,7 +86,7 @@ def _drop(gate: GateResult) -> str:
     return f"{drop} [{low}, {high}]"
 
 
-def troubled_checks(verdict: Verdict) -> Table:
+def failed_checks(verdict: Verdict) -> Table:
     rows = [
         {
             "Check": name,
@@ -102,22 +102,22 @@ def troubled_checks(verdict: Verdict) -> Table:
 
 def suites(metrics: Metrics) -> Table:
     def both(suite: str, metric: str) -> str:
-        own = show(metric, metrics["suites"][suite].get(metric))
+        own = format_value(metric, metrics["suites"][suite].get(metric))
         theirs = metrics.get("baseline", {}).get("suites", {}).get(suite, {}).get(metric)
-        return own if theirs is None else f"{own} (was {show(metric, theirs)})"
+        return own if theirs is None else f"{own} (was {format_value(metric, theirs)})"
 
     rows = [
         {
             "Suite": suite,
-            "Cases": show("cases", figures["cases"]),
-            "Kept": show("kept", figures["kept"]),
-            "Errors": show("errors", figures.get("errors")),
+            "Cases": format_value("cases", figures["cases"]),
+            "Kept": format_value("kept", figures["kept"]),
+            "Errors": format_value("errors", figures.get("errors")),
             "Accuracy": both(suite, "accuracy"),
             "MAE": both(suite, "mae"),
             "RMSE": both(suite, "rmse"),
             "Robustness": both(suite, "robustness"),
-            "Unjudged": show("cases", figures.get("unjudged") or None),
-            "No gradient": show("cases", figures.get("zero_gradient") or None),
+            "Unjudged": format_value("cases", figures.get("unjudged") or None),
+            "No gradient": format_value("cases", figures.get("zero_gradient") or None),
             "Distance": both(suite, "median_distance"),
         }
         for suite, figures in metrics["suites"].items()
@@ -139,8 +139,8 @@ def worst_classes(verdict: Verdict) -> Table:
             "Class": one.name,
             "Suite": one.suite,
             "Cases": f"{one.cases:,}",
-            "Accuracy": show("accuracy", one.tested),
-            "Baseline": show("accuracy", one.baseline),
+            "Accuracy": format_value("accuracy", one.tested),
+            "Baseline": format_value("accuracy", one.baseline),
         }
         for one in verdict.worst_classes
     ]
@@ -224,7 +224,7 @@ def validity(metrics: Metrics, pool: str) -> Table:
 
 def committees(metrics: Metrics) -> Table:
     rows = [
-        {"Opinions": name, "Each": ", ".join(show("accuracy", one["accuracy"]) for one in members.values())}
+        {"Opinions": name, "Each": ", ".join(format_value("accuracy", one["accuracy"]) for one in members.values())}
         for name, members in metrics.get("uncertainty", {}).items()
     ]
     return Table("Accuracy of the other opinions on the test data", rows)

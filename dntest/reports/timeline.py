@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.evaluation.settings import describe
+from dntest.evaluation.gate_config import describe
 from dntest.evaluation.verdict import GateResult, Verdict
 from dntest.reports import tables
 from dntest.reports.tables import NOTHING, Table
 
-MOST_TICKS = 12
+MAX_TICKS = 12
 
 
 class Entry(NamedTuple):
@@ -46,10 +46,10 @@ def gate_tables(entries: Sequence[Entry]) -> list[Table]:
 
 
 def draw(entries: Sequence[Entry], path: Path) -> None:
-    from dntest.reports.drawing import SKY, figure
+    from dntest.reports.style import SKY, figure
 
     gates = by_gate(entries)
-    ticks = range(len(entries) - 1, -1, -int(np.ceil(len(entries) / MOST_TICKS)))
+    ticks = range(len(entries) - 1, -1, -int(np.ceil(len(entries) / MAX_TICKS)))
     with figure(path, height=1.0 + 1.7 * len(gates), rows=len(gates)) as drawn:
         panels = np.atleast_1d(drawn)
         for axes, (title, series) in zip(panels, gates.items(), strict=True):
@@ -65,7 +65,7 @@ def draw(entries: Sequence[Entry], path: Path) -> None:
 def _draw_gate(axes: Any, series: Series) -> None:
     from matplotlib.ticker import PercentFormatter
 
-    from dntest.reports.drawing import GREY, VERDICT_COLOURS
+    from dntest.reports.style import GREY, VERDICT_COLOURS
 
     places, gates = np.array(list(series)), list(series.values())
     values = np.array([gate.value for gate in gates], dtype=float)
@@ -79,5 +79,5 @@ def _draw_gate(axes: Any, series: Series) -> None:
         if (rows := np.array([gate.verdict == verdict for gate in gates])).any():
             axes.plot(places[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
     axes.margins(y=0.15)
-    if describe(gates[0].metric).is_share:
+    if describe(gates[0].metric).is_fraction:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dntest.errors import DntestError
-from dntest.spec.document import MAX_CHARACTERS, Document
+from dntest.core.errors import DntestError
+from dntest.spec.yaml import MAX_CHARACTERS, Document
 
 SUFFIXES = (".yaml", ".yml")
 REQUIRED_KEYS = {"version", "model", "data"}

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dntest.errors import DntestError, refuse_special_file, suggest
-from dntest.spec import rules
-from dntest.spec.document import MAX_CHARACTERS, Document, Key
-from dntest.spec.model import Spec
+from dntest.core.errors import DntestError, refuse_special_file, suggest
+from dntest.spec import validation
+from dntest.spec.schema import Spec
+from dntest.spec.yaml import MAX_CHARACTERS, Document, Key
 
 EXPECTED = {
     "dict_type": "a map, with a name for each entry",
@@ -40,7 +40,7 @@ def validate(document: Document, import_plugins: bool = False) -> Spec:
         spec = Spec.model_validate(document.content, context={"import_plugins": import_plugins})
     except ValidationError as error:
         raise DntestError(document.describe([_explain(one) for one in error.errors()[:20]])) from None
-    if problems := list(rules.problems(spec)):
+    if problems := list(validation.problems(spec)):
         raise DntestError(document.describe(problems[:20]))
     return spec
 

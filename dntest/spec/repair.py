@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dntest.models.settings import Training
-from dntest.settings import BatchSize, CaseCount, Count, Positive, Repeats, Section, Settings, as_list
+from dntest.core.config import BatchSize, CaseCount, Count, Positive, Repeats, Section, Settings, as_list
+from dntest.models.config import Training
 
 CONTROL = "control"
 

@@ -1,6 +1,6 @@
 """What a model's outputs mean, and when they are wrong."""
 
-from dntest.method import by_name
+from dntest.core.config import by_name
 from dntest.tasks.base import Task
 from dntest.tasks.classification import Classification
 from dntest.tasks.regression import Regression

@@ -3,11 +3,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from dntest.arrays import Labels, Mask, Outputs, Scores
-from dntest.method import Choice
+from dntest.core.arrays import Labels, Mask, Outputs, Scores
+from dntest.core.config import NamedConfig
 
 
-class Task(Choice):
+class Task(NamedConfig):
     """The only place that knows what outputs and labels mean. Everything here is plain NumPy."""
 
     has_classes: ClassVar[bool] = False

@@ -2,7 +2,7 @@ from typing import Literal
 
 import numpy as np
 
-from dntest.arrays import Labels, Mask, Outputs, Scores, softmax
+from dntest.core.arrays import Labels, Mask, Outputs, Scores, softmax
 from dntest.tasks.base import Task
 
 

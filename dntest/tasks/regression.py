@@ -3,9 +3,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from dntest.arrays import Labels, Mask, Outputs
-from dntest.errors import DntestError
-from dntest.settings import invalid
+from dntest.core.arrays import Labels, Mask, Outputs
+from dntest.core.config import invalid
+from dntest.core.errors import DntestError
 from dntest.tasks.base import Task
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dntest.data.formats.image_folder import list_csv, list_folder, visible_files
 from dntest.data.labels import find_class
-from dntest.data.listings import list_csv, list_folder, visible_files
 from tests.support import DATA, LINEAR, SPEC, edit, fit_linear, save_images
 
 WORDS = ["zéro", "un", "deux", "trois", "quatre", "cinq", "six", "sept", "huit", "neuf"]

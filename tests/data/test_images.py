@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from dntest.data import image_files
-from dntest.data.datasets import Reading
-from dntest.data.images import Images
+from dntest.data.config import ReadOptions
+from dntest.data.formats import images as image_files
+from dntest.data.images import ImageModality
 from dntest.data.readers import FileReader
 from tests.photographs import save_photographs
 from tests.support import save_images
 
 
 def read(files, shape, **reading):
-    form = Images(shape=shape, resize=reading.get("resize", "bilinear"))
-    return FileReader([str(file) for file in files], Reading(**reading)).read(np.arange(len(files)), form)
+    form = ImageModality(shape=shape, resize=reading.get("resize", "bilinear"))
+    return FileReader([str(file) for file in files], ReadOptions(**reading)).read(np.arange(len(files)), form)
 
 
 @pytest.mark.parametrize("resize", ["bilinear", "nearest"])

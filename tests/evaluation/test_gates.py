@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dntest.evaluation.gates import judge
-from dntest.evaluation.metrics import Outcomes
-from dntest.evaluation.settings import METRICS, Gate
+from dntest.evaluation.gate_config import METRICS, Gate
+from dntest.evaluation.gates import evaluate_gate
+from dntest.evaluation.metrics import SuiteResults
 
 
 def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.0):
@@ -13,11 +13,11 @@ def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.
     sources = pd.DataFrame({"source": rows, "label": rows % 10})
     cases = sources.assign(error=pd.array(np.isin(rows, wrong), "boolean"), distance=distance)
     sources = sources.assign(error=np.isin(rows, wrong_sources), zero_gradient=np.isin(rows, stuck))
-    return Outcomes(cases, ~np.isin(rows, dropped), set(METRICS) - {"mae", "rmse"}, sources)
+    return SuiteResults(cases, ~np.isin(rows, dropped), set(METRICS) - {"mae", "rmse"}, sources)
 
 
 def verdict(tested, baseline=None, peers=(), **gate):
-    return judge(Gate(**gate), tested, baseline, peers, list("0123456789"))
+    return evaluate_gate(Gate(**gate), tested, baseline, peers, list("0123456789"))
 
 
 def test_broken_unjudged_and_robust():

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dntest.evaluation.intervals import ResampledDrop, ShareDrop, seed_allowance
+from dntest.evaluation.intervals import BootstrapInterval, TangoInterval, seed_allowance
 
 
 @cache
 def bounds(broken, fixed, pairs):
-    return ShareDrop(broken, fixed, pairs).bounds(0.05)
+    return TangoInterval(broken, fixed, pairs).bounds(0.05)
 
 
 @pytest.mark.parametrize("pairs", [20, 100, 1000, 10_000])
@@ -33,12 +33,12 @@ def test_no_disagreement_still_leaves_doubt():
 
 
 def test_the_size_that_settles_does():
-    needed = ShareDrop(5, 5, 200).size_to_settle(0.01, 0.05)
+    needed = TangoInterval(5, 5, 200).required_sample_size(0.01, 0.05)
     assert bounds(needed / 40, needed / 40, needed)[1] <= 0.01 < bounds(needed / 44, needed / 44, needed / 1.1)[1]
 
 
 def test_the_least_drop_that_is_shown():
-    broken = round(ShareDrop(5, 5, 1000).least_shown(0.01, 0.05) * 1000) + 5
+    broken = round(TangoInterval(5, 5, 1000).min_detectable_drop(0.01, 0.05) * 1000) + 5
     assert bounds(broken - 1, 5, 1000)[0] <= 0.01 < bounds(broken, 5, 1000)[0]
 
 
@@ -47,7 +47,7 @@ def test_the_bootstrap_agrees_with_a_paired_t_interval():
     baseline = random.normal(size=400)
     tested = baseline - random.normal(0.1, 0.3, size=400)
     expected = stats.ttest_rel(baseline, tested).confidence_interval(0.9)
-    assert ResampledDrop(tested, baseline, np.mean).bounds(0.05) == pytest.approx(expected, abs=2e-3)
+    assert BootstrapInterval(tested, baseline, np.mean).bounds(0.05) == pytest.approx(expected, abs=2e-3)
 
 
 def test_one_more_seed_exceeds_the_allowance_about_as_often_as_promised():

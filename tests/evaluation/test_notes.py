@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from dntest.evaluation.selection import as_made
-from dntest.pipeline.notes import notes
+from dntest.evaluation.cases import generated_only
+from dntest.pipeline.steps.caveats import notes
 
 PLAIN = SimpleNamespace(
     spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
@@ -38,5 +38,5 @@ def test_a_figure_that_would_mislead_gets_a_note(harmless, misleading, words):
 
 def test_a_generator_is_shown_without_unchanged_sources_and_witnesses():
     cases = pd.DataFrame({"distance": [0, 0.5, 0.5, None], "witness": [False, True, False, None]})
-    assert as_made(cases).index.tolist() == [2, 3]
-    assert as_made(cases.drop(columns="witness")).index.tolist() == [1, 2, 3]
+    assert generated_only(cases).index.tolist() == [2, 3]
+    assert generated_only(cases.drop(columns="witness")).index.tolist() == [1, 2, 3]

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, detection_curve, in_rounds, ranked, rauc
+from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, argsort_desc, detection_curve, in_rounds, rauc
 
 
 def test_worked_example():
-    errors = np.array([0, 1, 0, 0, 1], dtype=bool)[ranked(np.array([0.1, 0.6, 0.7, 0.2, 0.9]))]
+    errors = np.array([0, 1, 0, 0, 1], dtype=bool)[argsort_desc(np.array([0.1, 0.6, 0.7, 0.2, 0.9]))]
     assert errors.tolist() == [1, 0, 1, 0, 0]
     assert (apfd(errors), apfd_ceiling(errors)) == pytest.approx((0.7, 0.8))
     assert detection_curve(errors, np.array([0, 0.4, 0.5, 1])).tolist() == [0, 0.5, 1, 1]
@@ -20,7 +20,7 @@ def test_a_perfect_order_reaches_the_ceiling():
 
 def test_ties_gain_nothing_from_the_order_of_the_suites():
     errors = np.arange(2000) < 500
-    assert apfd(errors[ranked(np.zeros(2000))]) == pytest.approx(0.5, abs=0.04)
+    assert apfd(errors[argsort_desc(np.zeros(2000))]) == pytest.approx(0.5, abs=0.04)
 
 
 def test_worked_figures():
@@ -45,7 +45,7 @@ def test_what_is_undefined_is_left_out():
 
 
 def test_worked_rounds():
-    assert ranked(in_rounds(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
+    assert argsort_desc(in_rounds(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
 
 
 def test_clusters_take_turns_among_just_the_cases_that_are_ranked():

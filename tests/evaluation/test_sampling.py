@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dntest.evaluation.sampling import choose, figures
+from dntest.evaluation.label_sampling import choose, figures
 
 
 def simulate(random, rate, budgets, size=1500, skipped=0.0, retrained=False):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from dntest.errors import DntestError
-from dntest.generators.base import Sources
-from dntest.generators.carlini_wagner import CarliniWagner
-from dntest.generators.deepfool import DeepFool
-from dntest.generators.gradient_sign import Bim, Fgsm, Pgd
+from dntest.core.errors import DntestError
+from dntest.methods.generators.attacks.carlini_wagner import CarliniWagner
+from dntest.methods.generators.attacks.deepfool import DeepFool
+from dntest.methods.generators.attacks.pgd import Bim, Fgsm, Pgd
+from dntest.methods.generators.base import Sources
 from dntest.tasks import Classification
 from dntest.testing import run_method
 from tests.support import as_model, batches_of, context_of
@@ -113,7 +113,7 @@ class TestAgainstFoolbox:
 
     @pytest.fixture
     def theirs(self, foolbox, keras, lenet):
-        from dntest.models.runtime import tf
+        from dntest.models.tensorflow import tf
 
         lenet.layers[-1].activation = keras.activations.linear
         model = foolbox.TensorFlowModel(tf.function(lenet), bounds=(0, 1))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dntest.filters.exposure import OUTLIER, OutlierExposure
-from dntest.generators.boundary import BoundaryAugmentation, by_age
+from dntest.methods.filters.outlier_exposure import OUTLIER, OutlierExposure
+from dntest.methods.generators.search.boundary_augmentation import BoundaryAugmentation, by_age
 from tests.support import batches_of, fitted_context
 
 

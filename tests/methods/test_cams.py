@@ -3,8 +3,8 @@ from pkgutil import resolve_name
 import numpy as np
 import pytest
 
-from dntest.explainers.cams import GradCam, GradCamPlusPlus, ScoreCam
-from dntest.models.interface import Features
+from dntest.methods.explainers.gradcam import GradCam, GradCamPlusPlus, ScoreCam
+from dntest.models.model import Features
 from dntest.testing import run_method
 from tests.support import as_model, context_of
 

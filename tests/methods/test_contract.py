@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from pydantic import Field, create_model
 
-from dntest.filters import FILTERS
-from dntest.generators import GENERATORS
+from dntest.methods.filters import FILTERS
+from dntest.methods.generators import GENERATORS
+from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.plugin import Cases, Filter, Generator
-from dntest.prioritizers import PRIORITIZERS
-from dntest.spec.model import SECTIONS
+from dntest.spec.schema import SECTIONS
 from dntest.testing import check_method, run_method
 from tests import toys
 from tests.reviews import reviews, save_synonyms

@@ -3,11 +3,11 @@ import pytest
 from dnn_tip import neuron_coverage as peer
 from dnn_tip.surprise import SurpriseCoverageMapper
 
-from dntest.coverage import CRITERIA
-from dntest.coverage.base import NO_CELL, Cells
-from dntest.coverage.neurons import Kmnc, Nbc, Nc, Profile, Snac, Tknc
-from dntest.coverage.states import States
-from dntest.coverage.surprise import Dsc
+from dntest.methods.coverage import CRITERIA
+from dntest.methods.coverage.base import NO_CELL, BitmapCoverage
+from dntest.methods.coverage.neurons import Kmnc, Nbc, Nc, Profile, Snac, Tknc
+from dntest.methods.coverage.ngtc import States
+from dntest.methods.coverage.surprise import Dsc
 from tests.support import as_model, fitted_context
 
 
@@ -26,7 +26,7 @@ def test_worked_values(criterion, share):
 
 
 def test_worked_surprise_coverage():
-    criterion, tally = Dsc(buckets=4), Cells(4)
+    criterion, tally = Dsc(buckets=4), BitmapCoverage(4)
     marks = criterion.cells(np.array([0.1, 0.2, 1.2, 3]))
     assert tally.add(marks).tolist() == [True, False, True, False]
     assert (tally.coverage, criterion.outside(marks)) == (0.5, 1)

@@ -3,16 +3,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dntest.defences.a2d import A2d
-from dntest.defences.dissector import Dissector, suspicion
-from dntest.evaluation.trust import auroc
-from dntest.generators.gradient_sign import Pgd
+from dntest.evaluation.filter_agreement import auroc
+from dntest.methods.defences.a2d import A2d
+from dntest.methods.defences.dissector import Dissector, anomaly_score
+from dntest.methods.generators.attacks.pgd import Pgd
 from dntest.testing import run_method
 from tests.support import as_model, context_of, fitted_context
 
 
 def test_worked_dissector():
-    assert 1 - suspicion([np.log([[0.3, 0.6, 0.1]]), np.log([[0.8, 0.15, 0.05]])]) == pytest.approx([0.672515])
+    assert 1 - anomaly_score([np.log([[0.3, 0.6, 0.1]]), np.log([[0.8, 0.15, 0.05]])]) == pytest.approx([0.672515])
 
 
 def test_an_input_nearer_to_the_boundary_costs_less(keras):

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from dntest.errors import DntestError
-from dntest.generators.discrepancy import Discrepancy
-from dntest.generators.distxplore import DistXplore, one_from_each
+from dntest.core.errors import DntestError
+from dntest.methods.generators.search.distxplore import DistXplore, sample_per_bin
+from dntest.methods.generators.search.mmd import Mmd
 from tests.support import batches_of, fit_linear
 
 SMALL = {"population": 20, "tournament": 4, "generations": 15, "mutation_rate": 0.05, "targets": 1}
 
 
 def discrepancy(suites, points, target):
-    measure = Discrepancy(target)
+    measure = Mmd(target)
     return measure.of(suites, placed := measure.placed(points), measure.reach(placed))
 
 
@@ -36,7 +36,7 @@ def test_the_discrepancy_equals_its_definition():
 
 
 def test_one_generation_from_each_interval_that_has_any():
-    chosen = one_from_each(np.array([5, 4.9, 3.1, 1.05, 1]), 4, np.random.default_rng(0))
+    chosen = sample_per_bin(np.array([5, 4.9, 3.1, 1.05, 1]), 4, np.random.default_rng(0))
     assert [one in group for one, group in zip(chosen, [(3, 4), (2,), (0, 1)], strict=True)] == [True] * 3
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from dntest.filters.calibration import calibrate, held_out
+from dntest.methods.filters.calibration import calibrate, held_out
 from tests.support import DATA
 
 
 def test_worked_reconstruction_probability(keras):
-    from dntest.models.autoencoder import pixel_log_probability
+    from dntest.methods.nets.vae import pixel_log_probability
 
     x, mean, std = (np.array([values]) for values in ([0.0, 1.0], [0.1, 0.8], [0.1, 0.2]))
     assert pixel_log_probability(x, mean, std).numpy() == pytest.approx([1.074146], abs=1e-6)

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from dntest.data.images import Images
-from dntest.generators.fuzz import Fuzz
-from dntest.generators.mutations import AFFINE, OPERATORS, UNCHANGED, ImageMutator
-from dntest.generators.queues import QUEUES, DeepTest, Entry
+from dntest.data.images import ImageModality
+from dntest.methods.generators.search.fuzz import Fuzz
+from dntest.methods.generators.search.mutation import AFFINE, OPERATORS, UNCHANGED, ImageMutator
+from dntest.methods.generators.search.seed_queues import QUEUES, DeepTest, Entry
 from tests.support import batches_of
 
 
 def test_worked_limits():
-    allows = ImageMutator(Images(shape=(28, 28, 1)), OPERATORS, 0.02, 0.2).allows
+    allows = ImageMutator(ImageModality(shape=(28, 28, 1)), OPERATORS, 0.02, 0.2).allows
     assert allows(np.array([14, 15, 784, 784]), np.float32([255, 255, 50, 51]) / 255).tolist() == [
         True,
         False,
@@ -23,7 +23,7 @@ def test_no_mutant_breaks_its_constraint(seed, test):
     """Kept by a ledger of the test's own, from the images alone."""
     random = np.random.default_rng(seed)
     starts = test.pixels[:60] if seed % 2 else np.float32(random.integers(256, size=(60, 17, 23, 3))) / 255
-    mutator = ImageMutator(Images(shape=starts.shape[1:]), OPERATORS, 0.02, 0.2)
+    mutator = ImageMutator(ImageModality(shape=starts.shape[1:]), OPERATORS, 0.02, 0.2)
     mutants, anchors = mutator.start(starts), np.rint(255 * starts)
     moves, changed, largest, used = *np.zeros((3, 60)), set()
     for _ in range(12):

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from dntest.generators.gans import Acgan
-from dntest.testing import _Bench
+from dntest.methods.generators.generative.gan import Acgan
+from dntest.testing import MethodHarness
 from tests.support import SPEC
 
 
 def test_worked_losses(keras):
-    from dntest.generators.rivals import critic_loss, generator_loss
+    from dntest.methods.nets.gan import discriminator_loss, generator_loss
 
     undecided = np.zeros(3, dtype=np.float32)
-    assert float(critic_loss(undecided, undecided)) == pytest.approx(2 * math.log(2))
+    assert float(discriminator_loss(undecided, undecided)) == pytest.approx(2 * math.log(2))
     assert float(generator_loss(undecided)) == pytest.approx(math.log(2))
 
 
 def test_an_acgan_learns_to_draw_the_class_that_it_is_asked_for(train, lenet):
     method = Acgan(steps=300)
-    context = _Bench(method, *train, None).fitted()
+    context = MethodHarness(method, *train, None).fitted()
     samples = method.sample([np.random.default_rng(seed) for seed in range(200)], context)
     seen = np.argmax(lenet(samples.inputs), axis=1)
     assert len(set(seen)) == 10 and (seen == samples.hints).mean() > 0.5

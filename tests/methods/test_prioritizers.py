@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dntest.core.errors import DntestError
 from dntest.data.images import moved
-from dntest.errors import DntestError
-from dntest.prioritizers.base import Unlabelled
-from dntest.prioritizers.dissent import Dissent
-from dntest.prioritizers.mcp import Mcp
-from dntest.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
+from dntest.methods.prioritizers.base import Unlabelled
+from dntest.methods.prioritizers.dissent import Dissent
+from dntest.methods.prioritizers.mcp import Mcp
+from dntest.methods.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
 from dntest.tasks import Classification
 from tests.support import as_model
 

@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from dntest.generators import drawing
-from dntest.generators.carlini_wagner import CarliniWagner
-from dntest.generators.deepxplore import DeepXplore
-from dntest.generators.dlfuzz import DlFuzz
-from dntest.generators.gradient_sign import Fgsm, Pgd
-from dntest.generators.sinvad import Sinvad, evolve
-from dntest.testing import _Bench
+from dntest.methods.generators import runner
+from dntest.methods.generators.attacks.carlini_wagner import CarliniWagner
+from dntest.methods.generators.attacks.pgd import Fgsm, Pgd
+from dntest.methods.generators.generative.sinvad import Sinvad, evolve
+from dntest.methods.generators.search.deepxplore import DeepXplore
+from dntest.methods.generators.search.dlfuzz import DlFuzz
+from dntest.testing import MethodHarness
 from tests.support import SPEC
 
 
 def search(method, digits, model, **options):
     """Returns the finds, their sources' pixels, whether each is an error, and the batch."""
-    bench = _Bench(method, *digits, model, **options)
-    (batch,) = drawing.generate(method, bench.suite, bench.fitted())
+    bench = MethodHarness(method, *digits, model, **options)
+    (batch,) = runner.generate(method, bench.suite, bench.fitted())
     errors = bench.model.predict(batch.inputs).argmax(axis=1) != digits.y[batch.source]
     return batch.inputs, digits.pixels[batch.source], errors, batch
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from dnn_tip import surprise as peer
 
-from dntest.prioritizers.base import Unlabelled
-from dntest.prioritizers.surprise import Dsa, Lsa
+from dntest.methods.prioritizers.base import Unlabelled
+from dntest.methods.prioritizers.surprise import Dsa, Lsa
 from dntest.tasks import Classification
 from dntest.testing import run_method
 from tests.support import as_model

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from dntest.generators import transforms
+from dntest.methods.generators import transforms
 
 
 class AtTheLimit:

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from dntest.errors import DntestError
-from dntest.evaluation.trust import EVERYTHING, auroc, recommendation
-from dntest.filters import FILTERS
-from dntest.filters.calibration import calibrate
-from dntest.filters.deepsvdd import DeepSvdd
-from dntest.filters.features import DeepKnn, Energy, Mahalanobis
-from dntest.testing import _Bench, run_method
+from dntest.core.errors import DntestError
+from dntest.evaluation.filter_agreement import EVERYTHING, auroc, recommendation
+from dntest.methods.filters import FILTERS
+from dntest.methods.filters.calibration import calibrate
+from dntest.methods.filters.deepknn import DeepKnn
+from dntest.methods.filters.deepsvdd import DeepSvdd
+from dntest.methods.filters.energy import Energy
+from dntest.methods.filters.mahalanobis import Mahalanobis
+from dntest.testing import MethodHarness, run_method
 
 QUICK = {"vae": {"epochs": 3}, "deepsvdd": {"steps": 60}, "pixelcnn": {"steps": 40, "side": 14}}
 
@@ -19,7 +21,7 @@ QUICK = {"vae": {"epochs": 3}, "deepsvdd": {"steps": 60}, "pixelcnn": {"steps": 
 @pytest.fixture(scope="module", params=FILTERS)
 def fitted(request, train, lenet_file):
     method = FILTERS[request.param](**QUICK.get(request.param, {}))
-    return method, _Bench(method, *train.first(2000), lenet_file).fitted()
+    return method, MethodHarness(method, *train.first(2000), lenet_file).fitted()
 
 
 def test_the_gradient_matches_finite_differences(fitted, test):
@@ -76,16 +78,16 @@ def test_energy_refuses_probabilities(test):
 
 
 def test_worked_pixel_likelihood(keras):
-    from dntest.filters.likelihood import level_log_probability
+    from dntest.methods.nets.pixelcnn import level_log_probability
 
     logs = level_log_probability(np.linspace(-1, 1, 256, dtype=np.float32), 0.0, 0.1).numpy()
     assert (np.exp(logs).sum(), logs[128]) == pytest.approx((1, -3.932338), abs=1e-4)
 
 
 def test_the_likelihood_is_that_of_tfp(keras, test):
-    from dntest.filters.likelihood import PixelLikelihood
+    from dntest.methods.nets.pixelcnn import PixelCnnNetwork
 
-    network = PixelLikelihood((28, 28, 1), side=28, blocks=1, channels=4, steps=1, seed=0)
+    network = PixelCnnNetwork((28, 28, 1), side=28, blocks=1, channels=4, steps=1, seed=0)
     theirs = network.distribution.log_prob(test.x[:4, ..., None].astype(np.float32)).numpy()
     assert network.bits(test.pixels[:4]).numpy() == pytest.approx(-theirs / 784 / math.log(2), rel=1e-3)
 
@@ -99,7 +101,7 @@ def test_pixelcnn_also_drops_what_is_too_likely(fitted, test):
 @pytest.mark.parametrize("objective", ["soft_boundary", "one_class"])
 def test_deepsvdd_does_not_collapse(objective, train):
     method = DeepSvdd(objective=objective, steps=150, side=16)
-    context = _Bench(method, *train.first(1000), None).context
+    context = MethodHarness(method, *train.first(1000), None).context
     stored = method.fit(context)
     scores = method.restore(stored, context).score(train.pixels[:1000])
     assert scores.std() > 0.05 * scores.mean() > 0

@@ -3,14 +3,14 @@ from itertools import product
 import numpy as np
 import pytest
 
-from dntest.data.texts import Texts, Words, as_batch
-from dntest.data.thesaurus import read_thesaurus
-from dntest.defences.wdr import reactions
-from dntest.explainers.occlusion import WordOcclusion
-from dntest.generators.distxplore import DistXplore
-from dntest.generators.fuzz import Fuzz
-from dntest.generators.pwws import Pwws
-from dntest.generators.rewording import Synonyms, TextMutator, Typos
+from dntest.data.formats.thesaurus import read_thesaurus
+from dntest.data.texts import TextModality, TokenizedText, as_batch
+from dntest.methods.defences.wdr import wdr_features
+from dntest.methods.explainers.word_occlusion import WordOcclusion
+from dntest.methods.generators.search.distxplore import DistXplore
+from dntest.methods.generators.search.fuzz import Fuzz
+from dntest.methods.generators.text.perturbations import Synonyms, TextMutator, Typos
+from dntest.methods.generators.text.pwws import Pwws
 from dntest.testing import run_method
 from tests.reviews import reviews, save_synonyms
 from tests.support import batches_of, fitted_context
@@ -28,7 +28,7 @@ def synonyms(tmp_path):
 def test_worked_reactions_and_map():
     texts, model = as_batch(["meh good so"]), bag(good=4, meh=-2)
     context = fitted_context(WordOcclusion(), texts, np.array([1]), model)
-    assert reactions(texts, context)[0, :4].tolist() == [-2, 2, 4, 0]
+    assert wdr_features(texts, context)[0, :4].tolist() == [-2, 2, 4, 0]
     assert run_method(WordOcclusion(), texts, np.array([1]), model)[0, :4].tolist() == [0, 1, 0, 0]
 
 
@@ -51,9 +51,12 @@ def test_no_text_changes_more_words_than_its_cap_nor_anything_else(seed, synonym
         mutator.mutate(mutants, random)
     typos = run_method(Typos(changed=0.2), texts, labels, seed=seed)
     for made in (mutants["inputs"], typos, run_method(Synonyms(changed=0.2, synonyms=synonyms), texts, labels)):
-        distances = Texts().distance(made, texts, "l2")
+        distances = TextModality().distance(made, texts, "l2")
         assert distances.min() > 0 and distances.max() == pytest.approx(2 / 11)
-        assert all(Words(one).pieces[::2] == Words(text).pieces[::2] for one, text in zip(made, texts, strict=True))
+        assert all(
+            TokenizedText(one).pieces[::2] == TokenizedText(text).pieces[::2]
+            for one, text in zip(made, texts, strict=True)
+        )
 
 
 def test_a_text_with_nothing_to_change_is_unjudged(synonyms):

@@ -5,15 +5,15 @@ SCALE, DRAWS = 0.3, 1500
 
 
 def moments(call, inputs):
-    from dntest.models.runtime import tf
+    from dntest.models.tensorflow import tf
 
     draws = tf.function(lambda: tf.map_fn(lambda _: call(inputs), tf.zeros(DRAWS), parallel_iterations=1))().numpy()
     return draws.mean(axis=0), draws.var(axis=0)
 
 
 def ours(layer, inputs, scale=SCALE):
-    from dntest.models.flipout import FlipoutLayer
-    from dntest.models.runtime import tf
+    from dntest.models.tensorflow import tf
+    from dntest.models.tensorflow.flipout import FlipoutLayer
 
     layer(inputs)
     layer.bias.assign(np.linspace(-1, 1, 4))

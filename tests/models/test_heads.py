@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from dntest.errors import DntestError
-from dntest.explainers.cams import GradCam, GradCamPlusPlus, ScoreCam
-from dntest.generators.gradient_sign import Bim, Fgsm
-from dntest.prioritizers.uncertainty import Entropy
+from dntest.core.errors import DntestError
+from dntest.methods.explainers.gradcam import GradCam, GradCamPlusPlus, ScoreCam
+from dntest.methods.generators.attacks.pgd import Bim, Fgsm
+from dntest.methods.prioritizers.uncertainty import Entropy
 from dntest.testing import run_method
 from tests.support import as_model, context_of
 

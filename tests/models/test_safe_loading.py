@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dntest.errors import DntestError
-from dntest.models.settings import ModelSettings
+from dntest.core.errors import DntestError
+from dntest.models.config import ModelSettings
 
 MODULE = """\
 from pathlib import Path
@@ -53,7 +53,7 @@ def save(sandbox, keras, monkeypatch):
 
 
 def load(**settings):
-    from dntest.models.keras_files import load_keras_file
+    from dntest.models.tensorflow.keras_loading import load_keras_file
 
     return load_keras_file(Path("model.keras"), ModelSettings(**settings))
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dntest.errors import DntestError
-from dntest.explainers.cams import GradCam
-from dntest.models import flipout, training
+from dntest.core.errors import DntestError
+from dntest.methods.explainers.gradcam import GradCam
+from dntest.models.tensorflow import flipout, training
 from tests.support import as_model, context_of
 
 
@@ -121,7 +121,7 @@ def test_so_may_a_models_own_dunder_call(keras, test):
 
 
 def test_a_lone_input_never_reaches_the_model_alone_and_gets_its_own_results(keras, lenet, test):
-    from dntest.models.runtime import tf
+    from dntest.models.tensorflow import tf
 
     class Crowded(keras.layers.Identity):
         def call(self, x):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from dntest.core.errors import DntestError
 from dntest.data.labels import labels_from_text
-from dntest.errors import DntestError
 from tests.support import SPEC
 
 TASK = {"method": "regression", "tolerance": 0.3}

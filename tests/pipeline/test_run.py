@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from dntest.data import images, suites
+from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import Project
-from dntest.pipeline.workspace import Workspace
 from tests.support import SPEC, edit
 
 TURNED = {"turned": {"method": "rotation", "degrees": 40, "count": 50}}
@@ -116,7 +116,7 @@ def test_a_regression_task(sandbox, keras, train, test):
 def test_every_stored_case_replays(sandbox, lenet, lenet_file):
     attacks = {"near": {"method": "carlini_wagner", "count": 10, "steps": 30, "searches": 2}}
     sandbox.run(model={"path": str(lenet_file), "pixels": "0-1"}, generators=attacks)
-    stored = np.concatenate(list(Workspace(Project.open(Path(SPEC))).suite("near").batches()))
+    stored = np.concatenate(list(Artifacts(Project.open(Path(SPEC))).suite("near").batches()))
     cases = sandbox.cases.query("suite == 'near'")
     assert images.is_eight_bit(stored)
     assert np.argmax(lenet(stored), axis=1).tolist() == cases["prediction"].tolist()

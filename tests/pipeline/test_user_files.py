@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from dntest.files import locked
+from dntest.core.files import locked
 from tests import weekly
 from tests.support import DATA, SPEC, edit, finished
 from tests.weekly import BASELINE, RECORD, SECTIONS, weights

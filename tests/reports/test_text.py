@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from dntest.data.expectations import Check
+from dntest.data.check_config import Check
 from dntest.evaluation.verdict import Verdict
 from dntest.reports import markdown
 from tests.support import DATA, LINEAR, SPEC, fit_linear, save_images

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.arrays import Mask
-from dntest.data.expectations import Check
+from dntest.core.arrays import Mask
+from dntest.core.errors import format_list
+from dntest.data.check_config import Check
 from dntest.data.suites import Suite
-from dntest.errors import listing
-from dntest.models import scalings
-from dntest.models.interface import Model
+from dntest.models import normalization
+from dntest.models.model import Model
+from dntest.pipeline.artifacts import evenly_spaced_rows, sample
 from dntest.pipeline.project import BASELINE, Project
-from dntest.pipeline.workspace import sample, spread_rows
 
 SAMPLE_SIZE = 200
 CERTAINTY = 4
@@ -28,7 +28,7 @@ def separation_check(
     # A promoted baseline may well equal the tested model, and its record shows whether it stays as it was.
     inputs = sample(test)
     is_twin = not project.promotion and np.array_equal(tested.predict(inputs), baseline.predict(inputs))
-    how = f"both models read {listing(files)}" if files else "the baseline has no `path`"
+    how = f"both models read {format_list(files)}" if files else "the baseline has no `path`"
     if reads_tested or (is_twin and (files or project.models[BASELINE].path is None)):
         reason = f"{how}, and the two are one model. `load` must read the weights from the `path` that it is given"
         return {"baseline:separate": Check(verdict="fail", reason=reason)}
@@ -40,14 +40,14 @@ def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, C
     """Try the usual scalings on a baseline that borrows the tested model's. The caller must then discard it."""
     if "pixels" not in project.borrowed_description:
         return {}
-    few = test.take(spread_rows(test, SAMPLE_SIZE))
+    few = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
 
     def errors() -> Mask:
         return project.spec.task.errors(np.concatenate([*map(baseline.predict, few.batches())]), few.labels)
 
     as_borrowed = errors()
-    for name, pixels in scalings.usual(few).items() if as_borrowed.sum() > CERTAINTY**2 else ():
-        scalings.feed(baseline, few, pixels)
+    for name, pixels in normalization.usual(few).items() if as_borrowed.sum() > CERTAINTY**2 else ():
+        normalization.feed(baseline, few, pixels)
         wrong = errors()
         fixed, broken = (as_borrowed & ~wrong).sum(), (wrong & ~as_borrowed).sum()
         if fixed - broken > CERTAINTY * np.sqrt(fixed + broken):

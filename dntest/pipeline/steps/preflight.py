@@ -7,110 +7,110 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.arrays import flat
-from dntest.data.expectations import Check, Checks, Severity, Split
-from dntest.data.forms import Form
-from dntest.data.images import Images
+from dntest.core.arrays import flatten
+from dntest.core.errors import DntestError, error_context, format_list
+from dntest.data.check_config import Check, Checks, Severity, Split
+from dntest.data.images import ImageModality
+from dntest.data.info import DatasetInfo
 from dntest.data.labels import class_names, numbers_are_indexes
-from dntest.data.layout import Layout
-from dntest.data.suites import Suite, in_place, read_survey
-from dntest.data.survey import Origin
-from dntest.data.texts import Texts
-from dntest.errors import DntestError, about, listing
-from dntest.models.feeding import image_shape
-from dntest.models.interface import Model
-from dntest.models.loading import open_network
-from dntest.models.networks import Network
-from dntest.models.settings import ModelSettings
+from dntest.data.modality import Modality
+from dntest.data.scan import DatasetSource
+from dntest.data.suites import Suite, open_dataset, read_scan
+from dntest.data.texts import TextModality
+from dntest.models.backend import Backend
+from dntest.models.config import ModelSettings
+from dntest.models.loading import open_backend
+from dntest.models.model import Model
+from dntest.models.preprocessing import image_shape
 from dntest.pipeline import graph
+from dntest.pipeline.artifacts import as_model, evenly_spaced_rows, match_classes, sample
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.separation import require_separate_models
 from dntest.pipeline.steps.baseline_checks import scaling_check, separation_check
-from dntest.pipeline.steps.committees import require_committees
-from dntest.pipeline.workspace import as_model, match_classes, sample, spread_rows
+from dntest.pipeline.steps.uncertainty import check_uncertainty_sources
 from dntest.tasks import Task
 
-Surveyed = tuple[Origin, pd.DataFrame]
+Scanned = tuple[DatasetSource, pd.DataFrame]
 
 GRADIENT_SAMPLE = 64
 
 
 def preflight(project: Project, folder: Path) -> None:
     spec = project.spec
-    splits = {split: read_survey(graph.split_folder(project, split)) for split in spec.data.splits}
+    splits = {split: read_scan(graph.split_folder(project, split)) for split in spec.data.splits}
     require_separate_models(project)
-    with about(f"model ({spec.model.name})"), files_read() as models_files:
-        layout, tested = lay_out(open_network(spec.model), spec.model, splits, spec.task.has_classes)
+    with error_context(f"model ({spec.model.name})"), files_read() as models_files:
+        info, tested = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task.has_classes)
     for split, (origin, table) in splits.items():
-        with about(f"data.{split}"):
-            require_fit(origin, layout.form)
-            in_place(origin, table, layout)
-    test = in_place(*splits["test"], layout)
+        with error_context(f"data.{split}"):
+            check_input_shape(origin, info.form)
+            open_dataset(origin, table, info)
+    test = open_dataset(*splits["test"], info)
     _require_promoted_file(project)
 
-    checks = _class_check(test, layout, spec.data.checks.classes)
+    checks = _class_check(test, info, spec.data.checks.classes)
     for role, settings in project.models.items():
         name = f"{model_key(role)} ({settings.name})"
-        with about(name):
+        with error_context(name):
             with files_read() as own_files:
-                model = tested if role == TESTED else as_model(open_network(settings), settings, layout, sample(test))
+                model = tested if role == TESTED else as_model(open_backend(settings), settings, info, sample(test))
             if role in (TESTED, BASELINE):
                 checks |= _check(model, model_key(role), test.labelled(), spec.task)
         for key, method in spec.methods():
             if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
-                with about(f"{key}, on the {name}"):
+                with error_context(f"{key}, on the {name}"):
                     model.require(method.all_needs)
                     method.check(model)
         if role == BASELINE:
             checks |= separation_check(project, tested, model, test, own_files & models_files)
             checks |= scaling_check(project, model, test.labelled())
-    require_committees(project, tested, layout, sample(test))
+    check_uncertainty_sources(project, tested, info, sample(test))
     if spec.repair:
-        with about("repair"):
+        with error_context("repair"):
             tested.require(["layers"])
-            from dntest.models import training
+            from dntest.models.tensorflow import training
 
             training.require_copies(tested)
 
-    layout.write(folder / "layout.json")
+    info.write(folder / "info.json")
     Checks(checks=checks).write(folder / "checks.json")
 
 
-def lay_out(
-    network: Network, settings: ModelSettings, splits: Mapping[Split, Surveyed], has_classes: bool
-) -> tuple[Layout, Model]:
+def infer_dataset_info(
+    network: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], has_classes: bool
+) -> tuple[DatasetInfo, Model]:
     origin, table = splits["test"]
     form = _form(network, origin)
-    unlabelled = in_place(origin, table.assign(label=pd.NA), Layout(form=form))
+    unlabelled = open_dataset(origin, table.assign(label=pd.NA), DatasetInfo(form=form))
     model = Model(network, settings, form, sample(unlabelled), has_classes)
     if not has_classes:
-        return Layout(form=form), model
+        return DatasetInfo(form=form), model
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
     labels = [table["label"] for _, table in splits.values()]
     names = class_names(folders, labels, model.width)
     classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
-    return Layout(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
+    return DatasetInfo(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
 
 
-def _form(network: Network, test: Origin) -> Images | Texts:
+def _form(network: Backend, test: DatasetSource) -> ImageModality | TextModality:
     if test.reading.kind == "texts":
-        return Texts()
+        return TextModality()
     height, width, channels = image_shape(network.input_shape)
-    of_model = (height, width) if test.in_files and height and width else None
-    size = test.reading.size or of_model or test.size
+    model_size = (height, width) if test.in_files and height and width else None
+    size = test.reading.size or model_size or test.size
     if size is None:
         raise DntestError("it takes any size, and the test images differ in size. Set `data.size: [height, width]`.")
     if not (test.in_files and channels in (1, 3)):
         channels = test.channels
-    return Images(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, resize=test.reading.resize)
+    return ImageModality(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, resize=test.reading.resize)
 
 
-def require_fit(origin: Origin, form: Form) -> None:
+def check_input_shape(origin: DatasetSource, form: Modality) -> None:
     """Image files are converted as a matter of course, but an array of another shape is likelier a mistake."""
-    if origin.in_files or origin.size is None or not isinstance(form, Images):
+    if origin.in_files or origin.size is None or not isinstance(form, ImageModality):
         return
     if origin.channels != form.shape[2] or (origin.size != form.shape[:2] and origin.reading.size is None):
         raise DntestError(
@@ -128,17 +128,17 @@ def _require_promoted_file(project: Project) -> None:
         )
 
 
-def _class_check(test: Suite, layout: Layout, severity: Severity) -> dict[str, Check]:
+def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:
     """The checks on the data know only the classes that some split has. The model may have more."""
     present = set(test.labels.tolist())
-    if not (absent := [name for at, name in enumerate(layout.classes or []) if at not in present]):
+    if not (absent := [name for at, name in enumerate(info.classes or []) if at not in present]):
         return {}
-    reason = f"the test split has no input of class {listing(absent)}; `data.checks.classes: warn` allows that"
+    reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
 
 
 def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
-    rows = spread_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
+    rows = evenly_spaced_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
     inputs, labels = test.read(rows), test.labels[rows]
     task.predictions(model.predict(inputs))  # Refuses outputs of the wrong width.
     if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
@@ -149,7 +149,7 @@ def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
 
     if model.has_gradients:
         gradient = model.gradient(inputs, partial(task.worsening, labels=labels)).gradient
-        stuck = ~flat(np.nan_to_num(gradient)).any(axis=1)
+        stuck = ~flatten(np.nan_to_num(gradient)).any(axis=1)
         reason = f"{stuck.sum()} of {len(rows)} sampled inputs have a zero gradient"
         checks[f"{key}:gradients"] = Check(
             verdict="warn" if stuck.any() else "pass",

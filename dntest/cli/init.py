@@ -1,0 +1,84 @@
+"""`init`."""
+
+import re
+import shlex
+from contextlib import chdir
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dntest.core import user_code
+from dntest.core.console import echo, log
+from dntest.core.errors import format_list
+
+if TYPE_CHECKING:
+    pass
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    model: Annotated[Path, typer.Option(help="A .keras or .h5 file, a SavedModel folder, or module:function.")],
+    test: Annotated[Path, typer.Option(help="The test data: arrays, class folders, or a CSV.")],
+    train: Annotated[Path | None, typer.Option(help="The training data.")] = None,
+    spec: Annotated[Path | None, typer.Option(help="The file to write. By default specs/MODEL.yaml.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A key of `model` or `data`, such as data.range=0-255."),
+    ] = None,
+) -> None:
+    """Look at a model and its data, write a first spec, and add its gate to dvc.yaml."""
+    from dntest.pipeline.dvc import commands, root_stage, stages
+    from dntest.pipeline.project import find_root, from_root, spec_name
+    from dntest.workflows.init.template import with_settings, write_first_spec
+
+    is_function = re.fullmatch(user_code.REFERENCE, str(model)) and not model.exists()
+    data = {split: from_root(path).as_posix() for split, path in (("train", train), ("test", test)) if path}
+    described = {"load": str(model)} if is_function else {"path": from_root(model).as_posix()}
+    sections = with_settings({"model": described, "data": data}, settings or [])
+    path = from_root(spec) if spec else Path("specs", f"{spec_name(model)}.yaml")
+    typed = shlex.quote(str(spec or Path(*[".."] * len(from_root(Path()).parts), path)))
+
+    with chdir(find_root()), user_code.no_exit():
+        project, findings = write_first_spec(path, sections)
+        _show(findings)
+        echo(f"\nWrote {path}.")
+        if not commands.has_dvc():
+            echo(f"Next: `dntest run {typed} --no-dvc`; or `dvc init`, and then `dntest sync {typed} --attach`.")
+            return
+        stages.sync(project)
+        root_stage.attach(project)
+        echo(f"Added the gate '{root_stage.stage_name(project)}' to dvc.yaml. Next: `dvc repro`.")
+
+
+def _show(findings: "Inspection") -> None:
+    from dntest.cli.terminal import show_table
+    from dntest.reports.tables import Table
+
+    chosen, *rivals = findings.fitting
+    if len(findings.trials) > 1:
+        rows = [
+            {"Scaling": trial.name, "Accuracy": f"{trial.accuracy:.1%}", "Loss": f"{trial.loss:.3f}"}
+            for trial in findings.trials
+        ]
+        show_table(Table(f"Pixel scalings, on {len(chosen.right):,} test inputs", rows))
+        echo("")
+    classes = findings.info.classes or []
+    found = {
+        "input": " x ".join(map(str, findings.test.one(0).shape)),
+        "scaling": chosen.name + (f" (about as good: {format_list([one.name for one in rivals])})" if rivals else ""),
+        "output": findings.model.head or str(findings.model.reader.kind),
+        "classes": f"{len(classes)}: {format_list(classes)}",
+        "CAM layer": findings.cam_layer or "none, so the spec has no explainer",
+        "accuracy": f"{findings.right.mean():.2%} on {len(findings.right):,} test inputs",
+    }
+    for name, value in found.items():
+        echo(f"{name:<10} {value}")
+    if findings.at_chance:
+        log(
+            "warning: this is no better than guessing, so the verdict will fail. "
+            "Correct `model.pixels`, or the order of `model.classes`, and then each gate's `min`.",
+            "yellow",
+        )

@@ -1,0 +1,72 @@
+"""The labelling loop: `sheet` and `label`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dntest.cli.arguments import SpecPath
+from dntest.core.console import echo
+from dntest.core.errors import DntestError
+
+app = typer.Typer()
+
+MAX_PICKS = 5000
+
+
+@app.command()
+def sheet(
+    spec: SpecPath,
+    suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases, or a generated one to mark.")],
+    budget: Annotated[int, typer.Option(min=1, max=MAX_PICKS, help="How many cases to label.")] = 100,
+    by: Annotated[str | None, typer.Option(help="The prioritizer. By default the first.")] = None,
+    random: Annotated[float, typer.Option(min=0, max=1, help="The share that is picked at random.")] = 0.25,
+    to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
+) -> None:
+    """Write a CSV and a contact sheet of the cases that are most worth labelling."""
+    from dntest.pipeline.project import from_root, open_project
+    from dntest.workflows import sheet
+    from dntest.workflows.last_run import LastRun
+
+    here, folder = Path.cwd(), to and from_root(to, spec)
+    with open_project(spec) as project:
+        written = sheet.write_sheets(LastRun(project), suite, budget, by, random, folder)
+        folder = written.folder if Path.cwd() == here else written.folder.resolve()
+    kinds = written.picks["pick"].tolist()
+    if written.by is None:
+        echo(f"Picked {len(kinds):,} cases at random, kept and dropped alike, to be marked valid or not.")
+    else:
+        echo(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
+    column = "label" if written.by else "valid"
+    if written.dropped:
+        echo(f"{folder / sheet.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
+    echo(f"Open {folder / sheet.PAGE}, fill in the column '{column}' of {sheet.SHEET} beside it, and run:")
+    echo(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / sheet.SHEET)])}")
+
+
+@app.command()
+def label(
+    spec: SpecPath,
+    filled: Annotated[Path, typer.Argument(metavar="CSV", help="A sheet, filled in wholly or in part.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let the sheet correct earlier labels.")] = False,
+) -> None:
+    """Take a sheet's labels into the spec's lasting file of labels."""
+    from dntest.pipeline.gate import changing
+    from dntest.pipeline.project import from_root
+    from dntest.workflows import label
+    from dntest.workflows.last_run import LastRun
+
+    path = from_root(filled, spec)
+    with changing(spec, import_plugins=True) as project:
+        try:
+            taken = label.import_labels(LastRun(project), path, overwrite)
+        except DntestError as error:
+            raise DntestError(f"{error}\nNo label was taken, and none was lost.") from error
+    corrected = f", and completed or corrected {taken.changed:,}" if taken.changed else ""
+    echo(f"Added {taken.added:,} labels or marks{corrected}. {taken.file} holds {taken.total:,}.")
+    if taken.elsewhere:
+        echo(f"{taken.elsewhere:,} of the sheet's cases are not in the last run. Their labels apply if they return.")
+    if taken.named_in_spec:
+        echo(f"Added `labels: {taken.file}` to {project.path}.")
+    echo(f"Next: commit {taken.file}, and `dntest run {shlex.quote(str(spec))}`.")

@@ -1,0 +1,174 @@
+"""From a spec to its verdict: `validate`, `sync`, `run` and `gate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dntest.cli.arguments import SpecPath, SpecPaths
+from dntest.core.console import echo, log
+from dntest.core.errors import DntestError, suggest
+
+if TYPE_CHECKING:
+    from dntest.pipeline.project import Project
+
+app = typer.Typer()
+
+
+@app.command()
+def validate(specs: SpecPaths = None) -> None:
+    """Check specs. Loads no model, and runs none of your code."""
+    from dntest.pipeline.project import open_project
+    from dntest.pipeline.separation import require_separate_models
+    from dntest.spec.schema import SECTIONS
+
+    for spec in specs or _every_spec():
+        with open_project(spec) as project:
+            require_separate_models(project)
+            sections = [name for name in (*SECTIONS, "gates") if getattr(project.spec, name) or name == "gates"]
+            counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
+            echo(f"{project.path} is valid ({counts}).")
+
+
+@app.command()
+def sync(
+    specs: SpecPaths = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 2 if out of date.")] = False,
+    attach: Annotated[bool, typer.Option("--attach", help="Add the gate to the root dvc.yaml.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Remove the gate from the root dvc.yaml.")] = False,
+) -> None:
+    """Write each spec's DVC stages, and bring an attached gate up to date.
+
+    With no SPEC, this takes every spec that has stages already.
+    """
+    if check + attach + detach > 1:
+        raise DntestError("give only one of --check, --attach and --detach.")
+    if (attach or detach) and not specs:
+        raise DntestError("name the spec whose gate is to be added or removed.")
+    for spec in specs or filter(_has_stages, _every_spec()):
+        if check:
+            _check(spec)
+        else:
+            _sync(spec, attach, detach)
+
+
+def _every_spec() -> list[Path]:
+    from dntest.spec.discovery import find_specs
+
+    if not (specs := find_specs()):
+        raise DntestError("there is no spec in this folder or below it. Name one, or write one with `dntest init`.")
+    return specs
+
+
+def _has_stages(spec: Path) -> bool:
+    from dntest.pipeline.dvc.stages import stage_file
+    from dntest.pipeline.project import open_project
+
+    with open_project(spec) as project:
+        return stage_file(project).exists()
+
+
+def _check(spec: Path) -> None:
+    from dntest.pipeline.dvc import root_stage, stages
+    from dntest.pipeline.project import open_project
+
+    with open_project(spec, import_plugins=True) as project:
+        stages.require_visible(project)
+        stages.require_current(project)
+        if problems := list(root_stage.problems(project)):
+            raise DntestError("\n".join(problems))
+        echo(f"{stages.stage_file(project)} is current.")
+        _warn_about_gate(project)
+
+
+def _sync(spec: Path, attach: bool, detach: bool) -> None:
+    from dntest.pipeline.baseline_files import finish_promotion
+    from dntest.pipeline.dvc import root_stage, stages
+    from dntest.pipeline.gate import changing, withdraw_pass
+
+    with changing(spec, import_plugins=not detach) as project:
+        gate_name = f"the gate '{root_stage.stage_name(project)}'"
+        if detach:
+            withdraw_pass(project.path)  # No stage would renew it.
+            echo(f"Removed {gate_name} from dvc.yaml." if root_stage.detach(project) else "No gate is attached.")
+        else:
+            finish_promotion(project)
+            changed = stages.sync(project)
+            echo(f"Wrote {stages.stage_file(project)}." if changed else f"{stages.stage_file(project)} is current.")
+            if (attach or root_stage.attached_stage(project)) and root_stage.attach(project):
+                echo(f"Wrote {gate_name} in dvc.yaml.")
+        _warn_about_gate(project)
+
+
+def _warn_about_gate(project: "Project") -> None:
+    from dntest.pipeline.dvc import root_stage
+
+    for problem in (*root_stage.problems(project), *root_stage.unguarded_stages(project)):
+        log(f"warning: {problem}", "yellow")
+
+
+@app.command()
+def run(
+    spec: SpecPath,
+    no_dvc: Annotated[bool, typer.Option("--no-dvc", help="Run every step in this process, uncached.")] = False,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", envvar="DNTEST_SCHEDULER", help="Spread the work over a Dask cluster."),
+    ] = None,
+) -> None:
+    """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
+    from dntest.pipeline import runner
+    from dntest.pipeline.executor import use_scheduler
+    from dntest.pipeline.gate import PASS, withdraw_pass
+    from dntest.pipeline.project import open_project
+
+    withdraw_pass(spec)
+    with open_project(spec, import_plugins=True) as project, use_scheduler(scheduler), runner.running(project):
+        if no_dvc:
+            runner.run_all(project)
+        else:
+            project = runner.reproduce(project)
+            _warn_about_gate(project)
+        raise typer.Exit(_enforce(project, ungated=PASS))
+
+
+@app.command()
+def gate(spec: SpecPath) -> None:
+    """Print the verdict of the current results, and exit by it."""
+    from dntest.pipeline.gate import CANNOT_RUN, withdraw_pass
+    from dntest.pipeline.project import open_project
+
+    withdraw_pass(spec)
+    with open_project(spec) as project:
+        raise typer.Exit(_enforce(project, ungated=CANNOT_RUN))
+
+
+def _enforce(project: "Project", ungated: int) -> int:
+    from dntest.cli.terminal import show_results
+    from dntest.pipeline.gate import enforce
+
+    current, code = enforce(project)
+    show_results(project, current)
+    return ungated if current.verdict.verdict == "ungated" else code
+
+
+@app.command(hidden=True)
+def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
+    """Run one stage. DVC calls this; the options are there only so that the command changes with them."""
+    from dntest.pipeline import graph, runner
+    from dntest.pipeline.dvc import stages
+    from dntest.pipeline.gate import withdraw_pass
+    from dntest.pipeline.project import open_project
+
+    if name == graph.PLAN:  # Before the spec is read, which may fail.
+        withdraw_pass(spec)
+    with open_project(spec, import_plugins=True) as project:
+        stages.require_current(project)
+        steps = {one.name: one for one in graph.steps(project)}
+        if name not in steps:
+            raise DntestError(f"{project.path} has no stage '{name}'. {suggest(name, steps)}")
+        if name == "check":
+            from dntest.data.checks import postpone_statistics
+
+            postpone_statistics()
+        runner.run_step(project, steps[name])

@@ -1,0 +1,103 @@
+"""The one way in which dntest changes a file: whole or not at all, through links, and keeping its permissions."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dntest.core.console import log
+
+MAX_LINKS = 40
+DVC_OBJECT = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}$")
+"""How the path of a file in DVC's cache ends."""
+
+
+def location(path: Path) -> Path:
+    """Return the absolute path that a path leads to, following links except one into DVC's cache.
+
+    With `cache.type symlink`, equal files share one object of the cache, which must never be written to.
+    """
+    for _ in range(MAX_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name) if path.name != ".." else Path(os.path.realpath(path))
+        if not path.is_symlink() or DVC_OBJECT.search((target := path.parent / path.readlink()).as_posix()):
+            break
+        path = target
+    return path
+
+
+def overlap(first: Path, second: Path) -> bool:
+    """Whether two paths lead to the same place, or one lies inside the other."""
+    first, second = location(first), location(second)
+    return first.is_relative_to(second) or second.is_relative_to(first)
+
+
+@contextmanager
+def locked(path: Path, waiting: str = "") -> Iterator[None]:
+    """Keep other dntest processes from changing `path`. Hold this from reading a file until it is written again.
+
+    The system frees the lock of a process that is killed.
+    """
+    real = location(path)
+    real.parent.mkdir(parents=True, exist_ok=True)
+    marker = real.with_name(f".{real.name}.lock")
+    lock = FileLock(marker, is_singleton=True)  # So that one process can take it twice.
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log(f"{waiting or f'Another dntest command is changing {path}'}. Waiting for it to end.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Windows cannot delete an open file.
+                marker.unlink()
+        lock.release()
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a place to draft a file or folder, which is renamed to `path` only if the block succeeds.
+
+    A file replaces a file. A folder replaces only an empty folder.
+    """
+    real = location(path)
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".{real.name}.{os.getpid()}.draft")
+    try:
+        yield draft
+        if real.exists():
+            _copy_permissions(real, draft)
+        if draft.is_dir() and real.is_dir():
+            real.rmdir()
+        elif draft.is_file():
+            with draft.open("rb+") as written:  # Otherwise a power cut could leave an empty file.
+                os.fsync(written.fileno())
+        draft.replace(real)
+    finally:
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as draft:
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    with suppress(PermissionError, AttributeError):  # Not everyone may give a file away, and Windows has no owners.
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    new.chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)  # DVC makes the files that it links read-only.

@@ -1,0 +1,133 @@
+"""Code that a spec names as `module` or `module:name`: finding its files, and running it."""
+
+import ast
+import importlib
+import os
+import py_compile
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
+from importlib.util import cache_from_source
+from pathlib import Path
+from traceback import extract_tb
+from types import ModuleType
+from typing import Any
+
+from dntest.core.errors import DntestError, short_message, suggest
+
+MODULE = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
+REFERENCE = rf"{MODULE}:[A-Za-z_]\w*"
+
+# As they are before any user code has run, so that every command finds the same files.
+_SEARCH_PATH, _FINDERS = list(sys.path), list(sys.meta_path)
+_LIBRARIES = (f"{Path(__file__).parent}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}")
+
+
+def import_module(name: str) -> ModuleType:
+    """Import from the project's root, which is the current folder, or from the environment."""
+    if (root := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, root)
+    if name not in sys.modules:
+        _refresh_bytecode(source_files(name))
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise DntestError(
+            f"cannot import '{name}' ({short_message(error)}). "
+            "It must be importable from the project's root, or be installed."
+        ) from error
+
+
+def resolve(reference: str) -> Any:
+    module_name, _, name = reference.partition(":")
+    module = import_module(module_name)
+    if not hasattr(module, name):
+        public = [one for one in vars(module) if not one.startswith("_")]
+        raise DntestError(f"the module '{module_name}' has no '{name}'. {suggest(name, public)}")
+    return getattr(module, name)
+
+
+@contextmanager
+def no_exit() -> Iterator[None]:
+    """Turn `sys.exit()` into an error. Otherwise user code could end a run with the exit code of a pass."""
+    try:
+        yield
+    except SystemExit as error:
+        frames = extract_tb(error.__traceback__)
+        frame = [one for one in frames if not one.filename.startswith("<") and not is_library(one.filename)] or frames
+        raise DntestError(
+            f"{Path(frame[-1].filename).name}:{frame[-1].lineno} called sys.exit({error.code!r}), so there is no "
+            "verdict. Code that dntest runs must return or raise. Put a script's own start under "
+            '`if __name__ == "__main__":`.'
+        ) from error
+
+
+def repository_root() -> Path:
+    """Return the root of the Git repository that holds the current folder, or else that folder."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+
+def is_library(path: str) -> bool:
+    """Whether an absolute path belongs to Python, to an installed package or to dntest."""
+    return path.startswith(_LIBRARIES) or "site-packages" in path or "dist-packages" in path
+
+
+def source_files(reference: str) -> list[Path]:
+    """The project's own files behind a reference: its module and whatever that imports. Nothing is run."""
+    found: set[Path] = set()
+    homes: dict[str, set[Path]] = {}
+    waiting: list[tuple[Path | None, list[str]]] = [(None, reference.partition(":")[0].split("."))]
+    while waiting:
+        package, (top, *below) = waiting.pop()
+        if package is None and top not in homes:
+            homes[top] = _homes(top)
+        for home in homes[top] if package is None else [package / top]:
+            for module in (home.joinpath(*below[:depth]) for depth in range(len(below) + 1)):
+                for file in (module / "__init__.py", Path(f"{module}.py")):
+                    if file.is_file() and file not in found:
+                        found.add(file)
+                        waiting += _imports(file)
+    return sorted(found)
+
+
+def imported_packages(reference: str) -> set[str]:
+    return {parts[0] for file in source_files(reference) for package, parts in _imports(file) if package is None}
+
+
+def _homes(name: str) -> set[Path]:
+    """Return the places in the project where a top-level module or package may lie, without a suffix."""
+    if name == "dntest":
+        return set()
+    installed: list[str] = []
+    for finder in _FINDERS:  # An editable install brings an entry of the search path, or a finder of its own.
+        if spec := finder.find_spec(name, _SEARCH_PATH if finder is PathFinder else None):
+            installed += spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")] * spec.has_location
+    root = repository_root()
+    own = (path for path in map(os.path.realpath, installed) if Path(path).is_relative_to(root))
+    return {Path(name), Path("src", name), *(Path(os.path.relpath(path)) for path in own if not is_library(path))}
+
+
+def _imports(file: Path) -> Iterator[tuple[Path | None, list[str]]]:
+    """Yield the parts of each imported name, with the folder that a relative import starts from."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError as error:
+        raise DntestError(f"{file}:{error.lineno}: {error.msg}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((None, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = Path(os.path.normpath(file.joinpath(*[".."] * node.level))) if node.level else None
+            module = node.module.split(".") if node.module else []
+            yield from ((package, [*module, alias.name]) for alias in node.names)
+
+
+def _refresh_bytecode(files: list[Path]) -> None:
+    """Python trusts bytecode by its source's size and time in seconds, and so would miss a quick edit of one digit."""
+    for file in files:
+        if Path(cache_from_source(str(file))).exists():
+            with suppress(OSError):  # A read-only project has no quick edits.
+                py_compile.compile(str(file.absolute()), invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)

@@ -1,0 +1,131 @@
+"""How a spec points at data."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from dntest.core.config import PixelValue, ProjectPath, Settings, invalid
+from dntest.core.errors import refuse_special_file
+from dntest.data.formats.image_folder import list_csv
+from dntest.data.modality import MAX_INPUT_PIXELS, Kind
+
+Format = Literal["npz", "npy", "idx", "csv", "folder"]
+
+
+def _from_dashed(written: Any) -> Any:
+    return {"0-1": [0, 1], "0-255": [0, 255]}.get(written, written) if isinstance(written, str) else written
+
+
+def _rising(ends: list[float]) -> list[float]:
+    if ends[0] >= ends[1]:
+        raise invalid("must be [black, white], with black the smaller.")
+    return ends
+
+
+Range = Annotated[
+    Annotated[list[PixelValue], Field(min_length=2, max_length=2)],
+    AfterValidator(_rising),
+    BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[PixelValue]),
+]
+
+
+def _within_pixel_limit(size: list[int]) -> list[int]:
+    if size[0] * size[1] > MAX_INPUT_PIXELS:
+        raise invalid(f"{size[0]} x {size[1]} is more than the limit of {MAX_INPUT_PIXELS:,} pixels. Lower it.")
+    return size
+
+
+ImageSize = Annotated[
+    list[Annotated[int, Field(ge=1, le=MAX_INPUT_PIXELS)]],
+    Field(min_length=2, max_length=2),
+    AfterValidator(_within_pixel_limit),
+]
+
+
+class Dataset(Settings):
+    """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels.
+
+    Texts come in a CSV or in JSON Lines.
+    """
+
+    path: ProjectPath
+    """From the project's root."""
+    inputs: str | None = None
+    """The `.npz` key or CSV column that holds the inputs, if it has no usual name."""
+    labels: str | None = None
+    """Likewise for the labels. For `.npy` and IDX, the file that holds them."""
+    range: Range | None = None
+    """Black and white in this array, where they differ from `data.range`."""
+
+    @property
+    def kind(self) -> Format:
+        name = Path(self.path).name.lower()
+        if name.endswith(".npz"):
+            return "npz"
+        if name.endswith(".npy"):
+            return "npy"
+        if name.endswith((".csv", ".tsv", ".txt")):
+            return "csv"
+        return "idx" if re.search(r"(idx\d?(-ubyte)?|-ubyte)(\.gz)?$", name) else "folder"
+
+    @property
+    def labels_file(self) -> Path | None:
+        if self.kind not in ("npy", "idx"):
+            return None
+        if self.labels is not None:
+            return Path(self.labels)
+        path = Path(self.path)
+        by_convention = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name)
+        return path.with_name(by_convention) if by_convention != path.name else None
+
+    def files(self, holding: Kind) -> list[Path]:
+        """Every file and folder that is read: for a CSV, also the places that it lists."""
+        path = Path(self.path)
+        others = [self.labels_file] if self.labels_file else []
+        if holding == "images" and self.kind == "csv" and path.is_file():
+            listed = list_csv(path, self.inputs, self.labels).files
+            others = _covering([Path(file) for file in listed], path.parent)
+        for other in others:
+            refuse_special_file(other)
+        return [path, *others]
+
+
+def _covering(files: list[Path], home: Path) -> list[Path]:
+    """A few paths that hold all the files, but never the whole project, which holds the results too."""
+    root = Path.cwd()
+    places: set[Path] = set()
+    for folder in {file.parent for file in files}:
+        below_home = Path(os.path.relpath(folder, home)).parts
+        place = home / below_home[0] if below_home and below_home[0] != ".." else folder
+        if root.is_relative_to(os.path.realpath(place)):
+            places.update(file for file in files if file.parent == folder)
+        else:
+            places.add(place)
+    return sorted(places)
+
+
+def _from_path(written: Any) -> Any:
+    return {"path": written} if isinstance(written, str) else written
+
+
+DatasetSetting = Annotated[Dataset, BeforeValidator(_from_path, json_schema_input_type=str | Dataset)]
+
+
+class ReadOptions(Settings):
+    """What the inputs are, and how stored images become pixels in 0-1."""
+
+    kind: Kind = "images"
+    """What the model takes."""
+    range: Range | None = None
+    """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
+    size: ImageSize | None = None
+    """Height and width. By default image files are resized to the model's input, and arrays are left alone."""
+    resize: Literal["bilinear", "nearest", "area", "bicubic"] = "bilinear"
+    """The default is that of `keras.utils.image_dataset_from_directory`."""
+    exif: Literal["ignore", "apply"] = "ignore"
+    """Whether to turn photographs upright by their EXIF tag. Keras does not."""
+    unreadable: Literal["fail", "skip"] = "fail"
+    """What to do about image files that cannot be decoded, and empty texts. Skipped ones are counted and named."""

@@ -1,0 +1,1 @@
+"""One module for each file format that users keep their data in."""

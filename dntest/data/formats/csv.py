@@ -1,0 +1,156 @@
+"""CSV files that pass through people's hands and spreadsheets."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dntest.core.errors import DntestError
+from dntest.core.files import write_text
+
+SEPARATORS = ",;\t|"
+MAX_CELL = 10_000_000
+"""In characters."""
+FORMULA = r"'*(?![+-]?\d[\d.]*(e[+-]?\d+)?$)[=+\-@]"
+"""How a cell starts that a spreadsheet would run. One more apostrophe in front keeps it text."""
+
+
+@dataclass(frozen=True)
+class CsvTable:
+    path: Path
+    header: list[str]
+    rows: dict[int, list[str]]
+    """By line number, each as wide as the header."""
+    separator: str = ","
+    spans: dict[int, range] = field(default_factory=dict)
+    """The indexes of the lines that the header and each row take up. A quoted cell can hold line breaks."""
+
+    def column(self, *names: str) -> int | None:
+        """The place of the first of these that the header has, however it is spelt."""
+        for wanted in names:
+            found = [at for at, name in enumerate(self.header) if _plain(name) == _plain(wanted)]
+            if len(found) > 1:
+                raise DntestError(f"{self.path}: {len(found)} columns are called '{wanted}'. Rename all but one.")
+            if found:
+                return found[0]
+        return None
+
+    def values(self, *names: str) -> dict[int, str]:
+        """By line number. All are empty where there is no such column."""
+        at = self.column(*names)
+        return {line: "" if at is None else row[at] for line, row in self.rows.items()}
+
+    def require_version(self, known: int) -> None:
+        if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
+            raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        hint = "; in a spreadsheet, as 'CSV UTF-8'" if path.suffix.lower() in (".csv", ".tsv", ".txt") else ""
+        raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8{hint}.") from None
+
+
+def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
+    """The header is the first row that has a known column. `remedy` is for a file without one."""
+    csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
+    known = {_plain(name) for name in known_columns}
+    lines = io.StringIO(read_text(path)).readlines()
+    headers = [
+        (start, separator, sum(map(bool, cells)))
+        for start, line in enumerate(lines[:100])
+        for separator in SEPARATORS
+        if known.intersection(map(_plain, cells := _cells(path, line, separator)))
+    ]
+    if not headers:
+        raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
+    start, separator, width = headers[0]
+    if width == 1:  # A title such as 'Reviews' is a column's name too, and then the header is the next row.
+        after = next((at for at in range(start + 1, len(lines)) if lines[at].strip(SEPARATORS + " \n")), None)
+        start, separator, _ = next((one for one in headers if one[0] == after and one[2] > 1), headers[0])
+    spans, below = {}, {}
+    for span, cells in _records(path, ["\n"] * start + lines[start:], separator, strict=True):
+        spans[span.stop], below[span.stop] = span, cells
+    header = below.pop(next(iter(below)))
+    return CsvTable(path, header, _fit_to_header(path, header, below), separator, spans)
+
+
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_text(path, "".join(f"{_line(row, ',')}\n" for row in [header, *rows]))
+
+
+def update_sheet(
+    sheet: CsvTable,
+    changed: Mapping[int, Mapping[str, object]],
+    added: Sequence[Mapping[str, object]],
+    columns: Sequence[str] = (),
+) -> None:
+    """Set cells of the rows with these line numbers, and append rows. Every other line of the file stays as it is.
+
+    `columns` are added where the file lacks them. Call this under the lock that was held to read the sheet.
+    """
+    path, separator = sheet.path, sheet.separator
+    text = path.read_bytes().decode() if sheet.spans else _line(sheet.header, separator) + "\n"
+    lines = io.StringIO(text, newline="").readlines()
+    newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
+    more = [name for name in columns if sheet.column(name) is None]
+    wide = CsvTable(path, sheet.header + more, {})
+
+    def filled(cells: Mapping[str, object], row: Sequence[str] = ()) -> str:
+        given = {wide.column(name): cell for name, cell in cells.items()}
+        return _line([given.get(at, row[at] if at < len(row) else "") for at in range(len(wide.header))], separator)
+
+    for number, span in sheet.spans.items():
+        if number in changed:
+            lines[span.start : span.stop] = [filled(changed[number], sheet.rows[number]) + newline] + [""] * len(
+                span[1:]
+            )
+        elif more and not lines[span.start].startswith("#"):
+            cells = [""] * len(more) if number in sheet.rows else more
+            lines[span[-1]] = lines[span[-1]].rstrip("\r\n") + separator + separator.join(cells) + newline
+    kept = "".join(lines)
+    kept += "" if kept.endswith(("\n", "\r")) else newline
+    write_text(path, kept + "".join(filled(cells) + newline for cells in added))
+
+
+def _line(row: Iterable[object], separator: str) -> str:
+    text = io.StringIO()
+    cells = (re.sub(f"^(?={FORMULA})", "'", "" if cell is None else str(cell)) for cell in row)
+    csv.writer(text, delimiter=separator).writerow(cells)
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _records(path: Path, lines: list[str], separator: str, strict: bool) -> Iterator[tuple[range, list[str]]]:
+    """Yield the rows that are not empty, each with the indexes of its lines."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    guard, start = re.compile(f"^'(?={FORMULA})"), 0
+    try:
+        for row in reader:
+            if any(cells := [guard.sub("", cell.strip()) for cell in row]):
+                yield range(start, reader.line_num), cells
+            start = reader.line_num
+    except csv.Error as error:
+        raise DntestError(f"{path}:{start + 1}: {error}. Check the quotation marks.") from None
+
+
+def _cells(path: Path, line: str, separator: str) -> list[str]:
+    return next((cells for _, cells in _records(path, [line], separator, strict=False)), [])
+
+
+def _fit_to_header(path: Path, header: list[str], rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    width = max(at for at, name in enumerate(header) if name) + 1
+    for line, row in rows.items():
+        if any(row[width:]):
+            raise DntestError(
+                f"{path}:{line}: the row has more cells than the header. "
+                "Put quotation marks around a value that holds the separator."
+            )
+    return {line: (row + [""] * len(header))[: len(header)] for line, row in rows.items() if row != header}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower().removesuffix("s")

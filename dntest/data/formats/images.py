@@ -1,0 +1,101 @@
+"""Image files: decoding one to the pixels that Keras would get from it, and encoding one without loss."""
+
+import io
+import math
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from dntest.core.arrays import Array
+from dntest.core.errors import DntestError, refuse_special_file, short_message
+from dntest.data.images import is_eight_bit, to_bytes
+
+MAX_PIXELS = 100_000_000
+TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+    """(height, width, 1 or 3), as uint8, uint16 or float32."""
+    turned: bool
+    """Whether an EXIF tag asks for a rotation or a flip."""
+
+
+def require_image_shape(shape: tuple[int, ...]) -> None:
+    """Refuse a (height, width, channels) that is empty or too large. Every four channels count as one pixel."""
+    height, width, channels = shape
+    if 0 in shape:
+        raise DntestError("empty")
+    if height * width * math.ceil(channels / 4) > MAX_PIXELS:
+        raise DntestError(TOO_LARGE)
+
+
+def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
+    """The content decides the format, not the name. Alpha is dropped, and only the first frame is read."""
+    refuse_special_file(path)
+    try:
+        if path.suffix == ".npy":
+            return Decoded(_load_array(path), turned=False)
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            require_image_shape((image.height, image.width, 1))
+            deep = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+            if deep:
+                pixels = _deep_colour(path, apply_exif)
+            elif turned and apply_exif:
+                pixels = _convert(ImageOps.exif_transpose(image), grey)
+            elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+                # TensorFlow uses libjpeg's fast transform, which differs from Pillow's by up to four levels.
+                colours = "GRAY" if grey or image.mode == "L" else "RGB"
+                pixels = simplejpeg.decode_jpeg(path.read_bytes(), colours, fastdct=True)
+            else:
+                pixels = _convert(image, grey)
+    except FileNotFoundError:
+        raise DntestError("a link that leads nowhere" if path.is_symlink() else "no such file") from None
+    except Image.DecompressionBombError:
+        raise DntestError(TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise DntestError("not an image" if path.stat().st_size else "empty") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise DntestError(short_message(error)) from None
+    return Decoded(np.atleast_3d(pixels), turned)
+
+
+def encode(image: Array) -> tuple[bytes, str]:
+    """One image in 0-1 as a file's content and suffix: a PNG where that loses nothing, and else an array."""
+    content = io.BytesIO()
+    if is_eight_bit(image) and image.shape[2] in (1, 3):
+        Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image)).save(content, "png")
+        return content.getvalue(), ".png"
+    np.save(content, image.astype("<f4"))
+    return content.getvalue(), ".npy"
+
+
+def _load_array(path: Path) -> Array:
+    mapped = np.lib.format.open_memmap(path, mode="r")
+    if mapped.ndim not in (2, 3) or mapped.dtype.kind not in "buif":
+        raise DntestError(f"not an image, but {mapped.dtype} of shape {mapped.shape}")
+    require_image_shape(np.atleast_3d(mapped).shape)
+    return np.array(np.atleast_3d(mapped))
+
+
+def _deep_colour(path: Path, apply_exif: bool) -> Array:
+    """Pillow keeps 16 bits of grey, but only 8 of colour."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise DntestError("damaged")
+    return np.ascontiguousarray(pixels[..., ::-1])
+
+
+def _convert(image: Image.Image, grey: bool) -> Array:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
+        return np.asarray(image).astype(np.uint16)
+    if image.mode in ("I", "F"):
+        return np.asarray(image)
+    return np.asarray(image.convert("L" if grey or image.mode in ("1", "L", "LA") else "RGB"))

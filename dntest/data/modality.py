@@ -1,0 +1,57 @@
+"""All that the steps need to know about a kind of input."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+from dntest.core.arrays import Inputs, Scores
+from dntest.core.records import FrozenModel
+
+Kind = Literal["images", "texts"]
+Norm = Literal["l2", "linf"]
+
+MAX_INPUT_PIXELS = 25_000_000
+"""The largest image that a model is fed, after any resizing. Several are held at once, as floats."""
+
+
+class Modality(FrozenModel):
+    kind: ClassVar[Kind]
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def map_shape(self) -> tuple[int, ...]:
+        """Of an explainer's map of one input."""
+
+    @abstractmethod
+    def empty(self, count: int) -> Inputs: ...
+
+    @abstractmethod
+    def accept(self, made: Inputs, count: int) -> Inputs:
+        """What a generator proposes, if it is so many of these."""
+
+    @abstractmethod
+    def settle(self, inputs: Inputs) -> Inputs:
+        """As they can be stored."""
+
+    @abstractmethod
+    def identify(self, original: Any) -> str:
+        """A hash of one input, which is the same whichever file format held it."""
+
+    def ids(self, settled: Inputs) -> list[str]:
+        return [self.identify(one) for one in settled]
+
+    @abstractmethod
+    def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores: ...
+
+    @abstractmethod
+    def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
+        """Eight slight changes, none of which should change a prediction."""
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,166 @@
+"""One pass over a user's data set, which makes the table with a row for each input."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.console import track
+from dntest.core.errors import DntestError, error_context, format_list
+from dntest.core.records import FrozenModel
+from dntest.data.config import Dataset, ReadOptions
+from dntest.data.formats.image_folder import FileList, list_csv, list_folder
+from dntest.data.formats.texts import list_texts
+from dntest.data.images import content_id, is_eight_bit
+from dntest.data.labels import labels_from_array, labels_from_text
+from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
+from dntest.data.texts import WORD, TextModality
+
+MEASURES = {
+    "row": "int64",
+    "readable": "bool",
+    "finite": "bool",
+    "turned": "bool",
+    "eight_bit": "bool",
+    "height": "Int64",
+    "width": "Int64",
+    "channels": "Int64",
+    "brightness": "float64",
+    "contrast": "float64",
+    "hash": "string",
+    "words": "Int64",
+}
+
+
+class DatasetSource(FrozenModel):
+    """Where a user's inputs lie, and what they look like. They are read in place, never copied."""
+
+    dataset: Dataset
+    split: str
+    reading: ReadOptions
+    class_folders: list[str]
+    size: tuple[int, int] | None = None
+    """Height and width, if all the inputs share them."""
+    channels: int
+    eight_bit: bool
+
+    @property
+    def in_files(self) -> bool:
+        return self.reading.kind == "images" and self.dataset.kind in ("folder", "csv")
+
+
+@dataclass(frozen=True)
+class DatasetScan:
+    origin: DatasetSource
+    table: pd.DataFrame
+    """`file`, `label` and the `MEASURES`. For arrays, `file` is the path and the row. Texts also have `text`."""
+
+    @property
+    def usable(self) -> pd.DataFrame:
+        return self.table[self.table["readable"] & self.table["finite"]]
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        return self.table.drop(self.usable.index)
+
+
+def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, has_classes: bool) -> DatasetScan:
+    path = Path(dataset.path)
+    class_folders: list[str] = []
+    reading = reading.model_copy(update={"range": dataset.range or reading.range})
+    if reading.kind == "texts":
+        found, texts = list_texts(dataset)
+        files, labels = found.files, _labels(found, dataset, has_classes)
+        table = _measure_texts(texts, files, reading.unreadable == "skip")
+    elif dataset.kind in ("folder", "csv"):
+        found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
+        files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, has_classes)
+        table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
+    else:
+        arrays = ArrayReader(dataset, split, reading)
+        files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
+        stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
+        with error_context(dataset.path):
+            labels = labels_from_array(stored, len(files), has_classes)
+        table = _measure(arrays, files, dataset, reading, skip_unreadable=False)
+    table.insert(0, "file", pd.Series(files, dtype="string"))
+    table.insert(1, "label", labels)
+
+    seen = table[table["readable"] & table["finite"]]
+    sizes = seen[["height", "width"]].dropna().drop_duplicates()
+    origin = DatasetSource(
+        dataset=dataset,
+        split=split,
+        reading=reading,
+        class_folders=class_folders,
+        size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
+        channels=max(seen["channels"].dropna(), default=1),
+        eight_bit=bool(seen["eight_bit"].all()),
+    )
+    return DatasetScan(origin, table.drop(columns="eight_bit"))
+
+
+def _labels(found: FileList, dataset: Dataset, has_classes: bool) -> pd.Series:
+    if found.by_name and has_classes:  # Keras sorts folders called 1, 10, 2 as text.
+        return pd.Series(found.labels, dtype="string")
+    with error_context(dataset.path):
+        return labels_from_text(found.labels, has_classes)
+
+
+def _measure_texts(texts: list[str], places: list[str], skip_empty: bool) -> pd.DataFrame:
+    if not skip_empty and (empty := [place for place, text in zip(places, texts, strict=True) if not text]):
+        raise DntestError(f"{format_list(empty)}: the text is empty. Remove the row, or set `data.unreadable: skip`.")
+    identify = TextModality().identify
+    rows = [
+        (row, bool(text), True, False, True, *[None] * 5, identify(text) if text else None, len(WORD.findall(text)))
+        for row, text in enumerate(texts)
+    ]
+    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES).assign(text=pd.array(texts, dtype="string"))
+
+
+def _measure(
+    reader: Reader, files: list[str], dataset: Dataset, reading: ReadOptions | None, skip_unreadable: bool
+) -> pd.DataFrame:
+    rows: list[tuple[Any, ...]] = []
+    unreadable = []
+    lowest, highest, in_range, black, white = np.inf, -np.inf, True, 0.0, 1.0
+    for row, file in enumerate(track(files, f"Reading {dataset.path}")):
+        try:
+            stored, turned = reader.stored(row)
+        except DntestError as error:
+            unreadable.append(f"{file}: {error}")
+            rows.append((row, False, True, False, True, *[None] * 7))
+            continue
+        image = scaled(stored, reading)
+        low, high = float(stored.min()), float(stored.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            rows.append((row, True, False, turned, True, *image.shape, *[None] * 4))
+            continue
+        black, white = value_range(stored.dtype, reading)
+        slack = 1e-4 * (white - black)
+        in_range &= black - slack <= low and high <= white + slack
+        lowest, highest = min(lowest, low), max(highest, high)
+        eight_bit = (stored.dtype.kind in "iu" and (black, white) == (0, 255)) or is_eight_bit(image)
+        looks = (image.mean(), image.std(), content_id(image, eight_bit), None)
+        rows.append((row, True, True, turned, eight_bit, *image.shape, *looks))
+
+    if unreadable and not skip_unreadable:
+        raise DntestError(
+            f"{len(unreadable)} of {len(files)} files cannot be read. Mend or remove them, or set "
+            "`data.unreadable: skip`.\n  " + format_list(unreadable, most=200, separator="\n  ")
+        )
+    if not in_range:
+        remedy = "0-255" if lowest >= 0 and highest <= 255 else "[black, white]"
+        raise DntestError(
+            f"{dataset.path}: pixels should lie in {black:g} to {white:g}, but run from {lowest:g} to "
+            f"{highest:g}. Give the range that they are stored in, as `data.range: {remedy}`."
+        )
+    if reading and not dataset.range and lowest < highest <= black + (white - black) / 250:
+        raise DntestError(
+            f"{dataset.path}: pixels run from {lowest:g} to {highest:g}, which on {black:g} to {white:g} is all black. "
+            f"Give the range that they are stored in, as in {{path: {dataset.path}, range: 0-1}}."
+        )
+    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES)

@@ -1,0 +1,156 @@
+"""Neuron coverage (Pei et al. 2017), and DeepGauge's finer criteria (Ma et al. 2018).
+
+A neuron is a dense unit, or a channel averaged over its positions. We follow the definitions, and not DeepHunter's
+code, which grades the corners and ranks the top neurons.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from dntest.core.arrays import Array, Fitted, Inputs
+from dntest.core.config import Count, Share
+from dntest.core.console import track
+from dntest.methods.base import Need
+from dntest.methods.context import Context
+from dntest.methods.coverage.base import NO_CELL, BitmapCoverage, CoverageHits, Criterion
+
+if TYPE_CHECKING:
+    from dntest.models.model import Model
+
+ROUNDING = 1e-5
+"""An activation moves by about this share with the batch size, which must not carry it past a corner."""
+
+
+class Profile(NamedTuple):
+    widths: dict[str, int]
+    """The neurons of each layer."""
+    low: Array
+    high: Array
+    """Each neuron's range on the training data."""
+
+    @property
+    def neurons(self) -> Array:
+        return np.arange(sum(self.widths.values()), dtype=np.int32)
+
+    def beyond(self, levels: Array) -> tuple[Array, Array]:
+        slack = ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
+        return levels < self.low - slack, levels > self.high + slack
+
+
+class NeuronCriterion(Criterion):
+    needs: ClassVar[tuple[Need, ...]] = ("layers",)
+    scaled: ClassVar[bool] = False
+    """Whether each layer's output is first stretched to 0-1, for each input."""
+
+    layers: Annotated[list[str], Field(min_length=1)] | None = None
+    """By default every hidden layer that has weights, after its activation."""
+
+    @abstractmethod
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        """From (n, neurons) to the cells that each input hits."""
+
+    @property
+    def cells_per_neuron(self) -> int:
+        return 1
+
+    def check(self, model: Model) -> None:
+        model.widths(self.layers)
+
+    def restore(self, fitted: Fitted, context: Context) -> Profile:
+        none = np.empty(0)
+        return Profile(context.model.widths(self.layers), fitted.get("low", none), fitted.get("high", none))
+
+    def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
+        outputs, levels = context.model.traces(inputs, *context.fitted.widths, scaled=self.scaled)
+        return CoverageHits(outputs, self.cells(levels, context.fitted))
+
+    def tally(self, context: Context) -> BitmapCoverage:
+        return BitmapCoverage(self.cells_per_neuron * len(context.fitted.neurons))
+
+    def layer_names(self, context: Context) -> list[str]:
+        return list(context.fitted.widths)
+
+
+class Nc(NeuronCriterion):
+    """The share of neurons that were ever above a threshold."""
+
+    method: Literal["nc"] = "nc"
+    scaled = True
+
+    threshold: Share = 0.5
+    """With each layer's output stretched to 0-1."""
+
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        return np.where(levels > self.threshold, profile.neurons, NO_CELL)
+
+
+class Tknc(NeuronCriterion):
+    """The share of neurons that were ever among the k highest of their layer."""
+
+    method: Literal["tknc"] = "tknc"
+
+    k: Count = 1
+    """Ties go to the first."""
+
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        layers = np.split(profile.neurons, np.cumsum(list(profile.widths.values()))[:-1])
+        return np.hstack([own[np.argsort(-levels[:, own], axis=1, kind="stable")[:, : self.k]] for own in layers])
+
+
+class RangeCriterion(NeuronCriterion):
+    needs = ("layers", "training data")
+
+    def fit(self, context: Context) -> Fitted:
+        layers, train = context.model.widths(self.layers), context.train
+        batches = (context.model.traces(train.read(rows), *layers) for rows in track(train.batch_rows(), "Profiling"))
+        ends = np.array([(batch.values.min(axis=0), batch.values.max(axis=0)) for batch in batches])
+        return {"low": ends[:, 0].min(axis=0), "high": ends[:, 1].max(axis=0)}
+
+
+class Kmnc(RangeCriterion):
+    """The share of sections that were hit, with each neuron's training range cut into k."""
+
+    method: Literal["kmnc"] = "kmnc"
+    after_fit = ("k",)
+
+    k: int = Field(default=1000, ge=1, le=10_000)
+    """Sections for each neuron."""
+
+    @property
+    def cells_per_neuron(self) -> int:
+        return self.k
+
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        span = profile.high - profile.low
+        inside = (levels >= profile.low) & (levels <= profile.high) & (span > 0)
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):  # Only for what is not inside.
+            sections = np.minimum((levels - profile.low) * (self.k / span), self.k - 1).astype(np.int32)
+        return np.where(inside, sections + self.k * profile.neurons, NO_CELL)
+
+
+class Nbc(RangeCriterion):
+    """The share of corners that were reached: below each neuron's training range, and above it."""
+
+    method: Literal["nbc"] = "nbc"
+
+    @property
+    def cells_per_neuron(self) -> int:
+        return 2
+
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        below, above = profile.beyond(levels)
+        return np.where(below | above, 2 * profile.neurons + above, NO_CELL)
+
+
+class Snac(RangeCriterion):
+    """The share of neurons that were ever above their training range."""
+
+    method: Literal["snac"] = "snac"
+
+    def cells(self, levels: Array, profile: Profile) -> Array:
+        return np.where(profile.beyond(levels)[1], profile.neurons, NO_CELL)

@@ -1,0 +1,71 @@
+"""State coverage (Odena et al. 2019), which Chen et al. (2019) call the number of good test cases.
+
+An input is new when its state lies far from those of all the new inputs before it. So the count depends on the
+order, and on the scale of the logits, and it grows with a suite's size.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from dntest.core.arrays import Array, Inputs, Mask
+from dntest.core.config import Positive
+from dntest.methods.context import Context
+from dntest.methods.coverage.base import CoverageHits, Criterion
+from dntest.methods.neighbors import NeighborIndex, parallel_map
+
+if TYPE_CHECKING:
+    from dntest.models.model import Model
+
+
+class States:
+    def __init__(self, distance: float) -> None:
+        self._least = distance**2
+        self._stored: Array = np.empty(0)
+
+    def add(self, marks: Array) -> Mask:
+        states = marks.astype(np.float64)
+        new: Mask = np.asarray(np.isfinite(marks).all(axis=1))
+        if len(self._stored):
+            bank = NeighborIndex(self._stored)
+            new &= parallel_map([(lambda block: bank.squared_distances(block).min(axis=1), states)])[0] >= self._least
+        for at in np.flatnonzero(new):
+            if new[at]:
+                new[at + 1 :] &= np.square(states[at + 1 :] - states[at]).sum(axis=1) >= self._least
+        self._stored = np.vstack([self._stored.reshape(-1, states.shape[1]), states[new]])
+        return new
+
+    @property
+    def coverage(self) -> float:
+        return len(self._stored)
+
+
+class Ngtc(Criterion):
+    """The number of inputs whose state was new. Compare suites of equal size."""
+
+    method: Literal["ngtc"] = "ngtc"
+    needs = ("model",)
+    is_fraction = False
+
+    distance: Positive = 1.0
+    """The least Euclidean distance between two states."""
+    layer: str | None = None
+    """By default a state is the model's logits."""
+
+    def check(self, model: Model) -> None:
+        if self.layer:
+            model.trace_layer(self.layer)
+
+    def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
+        if self.layer:
+            return CoverageHits(*context.model.traces(inputs, *self.layer_names(context)))
+        outputs = context.model.predict(inputs)
+        return CoverageHits(outputs, outputs)
+
+    def tally(self, context: Context) -> States:
+        return States(self.distance)
+
+    def layer_names(self, context: Context) -> list[str]:
+        return [context.model.trace_layer(self.layer) if self.layer else "(outputs)"]

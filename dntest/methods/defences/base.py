@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from dntest.core.arrays import Inputs, Mask, Scores
+from dntest.core.config import Count
+from dntest.core.errors import DntestError
+from dntest.methods.base import Method, Need
+from dntest.methods.context import Context
+from dntest.methods.generators import runner
+from dntest.methods.generators.base import Generator
+
+if TYPE_CHECKING:
+    from dntest.data.suites import Suite
+
+
+class Defence(Method):
+    needs: ClassVar[tuple[Need, ...]] = ("model", "training data", "classes")
+    after_fit: ClassVar[tuple[str, ...]] = ("sample",)
+
+    sample: Count = 1000
+    """The most errors of each suite that it is shown, and the most test inputs that the model gets right."""
+
+    @abstractmethod
+    def score(self, inputs: Inputs, context: Context) -> Scores:
+        """Higher is more suspicious."""
+
+    @abstractmethod
+    def flags(self, scores: Scores, context: Context) -> Mask: ...
+
+
+def correct_samples(count: int, context: Context) -> Suite:
+    """Those of so many training inputs that the model gets right."""
+    drawn = runner.draw_sources(context.train, count, context.seed, by_class=True)
+    wrong = [context.judge(drawn.read(rows), drawn.labels[rows]).errors for rows in drawn.batch_rows()]
+    if not wrong or (right := ~np.concatenate(wrong)).sum() < 2:
+        raise DntestError("it learns from labelled training inputs that the model gets right, and there are too few.")
+    return drawn.take(right)
+
+
+def adversarial_samples(attack: Generator, sources: Suite, context: Context) -> Inputs:
+    """The attack's errors."""
+    found = [
+        batch.inputs[context.judge(batch.inputs, sources.labels[batch.source]).errors]
+        for batch in runner.generate(attack, sources, context)
+    ]
+    return np.concatenate(found)

@@ -1,0 +1,115 @@
+"""Class activation maps: a weighted sum of a layer's channels. The methods differ only in the weights.
+
+All explain the predicted class's logit, since a saturated probability has no gradient.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from dntest.core.arrays import Array, Inputs, Maps, batch_slices, flatten, softmax
+from dntest.data.images import resized
+from dntest.methods.context import Context
+from dntest.methods.explainers.base import Explainer
+
+if TYPE_CHECKING:
+    from dntest.models.model import Features, Model
+
+
+class Cam(Explainer):
+    needs = ("layers",)
+
+    layer: str | None = None
+    """By default the last convolution, after its activation. A nested layer is `base/name`, or just `name`."""
+
+    @abstractmethod
+    def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
+        """(n, channels)."""
+
+    def check(self, model: Model) -> None:
+        model.feature_layer(self.layer)
+
+    def describe(self, context: Context) -> str:
+        return f"layer {context.model.feature_layer(self.layer)}"
+
+    def explain(self, inputs: Inputs, context: Context) -> Maps:
+        if not len(inputs):
+            return np.zeros(inputs.shape[:3], dtype=np.float32)
+        features = context.model.features(inputs, context.model.feature_layer(self.layer), context.task.focus)
+        coarse = np.einsum("nhwc,nc->nhw", features.maps, self.weights(features, inputs, context))
+        return _enlarged(np.maximum(np.nan_to_num(coarse), 0), inputs)
+
+
+class GradCam(Cam):
+    """Grad-CAM (Selvaraju et al. 2017): a channel weighs as much as its mean gradient."""
+
+    method: Literal["gradcam"] = "gradcam"
+
+    def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
+        return np.asarray(features.gradient.mean(axis=(1, 2), dtype=np.float64))
+
+
+class GradCamPlusPlus(Cam):
+    """Grad-CAM++ (Chattopadhay et al. 2018): positive gradients, each weighted by higher derivatives."""
+
+    method: Literal["gradcam_plus_plus"] = "gradcam_plus_plus"
+
+    normalise: bool = False
+    """Scale each channel's coefficients to sum to one, as tf-keras-vis does. That sum can come close to zero."""
+
+    def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
+        gradient = features.gradient.astype(np.float64)
+        # The paper's G^2 / (2 G^2 + G^3 * sum A), with G^2 cancelled.
+        below = 2 + gradient * features.maps.sum(axis=(1, 2), keepdims=True)
+        alpha = _ratio(gradient != 0, below)
+        if self.normalise:
+            alpha = _ratio(alpha, alpha.sum(axis=(1, 2), keepdims=True))
+        return np.asarray((alpha * np.maximum(gradient, 0)).sum(axis=(1, 2)))
+
+
+class ScoreCam(Cam):
+    """Score-CAM (Wang et al. 2020): a channel weighs as much as the input scores when masked by it."""
+
+    method: Literal["scorecam"] = "scorecam"
+
+    weighting: Literal["softmax", "probability"] = "softmax"
+    """A softmax of the masked inputs' logits across the channels; or their probabilities, as in tf-keras-vis."""
+
+    def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
+        focus = context.task.focus(context.model.predict(inputs))
+        channels = features.maps.transpose(0, 3, 1, 2)
+        owners, maps = np.repeat(np.arange(len(inputs)), channels.shape[1]), channels.reshape(-1, *channels.shape[2:])
+        by_logit, scores = self.weighting == "softmax", np.empty(len(maps))
+        for rows in batch_slices(len(maps), context.form.batch_size):
+            masked = inputs[owners[rows]]
+            masked *= _enlarged(maps[rows], inputs)[..., None]
+            outputs, wanted = context.model.predict(masked), focus[owners[rows]]
+            if by_logit:
+                scores[rows] = np.vecdot(outputs, wanted)
+            else:
+                scores[rows] = softmax(outputs)[np.arange(len(wanted)), wanted.argmax(axis=1)]
+        weights = scores.reshape(len(inputs), -1)
+        return softmax(weights) if by_logit else weights
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    """Zero where `below` is."""
+    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below != 0))
+
+
+def _enlarged(maps: Array, like: Inputs) -> Maps:
+    """(n, height, width) at the inputs' size, each stretched to 0-1. A constant one becomes 0."""
+    (count, height, width), size = maps.shape, like.shape[1:3]
+    # Bilinear resizing is a matrix product along each axis.
+    down, across = (
+        resized(np.eye(old, dtype=np.float32)[..., None], new, old)[..., 0]
+        for old, new in zip((height, width), size, strict=True)
+    )
+    raised = (maps - maps.min(axis=(1, 2), keepdims=True)).astype(np.float32)
+    large = flatten(down @ (raised.reshape(-1, width) @ across.T).reshape(count, height, -1))
+    large -= large.min(axis=1, keepdims=True)
+    large /= np.maximum(large.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    return large.reshape(count, *size)

@@ -1,0 +1,1 @@
+"""Adversarial attacks, which follow the model's gradient and give one case for each source."""

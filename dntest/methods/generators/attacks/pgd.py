@@ -1,0 +1,109 @@
+"""FGSM (Goodfellow et al. 2014), BIM (Kurakin et al. 2018) and PGD (Madry et al. 2017).
+
+Each steps along the sign of the loss's gradient, within a box around the source. For 8-bit data the box
+shrinks to whole levels, so that rounding cannot carry a case outside it.
+"""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from dntest.core.arrays import Inputs, flatten
+from dntest.core.config import PixelShare, Steps
+from dntest.methods.context import Context
+from dntest.methods.generators.attacks.targeted import TargetedAttack, build_cases
+from dntest.methods.generators.base import Cases, Sources
+from dntest.methods.generators.ood_guidance import OodGuided
+
+
+class LinfAttack(OodGuided, TargetedAttack):
+    needs = ("gradients",)
+    strengths = ("epsilon", "steps")
+    norm = "linf"
+
+    epsilon: PixelShare = 8 / 255
+    """The largest change of a pixel, as a share of the pixel range."""
+
+    def start(self, sources: Sources, radius: float) -> Inputs:
+        return sources.inputs
+
+    def climb(self, sources: Sources, context: Context, steps: int, step: float, stop_early: bool) -> Cases:
+        radius, aims = context.images.reachable(self.epsilon), self.aims(sources, context)
+        goals, sign = (sources.labels, 1) if aims is None else (aims, -1)
+        cases = self.start(sources, radius).copy()
+        stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
+        # The sources that are still climbing, and their boxes.
+        active, low, high = np.arange(len(sources)), *np.clip([sources.inputs - radius, sources.inputs + radius], 0, 1)
+        moving = np.clip(cases, low, high)
+        for _ in range(steps):
+            # Looking at the rounded case lets one pass both judge it and give the next step.
+            seen = context.form.settle(moving) if stop_early else moving
+            outputs, gradient = context.model.gradient(seen, partial(context.task.worsening, labels=goals[active]))
+            if stop_early:
+                there = context.task.errors(outputs, goals[active]) == (aims is None)
+                done = self.accepted(there, seen, context)
+                rejected[active] |= there & ~done
+                cases[active[done]] = seen[done]
+                active, moving, low, high, seen, gradient = (
+                    one[~done] for one in (active, moving, low, high, seen, gradient)
+                )
+                if not len(active):
+                    break
+            direction = signs(gradient)
+            stuck[active] |= ~flatten(direction).any(axis=1)
+            if self.guide:
+                direction = signs(self.steered(sign * np.nan_to_num(gradient), seen, context)) * sign
+            moving += np.float32(sign * step) * direction
+            np.maximum(np.minimum(moving, high, out=moving), low, out=moving)
+        cases[active] = moving
+        if self.guide:
+            seen, _, errors = context.judge(cases, sources.labels)
+            refused = errors & ~self.accepted(errors, seen, context)
+            cases[refused], rejected = sources.inputs[refused], rejected | refused
+        return build_cases(cases, stuck, rejected, aims, sources, context)
+
+
+def signs(gradient: Inputs) -> Inputs:
+    """As bytes, with 0 for NaN. This is many times as fast as `numpy.sign`."""
+    return np.asarray((gradient > 0).view(np.int8) - (gradient < 0).view(np.int8))
+
+
+class Fgsm(LinfAttack):
+    """The fast gradient sign method: one step to a corner of the box."""
+
+    method: Literal["fgsm"] = "fgsm"
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        return self.climb(sources, context, steps=1, step=self.epsilon, stop_early=False)
+
+
+class IteratedAttack(LinfAttack):
+    steps: Steps = 10
+    """Each takes one gradient."""
+    step_size: PixelShare | None = None
+    """By default 2.5 * epsilon / steps, which is enough to cross the box."""
+    stop_early: bool = False
+    """Stop each case at its first error. This is faster, and gives errors that lie near the boundary."""
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        step = self.step_size or 2.5 * self.epsilon / self.steps
+        return self.climb(sources, context, self.steps, step, self.stop_early)
+
+
+class Bim(IteratedAttack):
+    """The basic iterative method: small steps from the source."""
+
+    method: Literal["bim"] = "bim"
+
+
+class Pgd(IteratedAttack):
+    """Projected gradient descent: small steps from a random point in the box."""
+
+    method: Literal["pgd"] = "pgd"
+    steps: Steps = 40
+    """Each takes one gradient."""
+
+    def start(self, sources: Sources, radius: float) -> Inputs:
+        noise = [random.uniform(-radius, radius, sources.inputs.shape[1:]) for random in sources.random]
+        return sources.inputs + np.array(noise, dtype=np.float32).reshape(sources.inputs.shape)

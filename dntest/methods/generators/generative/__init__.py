@@ -1,0 +1,1 @@
+"""Generators that draw their cases from a generative model."""

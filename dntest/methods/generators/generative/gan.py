@@ -1,0 +1,133 @@
+"""Generative adversarial networks, trained on the training data, and a user's own generator model.
+
+Their samples have no source and no label, so none is an error until a person labels it.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from dntest.core.arrays import Array, Fitted
+from dntest.core.config import LatentSize, Side, Steps, invalid
+from dntest.core.console import track
+from dntest.core.errors import DntestError
+from dntest.methods.base import Need
+from dntest.methods.context import Context
+from dntest.methods.generators.base import GenerativeSampler, Samples
+from dntest.models.config import ModelSettings
+
+BATCH_SIZE = 64
+
+
+def _codes(random: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Array:
+    return np.array([one.standard_normal(shape) for one in random], dtype=np.float32).reshape(-1, *shape)
+
+
+class GanSampler(GenerativeSampler):
+    needs: ClassVar[tuple[Need, ...]] = ("training data",)
+    convolutional: ClassVar[bool] = True
+    conditional: ClassVar[bool] = False
+
+    steps: Steps = 3000
+    """Of training, each on 64 images."""
+    latent: LatentSize = 100
+    """The size of the random code."""
+    side: Side = 32
+    """Larger images are learnt at this size, and the samples are enlarged."""
+
+    def fit(self, context: Context) -> Fitted:
+        train = context.train.labelled() if self.conditional else context.train
+        if not len(train):
+            raise DntestError("it learns each class from `data.train`, which has no labels.")
+        classes = np.unique(train.labels) if self.conditional else np.zeros(0, dtype=np.int64)
+        rivals, random = self._build(context, classes), context.random("training")
+        for _ in track(range(self.steps), f"Training the {self.method.upper()}"):
+            rows = random.integers(len(train), size=BATCH_SIZE)
+            codes = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
+            rivals.learn(train.read(rows), np.searchsorted(classes, train.labels[rows]), codes)
+        return {"classes": classes, **rivals.stored()}
+
+    def restore(self, fitted: Fitted, context: Context) -> Any:
+        return self._build(context, fitted["classes"]).restored(fitted), fitted["classes"]
+
+    def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
+        rivals, classes = context.fitted
+        asked = np.array([one.integers(max(1, len(classes))) for one in random])
+        images = rivals.draw(_codes(random, (self.latent,)), asked)
+        return Samples(
+            np.array([context.images.conform(image) for image in images]), classes[asked] if len(classes) else None
+        )
+
+    def _build(self, context: Context, classes: Array) -> Any:
+        from dntest.methods.nets.gan import GanNetworks
+
+        return GanNetworks(context.images.shape, self.side, self.latent, self.convolutional, len(classes), context.seed)
+
+
+class Gan(GanSampler):
+    """Dense layers (Goodfellow et al. 2014)."""
+
+    method: Literal["gan"] = "gan"
+    convolutional = False
+    steps: Steps = 10_000
+
+
+class Dcgan(GanSampler):
+    """Strided convolutions (Radford et al. 2016)."""
+
+    method: Literal["dcgan"] = "dcgan"
+
+
+class Acgan(GanSampler):
+    """A DCGAN that is asked for a class (Odena et al. 2017). That class is a hint, and no label."""
+
+    method: Literal["acgan"] = "acgan"
+    needs = ("training data", "classes")
+    conditional = True
+
+
+class Pretrained(GenerativeSampler, ModelSettings):
+    """Your own model, from standard normal codes to images. `pixels` says how its output is scaled."""
+
+    method: Literal["pretrained"] = "pretrained"
+
+    latent: LatentSize | None = None
+    """The size of the code, for a model that does not state it."""
+
+    @model_validator(mode="after")
+    def _described(self) -> Self:
+        if not self.name:
+            raise invalid("needs `path`, a model file, or `load`, a function that returns the model.")
+        if self.pixels is None:
+            raise invalid("needs `pixels`, the scaling of what it draws: 0-1, or for tanh {mean: 127.5, std: 127.5}.")
+        if extra := sorted(self.model_fields_set & {"classes", "outputs"}):
+            raise invalid("has no meaning for a model that draws images.", at=extra[:1])
+        return self
+
+    def own_files(self) -> Mapping[str, list[Path]]:
+        return {"path": [Path(self.path)] if self.path else [], "code": self.code_files()}
+
+    def restore(self, fitted: Fitted, context: Context) -> Any:
+        from dntest.models.loading import open_backend
+
+        return open_backend(self)
+
+    def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
+        shape = (self.latent,) if self.latent else context.fitted.input_shape
+        if not shape or None in shape:
+            raise DntestError("the model does not say what size its code has. Set `latent`.")
+        drawn = context.fitted.forward(_codes(random, shape))
+        drawn = drawn[..., None] if drawn.ndim == 3 else drawn
+        if drawn.ndim == 4 and drawn.shape[1] in (1, 3) and drawn.shape[3] > 4:
+            drawn = drawn.transpose(0, 2, 3, 1)
+        if drawn.ndim != 4 or drawn.shape[3] not in (1, 3, context.images.shape[2]):
+            raise DntestError(f"the model must give images, but gives shape {drawn.shape[1:]} for each code.")
+        assert self.pixels is not None
+        images = ((drawn * self.pixels.std + self.pixels.mean) / 255).astype(np.float32)
+        if images.min() < -0.25 or images.max() > 1.25:
+            raise DntestError(f"the model draws values from {drawn.min():.3g} to {drawn.max():.3g}. Check `pixels`.")
+        ordered = images[..., ::-1] if self.pixels.order == "bgr" else images
+        return Samples(np.array([context.images.conform(np.ascontiguousarray(image)) for image in ordered]))

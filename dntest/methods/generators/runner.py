@@ -1,0 +1,68 @@
+"""Running a generator: drawing its sources, and settling what it proposes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dntest.core.arrays import Array, Inputs, Rows, Scores
+from dntest.core.errors import DntestError
+from dntest.core.seeding import hash_uniform
+from dntest.methods.context import Context
+from dntest.methods.generators.base import Cases, GenerativeSampler, Generator, Samples, Shard, Sources
+
+if TYPE_CHECKING:
+    from dntest.data.suites import Suite
+
+
+class GeneratedBatch(NamedTuple):
+    inputs: Inputs
+    distance: Scores
+    source: Rows
+    zero_gradient: Rows
+    rejected: Rows
+    """All three are rows of the suite of sources."""
+    columns: Mapping[str, Array]
+    notes: Mapping[str, Any]
+
+
+def draw_sources(split: Suite, count: int, seed: int, by_class: bool) -> Suite:
+    """Depends on the data and the seed alone, and a smaller count draws a subset of a larger one."""
+    table = split.table.loc[split.table["label"].notna(), ["case", "label"]].drop_duplicates("case")
+    table = table.assign(lot=hash_uniform(table["case"], seed, "sources")).sort_values("lot")
+    if by_class:
+        table = table.assign(turn=table.groupby("label").cumcount()).sort_values(["turn", "lot"])
+    return split.take(np.sort(table.index[:count]))
+
+
+def generate(generator: Generator, sources: Suite, context: Context) -> Iterator[GeneratedBatch]:
+    for shard in generator.shards(sources, context):
+        yield from generate_shard(generator, sources, shard, context)
+
+
+def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: Context) -> Iterator[GeneratedBatch]:
+    form, rows = context.form, shard.rows
+    inputs = form.settle(sources.read(rows))
+    streams = [context.random(source) for source in sources.ids[rows]]
+    proposed = generator.generate(Sources(inputs.copy(), sources.labels[rows], streams, shard.target), context)
+    for cases in [proposed] if isinstance(proposed, Cases) else proposed:
+        if cases.source is not None and not generator.finds_only:
+            raise DntestError("it sets `Cases.source`, so its class must say `finds_only = True`.")
+        source = np.arange(len(rows)) if cases.source is None else np.asarray(cases.source, dtype=np.intp)
+        # In the order of the sources, so that a search's suite does not depend on the batch size.
+        order = np.argsort(source, kind="stable")
+        made, source = form.settle(form.accept(cases.inputs, len(source))[order]), source[order]
+        stuck, rejected = (
+            rows[:0] if flags is None else rows[flags] for flags in (cases.zero_gradient, cases.rejected)
+        )
+        distance = form.distance(made, inputs[source], generator.norm)
+        columns = {name: values[order] for name, values in cases.columns.items()}
+        yield GeneratedBatch(made, distance, rows[source], stuck, rejected, columns, cases.notes)
+
+
+def sample(sampler: GenerativeSampler, numbers: Rows, context: Context) -> Samples:
+    """The cases with these numbers, which no count or batch size changes."""
+    made = sampler.sample([context.random("sample", number) for number in numbers], context)
+    return Samples(context.form.settle(context.form.accept(made.inputs, len(numbers))), made.hints)

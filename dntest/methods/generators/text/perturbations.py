@@ -1,0 +1,121 @@
+"""Typos and synonyms, under a cap on the share of a text's words that change."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from dntest.core.arrays import Fitted, Inputs
+from dntest.core.config import ProjectPath, Share
+from dntest.data.formats.thesaurus import Thesaurus, read_thesaurus
+from dntest.data.texts import TokenizedText, as_batch
+from dntest.methods.base import Method
+from dntest.methods.context import Context
+from dntest.methods.generators.base import Cases, Generator, Sources
+from dntest.methods.generators.search.mutation import UNCHANGED, Mutants, Random
+
+Change = Callable[[str, Random], str]
+"""Gives the word itself where it has no other."""
+KEY_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
+NEIGHBOURS = {key: row[max(0, at - 1) : at] + row[at + 1 : at + 2] for row in KEY_ROWS for at, key in enumerate(row)}
+
+
+def typo(word: str, random: Random) -> str:
+    """Inside a word of at least four letters, which then stays readable (Pruthi et al. 2019)."""
+    if len(word) < 4 or not word.isalpha():
+        return word
+    at = int(random.integers(1, len(word) - 1))
+    before, letter, after = word[:at], word[at], word[at + 1 :]
+    slips = [before + after, before + 2 * letter + after]
+    slips += [before + key + after for key in NEIGHBOURS.get(letter, "")]
+    slips += [before + after[0] + letter + after[1:]] * (len(after) > 1 and after[0] != letter)
+    return slips[random.integers(len(slips))]
+
+
+def synonym(thesaurus: Thesaurus, word: str, random: Random) -> str:
+    found = thesaurus.of(word) or [word]
+    return found[random.integers(len(found))]
+
+
+class TextMutator:
+    def __init__(self, changed: float, thesaurus: Thesaurus | None) -> None:
+        self._changed = changed
+        self._changes: list[Change] = [typo, partial(synonym, thesaurus)] if thesaurus else [typo]
+        self.operators = ["typo", "synonym"]
+
+    def start(self, inputs: Inputs) -> Mutants:
+        mutants = np.zeros(len(inputs), [("inputs", object), ("reference", object), ("operator", np.int16)])
+        mutants["inputs"], mutants["reference"], mutants["operator"] = inputs, inputs, UNCHANGED
+        return mutants
+
+    def mutate(self, mutants: Mutants, random: Random) -> None:
+        """A change starts from the source's word, so typos never pile up. At the cap, no other word changes."""
+        for mutant in mutants:
+            text, own = TokenizedText(mutant["inputs"]), TokenizedText(mutant["reference"]).words
+            changed = [place for place, word in enumerate(text.words) if word != own[place]]
+            mutant["operator"] = UNCHANGED
+            for place in random.permutation(changed if len(changed) >= text.allowance(self._changed) else len(own)):
+                operator = random.integers(len(self._changes))
+                if (word := self._changes[operator](own[place], random)) != own[place]:
+                    mutant["inputs"], mutant["operator"] = text.replaced({place: word}), operator
+                    break
+
+
+class WordBudget(Method):
+    changed: Share = Field(default=0.1, gt=0)
+    """The largest share of a text's words that change. One always may."""
+
+
+class WithSynonyms(WordBudget):
+    synonyms: ProjectPath
+    """A WordNet folder, or a CSV with the columns `word` and `synonyms`."""
+
+    def own_files(self) -> Mapping[str, list[Path]]:
+        return {"synonyms": [Path(self.synonyms)]}
+
+
+class TextPerturbation(WordBudget, Generator):
+    takes = ("texts",)
+    strengths = ("changed",)
+
+    @abstractmethod
+    def change(self, word: str, random: Random, context: Context) -> str: ...
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        made = []
+        for text, random in zip(map(TokenizedText, sources.inputs), sources.random, strict=True):
+            changes, wanted = dict[int, str](), random.integers(text.allowance(self.changed)) + 1
+            for place in random.permutation(len(text.words)):
+                if (
+                    len(changes) < wanted
+                    and (word := self.change(text.words[place], random, context)) != text.words[place]
+                ):
+                    changes[place] = word
+            made.append(text.replaced(changes))
+        # A text that offers nothing to change has not been tested.
+        return Cases(as_batch(made), rejected=as_batch(made) == sources.inputs)
+
+
+class Typos(TextPerturbation):
+    """Drops, doubles or swaps a letter, or hits the key beside it."""
+
+    method: Literal["typos"] = "typos"
+
+    def change(self, word: str, random: Random, context: Context) -> str:
+        return typo(word, random)
+
+
+class Synonyms(WithSynonyms, TextPerturbation):
+    """Swaps words for synonyms, at random."""
+
+    method: Literal["synonyms"] = "synonyms"
+
+    def restore(self, fitted: Fitted, context: Context) -> Thesaurus:
+        return read_thesaurus(self.synonyms)
+
+    def change(self, word: str, random: Random, context: Context) -> str:
+        return synonym(context.fitted, word, random)

@@ -1,0 +1,146 @@
+"""DeepHunter's eight image transforms (Xie et al. 2019), each at a strength drawn evenly up to a limit."""
+
+from abc import abstractmethod
+from typing import Literal
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from dntest.core.arrays import Array
+from dntest.core.config import PixelShare, Share
+from dntest.methods.base import ANY_KIND
+from dntest.methods.context import Context
+from dntest.methods.generators.base import Cases, Generator, Sources
+
+BORDERS = {"edge": cv2.BORDER_REPLICATE, "black": cv2.BORDER_CONSTANT, "reflect": cv2.BORDER_REFLECT}
+
+
+class Transform(Generator):
+    strengths = ("amount", "degrees")
+
+    @abstractmethod
+    def apply(self, image: Array, random: np.random.Generator) -> Array: ...
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        images = [self.apply(*source) for source in zip(sources.inputs, sources.random, strict=True)]
+        return Cases(np.array(images, dtype=np.float32).reshape(sources.inputs.shape))
+
+
+class Original(Generator):
+    """The sources themselves: a sample of the test data, to pool with other suites."""
+
+    method: Literal["original"] = "original"
+    takes = ANY_KIND
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        return Cases(sources.inputs)
+
+
+class Blur(Transform):
+    """Gaussian blur."""
+
+    method: Literal["blur"] = "blur"
+    amount: Share = Field(default=0.04, gt=0)
+    """The largest standard deviation, as a share of the shorter side."""
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        sigma = self.amount * (1 - random.random()) * min(image.shape[:2])
+        return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+class Brightness(Transform):
+    """Adds the same value to every pixel."""
+
+    method: Literal["brightness"] = "brightness"
+    amount: PixelShare = 0.2
+    """The largest change, up or down, as a share of the pixel range."""
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        return image + random.uniform(-self.amount, self.amount)
+
+
+class Contrast(Transform):
+    """Multiplies every pixel by the same factor."""
+
+    method: Literal["contrast"] = "contrast"
+    amount: Share = Field(default=0.4, gt=0)
+    """The factor lies within 1 ± amount."""
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        return image * (1 + random.uniform(-self.amount, self.amount))
+
+
+class Noise(Transform):
+    """Adds Gaussian noise."""
+
+    method: Literal["noise"] = "noise"
+    amount: PixelShare = 0.1
+    """The largest standard deviation, as a share of the pixel range."""
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        return image + random.normal(0, random.uniform(0, self.amount), image.shape)
+
+
+class Warp(Transform):
+    fill: Literal["edge", "black", "reflect"] = "edge"
+    """What comes in from outside the image."""
+
+    @abstractmethod
+    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+        """The 2 x 3 affine map of (x, y) in pixels, with the origin at the centre. `size` is (x, y) too."""
+
+    def apply(self, image: Array, random: np.random.Generator) -> Array:
+        height, width = image.shape[:2]
+        size = np.array([width, height])
+        matrix = np.array(self.motion(random, size), dtype=np.float64)
+        centre = (size - 1) / 2
+        matrix[:, 2] += centre - matrix[:, :2] @ centre
+        return cv2.warpAffine(image, matrix, (width, height), borderMode=BORDERS[self.fill])
+
+
+class Translation(Warp):
+    """Shifts the image along both axes."""
+
+    method: Literal["translation"] = "translation"
+    amount: Share = Field(default=0.1, gt=0)
+    """The largest shift, as a share of the side."""
+
+    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+        right, down = random.uniform(-self.amount, self.amount, 2) * size
+        return [[1, 0, right], [0, 1, down]]
+
+
+class Rotation(Warp):
+    """Turns the image about its centre."""
+
+    method: Literal["rotation"] = "rotation"
+    degrees: float = Field(default=20, gt=0, le=180)
+    """The largest angle, either way."""
+
+    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+        angle = np.radians(random.uniform(-self.degrees, self.degrees))
+        return [[np.cos(angle), np.sin(angle), 0], [-np.sin(angle), np.cos(angle), 0]]
+
+
+class Scale(Warp):
+    """Zooms in or out."""
+
+    method: Literal["scale"] = "scale"
+    amount: Share = Field(default=0.2, gt=0, lt=1)
+    """The factor lies within 1 ± amount."""
+
+    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+        factor = 1 + random.uniform(-self.amount, self.amount)
+        return [[factor, 0, 0], [0, factor, 0]]
+
+
+class Shear(Warp):
+    """Slants the image sideways."""
+
+    method: Literal["shear"] = "shear"
+    amount: Share = Field(default=0.3, gt=0)
+    """The largest sideways move for each pixel of height."""
+
+    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+        return [[1, random.uniform(-self.amount, self.amount), 0], [0, 1, 0]]

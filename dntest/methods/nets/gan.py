@@ -1,0 +1,105 @@
+"""A GAN's two networks, and their training step. Importing this imports TensorFlow."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from dntest.core.arrays import Array, Fitted, Inputs
+from dntest.methods.nets import training
+from dntest.models.tensorflow import keras, tf
+
+SLOPE = 0.2
+
+
+def discriminator_loss(real: Any, fake: Any) -> Any:
+    """-log D(x) - log(1 - D(G(u))), from the discriminator's logits."""
+    return tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+
+
+def generator_loss(fake: Any) -> Any:
+    """-log D(G(u)), which does not saturate while the samples are poor."""
+    return tf.reduce_mean(tf.nn.softplus(-fake))
+
+
+class GanNetworks:
+    def __init__(
+        self, shape: tuple[int, int, int], side: int, latent: int, convolutional: bool, classes: int, seed: int
+    ) -> None:
+        """With `classes` above 0, the generator is asked for a class, and the discriminator also names one."""
+        keras.utils.set_random_seed(seed % 2**31)
+        self._size = training.working_size(shape, side)
+        self._classes = classes
+        build = _convolutional if convolutional else _dense
+        self._generator, self._discriminator = build((*self._size, shape[2]), latent + classes, 1 + classes)
+        self._descents = [
+            training.OptimizerStep(keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5), network)
+            for network in (self._generator, self._discriminator)
+        ]
+        self.learn = training.tf_function(self._learning_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
+
+    def stored(self) -> Fitted:
+        return training.stored_weights(self._generator)
+
+    def restored(self, fitted: Fitted) -> Self:
+        training.restore_weights(self._generator, fitted)
+        return self
+
+    def draw(self, codes: Array, classes: Array) -> Inputs:
+        return np.asarray((self._generate(codes, classes, training=False) + 1) / 2)
+
+    def _generate(self, codes: Any, classes: Any, training: bool) -> Any:
+        return self._generator(tf.concat([codes, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
+
+    def _learning_step(self, inputs: Any, classes: Any, codes: Any) -> None:
+        images = 2 * training.resize(inputs, self._size) - 1
+        with tf.GradientTape(persistent=True) as tape:
+            real = self._discriminator(images, training=True)
+            fake = self._discriminator(self._generate(codes, classes, training=True), training=True)
+            losses = [
+                generator_loss(fake[:, 0]) + self._class_loss(fake, classes),
+                # Real images alone teach the classes, or the two networks would agree on a code of their own.
+                discriminator_loss(real[:, 0], fake[:, 0]) + self._class_loss(real, classes),
+            ]
+        gradients = [descent.gradients(tape, loss) for descent, loss in zip(self._descents, losses, strict=True)]
+        for descent, gradient in zip(self._descents, gradients, strict=True):
+            descent.apply(gradient)
+
+    def _class_loss(self, judged: Any, classes: Any) -> Any:
+        if not self._classes:
+            return 0.0
+        return -tf.reduce_mean(tf.reduce_sum(tf.one_hot(classes, self._classes) * tf.nn.log_softmax(judged[:, 1:]), 1))
+
+
+def _dense(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+    layers = keras.layers
+    generator = [keras.Input((latent,))]
+    for width in (256, 512):
+        generator += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.BatchNormalization(momentum=0.9)]
+    generator += [layers.Dense(math.prod(shape), "tanh"), layers.Reshape(shape)]
+    critic = [keras.Input(shape), layers.Flatten()]
+    for width in (512, 256):
+        critic += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.Dropout(0.3)]
+    return keras.Sequential(generator), keras.Sequential([*critic, layers.Dense(verdicts)])
+
+
+def _convolutional(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+    layers = keras.layers
+    height, width, channels = shape
+    rows, columns = math.ceil(height / 4), math.ceil(width / 4)
+    generator = [
+        keras.Input((latent,)),
+        layers.Dense(rows * columns * 64),
+        layers.Reshape((rows, columns, 64)),
+        layers.BatchNormalization(momentum=0.9),
+        layers.ReLU(),
+        layers.Conv2DTranspose(32, 4, 2, "same"),
+        layers.BatchNormalization(momentum=0.9),
+        layers.ReLU(),
+        layers.Conv2DTranspose(channels, 4, 2, "same", activation="tanh"),
+        layers.Cropping2D(((0, 4 * rows - height), (0, 4 * columns - width))),
+    ]
+    critic = [keras.Input(shape)]
+    for filters in (16, 32, 64):
+        critic += [layers.Conv2D(filters, 4, 2, "same"), layers.LeakyReLU(SLOPE)]
+    return keras.Sequential(generator), keras.Sequential([*critic, layers.Flatten(), layers.Dense(verdicts)])

@@ -1,0 +1,24 @@
+from typing import Literal
+
+import numpy as np
+
+from dntest.core.arrays import Scores, softmax
+from dntest.methods.context import Context
+from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
+
+
+class Spread(Prioritizer):
+    """The standard deviation of other opinions: of their values, or of a classifier's probabilities."""
+
+    method: Literal["spread"] = "spread"
+
+    using: Literal["ensemble", "flipout", "dropout", "shifts"] = "ensemble"
+
+    def uses(self) -> tuple[str, ...]:
+        return (f"uncertainty.{self.using}",)
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        opinions = cases.opinions(self.using).astype(np.float64)
+        return np.asarray(
+            np.sqrt((softmax(opinions) if context.task.has_classes else opinions).var(axis=0).sum(axis=1))
+        )

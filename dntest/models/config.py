@@ -1,0 +1,157 @@
+"""How a spec describes a model."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from dntest.core import user_code
+from dntest.core.config import (
+    MAX_MODELS,
+    BatchSize,
+    PixelValue,
+    Positive,
+    ProjectPath,
+    Repeats,
+    Settings,
+    Share,
+    as_list,
+    invalid,
+)
+from dntest.core.errors import format_list
+
+PerChannel = Annotated[
+    Annotated[list[PixelValue], Field(min_length=1)],
+    BeforeValidator(as_list, json_schema_input_type=PixelValue | list[PixelValue]),
+]
+
+
+class Scaling(Settings):
+    """The model is fed (pixel - mean) / std, with pixels on 0-255."""
+
+    mean: PerChannel = Field(default=[0.0])
+    std: PerChannel = Field(default=[1.0])
+    order: Literal["rgb", "bgr"] = "rgb"
+    """The order of the channels that the model is fed, and of `mean` and `std`."""
+
+    @model_validator(mode="after")
+    def _on_the_right_scale(self) -> Self:
+        if min(self.std) <= 0:
+            raise invalid("must be positive.", at=["std"])
+        if max(self.std) < 1 and max(self.mean) < 1:
+            mean, std = ([round(255 * value, 3) for value in values] for values in (self.mean, self.std))
+            raise invalid(f"`mean` and `std` are on the scale 0-255. Did you mean {{mean: {mean}, std: {std}}}?")
+        return self
+
+
+NAMED_SCALINGS = {"0-1": Scaling(std=[255.0]), "0-255": Scaling()}
+
+
+def _scaling(written: Any) -> Scaling:
+    if isinstance(written, dict | Scaling):
+        return Scaling.model_validate(written)
+    if isinstance(written, str) and written in NAMED_SCALINGS:
+        return NAMED_SCALINGS[written]
+    raise invalid(
+        f"must be 0-1, 0-255 or {{mean: [...], std: [...]}}, but got {written!r}. "
+        "For -1 to 1, write {mean: 127.5, std: 127.5}."
+    )
+
+
+def _class_name(written: Any) -> Any:
+    return str(written) if type(written) is int else written
+
+
+def _distinct(classes: list[str]) -> list[str]:
+    if repeated := [name for name, count in Counter(normalize("NFC", name) for name in classes).items() if count > 1]:
+        raise invalid(f"lists {format_list(repeated)} more than once.")
+    return classes
+
+
+Pixels = Annotated[Scaling, PlainValidator(_scaling, json_schema_input_type=Literal["0-1", "0-255"] | Scaling)]
+ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | int)]
+Classes = Annotated[list[ClassName], Field(min_length=2), AfterValidator(_distinct)]
+OutputKind = Literal["logits", "probabilities"]
+
+
+class ModelSettings(Settings):
+    """A model file, or a function that loads one."""
+
+    path: ProjectPath | None = None
+    """A `.keras` or `.h5` file, or a SavedModel folder. With `load`, the file that the function is given."""
+    load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
+    """`module:function`, which returns a Keras model or any callable from a batch to scores."""
+    pixels: Pixels | None = None
+    """What the model is fed: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255."""
+    classes: Classes | None = None
+    """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
+    outputs: OutputKind | None = None
+    """By default this is recognised from the last layer, or else from the values."""
+    imports: list[Annotated[str, Field(pattern=rf"^{user_code.MODULE}$")]] = Field(default_factory=list)
+    """Modules that define the model's custom layers and functions."""
+    allow_code: bool = False
+    """Whether the Python code in a Lambda layer may run."""
+
+    @property
+    def name(self) -> str:
+        return self.path or self.load or ""
+
+    def code_files(self) -> list[Path]:
+        modules = [*self.imports, *([self.load] if self.load else [])]
+        return sorted({file for module in modules for file in user_code.source_files(module)})
+
+
+class Training(Settings):
+    epochs: Repeats = 5
+    batch_size: BatchSize = 64
+    learning_rate: Positive = 1e-3
+    """For Adam."""
+
+
+class Ensemble(Training):
+    """A Deep Ensemble: the model's architecture trained afresh several times, or the user's own files."""
+
+    members: int = Field(default=5, ge=2, le=MAX_MODELS)
+    paths: Annotated[list[ProjectPath], Field(min_length=2, max_length=MAX_MODELS)] | None = None
+    """Trained members, which are loaded and fed as the tested model is."""
+
+    @model_validator(mode="after")
+    def _trained_or_given(self) -> Self:
+        if self.paths and (extra := sorted(self.model_fields_set - {"paths"})):
+            raise invalid("has no effect beside `paths`, whose members are trained already.", at=extra[:1])
+        return self
+
+
+class Flipout(Training):
+    """A Bayesian twin of the model, fine-tuned from its weights."""
+
+    samples: int = Field(default=5, ge=2, le=1000)
+    epochs: Repeats = 2
+    scale: Positive = 0.01
+    """The weights' initial standard deviation. After a short fine-tune, it sets the uncertainty."""
+
+
+class Dropout(Settings):
+    """The model itself, with its Dropout layers switched on."""
+
+    samples: int = Field(default=30, ge=2, le=10_000)
+
+
+class Shifts(Settings):
+    """The model itself, on copies of the input that are moved a little. It needs no training, and no layers."""
+
+    amount: Share = Field(default=1 / 32, gt=0)
+    """As a share of the side. Each copy of a text loses every eighth word instead."""
+
+
+class BaselineMember(Settings):
+    """The baseline, or until there is one, the model itself."""
+
+
+UncertaintySource = Ensemble | Flipout | Dropout | Shifts | BaselineMember
+
+
+def is_trained(committee: UncertaintySource) -> bool:
+    return isinstance(committee, Flipout) or (isinstance(committee, Ensemble) and not committee.paths)

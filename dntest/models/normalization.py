@@ -1,0 +1,75 @@
+"""Finding out how a model is fed, by trying the usual pixel scalings on a sample of the test data."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dntest.core.arrays import Labels, Mask, Outputs, softmax
+from dntest.data.suites import Suite
+from dntest.models.config import ModelSettings
+from dntest.models.model import Model
+from dntest.models.preprocessing import ImagePreprocessor
+
+PLAIN: dict[str, Any] = {"0-1": "0-1", "0-255": "0-255", "-1 to 1": {"mean": 127.5, "std": 127.5}}
+PUBLISHED: dict[int, dict[str, Any]] = {
+    1: {"MNIST's mean and std": {"mean": 33.3285, "std": 78.5655}},
+    3: {
+        "ImageNet's mean and std": {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]},
+        "ImageNet's mean, BGR": {"mean": [103.939, 116.779, 123.68], "order": "bgr"},
+        "CIFAR-10's mean and std": {"mean": [125.307, 122.95, 113.865], "std": [62.9932, 62.0887, 66.7048]},
+    },
+}
+"""By the number of channels."""
+OWN = "the data's mean and std"
+
+
+class Trial(NamedTuple):
+    name: str
+    pixels: Any
+    """As a spec writes it."""
+    right: Mask
+    loss: float
+
+    @classmethod
+    def of(cls, name: str, pixels: Any, logits: Outputs, labels: Labels) -> "Trial":
+        given = np.nan_to_num(softmax(logits))[np.arange(len(labels)), labels]
+        return cls(name, pixels, logits.argmax(axis=1) == labels, float(-np.log(np.maximum(given, 1e-30)).mean()))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+
+def usual(sample: Suite) -> dict[str, Any]:
+    levels = (255 * batch.astype(np.float64) for batch in sample.batches())
+    sums = np.sum([[(batch**power).mean(axis=(1, 2)).sum(axis=0) for power in (1, 2)] for batch in levels], axis=0)
+    mean, square = sums / len(sample)
+    std = np.sqrt(np.maximum(square - mean**2, 1))
+    own = {"mean": mean.round(1).tolist(), "std": std.round(1).tolist()}
+    return PLAIN | PUBLISHED.get(len(mean), {}) | {OWN: own}
+
+
+def feed(model: Model, test: Suite, pixels: object) -> None:
+    """Make a model scale its inputs by these `pixels`, as a spec writes them."""
+    scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
+    assert scaling is not None
+    model.feeder = ImagePreprocessor(scaling, test.one(0).shape, model.network.input_shape)
+
+
+def fitting(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that the sample cannot tell from the best, likeliest first.
+
+    Accuracy alone will not do: a ReLU network is about as accurate on 0-255 as on 0-1, only far too sure.
+    """
+    best = max(trials, key=lambda trial: trial.accuracy)
+
+    def within_noise(trial: Trial) -> bool:
+        lost, won = (best.right & ~trial.right).sum(), (trial.right & ~best.right).sum()
+        return bool(lost - won <= 2 * np.sqrt(lost + won))
+
+    accurate = [trial for trial in trials if within_noise(trial)]
+    least = min(trial.loss for trial in accurate)
+    fit = [trial for trial in accurate if trial.loss <= 1.5 * least + 0.05]
+    # A plain scaling is the commonest, and published constants are likelier than our own estimate of them.
+    return sorted(fit, key=lambda trial: (trial.name == OWN, 0 if trial.name in PLAIN else trial.loss + 1))

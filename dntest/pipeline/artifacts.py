@@ -1,0 +1,187 @@
+"""A step's view of what earlier steps made: suites, models, and the context that a method is handed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from traceback import extract_tb
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dntest.core.arrays import Array, Inputs, Outputs, Scores, batch_slices
+from dntest.core.errors import DntestError, error_context, short_message
+from dntest.core.records import VersionedRecord
+from dntest.core.seeding import derive_seed
+from dntest.data.info import DatasetInfo
+from dntest.data.suites import Suite, open_suite
+from dntest.methods.context import CalibratedFilter, Context
+from dntest.methods.filters.base import Filter
+from dntest.methods.filters.calibration import Calibration, calibrate
+from dntest.models.backend import Backend
+from dntest.models.config import ModelSettings
+from dntest.models.loading import open_backend
+from dntest.models.model import Model
+from dntest.pipeline import graph
+from dntest.pipeline.project import TESTED, Project, model_key
+
+PROBE_SIZE = 16
+FITTED = "fitted.npz"
+HELD_OUT_SCORES = "held_out.npz"
+
+Kept = TypeVar("Kept")
+
+
+class StepMetrics(VersionedRecord):
+    """What a step adds to `metrics.json`."""
+
+    metrics: dict[str, Any]
+
+    def save(self, folder: Path) -> None:
+        self.write(folder / graph.FIGURES)
+
+
+class Artifacts:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.spec = project.spec
+        self._models: dict[str, Model] = project.loaded
+        self._last: dict[Callable[..., Any], tuple[object, Any]] = {}
+
+    def recall(self, make: Callable[..., Kept], *arguments: object) -> Kept:
+        """`make(workspace, *arguments)`, which a run of jobs with the same arguments calls only once."""
+        if make not in self._last or self._last[make][0] != arguments:
+            self._last[make] = arguments, make(self, *arguments)
+        made: Kept = self._last[make][1]
+        return made
+
+    @cached_property
+    def info(self) -> DatasetInfo:
+        return DatasetInfo.read(self.project.stage_folder("preflight") / "info.json")
+
+    def split(self, split: str) -> Suite:
+        with error_context(f"data.{split}"):
+            suite = open_suite(graph.split_folder(self.project, split), self.info)
+            if not len(suite):
+                raise DntestError("there are no usable inputs.")
+        return suite
+
+    def labelled_training_data(self) -> Suite:
+        if not len(data := self.split("train").labelled()):
+            raise DntestError("data.train has no labels, and the spec trains on it. Give it labels.")
+        return data
+
+    def suite(self, name: str, role: str = TESTED) -> Suite:
+        return open_suite(graph.suite_folder(self.project, name, role), self.info)
+
+    def outputs(self, suite: str, role: str = TESTED) -> Outputs:
+        path = self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy"
+        outputs: Outputs = np.load(path, mmap_mode="r")
+        return outputs
+
+    def model(self, role: str = TESTED, probe: str = "test") -> Model:
+        if role not in self._models:
+            self._models[role] = self.fresh_model(self.project.models[role], model_key(role), probe)
+        return self._models[role]
+
+    def fresh_model(self, settings: ModelSettings, key: str, probe: str = "test") -> Model:
+        """A copy of its own, which the caller may train."""
+        inputs = sample(self.split(probe))
+        with error_context(f"{key} ({settings.name})"):
+            return as_model(open_backend(settings), settings, self.info, inputs)
+
+    def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
+        method = self.spec.method(key)
+        trains = "training data" in method.all_needs
+        reads_model = method.reads_model and (fitted or method.fits_on_model)
+        used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
+        context = Context(
+            task=self.spec.task,
+            form=self.info.form,
+            seed=derive_seed(self.spec.seed, key),
+            filters={name: self._calibrated(name) for name in used_filters},
+            classes=self.info.classes or (),
+            declared_model=self.model(role, "train" if trains else "test") if reads_model else None,
+            declared_train=self.split("train") if trains else None,
+        )
+        return self.restored(key, context, self._fit_folder(key, role)) if fitted else context
+
+    def restored(self, key: str, context: Context, folder: Path) -> Context:
+        method = self.spec.method(key)
+        with np.load(folder / FITTED) if method.is_fitted else nullcontext({}) as stored, method_errors(key):
+            return replace(context, fitted=method.restore(dict(stored), context))
+
+    def calibration(self, name: str) -> Calibration:
+        with np.load(self._fit_folder(f"filters.{name}") / HELD_OUT_SCORES) as scores:
+            return calibrate(scores["clean"], self.spec.filters[name].keep, scores.get("outliers"))
+
+    def _calibrated(self, name: str) -> CalibratedFilter:
+        method, context = self.spec.filters[name], self.context(f"filters.{name}")
+
+        def in_batches(inputs: Inputs) -> list[Inputs]:
+            return [inputs[rows] for rows in batch_slices(len(inputs), context.form.batch_size)] or [inputs]
+
+        return CalibratedFilter(
+            lambda inputs: np.concatenate([method.score(batch, context) for batch in in_batches(inputs)]),
+            self.calibration(name).threshold,
+            lambda inputs: method.gradient(inputs, context),
+        )
+
+    def _fit_folder(self, key: str, role: str = TESTED) -> Path:
+        return self.project.stage_folder(graph.fit_step(self.project, key, role))
+
+
+def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
+    return suite.read(evenly_spaced_rows(suite, size))
+
+
+def evenly_spaced_rows(suite: Suite, size: int) -> Array:
+    """From end to end, since data is often sorted by class."""
+    return np.unique(np.linspace(0, len(suite) - 1, min(size, len(suite)), dtype=np.intp))
+
+
+def as_model(network: Backend, settings: ModelSettings, info: DatasetInfo, probe: Inputs) -> Model:
+    model = Model(network, settings, info.form, probe, has_classes=info.classes is not None)
+    if info.classes is not None:
+        match_classes(model, settings.classes or info.classes, info.classes)
+    return model
+
+
+def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> None:
+    if len(own) != model.width:
+        shown = ", ".join(own[:12]) + (", ..." if len(own) > 12 else "")
+        raise DntestError(
+            f"the model has {model.width} classes, but {len(own)} are named ({shown}). "
+            "List the model's own, in the order of its outputs, under `classes`."
+        )
+    model.match_classes(own, wanted)
+
+
+def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:
+    scores = [check_scores(method.score(inputs, context), len(inputs)) for inputs in suite.batches()]
+    return np.concatenate([np.empty(0), *scores])
+
+
+def check_scores(scores: Scores, count: int) -> Scores:
+    scores = np.asarray(scores, dtype=np.float64)
+    if scores.shape != (count,):
+        raise DntestError(f"it must give one score for each of {count} cases, but gave shape {scores.shape}.")
+    return scores
+
+
+@contextmanager
+def method_errors(key: str) -> Iterator[None]:
+    """Name the method in any error that it raises, and the line, since the method may be a user's own."""
+    with error_context(key):
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, DntestError | OSError) and not isinstance(error, TimeoutError):
+                raise
+            frames = extract_tb(error.__traceback__)
+            local = [frame for frame in frames if "site-packages" not in frame.filename]
+            frame = (local or frames)[-1]
+            raise DntestError(
+                f"failed at {Path(frame.filename).name}:{frame.lineno} ({short_message(error)})."
+            ) from error

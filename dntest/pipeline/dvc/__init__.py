@@ -1,0 +1,1 @@
+"""The steps as DVC stages, and the gate in the user's own `dvc.yaml`."""

@@ -1,0 +1,56 @@
+"""Calling DVC."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from dntest.core.errors import DntestError
+from dntest.core.files import locked
+
+
+def has_dvc() -> bool:
+    return Path(".dvc").is_dir()
+
+
+def dvc(*arguments: str) -> bool:
+    """Run DVC in the open, and say whether it succeeded."""
+    return _dvc(arguments, quietly=False).returncode == 0
+
+
+def ask_dvc(*arguments: str) -> bytes | None:
+    """What DVC printed, or None if it failed."""
+    done = _dvc(arguments, quietly=True)
+    return done.stdout if done.returncode == 0 else None
+
+
+def dvc_refusal(*arguments: str) -> str | None:
+    """Run DVC quietly, and return its own message if it failed."""
+    done = _dvc(arguments, quietly=True)
+    return done.stderr.decode(errors="replace").strip() or "DVC gave no reason." if done.returncode else None
+
+
+def _dvc(arguments: tuple[str, ...], quietly: bool) -> subprocess.CompletedProcess[bytes]:
+    """Its stages find this very `dntest`."""
+    environment = {"DVC_NO_ANALYTICS": "1", **os.environ}
+    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment, capture_output=quietly)
+
+
+def dvc_ignores(path: Path) -> bool:
+    files = [file for folder in path.parents if (file := folder / ".dvcignore").is_file()]
+    lines = (line for file in files for line in file.read_bytes().splitlines())
+    has_rules = any(line.strip() and not line.startswith(b"#") for line in lines)  # Asking DVC takes a second.
+    return has_dvc() and has_rules and ask_dvc("check-ignore", "--quiet", "--", str(path)) is not None
+
+
+def dvc_alone() -> AbstractContextManager[None]:
+    """Wait for other dntest commands that use DVC here. DVC's own locks do not wait, and specs share their data."""
+    return locked(Path(".dvc/tmp/dntest"), "Another dntest command is using DVC in this project")
+
+
+def require_dvc() -> None:
+    if not has_dvc():
+        raise DntestError("this is not a DVC project. Run `dvc init`, or add `--no-dvc` to run in one process.")

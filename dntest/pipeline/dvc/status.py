@@ -1,0 +1,80 @@
+"""Which stages the next run would repeat, by DVC's account and by their receipts."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from dntest.core.errors import DntestError, format_list
+from dntest.pipeline import provenance
+from dntest.pipeline.dvc import commands, stages
+from dntest.pipeline.gate import is_current
+from dntest.pipeline.graph import PLAN, REPORT, steps
+from dntest.pipeline.project import Project
+
+Changes = dict[str, list[Any]]
+"""By stage, as `dvc status` gives them."""
+
+
+class State(NamedTuple):
+    state: Literal["current", "stale", "may run"]
+    why: str = ""
+
+
+def states(project: Project) -> dict[str, State]:
+    if not commands.has_dvc():
+        return {step.name: State("stale", "without DVC, nothing is cached") for step in steps(project)}
+    wanted, written = stages.pipeline(project)["stages"], stages.written(project).get("stages", {})
+    changes = dvc_status(project) if written else {}
+    missed = overlooked(project, changes) if written else {}
+    found: dict[str, State] = {}
+    for step in steps(project):
+        # What `plan` writes never changes, so nothing runs on its account.
+        upstream = [
+            name
+            for name, earlier in found.items()
+            if earlier.state != "current"
+            and name != PLAN
+            and any(path.is_relative_to(project.stage_folder(name)) for path in step.reads.products)
+        ]
+        if step.name not in written or not (project.folder / "dvc.lock").exists():
+            found[step.name] = State("stale", "it has never run")
+        elif why := list(_reasons(changes.get(step.name, []))):
+            found[step.name] = State("stale", format_list(why, most=3))
+        elif wanted[step.name] != written[step.name]:
+            found[step.name] = State("stale", "it reads other keys or files now")
+        elif step.name in missed:
+            found[step.name] = State("stale", f"{provenance.described(missed[step.name])} changed, unseen by DVC")
+        elif step.name == REPORT and not upstream and not is_current(project):
+            found[step.name] = State("stale", "its verdict is about other inputs")
+        else:
+            found[step.name] = (
+                State("may run", f"after {format_list(upstream, most=3)}") if upstream else State("current")
+            )
+    return found
+
+
+def overlooked(project: Project, changes: Changes) -> dict[str, list[str]]:
+    """Return the steps that DVC takes for current though their receipts are stale, each with what has changed."""
+    if not all(path.exists() for paths in project.files.values() for path in paths):
+        return {}
+    today = provenance.Digests(project)
+    unchanged = [step for step in steps(project) if step.name not in (PLAN, REPORT, *changes)]
+    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, today))}
+
+
+def dvc_status(project: Project) -> Changes:
+    printed = commands.ask_dvc("status", "--json", "--", stages.stage_file(project).as_posix())
+    if printed is None:
+        raise DntestError(f"DVC cannot tell what is stale. `dvc status {stages.stage_file(project)}` says why.")
+    return {stage.rpartition(":")[2]: changes for stage, changes in json.loads(printed).items()}
+
+
+def _reasons(changes: list[Any]) -> Iterator[str]:
+    """DVC gives a phrase, or paths with what happened to each; for a spec, to each key."""
+    for change in changes:
+        if isinstance(change, str):
+            yield from [change] if change != "always changed" else []
+            continue
+        for paths in change.values():
+            for path, what in paths.items():
+                yield from (f"{key} {how}" for key, how in (what if isinstance(what, dict) else {path: what}).items())

@@ -1,0 +1,51 @@
+"""What a reader must know so as not to misread a verdict."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dntest.core.errors import format_list
+from dntest.evaluation.verdict import GateResult, is_self_comparison
+from dntest.pipeline.project import Project
+
+
+def notes(
+    project: Project, inputs: Mapping[str, str], gates: Mapping[str, GateResult], metrics: Mapping[str, Any]
+) -> Iterator[str]:
+    if is_self_comparison(inputs):
+        yield "The tested model is the baseline itself."
+    if project.spec.model.path is None:
+        yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
+    if borrowed := project.borrowed_description:
+        keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
+        yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
+    if any(gate.only_a_class_dropped and gate.allowance is None for gate in gates.values()):
+        yield "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
+    if project.has_earlier_peers(inputs):
+        yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
+    if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
+        yield f"Filters that read the model ({format_list(reading)}) shape the metrics and rankings, but no gate."
+    for name, members in metrics.get("uncertainty", {}).items():
+        if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
+            yield f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."
+    test = metrics["suites"]["test"]
+    for name, count in test.get("outside", {}).items():
+        if count > test["cases"] / 20:
+            yield f"{count:,} test inputs lie outside the range of `coverage.{name}`. Widen its `low` and `high`."
+    for suite, figures in metrics["suites"].items():
+        if figures.get("search", {}).get("queued") == 0:
+            yield f"No mutant of {suite} covered anything new, so its `criterion` guided nothing. Take a finer one."
+    for name, arm in metrics.get("repair", {}).get("arms", {}).items():
+        if "accuracy" not in arm:
+            yield f"The repair arm `{name}` had no case to add, and was not trained."
+    for suite, found in metrics.get("labelling", {}).items():
+        is_census = "low" in found and found["low"] == found["high"]
+        if "ranked_picks" in found and not is_census:
+            yield (
+                f"The labelled cases of {suite} were picked as likely errors, so its plain accuracy is too low. "
+                "The estimate allows for that, and gates read the random picks alone."
+            )
+        if found["missing_picks"]:
+            yield (
+                f"{found['missing_picks']:,} random picks of {suite} have no label, because rows were left empty or "
+                "the suite has grown. The estimate says nothing of such cases until a new sheet is filled in."
+            )

@@ -1,0 +1,50 @@
+"""Each criterion's coverage by each suite."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dntest.core.console import track
+from dntest.core.records import VersionedRecord
+from dntest.evaluation.cases import kept_by
+from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
+from dntest.pipeline.project import Project
+from dntest.pipeline.steps.tabulate import tested_cases
+
+FOR_GATES = "gates.json"
+
+
+class GateCoverage(VersionedRecord):
+    """Over the cases that the fair filters keep, by suite and criterion."""
+
+    suites: dict[str, dict[str, float]]
+
+
+def cover(project: Project, folder: Path) -> None:
+    artifacts, spec, cases = Artifacts(project), project.spec, tested_cases(project)
+    suites: dict[str, Any] = {name: {"coverage": {}, "coverage_all": {}} for name in spec.suites}
+    for_gates: dict[str, dict[str, float]] = {name: {} for name in spec.suites}
+    described = {}
+    for name, criterion in spec.coverage.items():
+        context = artifacts.context(f"coverage.{name}")
+        described[name] = {"layers": ", ".join(criterion.layer_names(context))}
+        for suite_name in spec.suites:
+            suite, own = artifacts.suite(suite_name), cases[cases["suite"] == suite_name]
+            masks = [
+                np.ones(len(own), dtype=bool),
+                own["kept"].to_numpy(),
+                kept_by(own, spec.model_independent_filters),
+            ]
+            tallies, figures = [criterion.tally(context) for _ in masks], suites[suite_name]
+            for rows in track(suite.batch_rows(), f"Covering {name} with {suite_name}"):
+                with method_errors(f"coverage.{name}"):
+                    marks = criterion.observe(suite.read(rows), context).marks
+                for tally, mask in zip(tallies, masks, strict=True):
+                    tally.add(marks[mask[rows]])
+                if outside := criterion.outside(marks):
+                    figures["outside"][name] = figures.setdefault("outside", {}).get(name, 0) + outside
+            every, kept, fair = (tally.coverage for tally in tallies)
+            figures["coverage_all"][name], figures["coverage"][name], for_gates[suite_name][name] = every, kept, fair
+    StepMetrics(metrics={"suites": suites, "coverage": described}).save(folder)
+    GateCoverage(suites=for_gates).write(folder / FOR_GATES)

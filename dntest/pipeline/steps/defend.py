@@ -1,0 +1,56 @@
+"""Which errors each defence would catch, and how many sound inputs with them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.console import track
+from dntest.evaluation.cases import errors_of, generated_only, stable_shuffle
+from dntest.evaluation.filter_agreement import auroc
+from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
+from dntest.pipeline.project import Project
+from dntest.pipeline.steps.tabulate import tested_cases
+
+SHOWN = "shown.parquet"
+"""A row for each defence and error that it was shown."""
+
+
+def defend(project: Project, folder: Path) -> None:
+    artifacts, spec = Artifacts(project), project.spec
+    cases = tested_cases(project)
+    cases = cases[cases["kept"] & ~cases["suite"].isin(spec.training_suites)]
+    right = cases[(cases["suite"] == "test") & ~cases["error"].fillna(True)].drop_duplicates("case")
+    right, errors = (stable_shuffle(rows, spec.seed, "defences") for rows in (right, errors_of(generated_only(cases))))
+    figures, shown = {}, []
+    for name, defence in spec.defences.items():
+        sample = pd.concat([right.head(defence.sample), errors.groupby("suite").head(defence.sample)]).sort_index()
+        judged = _judged(artifacts, name, sample[["suite", "position", "error"]].astype({"error": bool}))
+        figures[name] = _figures(judged[~judged["error"]], judged[judged["error"]])
+        shown.append(judged[judged["error"]].assign(defence=name))
+    StepMetrics(metrics={"defences": figures}).save(folder)
+    pd.concat(shown).to_parquet(folder / SHOWN, index=False)
+
+
+def _judged(artifacts: Artifacts, name: str, sample: pd.DataFrame) -> pd.DataFrame:
+    defence, context = artifacts.spec.defences[name], artifacts.context(f"defences.{name}")
+    with method_errors(f"defences.{name}"):
+        found = [
+            defence.score(inputs, context)
+            for suite, positions in track(sample.groupby("suite", sort=False)["position"], f"Defending with {name}")
+            for inputs in artifacts.suite(suite).take(positions.to_numpy()).batches()
+        ]
+        scores = np.concatenate([np.empty(0), *found])
+        return sample.assign(score=scores, flagged=defence.flags(scores, context))
+
+
+def _figures(clean: pd.DataFrame, errors: pd.DataFrame) -> dict[str, Any]:
+    if clean.empty:
+        return {"clean": 0, "suites": {}}
+    suites = {}
+    for suite, rows in errors.groupby("suite", sort=False):
+        both = pd.concat([clean, rows])
+        area = auroc(both["score"].to_numpy(), both["error"].to_numpy())
+        suites[suite] = {"errors": len(rows), "auroc": area, "detected": float(rows["flagged"].mean())}
+    return {"clean": len(clean), "false_alarms": float(clean["flagged"].mean()), "suites": suites}

@@ -1,0 +1,97 @@
+"""Maps for the top-ranked errors and the confused pairs, and both models' maps for what is newly broken."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow
+
+from dntest.core.arrays import Maps, batch_rows
+from dntest.core.errors import DntestError
+from dntest.data.images import to_bytes
+from dntest.evaluation.cases import confusions, kept_errors, newly_broken, rows_for_model, suites_in_turn
+from dntest.methods.context import Context
+from dntest.methods.explainers.base import Explainer
+from dntest.pipeline.artifacts import Artifacts, method_errors
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.reports.data import Explained, Explanations
+
+CaseRefs = list[tuple[str, int]]
+"""A suite, and a position in it."""
+
+
+class CasesToExplain(NamedTuple):
+    top: dict[str, CaseRefs]
+    """For each explainer."""
+    confused: dict[str, CaseRefs]
+    broken: CaseRefs
+
+
+def explain(project: Project, folder: Path) -> None:
+    artifacts, chosen = Artifacts(project), _choose(project)
+    pyarrow.default_memory_pool().release_unused()  # The table of cases and the model never share the memory.
+
+    explained: dict[str, Explained] = {}
+    for name, explainer in project.spec.explainers.items():
+        key, broken = f"explainers.{name}", chosen.broken
+        wanted = {"top": chosen.top[name]} | ({} if explained else chosen.confused)
+        context = artifacts.context(key)
+        with method_errors(key):
+            maps = {group: _maps(artifacts, explainer, places, context) for group, places in wanted.items()}
+            subject, no_baseline = explainer.describe(context), None
+            if broken:
+                maps[TESTED] = _maps(artifacts, explainer, broken, context)
+                baseline = artifacts.model(BASELINE)
+                try:
+                    baseline.require(explainer.all_needs)
+                    explainer.check(baseline)
+                except DntestError as error:
+                    no_baseline = str(error)
+                else:
+                    maps[BASELINE] = _maps(artifacts, explainer, broken, replace(context, declared_model=baseline))
+        np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **maps)
+        by = _ranked_by(project, explainer)
+        explained[name] = Explained(subject=subject, by=by, top=chosen.top[name], no_baseline=no_baseline)
+    Explanations(explainers=explained).write(folder / "explanations.json")
+
+
+def _choose(project: Project) -> CasesToExplain:
+    cases = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
+    tested, top = rows_for_model(cases, TESTED), {}
+    for name, explainer in project.spec.explainers.items():
+        by = _ranked_by(project, explainer)
+        top[name] = _places(
+            suites_in_turn(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top)
+        )
+    confused = {
+        f"{side}{number}": _places(rows)
+        for number, pair in enumerate(confusions(tested))
+        for side, rows in pair.rows.items()
+    }
+    return CasesToExplain(top, confused, _places(newly_broken(cases)))
+
+
+def _ranked_by(project: Project, explainer: Explainer) -> str | None:
+    return explainer.by or next(iter(project.spec.prioritizers), None)
+
+
+def _places(cases: pd.DataFrame) -> CaseRefs:
+    return list(zip(cases["suite"], cases["position"], strict=True))
+
+
+def _maps(artifacts: Artifacts, explainer: Explainer, chosen: CaseRefs, context: Context) -> Maps:
+    cases = pd.DataFrame(chosen, columns=["suite", "position"])
+    maps = np.zeros((len(cases), *context.form.map_shape), dtype=np.uint8)
+    for name in cases["suite"].unique():
+        suite, places = artifacts.suite(name), np.flatnonzero(cases["suite"] == name)
+        for rows in batch_rows(len(places), context.form.batch_size):
+            inputs = suite.read(cases["position"].to_numpy()[places[rows]])
+            made = np.asarray(explainer.explain(inputs, context))
+            if made.shape != (due := (len(rows), *context.form.map_shape)):
+                raise DntestError(f"it made maps of shape {made.shape}, not {due}.")
+            if made.min() < -0.01 or made.max() > 1.01:
+                raise DntestError(f"its maps must lie in 0-1, but run from {made.min():g} to {made.max():g}.")
+            maps[places[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
+    return maps

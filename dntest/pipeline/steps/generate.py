@@ -1,0 +1,88 @@
+"""Making one suite."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.arrays import batch_rows
+from dntest.core.console import track
+from dntest.core.errors import DntestError, error_context
+from dntest.data.scan import scan_dataset
+from dntest.data.suites import ShardWriter, Suite, open_suite, save_scan
+from dntest.methods.context import Context
+from dntest.methods.generators import runner
+from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch, Shard
+from dntest.methods.generators.collected import Collected
+from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
+from dntest.pipeline.executor import map_jobs
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.steps.preflight import check_input_shape
+from dntest.pipeline.steps.uncertainty import other_models
+
+
+def collect(project: Project, folder: Path, name: str) -> None:
+    collected, info = project.spec.generators[name], Artifacts(project).info
+    assert isinstance(collected, Collected)
+    with error_context(f"generators.{name}"):
+        found = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task.has_classes)
+        if found.usable.empty:
+            raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
+        check_input_shape(found.origin, info.form)
+        save_scan(found, folder)
+        open_suite(folder, info)  # Refuses a label that the model does not have.
+
+
+def generate(project: Project, folder: Path, name: str, role: str) -> None:
+    artifacts, key = Artifacts(project), f"generators.{name}"
+    generator, sources, context = artifacts.recall(_prepared, name, role)
+    with method_errors(key):
+        jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
+
+    writer, notes = ShardWriter(folder, context.form), []
+    stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
+    origins = sources.table[["source", "label"]]
+    total = None if isinstance(generator, PopulationSearch) else len(jobs)
+    for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
+        writer.add(batch.inputs, origins.iloc[batch.source].assign(distance=batch.distance, **batch.columns))
+        stuck[batch.zero_gradient], rejected[batch.rejected] = True, True
+        notes.append(batch.notes)
+    writer.finish()
+    origins.assign(zero_gradient=stuck, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
+    if search := generator.summarise(notes):
+        suites = {"suites": {name: {"search": search}}}
+        StepMetrics(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(role, {})).save(folder)
+
+
+def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Suite, Context]:
+    spec, key = artifacts.spec, f"generators.{name}"
+    generator = spec.generators[name]
+    assert isinstance(generator, Generator)
+    split = artifacts.split(generator.sources)
+    if generator.sources == "train":  # A test input that has leaked into the training data is no source for a repair.
+        split = split.take(~split.table["case"].isin(artifacts.split("test").table["case"]).to_numpy())
+    if not len(sources := runner.draw_sources(split, generator.count, spec.seed, spec.task.has_classes)):
+        raise DntestError(f"{key}: `data.train` has no labelled input that is not a test input too.")
+    context = replace(artifacts.context(key, role), others=other_models(artifacts, generator.uses(), role))
+    return generator, sources, context
+
+
+def _shard(artifacts: Artifacts, name: str, role: str, shard: Shard) -> Iterator[runner.GeneratedBatch]:
+    generator, sources, context = artifacts.recall(_prepared, name, role)
+    with method_errors(f"generators.{name}"):
+        yield from runner.generate_shard(generator, sources, shard, context)
+
+
+def sample(project: Project, folder: Path, name: str, role: str) -> None:
+    key, sampler = f"generators.{name}", project.spec.generators[name]
+    assert isinstance(sampler, GenerativeSampler)
+    context = Artifacts(project).context(key, role)
+    writer, label = ShardWriter(folder, context.form), "Int64" if context.task.has_classes else "Float64"
+    with method_errors(key):
+        for numbers in track(batch_rows(sampler.count, context.form.batch_size), f"Sampling {name}"):
+            made = runner.sample(sampler, numbers, context)
+            table = pd.DataFrame({"source": context.form.ids(made.inputs), "label": None, "hint": made.hints})
+            writer.add(made.inputs, table.astype({"source": "string", "label": label, "hint": label}))
+    writer.finish()

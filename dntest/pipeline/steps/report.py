@@ -1,0 +1,94 @@
+"""The last step: the metrics, the verdict, and the reports on them. It succeeds whatever the verdict."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dntest import __version__
+from dntest.core.files import write_text
+from dntest.evaluation import gates
+from dntest.evaluation.cases import worst_classes
+from dntest.evaluation.gate_config import COVERAGE
+from dntest.evaluation.label_sampling import randomly_labelled
+from dntest.evaluation.verdict import GateResult, Verdict, overall
+from dntest.pipeline import provenance
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.digests import digest_value
+from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
+from dntest.pipeline.steps.caveats import notes
+from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
+from dntest.pipeline.steps.defend import SHOWN
+from dntest.pipeline.steps.result_checks import all_checks, left_out, sound_roles
+from dntest.pipeline.steps.summary import measure, outcomes
+from dntest.reports import html, junit, markdown, plots
+from dntest.reports.data import Explanations, ReportData
+
+
+def report(project: Project, folder: Path) -> None:
+    chain = provenance.chain(project)
+    inputs = provenance.tested_inputs(chain)
+    artifacts, spec = Artifacts(project), project.spec
+    every_model = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
+    cases = every_model[every_model["model"].isin([TESTED, BASELINE])].reset_index(drop=True)
+    cases.attrs["version"] = 1
+
+    metrics = measure(project, cases)
+    checks = all_checks(artifacts, every_model, inputs)
+    roles = sound_roles(project, checks)
+    results = _gates(artifacts, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
+    if not spec.report.pictures:  # A file's name can be as private as its content.
+        checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
+    by_class = "changes" in metrics and spec.task.has_classes
+    verdict = Verdict(
+        verdict=overall(results, checks),
+        gates=results,
+        checks=checks,
+        inputs=inputs,
+        metrics=digest_value(metrics),
+        dntest=__version__,
+        worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
+        notes=list(notes(project, inputs, results, metrics)),
+        provenance=chain,
+    )
+    explained = project.stage_folder("explain")
+    run = ReportData(
+        name=project.path.as_posix(),
+        spec=spec,
+        info=artifacts.info,
+        verdict=verdict,
+        metrics=metrics,
+        cases=cases,
+        suites={name: artifacts.suite(name) for name in spec.suites},
+        explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
+        maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
+        defended=pd.read_parquet(project.stage_folder("defend") / SHOWN) if spec.defences else None,
+    )
+    cases.to_parquet(folder / "cases.parquet", index=False)
+    write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    verdict.write(folder / VERDICT)
+    write_text(folder / SUMMARY, markdown.summary(run.name, verdict, metrics))
+    write_text(folder / "junit.xml", junit.document(run.name, verdict, spec.on_inconclusive == "fail"))
+    plots.write(run, folder / "plots")
+    write_text(folder / "report.html", html.page(run, folder / "plots"))
+
+
+def _gates(
+    artifacts: Artifacts, cases: pd.DataFrame, metrics: dict[str, Any], roles: list[str], earlier_peers: bool
+) -> dict[str, GateResult]:
+    project, spec = artifacts.project, artifacts.spec
+    results = {}
+    for name, gate in spec.gates.items():
+        tested, *others = (outcomes(project, cases, gate.suite, role, spec.model_independent_filters) for role in roles)
+        tested = replace(tested, left_out=len(left_out(project, gate.suite)))
+        if spec.coverage:
+            fair = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
+            views = zip(COVERAGE, (fair, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
+            tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
+        baseline, peers = next(iter(others), None), others[1:]
+        results[name] = gates.evaluate_gate(gate, tested, baseline, peers, artifacts.info.classes or [], earlier_peers)
+    return results

@@ -1,0 +1,111 @@
+"""Joining the predictions, filter scores and priorities into the table of cases, and judging each case."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.arrays import batch_rows
+from dntest.core.records import VersionedRecord
+from dntest.data.label_files import HumanLabel, read_labels
+from dntest.data.suites import Suite
+from dntest.evaluation.cases import rows_for_model
+from dntest.methods.filters.calibration import Calibration
+from dntest.methods.generators.base import Generator
+from dntest.pipeline import graph
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.steps.filter import filter_file
+
+
+class Calibrations(VersionedRecord):
+    filters: dict[str, Calibration]
+
+
+def tabulate(project: Project, folder: Path) -> None:
+    artifacts, spec = Artifacts(project), project.spec
+    calibrations = {name: artifacts.calibration(name) for name in spec.filters}
+    given = read_labels(Path(spec.labels), artifacts.info.classes).given if spec.labels else None
+    cases = {
+        (suite, role): _cases(artifacts, suite, role, calibrations, given)
+        for suite in spec.suites
+        for role in project.models
+    }
+    pd.concat(cases.values(), ignore_index=True).to_parquet(folder / "cases.parquet", index=False)
+    Calibrations(filters=calibrations).write(folder / "calibrations.json")
+
+    for role in project.models:
+        judged = cases["test", role][["case", "error"]].dropna().drop_duplicates("case")
+        wrong = judged["case"][judged["error"]]
+        for suite, generator in spec.generators.items():
+            if isinstance(generator, Generator):
+                sources = pd.read_parquet(graph.suite_folder(project, suite, role) / "sources.parquet")
+                sources.assign(error=sources["source"].isin(wrong)).to_parquet(folder / sources_file(suite, role))
+
+
+def tested_cases(project: Project) -> pd.DataFrame:
+    return rows_for_model(pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet"), TESTED)
+
+
+def sources_file(suite: str, role: str) -> str:
+    return f"sources.{role}.{suite}.parquet"
+
+
+def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
+    """A label in the data itself stays. `pick` says how each of the others came to be labelled."""
+    table = suite.table
+    wanting = table["case"].where(table["label"].isna())
+    labelled = {case: one for case, one in given.items() if one.label is not None}
+    labels = wanting.map({case: one.label for case, one in labelled.items()}).astype(table["label"].dtype)
+    picks = wanting.map({case: one.pick for case, one in labelled.items()}).astype("string")
+    # Whoever could label an input, and did not mark it invalid, took it for valid.
+    valid = table["case"].map({case: one.valid is not False for case, one in given.items()}).astype("boolean")
+    return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid))
+
+
+def _cases(
+    artifacts: Artifacts,
+    name: str,
+    role: str,
+    calibrations: dict[str, Calibration],
+    given: Mapping[str, HumanLabel] | None,
+) -> pd.DataFrame:
+    project, task = artifacts.project, artifacts.spec.task
+    suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
+    suite = suite if given is None else _with_labels(suite, given)
+    prediction, confidence, wrong = (np.empty(len(suite), dtype) for dtype in (float, float, bool))
+    for rows in batch_rows(len(suite), 4096):
+        prediction[rows] = task.predictions(outputs[rows])
+        confidence[rows] = task.confidence(outputs[rows])
+        # NaN or infinity on top is no answer, whatever a task of the user's makes of it.
+        wrong[rows] = task.errors(outputs[rows], suite.labels[rows]) | ~np.isfinite(outputs[rows].max(axis=1))
+
+    table = suite.table.reindex(columns=["case", "source", "label", "distance", "file"]).astype({"file": "string"})
+    table.insert(0, "suite", name)
+    table.insert(1, "model", role)
+    table.insert(5, "prediction", pd.array(prediction).astype(table["label"].dtype))
+    table.insert(6, "confidence", confidence)
+    table.insert(7, "error", pd.Series(wrong, dtype="boolean").mask(table["label"].isna()))
+    table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
+    if "hint" in suite.table:
+        table["hint"] = suite.table["hint"].dropna().map(artifacts.info.name).astype("string")
+    if "target" in suite.table:
+        table["target"] = suite.table["target"].map(artifacts.info.name).astype("string")
+    if "witness" in suite.table:
+        table["witness"] = suite.table["witness"].astype("boolean")
+    table["kept"] = True
+    for filter_name, calibration in calibrations.items():
+        scores = np.load(project.stage_folder(f"filter-{filter_name}") / filter_file(project, name, role))
+        table[f"filter.{filter_name}.score"] = scores
+        table[f"filter.{filter_name}.kept"] = kept = (scores <= calibration.threshold) | (name == "test")
+        table["kept"] &= kept | (not artifacts.spec.filters[filter_name].drop)
+    if role == TESTED and artifacts.spec.prioritizers:
+        with np.load(project.stage_folder("prioritize") / f"{name}.npz") as priorities:
+            table = table.assign(**priorities)
+    if artifacts.info.classes is not None:
+        for column in ("label", "prediction"):
+            names = {label: artifacts.info.name(label) for label in table[column].dropna().unique()}
+            table[f"{column}_name"] = table[column].map(names).astype("string")
+    return table

@@ -1,0 +1,59 @@
+"""Everything that the reports draw on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+
+from dntest.core.arrays import Array
+from dntest.core.records import FrozenModel, VersionedRecord
+from dntest.data.info import DatasetInfo
+from dntest.data.suites import Suite
+from dntest.evaluation.cases import rows_for_model
+from dntest.evaluation.verdict import Verdict
+from dntest.spec.schema import Spec
+
+
+class Explained(FrozenModel):
+    subject: str
+    by: str | None = None
+    top: list[tuple[str, int]]
+    """The suite and position of each explained error, in the order of the maps."""
+    no_baseline: str | None = None
+    """Why the baseline has no maps."""
+
+
+class Explanations(VersionedRecord):
+    explainers: dict[str, Explained] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReportData:
+    name: str
+    spec: Spec
+    info: DatasetInfo
+    verdict: Verdict
+    metrics: dict[str, Any]
+    cases: pd.DataFrame
+    suites: Mapping[str, Suite]
+    """As the tested model saw them."""
+    explanations: Explanations
+    maps: Mapping[str, Mapping[str, Array]]
+    """For each explainer, uint8 maps of the `top` errors and of the newly broken cases by model; for the first, also of
+    each side of each confused pair, as in `wrong0`."""
+    defended: pd.DataFrame | None
+    """A row for each defence and error that it was shown."""
+
+    @cached_property
+    def tested(self) -> pd.DataFrame:
+        return rows_for_model(self.cases, "tested")
+
+    def case(self, suite: str, position: int) -> Any:
+        return self.tested.iloc[self._starts[suite] + position]
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        return {suite: row for row, suite in self.tested["suite"].drop_duplicates().items()}

@@ -1,1 +1,0 @@
-"""What Git knows about a spec: how it changed, and how its gates fared."""

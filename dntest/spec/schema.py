@@ -1,0 +1,206 @@
+"""The spec's sections. Each method's settings are the fields of its own class."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from dntest.core.config import MAX_MODELS, ProjectPath, Section, Settings, empty_as_map, invalid
+from dntest.data.check_config import BuiltInChecks, Expectation, Split
+from dntest.data.config import Dataset, DatasetSetting, ReadOptions
+from dntest.evaluation.gate_config import COVERAGE, Gate
+from dntest.methods.base import Method
+from dntest.methods.coverage import CRITERIA
+from dntest.methods.coverage.base import Criterion
+from dntest.methods.defences import DEFENCES
+from dntest.methods.defences.base import Defence
+from dntest.methods.explainers import EXPLAINERS
+from dntest.methods.explainers.base import Explainer
+from dntest.methods.filters import FILTERS
+from dntest.methods.filters.base import Filter
+from dntest.methods.generators import GENERATORS
+from dntest.methods.generators.base import Generator, SuiteSource
+from dntest.methods.prioritizers import PRIORITIZERS
+from dntest.methods.prioritizers.base import Prioritizer
+from dntest.methods.registry import one_of
+from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts, UncertaintySource
+from dntest.spec.repair import Repair
+from dntest.tasks import TASKS, Classification, Task
+
+SECTIONS: dict[str, Mapping[str, type[Method]]] = {
+    "generators": GENERATORS,
+    "filters": FILTERS,
+    "prioritizers": PRIORITIZERS,
+    "explainers": EXPLAINERS,
+    "coverage": CRITERIA,
+    "defences": DEFENCES,
+}
+
+
+class Data(ReadOptions):
+    """The user's data, and how it is read and checked."""
+
+    test: DatasetSetting
+    """The suite `test`, and the sources of generated suites."""
+    train: DatasetSetting | None = None
+    """Needed once something is fitted."""
+    validation: DatasetSetting | None = None
+    """Calibrates the filters. By default some training rows are held out for that."""
+    expect: Section[Expectation] = Field(default_factory=dict)
+    """Checks of your own."""
+    checks: BuiltInChecks = Field(default_factory=BuiltInChecks)
+    """The built-in checks."""
+
+    @property
+    def splits(self) -> dict[Split, Dataset]:
+        named: dict[Split, Dataset | None] = {
+            "train": self.train,
+            "validation": self.validation,
+            "test": self.test,
+        }
+        return {split: dataset for split, dataset in named.items() if dataset}
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{key: getattr(self, key) for key in ReadOptions.model_fields})
+
+
+class Baseline(ModelSettings):
+    """The model that the tested one must not be worse than.
+
+    What is not written here comes from its promotion, or else from `model`.
+    """
+
+    first_run: bool = False
+    """Allow the file to be missing, until the first promotion. Every `max_drop` is then inconclusive."""
+    peers: list[ProjectPath] = Field(default_factory=list, max_length=MAX_MODELS)
+    """Retrains of the baseline that differ only in their seed. A drop within their spread does not fail."""
+
+
+class Uncertainty(Settings):
+    """Other opinions, for prioritizers. They never affect a verdict."""
+
+    ensemble: Ensemble | None = None
+    """Other models."""
+    flipout: Flipout | None = None
+    """Samples of a Bayesian twin."""
+    dropout: Dropout | None = None
+    """Samples with dropout on."""
+    shifts: Shifts | None = None
+    """The model on slightly changed inputs."""
+
+
+class Report(Settings):
+    """What `report.html` shows."""
+
+    pictures: bool = True
+    """With `false` no report holds an image, a text or the name of an input's file."""
+
+
+UNTRAINED_SOURCES: dict[str, type[UncertaintySource]] = {
+    "dropout": Dropout,
+    "shifts": Shifts,
+    "baseline": BaselineMember,
+}
+"""These cost no training, so a prioritizer may use them with no entry under `uncertainty`."""
+
+
+def _version(written: Any) -> Any:
+    if type(written) is not int or written != 1:
+        newer = " A later version needs a newer dntest." if type(written) is int and written > 1 else ""
+        raise invalid(f"must be the number 1, but got {written!r}.{newer}")
+    return written
+
+
+class Spec(Settings):
+    """What dntest tests, and the gates that decide its verdict."""
+
+    version: Annotated[Literal[1], BeforeValidator(_version)]
+    """Of the spec's format."""
+    seed: int = 0
+    """All randomness is keyed by it."""
+    task: Annotated[Task, one_of(Task, TASKS, bare_name=True)] = Field(default_factory=Classification)
+    """`classification`, `{method: regression, tolerance: ...}`, or a class of your own."""
+    output: ProjectPath | None = None
+    """The folder for the results. By default `results/` and the spec's name."""
+
+    model: ModelSettings
+    """The tested model."""
+    baseline: Baseline | None = None
+    """The model to compare with."""
+    data: Data
+    """The inputs and their labels."""
+    labels: ProjectPath | None = None
+    """Labels for cases that have none, by their content. `dntest label` writes this file, and no stage does."""
+
+    generators: Section[Annotated[SuiteSource, one_of(Generator, GENERATORS)]] = Field(default_factory=dict)
+    """Each makes a suite."""
+    groups: Section[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    """Pools of suites on which the prioritizers are evaluated, beside `all`."""
+    filters: Section[Annotated[Filter, one_of(Filter, FILTERS)]] = Field(default_factory=dict)
+    """Each drops the cases that are unlike the training data."""
+    uncertainty: Annotated[Uncertainty, BeforeValidator(empty_as_map)] = Field(default_factory=Uncertainty)
+    """Other opinions, for prioritizers."""
+    prioritizers: Section[Annotated[Prioritizer, one_of(Prioritizer, PRIORITIZERS)]] = Field(default_factory=dict)
+    """Each ranks the cases, without their labels."""
+    explainers: Section[Annotated[Explainer, one_of(Explainer, EXPLAINERS)]] = Field(default_factory=dict)
+    """Each shows what drove the top errors."""
+    coverage: Section[Annotated[Criterion, one_of(Criterion, CRITERIA, plugins=False)]] = Field(default_factory=dict)
+    """Each is measured on every suite."""
+    defences: Section[Annotated[Defence, one_of(Defence, DEFENCES, plugins=False)]] = Field(default_factory=dict)
+    """Each is scored on a sample of every suite's errors."""
+    repair: Repair | None = None
+    """Copies of the model, fine-tuned on its errors."""
+
+    report: Annotated[Report, BeforeValidator(empty_as_map)] = Field(default_factory=Report)
+    """What the report shows."""
+    gates: Section[Gate] = Field(default_factory=dict)
+    """The conditions that decide the verdict."""
+    on_inconclusive: Literal["warn", "fail"] = "warn"
+    """Whether an inconclusive verdict exits 0 or 1."""
+
+    @property
+    def suites(self) -> list[str]:
+        return ["test", *self.generators]
+
+    @property
+    def training_suites(self) -> list[str]:
+        """Those that are made from training inputs, for a repair."""
+        return [name for name, one in self.generators.items() if getattr(one, "sources", None) == "train"]
+
+    @property
+    def model_independent_filters(self) -> list[str]:
+        """Those that gates heed. One that reads the model drops just what it handles worst, and would flatter it."""
+        return [name for name, method in self.filters.items() if method.drop and not method.reads_model]
+
+    @property
+    def pools(self) -> dict[str, list[str]]:
+        """Each suite, each group and `all`, with the suites that it holds."""
+        return {suite: [suite] for suite in self.suites} | self.groups | {"all": self.suites}
+
+    @property
+    def committees(self) -> dict[str, UncertaintySource]:
+        used = {key for _, method in self.methods() for key in method.uses()}
+        ready = {name: kind() for name, kind in UNTRAINED_SOURCES.items() if f"uncertainty.{name}" in used}
+        return ready | {name: settings for name, settings in self.uncertainty if settings is not None}
+
+    def methods(self) -> Iterator[tuple[str, Method]]:
+        """Each with its key, such as `generators.turned`."""
+        for section in SECTIONS:
+            for name, method in getattr(self, section).items():
+                yield f"{section}.{name}", method
+
+    def runs_on_each_model(self, key: str) -> bool:
+        """Whether the baseline gets a run of its own, and a fit of its own if that reads the model."""
+        method = self.method(key)
+        return (
+            isinstance(method, SuiteSource) and method.reads_model and key.partition(".")[2] not in self.training_suites
+        )
+
+    def method(self, key: str) -> Method:
+        return dict(self.methods())[key]
+
+    def metrics(self, suite: str) -> set[str]:
+        metrics = self.generators.get(suite, SuiteSource()).metrics()
+        metrics |= {f"{view}.{name}" for name in self.coverage for view in COVERAGE}
+        return metrics | set(getattr(self.task, "metrics", ())) if "accuracy" in metrics else metrics

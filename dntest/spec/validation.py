@@ -1,0 +1,161 @@
+"""What must hold between a spec's sections."""
+
+from collections.abc import Iterator
+
+from dntest.core.errors import suggest
+from dntest.methods.filters.base import Filter
+from dntest.methods.generators.ood_guidance import OodGuided
+from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
+from dntest.methods.registry import Plugin
+from dntest.models.config import is_trained
+from dntest.spec.repair import CONTROL
+from dntest.spec.schema import Spec
+from dntest.spec.yaml import Key
+
+RESERVED = ("test", "all")
+
+Problems = Iterator[tuple[Key, str]]
+
+
+def problems(spec: Spec) -> Problems:
+    for rule in (_models, _names, _needs, _mutations, _gates, _repair):
+        yield from rule(spec)
+
+
+def _models(spec: Spec) -> Problems:
+    for key, model in (("model", spec.model), ("baseline", spec.baseline)):
+        if model is not None and not model.name:
+            yield [key], "needs `path`, a model file, or `load`, a function that returns the model."
+    if spec.data.kind == "texts":
+        for key, model in (("model", spec.model), ("baseline", spec.baseline)):
+            if model is not None and model.pixels is not None:
+                yield [key, "pixels"], "has no meaning for texts. Remove it."
+    elif spec.model.pixels is None:
+        yield (
+            ["model"],
+            "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
+            "`dntest init` can find out. For texts, set `data.kind: texts` instead.",
+        )
+
+
+def _names(spec: Spec) -> Problems:
+    for section in ("generators", "groups"):
+        for name in getattr(spec, section):
+            if name.lower() in RESERVED:
+                yield [section, name], f"the name '{name.lower()}' is reserved. Choose another."
+    for name, suites in spec.groups.items():
+        if name in spec.generators:
+            yield ["groups", name], "a generator has this name too. Choose another."
+        for at, suite in enumerate(suites):
+            if suite not in spec.suites:
+                yield ["groups", name, at], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
+    for name, explainer in spec.explainers.items():
+        by = None if isinstance(explainer, Plugin) else explainer.by
+        if by is not None and by not in spec.prioritizers:
+            yield (
+                ["explainers", name, "by"],
+                f"no prioritizer is called '{by}'. {suggest(by, spec.prioritizers)}",
+            )
+    for name, expectation in spec.data.expect.items():
+        if expectation.split and expectation.split not in spec.data.splits:
+            yield ["data", "expect", name, "split"], f"there is no `data.{expectation.split}`."
+
+
+def _needs(spec: Spec) -> Problems:
+    no_train = "is fitted on training data, so the spec needs `data.train`."
+    products = [f"filters.{name}" for name in spec.filters]
+    products += [f"uncertainty.{name}" for name in spec.committees]
+    for key, method in spec.methods():
+        if spec.data.kind not in method.takes:
+            yield key.split("."), f"`{method.method}` is not for {spec.data.kind}. `dntest methods` says which are."
+        elif "training data" in method.all_needs and spec.data.train is None:
+            yield key.split("."), no_train
+        elif key.removeprefix("generators.") in spec.training_suites and spec.data.train is None:
+            yield [*key.split("."), "sources"], "needs `data.train`."
+        elif key.startswith("filters.") and not (spec.data.train or spec.data.validation):
+            yield key.split("."), "is calibrated on `data.validation` or `data.train`. Give one."
+        if "classes" in method.all_needs and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+            yield key.split("."), f"`{method.method}` needs classes, which this task does not have."
+        for product in method.uses():
+            if product not in products:
+                section, _, name = product.partition(".")
+                hint = suggest(name, spec.filters) if section == "filters" else ""
+                remedy = hint if hint.startswith("Did") else f"Add `{name}: {{...}}` under `{section}`."
+                yield key.split("."), f"uses `{product}`. {remedy}"
+        guide = method.guide if isinstance(method, OodGuided) else None
+        steering = guide and guide.weight and spec.filters.get(guide.filter)
+        if isinstance(steering, Filter) and type(steering).gradient is Filter.gradient:
+            yield [*key.split("."), "guide"], "this filter has no `gradient`, so it can guide only with `weight: 0`."
+        if "uncertainty.baseline" in method.uses() and spec.baseline is None:
+            yield key.split("."), "asks the baseline's opinion, so the spec needs `baseline.path`."
+    for name, committee in spec.committees.items():
+        if spec.data.train is None and is_trained(committee):
+            yield ["uncertainty", name], no_train
+
+
+def _mutations(spec: Spec) -> Problems:
+    for name, generator in spec.generators.items():
+        for setting, kind in ONLY_FOR.items():
+            if (
+                isinstance(generator, MutationSearch)
+                and setting in generator.model_fields_set
+                and kind != spec.data.kind
+            ):
+                yield ["generators", name, setting], f"has no meaning for {spec.data.kind}. Remove it."
+
+
+def _gates(spec: Spec) -> Problems:
+    for name, gate in spec.gates.items():
+        if name in spec.data.expect:
+            yield ["gates", name], "an expectation has this name too, and reports list both. Choose another."
+        if gate.suite not in spec.suites:
+            hint = "Gates read one suite." if gate.suite in spec.pools else suggest(gate.suite, spec.suites)
+            yield ["gates", name, "suite"], f"no suite is called '{gate.suite}'. {hint}"
+        elif not isinstance(spec.generators.get(gate.suite), Plugin):
+            has = sorted(spec.metrics(gate.suite))
+            if gate.metric not in has:
+                yield (
+                    ["gates", name, "metric"],
+                    f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(has)}.",
+                )
+        if gate.suite in spec.training_suites:
+            yield ["gates", name, "suite"], f"'{gate.suite}' is made from training data, so it can judge no model."
+        criterion = spec.coverage.get(gate.metric.partition(".")[2])
+        if criterion and criterion.is_fraction and (limit := max(gate.min or 0, gate.max or 0)) > 1:
+            yield ["gates", name], f"`{criterion.method}` is a share from 0 to 1, but got {limit:g}."
+        for product in _unfair_products(spec, gate.suite):
+            why = "reads the model" if product.startswith("filters.") else "gives opinions"
+            yield (
+                ["gates", name, "suite"],
+                f"'{gate.suite}' is searched with `{product}`, which {why} and so may move no gate.",
+            )
+        if gate.max_drop is not None and spec.baseline is None:
+            yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
+        by_class = gate.per_class or gate.class_min is not None
+        if by_class and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+            yield ["gates", name], "looks at each class, and this task has none."
+
+
+def _repair(spec: Spec) -> Problems:
+    if spec.repair is None:
+        return
+    if (judge := spec.repair.filter) and judge not in spec.filters:
+        yield ["repair", "filter"], f"no filter is called '{judge}'. {suggest(judge, spec.filters)}"
+    for name, arm in spec.repair.arms.items():
+        key = ["repair", "arms", name]
+        if name.lower() == CONTROL:
+            yield key, f"the name '{CONTROL}' is reserved for the arm that adds no case. Choose another."
+        if arm.choose != "random" and not judge:
+            yield [*key, "choose"], "needs `repair.filter`, the filter that says what is in distribution."
+        for suite in arm.suites:
+            if suite not in spec.suites:
+                yield [*key, "suites"], f"no suite is called '{suite}'. {suggest(suite, spec.generators)}"
+            elif suite not in spec.training_suites:
+                remedy = "Name a generator that has `sources: train`."
+                yield [*key, "suites"], f"'{suite}' is for testing, and nothing of it may be trained on. {remedy}"
+
+
+def _unfair_products(spec: Spec, suite: str) -> list[str]:
+    used = spec.generators[suite].uses() if suite in spec.generators else ()
+    reading = [f"filters.{name}" for name, method in spec.filters.items() if method.reads_model]
+    return [product for product in used if product in (*reading, "uncertainty.ensemble")]

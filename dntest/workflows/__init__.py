@@ -1,0 +1,1 @@
+"""What each command does beside a run: one module or package for each."""

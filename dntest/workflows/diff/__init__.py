@@ -1,0 +1,1 @@
+"""`dntest diff`: what the changes since a Git revision do to the testing."""

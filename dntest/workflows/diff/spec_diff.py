@@ -1,0 +1,255 @@
+"""What a change to a spec does to the testing, in plain words. No user code runs.
+
+Specs are compared with their defaults filled in, so writing a default out changes nothing. Whatever can move a
+verdict counts against the change unless it is known to be safe.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from dntest.evaluation.gate_config import Gate
+from dntest.methods.base import Method
+from dntest.models.config import NAMED_SCALINGS
+from dntest.spec.schema import Spec
+
+Effect = Literal["weakens", "may weaken", "strengthens", "other"]
+Rule = Callable[[Any, Any], Effect]
+"""From a setting's old and new value."""
+
+
+class Change(NamedTuple):
+    effect: Effect
+    key: str
+    what: str
+
+
+def _floor(old: Any, new: Any) -> Effect:
+    return "weakens" if new is None or (old is not None and new < old) else "strengthens"
+
+
+def _ceiling(old: Any, new: Any) -> Effect:
+    return "weakens" if new is None or (old is not None and new > old) else "strengthens"
+
+
+def _strength(old: Any, new: Any) -> Effect:
+    return "may weaken" if None in (old, new) else _floor(old, new)
+
+
+def _weak_at(value: object) -> Rule:
+    return lambda _, new: "weakens" if new == value else "strengthens"
+
+
+def _always(effect: Effect) -> Rule:
+    return lambda *_: effect
+
+
+def _peers(old: list[str], new: list[str]) -> Effect:
+    # Fewer peers give a wider allowance, so only having none is sure to be stricter.
+    return "weakens" if set(new) - set(old) else "may weaken" if new else "strengthens"
+
+
+class ChangeRule(NamedTuple):
+    rule: Rule
+    weaker: str = ""
+    """What it means when the rule says that it weakens, or may."""
+
+
+GATE = {
+    "min": ChangeRule(_floor, "a looser gate"),
+    "class_min": ChangeRule(_floor, "a looser gate"),
+    "max": ChangeRule(_ceiling, "a looser gate"),
+    "max_drop": ChangeRule(_ceiling, "a looser gate"),
+    "min_kept": ChangeRule(_always("may weaken"), "it moves the line between a verdict and an inconclusive gate"),
+    "per_class": ChangeRule(_weak_at(False), "one class can no longer fail the gate"),
+    "cases": ChangeRule(_weak_at("kept"), "errors that a filter drops no longer count"),
+    "suite": ChangeRule(_always("weakens"), "the old suite loses this gate"),
+    "metric": ChangeRule(_always("weakens"), "the old metric loses this gate"),
+}
+BASELINE = {
+    "path": ChangeRule(_always("weakens"), "another baseline"),
+    "load": ChangeRule(_always("weakens"), "another baseline"),
+    "peers": ChangeRule(_peers, "a drop within the peers' spread does not fail"),
+    "first_run": ChangeRule(_weak_at(True), "the baseline may be missing"),
+}
+MODEL = {
+    "path": ChangeRule(_always("may weaken"), "another model is tested"),
+    "allow_code": ChangeRule(_weak_at(True), "code in the model's file may run"),
+}
+DATA = {
+    "test": ChangeRule(_always("may weaken"), "other test data"),
+    "unreadable": ChangeRule(_weak_at("skip"), "unreadable files are skipped"),
+}
+LENIENT = ChangeRule(_weak_at("warn"), "it only warns")
+TOP = {
+    "on_inconclusive": ChangeRule(_weak_at("warn"), "an inconclusive verdict exits 0"),
+    "seed": ChangeRule(_always("may weaken"), "other sources and cases are drawn"),
+    "output": ChangeRule(_always("other")),
+    "repair": ChangeRule(_always("other")),
+    "report": ChangeRule(_always("other")),
+}
+UNKNOWN = ChangeRule(_always("may weaken"))
+HARMLESS = ChangeRule(_always("other"))
+NO_VERDICT = ("prioritizers", "explainers", "defences", "groups", "uncertainty")
+
+
+def compare(old: Spec, new: Spec) -> Iterator[Change]:
+    # A gate follows its generator to a new name.
+    added = {name: one for name, one in new.generators.items() if name not in old.generators}
+    renamed = {
+        was: name
+        for was, one in old.generators.items()
+        for name in added
+        if added[name] == one and was not in new.generators
+    }
+    gates = {
+        name: gate.model_copy(update={"suite": renamed[gate.suite]}) if gate.suite in renamed else gate
+        for name, gate in old.gates.items()
+    }
+    yield from _section("gates", gates, new.gates, _gate, "strengthens", "weakens")
+    yield from _section(
+        "generators", old.generators, new.generators, partial(_generator, new), "strengthens", "weakens"
+    )
+    # A filter that reads the model shapes no gate.
+    fair = [{name: one for name, one in spec.filters.items() if not one.reads_model} for spec in (old, new)]
+    yield from _section("filters", fair[0], fair[1], _filter, "weakens", "strengthens")
+    reading = [{name: one for name, one in spec.filters.items() if one.reads_model} for spec in (old, new)]
+    yield from _section("filters", reading[0], reading[1], _harmless, "other", "other")
+    yield from _section("coverage", old.coverage, new.coverage, partial(_settings, meanings={}), "other", "other")
+
+    if old.baseline and new.baseline:
+        yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE)
+    elif old.baseline or new.baseline:
+        yield _setting("baseline", old.baseline, new.baseline, ChangeRule(_weak_at(None)) if old.baseline else HARMLESS)
+    yield from _settings("model", old.model, new.model, MODEL)
+    yield from _settings("data", old.data, new.data, DATA, but=("expect", "checks"))
+    yield from _section("data.expect", old.data.expect, new.data.expect, _expectation, "strengthens", "weakens")
+    yield from _settings("data.checks", old.data.checks, new.data.checks, {}, otherwise=LENIENT)
+    for name in NO_VERDICT:
+        yield from _section(
+            name, _entries(getattr(old, name)), _entries(getattr(new, name)), _harmless, "other", "other"
+        )
+    nested = ("gates", "generators", "filters", "coverage", "baseline", "model", "data", *NO_VERDICT)
+    yield from _settings("", old, new, TOP, but=nested)
+
+
+def _gate(key: str, old: Gate, new: Gate) -> Iterator[Change]:
+    return _settings(key, old, new, GATE)
+
+
+def _generator(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:
+    meanings = dict.fromkeys(old.strengths, ChangeRule(_strength, "milder cases"))
+    risk = _risk_of_harsher_cases(spec, key.partition(".")[2])
+    for change in _settings(key, old, new, meanings | {"count": ChangeRule(_strength, "fewer sources")}):
+        if risk and change.effect == "strengthens" and change.key != f"{key}.count":
+            change = Change("may weaken", change.key, f"{change.what}: {risk}")
+        yield change
+
+
+def _risk_of_harsher_cases(spec: Spec, suite: str) -> str | None:
+    """How harsher cases could help a worse model through a gate on their suite."""
+    gates = [gate for gate in spec.gates.values() if gate.suite == suite]
+    if spec.model_independent_filters and any(
+        gate.cases == "kept" and not gate.metric.partition(".")[0].endswith("_all") for gate in gates
+    ):
+        return "a filter may drop the harsher cases, and their errors"
+    if any(gate.max_drop is not None for gate in gates):
+        return "cases that the baseline fails too show no drop"
+    return None
+
+
+def _filter(key: str, old: Method, new: Method) -> Iterator[Change]:
+    return _settings(
+        key,
+        old,
+        new,
+        {
+            "keep": ChangeRule(_strength, "a stricter filter, which drops more errors"),
+            "drop": ChangeRule(_weak_at(True), "errors that it drops no longer count"),
+        },
+    )
+
+
+def _expectation(key: str, old: BaseModel, new: BaseModel) -> Iterator[Change]:
+    return _settings(key, old, new, {"severity": LENIENT})
+
+
+def _harmless(key: str, old: Any, new: Any) -> Iterator[Change]:
+    if isinstance(old, BaseModel):
+        return _settings(key, old, new, {}, otherwise=HARMLESS)
+    return iter([_setting(key, old, new, HARMLESS)])
+
+
+def _section(
+    section: str,
+    old: Mapping[str, Any],
+    new: Mapping[str, Any],
+    changed: Callable[[str, Any, Any], Iterator[Change]],
+    adding: Effect,
+    removing: Effect,
+) -> Iterator[Change]:
+    added = {name: entry for name, entry in new.items() if name not in old}
+    for name, entry in old.items():
+        key = f"{section}.{name}"
+        if name in new:
+            yield from changed(key, entry, new[name]) if entry != new[name] else ()
+        elif twin := next((other for other in added if added[other] == entry), None):
+            del added[twin]
+            yield Change("other", key, f"renamed to {twin}")
+        else:
+            yield Change(removing, key, f"removed; it was {_show(entry)}")
+    for name, entry in added.items():
+        why = ": errors that it drops no longer count" if adding == "weakens" else ""
+        yield Change(adding, f"{section}.{name}", f"added as {_show(entry)}{why}")
+
+
+def _settings(
+    key: str,
+    old: BaseModel,
+    new: BaseModel,
+    meanings: Mapping[str, ChangeRule],
+    but: tuple[str, ...] = (),
+    otherwise: ChangeRule = UNKNOWN,
+) -> Iterator[Change]:
+    before, after = dict(old), dict(new)
+    if before.get("method") != after.get("method"):
+        yield _setting(key, old, new, otherwise._replace(weaker="another method"))
+        return
+    for name in before | after:
+        if name not in but and before.get(name) != after.get(name):
+            meaning = meanings.get(name, otherwise)
+            yield _setting(f"{key}.{name}".lstrip("."), before.get(name), after.get(name), meaning)
+
+
+def _setting(key: str, old: Any, new: Any, meaning: ChangeRule) -> Change:
+    effect = meaning.rule(old, new)
+    if old is None or new is None:
+        what = f"set to {_show(new)}" if old is None else f"removed; it was {_show(old)}"
+    else:
+        numbers = all(type(value) in (int, float) for value in (old, new))
+        verb = ("lowered" if new < old else "raised") if numbers else "changed"
+        what = f"{verb} from {_show(old)} to {_show(new)}"
+    return Change(effect, key, f"{what}: {meaning.weaker}" if meaning.weaker and "weaken" in effect else what)
+
+
+def _entries(section: Any) -> dict[str, Any]:
+    return {name: entry for name, entry in dict(section).items() if entry is not None}
+
+
+def _show(value: Any) -> str:
+    """Much as the spec writes it."""
+    if named := [name for name, scaling in NAMED_SCALINGS.items() if scaling == value]:
+        return named[0]
+    if isinstance(value, BaseModel):
+        written = {name: one for name, one in value if name in value.model_fields_set}
+        return _show(written["path"] if list(written) == ["path"] else written)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_show(one)}" for name, one in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_show, value))}]"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value, default=str)

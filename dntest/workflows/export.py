@@ -1,0 +1,82 @@
+"""Errors as files that the user owns: a lasting regression suite, or class folders."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dntest.core.errors import DntestError
+from dntest.core.files import atomic_write, locked
+from dntest.data.formats.csv import CsvTable, read_sheet, update_sheet, write_sheet
+from dntest.data.formats.images import encode
+from dntest.workflows.last_run import LastRun, LoadedCase
+
+INDEX = "cases.csv"
+VERSION = 1
+COLUMNS = ["label", "suite", "source", "version"]
+INPUT_COLUMNS = {"images": "file", "texts": "text"}
+"""An image lies in a file beside the index, and a text in the index itself."""
+UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache__$)'
+
+
+class PinSummary(NamedTuple):
+    added: int
+    total: int
+
+
+def pin(stored: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
+    """Rows and columns that the user added to the index stay."""
+    stored.require_users_folder(folder)
+    index = folder / INDEX
+    column = INPUT_COLUMNS[(form := stored.artifacts.info.form).kind]
+    with locked(index):
+        sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
+        known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
+        fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
+        if added := [_write(one, folder, "inputs") for one in fetched]:
+            update_sheet(sheet, {}, added)
+    return PinSummary(len(added), len(sheet.rows) + len(added))
+
+
+def export(stored: LastRun, errors: pd.DataFrame, folder: Path) -> None:
+    """A folder for each true class, and an index that also says what the model predicted."""
+    stored.require_new_folder(folder)
+    rows = []
+    with atomic_write(folder) as draft:
+        for fetched in stored.fetch(errors):
+            home = _folder_name(fetched.case["label_name"]) if "label_name" in errors else "inputs"
+            rows.append(_write(fetched, draft, home) | {"prediction": _named(fetched.case, "prediction")})
+        header = [INPUT_COLUMNS[stored.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
+        write_sheet(draft / INDEX, header, ([row[column] for column in header] for row in rows))
+
+
+def _read_index(index: Path, column: str) -> CsvTable:
+    sheet = read_sheet(index, [column], "Restore it from Git, or pin to another folder.")
+    if sheet.column("label") is None:
+        raise DntestError(f"{index} has no column called 'label'. Restore it from Git, or pin to another folder.")
+    sheet.require_version(VERSION)
+    return sheet
+
+
+def _write(fetched: LoadedCase, folder: Path, home: str) -> dict[str, str]:
+    """Returns the case's row of the index."""
+    case = fetched.case
+    row = dict(zip(COLUMNS, (_named(case, "label"), case["suite"], case["source"], str(VERSION)), strict=True))
+    if isinstance(fetched.original, str):
+        return row | {"text": fetched.original}
+    content, suffix = encode(fetched.original)
+    file = Path(home, case["case"] + suffix)
+    if (folder / file).exists() and (folder / file).read_bytes() != content:
+        raise DntestError(f"{folder / file} has been changed since it was pinned. Move it away, and pin again.")
+    with atomic_write(folder / file) as draft:
+        draft.write_bytes(content)
+    return row | {"file": file.as_posix()}
+
+
+def _named(case: Any, column: str) -> str:
+    return str(case.get(f"{column}_name", case[column]))
+
+
+def _folder_name(label: str) -> str:
+    return re.sub(UNSAFE_IN_NAMES, lambda found: f"%{ord(found[0]):02X}", label) or "%"

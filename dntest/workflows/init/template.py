@@ -1,0 +1,123 @@
+"""The first spec's text, and its place in the pipeline."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dntest.core.arrays import Mask
+from dntest.core.errors import DntestError
+from dntest.methods.generators import GENERATORS
+from dntest.methods.generators.base import Generator
+from dntest.pipeline.dvc import commands, root_stage, stages
+from dntest.pipeline.project import Project
+from dntest.spec.loading import validate
+from dntest.spec.yaml import Document
+from dntest.workflows.init.inspect import Inspection, look
+
+Sections = dict[str, dict[str, Any]]
+"""`model` and `data`, as a spec writes them."""
+
+GATED: dict[str, dict[str, Any]] = {
+    "turned": {"method": "rotation", "degrees": 15},
+    "shifted": {"method": "translation", "amount": 0.1},
+    "noisy": {"method": "noise", "amount": 0.05},
+}
+
+
+def with_settings(sections: Sections, settings: Sequence[str]) -> Sections:
+    """Each setting is `KEY=VALUE`, with the value in YAML."""
+    merged = {name: dict(section) for name, section in sections.items()}
+    for setting in settings:
+        dotted, equals, value = setting.partition("=")
+        section, _, key = dotted.strip().partition(".")
+        if not equals or section not in merged or not key:
+            raise DntestError(
+                f"--set takes a key under `model` or `data`, as in data.range=0-255, but got '{setting}'."
+            )
+        for part in reversed(key.split(".")[1:]):
+            value = f"{{{part}: {value}}}"
+        merged[section][key.split(".")[0]] = Document.parse(f"--set {dotted}", f"value: {value}").content["value"]
+    return merged
+
+
+def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspection]:
+    """Whatever would stop the spec from being attached is found before anything is written."""
+    if path.exists():
+        raise DntestError(f"{path} exists, and `dntest init` never overwrites. Name another file with --spec.")
+    _require_spec_name(path)
+    draft = _project(path, stages.to_yaml({"version": 1, **sections, "model": {"pixels": "0-1"} | sections["model"]}))
+    if path.is_relative_to(draft.folder):
+        raise DntestError(f"{draft.folder} will hold this spec's results. Name a file outside it with --spec.")
+    draft.require_own_folder()
+    if commands.has_dvc():
+        stages.require_visible(draft)
+        root_stage.require_free_name(draft)
+    draft.require_files(draft.files)
+    try:
+        findings = look(draft.spec, guess_pixels="pixels" not in sections["model"])
+    except DntestError as error:
+        raise DntestError(f"{error}\nGive `dntest init` any key of `model` or `data` as --set KEY=VALUE.") from error
+
+    project = _project(path, _text(path, sections, findings))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(project.document.text)
+    return project, findings
+
+
+def _require_spec_name(path: Path) -> None:
+    """DVC takes some names for its own files, and reads the spec by its suffix."""
+    if re.search(r"(?i)(^|/)(dvc\.yaml|dvc\.lock|\.(dvc|git)(ignore|/.*))$|\.(dvc|json|toml|py)$", path.as_posix()):
+        raise DntestError(f"DVC would not read {path} as a spec. Name a file such as specs/model.yaml with --spec.")
+
+
+def _project(path: Path, text: str) -> Project:
+    document = Document.parse(path.as_posix(), text)
+    return Project(path, document, validate(document))
+
+
+def _text(path: Path, sections: Sections, findings: Inspection) -> str:
+    guessed = "pixels" not in sections["model"]
+    model = sections["model"] | ({"pixels": findings.fitting[0].pixels} if guessed else {})
+    if findings.reordered:
+        model["classes"] = findings.info.classes
+    floors = {name: _floor(findings.robust(name, _generator(written))) for name, written in GATED.items()}
+    tested = findings.spec.model.path
+    environment = Environment(
+        loader=PackageLoader("dntest.workflows.init", "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["yaml"] = stages.inline_yaml
+    return environment.get_template("first.yaml.jinja").render(
+        model=model,
+        data=sections["data"],
+        guessed=guessed,
+        baseline=tested and _unused(Path("baselines", path.stem + Path(tested).suffix)).as_posix(),
+        transforms=GATED,
+        floors={"test": _floor(findings.right)} | floors,
+        findings=findings,
+    )
+
+
+def _generator(written: Mapping[str, Any]) -> Generator:
+    generator = GENERATORS[written["method"]].model_validate(written)
+    assert isinstance(generator, Generator)
+    return generator
+
+
+def _unused(path: Path) -> Path:
+    """A file that happens to lie there must not become the baseline."""
+    return _unused(path.with_stem(f"{path.stem}-promoted")) if path.exists() else path
+
+
+def _floor(right: Mask) -> float:
+    """Below today's figure by three standard errors or three points, whichever is more, in whole points."""
+    share = float(right.mean())
+    margin = max(0.03, 3 * math.sqrt(share * (1 - share) / len(right)))
+    return max(1, math.floor(100 * (share - margin))) / 100

@@ -1,0 +1,120 @@
+"""Taking a sheet's labels into a file that no stage owns."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from dntest.core.errors import DntestError, format_list
+from dntest.core.files import locked, write_text
+from dntest.data import label_files
+from dntest.data.formats.csv import CsvTable, update_sheet
+from dntest.data.label_files import PREFIX, HumanLabel, LabelFile, conflicts, lines_of, merged, read_labels
+from dntest.evaluation.cases import rows_for_model
+from dntest.pipeline.dvc import root_stage
+from dntest.pipeline.dvc.stages import inline_yaml
+from dntest.pipeline.project import TESTED, Project
+from dntest.spec.loading import read_document
+from dntest.spec.yaml import Document
+from dntest.workflows.last_run import LastRun
+
+
+class ImportSummary(NamedTuple):
+    file: Path
+    added: int
+    changed: int
+    total: int
+    elsewhere: int
+    """How many of the sheet's cases the last run does not have."""
+    named_in_spec: bool = False
+    """Whether the spec was given its `labels` just now."""
+
+
+def import_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary:
+    """Takes all of a sheet's labels, or none."""
+    with locked(_labels_path(stored.project)):
+        taken = _merge_labels(stored, path, overwrite)
+    return taken._replace(named_in_spec=_name_in_spec(stored.project, taken.file))
+
+
+def _merge_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary:
+    project, info = stored.project, stored.artifacts.info
+    new, (sheet, old) = read_labels(path, info.classes).given, load_label_store(stored)
+    if not new:
+        raise DntestError(f"{path} holds no label. Fill in its column 'label' or 'valid', and save it as CSV.")
+    cases = rows_for_model(stored.cases, TESTED)
+    own = cases[cases["label"].notna() & cases["case"].isin(new) & cases.reindex(columns=["pick"])["pick"].isna()]
+    faults = [
+        f"{path}:{new[case].line}: the data itself labels this case '{info.name(label)}'. Correct it there; "
+        "or if a generator changed its class, write no under `valid`."
+        for case, label in zip(own["case"], own["label"], strict=True)
+        if new[case].label not in (None, label)
+    ]
+
+    def cells(given: HumanLabel) -> dict[str, str]:
+        label = "" if given.label is None else info.name(given.label) if info.classes else repr(given.label)
+        return {"label": label, "valid": {None: "", True: "yes", False: "no"}[given.valid]}
+
+    def said(given: HumanLabel) -> str:
+        return ", ".join(f"{column} '{text}'" for column, text in cells(given).items() if text)
+
+    faults += [
+        f"{path}:{given.line}: {said(given)} conflicts with {said(old[case])} at {sheet.path}:{old[case].line}. "
+        "If the sheet is right, add --overwrite."
+        for case, given in new.items()
+        if case in old and conflicts(old[case], given) and not overwrite
+    ]
+    if faults:
+        raise DntestError(format_list(faults, most=50, separator="\n"))
+
+    changed = {case: both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]}
+    added = [
+        {"case": PREFIX + case, **cells(given), "pick": given.pick, "version": label_files.VERSION}
+        for case, given in new.items()
+        if case not in old
+    ]
+    _with_labels_key(project.path, sheet.path)  # A spec that cannot be edited is found before anything is written.
+    if added or changed:
+        corrections = {line: cells(changed[case]) for line, case in lines_of(sheet, changed).items()}
+        update_sheet(sheet, corrections, added, label_files.COLUMNS)
+    elsewhere = len(new.keys() - set(cases["case"]))
+    return ImportSummary(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere)
+
+
+def load_label_store(stored: LastRun) -> LabelFile:
+    path = _labels_path(stored.project)
+    if stored.project.spec.labels:
+        stored.project.require_files(["labels"])
+    if not path.exists():
+        return LabelFile(CsvTable(path, label_files.COLUMNS, {}), {})
+    return read_labels(path, stored.artifacts.info.classes)
+
+
+def _labels_path(project: Project) -> Path:
+    path = Path(project.spec.labels or f"labels/{project.name}.csv")
+    if path.resolve().is_relative_to(project.folder.resolve()):
+        raise DntestError(f"labels: {project.folder} belongs to the stages, which rewrite it. Name another file.")
+    return path
+
+
+def _name_in_spec(project: Project, labels: Path) -> bool:
+    """The spec names the file, so that a reviewer sees it, and so that renaming the spec loses nothing."""
+    with locked(project.path):
+        if text := _with_labels_key(project.path, labels):
+            write_text(project.path, text)
+            root_stage.refresh(Project.open(project.path, import_plugins=True))
+    return text is not None
+
+
+def _with_labels_key(spec: Path, labels: Path) -> str | None:
+    """Return the spec's text with the key `labels` added, or None if it has that key by now."""
+    if (document := read_document(spec)).get("labels"):
+        return None
+    text, line = spec.read_bytes().decode(), f"labels: {inline_yaml(labels.as_posix())}"
+    newline = "\r\n" if "\r\n" in text else "\n"
+    extended = text.rstrip("\r\n") + 2 * newline + line + newline
+    try:
+        sound = Document.parse("", extended).content == document.content | {"labels": labels.as_posix()}
+    except DntestError:
+        sound = False
+    if not sound:
+        raise DntestError(f"add `{line}` to {spec}, and run this again.")
+    return extended

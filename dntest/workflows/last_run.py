@@ -1,0 +1,122 @@
+"""The cases of the last run, with their inputs. The run may be stale: a case is still worth replaying then."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.arrays import Inputs
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.label_files import PREFIX
+from dntest.data.suites import Suite
+from dntest.evaluation.cases import changes, kept_errors, rows_for_model, suites_in_turn
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.project import BASELINE, TESTED, Project
+
+SHORTEST_PREFIX = 4
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which errors to take. The conditions narrow each other."""
+
+    cases: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    top: int | None = None
+    newly_broken: bool = False
+
+
+class LoadedCase(NamedTuple):
+    case: Any
+    """Its row of the table of cases."""
+    original: Any
+    """The pixels or the text that its id is a hash of."""
+    inputs: Inputs
+    """A batch of one, as the model sees it."""
+
+
+class LastRun:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.artifacts = Artifacts(project)
+        self._remedy = f"Run `dntest run {project.typed}`, or `dvc pull`."
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        path = self.project.folder / "cases.parquet"
+        try:
+            return pd.read_parquet(path)
+        except (OSError, ValueError):
+            raise DntestError(f"{path} is missing or damaged. {self._remedy}") from None
+
+    def suite(self, name: str) -> pd.DataFrame:
+        """The tested model's rows."""
+        if name not in (suites := self.cases["suite"].unique().tolist()):
+            if name in self.project.spec.suites:
+                raise DntestError(f"'{name}' had no cases in the last run.")
+            raise DntestError(f"the last run has no suite called '{name}'. {suggest(name, suites)}")
+        return rows_for_model(self.cases[self.cases["suite"] == name], TESTED)
+
+    def require_users_folder(self, folder: Path) -> None:
+        if folder.resolve().is_relative_to(self.project.folder.resolve()):
+            raise DntestError(f"{self.project.folder} belongs to the stages, which rewrite it. Name another folder.")
+        if Path.cwd().is_relative_to(folder.resolve()):
+            raise DntestError(f"{folder} holds the whole project. Name a folder for just these cases.")
+
+    def require_new_folder(self, folder: Path) -> None:
+        self.require_users_folder(folder)
+        if folder.is_file() or any(folder.glob("*")):
+            raise DntestError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
+
+    def find(self, prefix: str) -> pd.DataFrame:
+        """The rows of the one case whose id starts so."""
+        typed = prefix.strip().lower().removeprefix(PREFIX)
+        if len(typed) < SHORTEST_PREFIX:
+            raise DntestError(f"'{prefix}' is too short. Give at least {SHORTEST_PREFIX} characters of a case's id.")
+        rows = self.cases[self.cases["case"].str.startswith(typed)]
+        if rows.empty:
+            raise DntestError(f"no case of the last run starts with '{prefix}'. The report shows each case's id.")
+        if len(ids := rows["case"].unique()) > 1:
+            raise DntestError(f"several cases start with '{prefix}': {format_list(list(ids))}.")
+        return rows
+
+    def errors(self, selection: Selection) -> pd.DataFrame:
+        """The tested model's, best ranked first. One that a filter dropped is taken only by its id."""
+        tested = rows_for_model(self.cases, TESTED)
+        chosen = kept_errors(tested)
+        if selection.cases:
+            ids = [self.find(prefix)["case"].iloc[0] for prefix in selection.cases]
+            chosen = tested[tested["case"].isin(ids) & tested["error"].fillna(False)]
+            if right := sorted(set(ids) - set(chosen["case"])):
+                raise DntestError(f"the tested model makes no error on {format_list(right)}. Choose among its errors.")
+        for suite in selection.suites:
+            self.suite(suite)
+        chosen = chosen[chosen["suite"].isin(selection.suites or tested["suite"])]
+        if selection.newly_broken:
+            if not (self.cases["model"] == BASELINE).any():
+                raise DntestError("the last run had no baseline, so no case is newly broken.")
+            chosen = chosen[chosen["case"].isin(kept_errors(changes(self.cases))["case"])]
+        by = next((column for column in chosen if column.startswith("priority.")), "confidence")
+        return suites_in_turn(chosen, by).iloc[: selection.top]
+
+    def fetch(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
+        for (name, role), rows in cases.groupby(["suite", "model"], sort=False):
+            if name not in self.project.spec.suites:
+                raise DntestError(f"the spec no longer has the suite '{name}'. {self._remedy}")
+            suite = self.artifacts.suite(name, role)
+            places = dict(zip(suite.ids, range(len(suite)), strict=True))
+            for _, case in rows.iterrows():
+                yield self._fetch(suite, places.get(case["case"]), case)
+
+    def _fetch(self, suite: Suite, place: int | None, case: Any) -> LoadedCase:
+        try:
+            original = None if place is None else suite.original(place)
+        except (DntestError, IndexError):
+            original = None
+        if original is None or suite.form.identify(original) != case["case"]:
+            raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
+        return LoadedCase(case, original, suite.read(np.array([place])))

@@ -1,0 +1,39 @@
+"""Running one stored case through today's models."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dntest.pipeline.project import BASELINE, TESTED, model_key
+from dntest.workflows.last_run import LastRun
+
+
+class Answer(NamedTuple):
+    prediction: float
+    confidence: float
+    error: bool | None
+    """None for a case without a label."""
+
+
+class Replayed(NamedTuple):
+    role: str
+    now: Answer
+    recorded: Answer | None
+    """None where only the other model was given this case, as with an attack."""
+
+
+def replay(stored: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
+    """`rows` are those of one case."""
+    project, task = stored.project, stored.project.spec.task
+    (fetched,) = stored.fetch(rows.head(1))
+    label = fetched.case["label"]
+    for role in (role for role in (TESTED, BASELINE) if role in project.models):
+        project.require_files({model_key(role)} & project.files.keys())
+        outputs = stored.artifacts.model(role).predict(fetched.inputs)
+        error = None if pd.isna(label) else bool(task.errors(outputs, np.array([label]))[0])
+        own = rows[rows["model"] == role].head(1).itertuples()
+        recorded = [Answer(row.prediction, row.confidence, None if error is None else row.error) for row in own]
+        now = Answer(task.predictions(outputs)[0], task.confidence(outputs)[0], error)
+        yield Replayed(role, now, recorded[0] if recorded else None)

@@ -1,0 +1,96 @@
+"""Writing the sheets from which a person labels cases, or marks them valid."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from dntest.core.errors import DntestError, suggest
+from dntest.core.files import atomic_write, write_text
+from dntest.data import label_files
+from dntest.data.formats.csv import write_sheet
+from dntest.data.label_files import PREFIX
+from dntest.evaluation import label_sampling
+from dntest.evaluation.ranking import argsort_desc, priorities
+from dntest.reports import contact_sheet
+from dntest.workflows.label import load_label_store
+from dntest.workflows.last_run import LastRun
+
+SHEET, DROPPED, PAGE = "sheet.csv", "dropped.csv", "sheet.html"
+COLUMNS = ["number", "label", "valid", "prediction", "hint", "pick", "file", "case", "version"]
+
+
+class SheetSummary(NamedTuple):
+    folder: Path
+    picks: pd.DataFrame
+    dropped: int
+    by: str | None
+    """None on a sheet for validity marks alone."""
+
+
+def write_sheets(
+    stored: LastRun, suite: str, budget: int, by: str | None, share: float, folder: Path | None
+) -> SheetSummary:
+    project, cases = stored.project, stored.suite(suite).drop_duplicates("case")
+    # A suite whose cases take their labels from their sources can only be marked valid or not.
+    marking = bool(cases["distance"].notna().all())
+    if marking and by:
+        raise DntestError(f"the cases of '{suite}' have labels, and are picked at random to be marked. Leave out --by.")
+    given = load_label_store(stored).given
+    settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
+    cases = cases.assign(seen=cases["case"].isin(settled))
+    by = None if marking else _prioritizer(cases, by)
+    picks, apart = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, share)
+    if picks.empty and apart.empty:
+        raise DntestError(f"'{suite}' has no case left to {'mark' if marking else 'label'}. Choose another suite.")
+
+    numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
+    folder = folder or next(path for path in numbered if not path.exists())
+    stored.require_new_folder(folder)
+    picks, apart = picks.assign(number=range(1, len(picks) + 1)), apart.assign(number=range(1, len(apart) + 1))
+    apart["number"] = "D" + apart["number"].astype(str)
+    with atomic_write(folder) as draft:
+        write_sheet(draft / SHEET, COLUMNS, _rows(picks))
+        if len(apart):
+            write_sheet(draft / DROPPED, COLUMNS, _rows(apart))
+        shown, aside = [
+            [contact_sheet.tile(one.case, one.inputs[0]) for one in stored.fetch(rows)]
+            for rows in (picks, apart[:budget])
+        ]
+        write_text(
+            draft / PAGE, contact_sheet.page(suite, stored.artifacts.info.classes, shown, aside, len(apart), marking)
+        )
+    return SheetSummary(folder, picks, len(apart), by)
+
+
+def _prioritizer(cases: pd.DataFrame, by: str | None) -> str:
+    names: list[str] = [column.removeprefix("priority.") for column in cases if column.startswith("priority.")]
+    if not names:
+        raise DntestError("the last run ranked nothing. Add `doubt: {method: dissent}` under `prioritizers`.")
+    if by is not None and by not in names:
+        raise DntestError(f"the last run has no prioritizer called '{by}'. {suggest(by, names)}")
+    return by or names[0]
+
+
+def _to_label(cases: pd.DataFrame, budget: int, by: str, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    done = cases["label"].notna() | cases["seen"]
+    kept, dropped = cases[cases["kept"]], cases[~cases["kept"] & ~done]
+    order = label_sampling.choose(kept["case"].tolist(), priorities(kept, by), done[kept.index].to_numpy(bool), share)
+    chosen = list(islice(order, budget))
+    picks = kept.iloc[[pick.row for pick in chosen]].assign(pick=[pick.kind for pick in chosen])
+    return picks, dropped.iloc[argsort_desc(priorities(dropped, by))].assign(pick="dropped")
+
+
+def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """At random, kept and dropped alike, so that no filter has a say in the sample that judges it."""
+    left = cases[~cases["seen"]]
+    return left.iloc[label_sampling.hash_order(left["case"].tolist())[:budget]].assign(pick="marking"), left[:0]
+
+
+def _rows(cases: pd.DataFrame) -> Iterator[list[object]]:
+    for _, case in cases.iterrows():
+        prediction = case.get("prediction_name", case["prediction"])
+        shown = [None if pd.isna(cell) else cell for cell in (prediction, case.get("hint"), case["pick"], case["file"])]
+        yield [case["number"], None, None, *shown, PREFIX + case["case"], label_files.VERSION]
