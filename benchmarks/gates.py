@@ -11,7 +11,7 @@ import pandas as pd
 import typer
 
 from benchmarks.retrains import FAULTS, GRADED, SEEDS, errors
-from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.gate_config import METRICS, Gate
 from dntest.evaluation.gates import evaluate_gate
 from dntest.evaluation.metrics import SuiteResults
 from dntest.evaluation.verdict import worst
@@ -32,16 +32,16 @@ def outcomes(labels, wrong):
     sources = pd.DataFrame({"source": range(len(labels)), "label": labels, "error": wrong["test"]})
     kept = np.ones(len(labels), dtype=bool)
     return {
-        "test": SuiteResults(sources, kept, {"accuracy"}),
+        "test": SuiteResults(sources, kept, METRICS),
         "shifted": SuiteResults(
-            sources.assign(error=wrong["shifted"]), kept, set(), sources.assign(zero_gradient=False)
+            sources.assign(error=wrong["shifted"]), kept, METRICS, sources.assign(zero_gradient=False)
         ),
     }
 
 
 def by_point_value(gate, tested, baseline):
-    new, old = tested.units(gate.metric), baseline.units(gate.metric)
-    drops = pd.Series(old.values - new.values)
+    new, old = tested.statistics(gate.metric), baseline.statistics(gate.metric)
+    drops = pd.Series((old.values - new.values)[:, 0])
     return "fail" if max(drops.mean(), drops.groupby(new.labels).mean().max()) > MAX_DROP else "pass"
 
 

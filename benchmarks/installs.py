@@ -12,7 +12,7 @@ import venv
 from contextlib import chdir
 from pathlib import Path
 
-from dntest.models.tensorflow import keras
+from benchmarks.frameworks import keras
 from example.prepare import bundled_digits
 from tests import photographs
 

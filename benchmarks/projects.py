@@ -63,10 +63,11 @@ def open_model(network, inputs, pixels="0-1"):
     from dntest.models.config import ModelSettings
     from dntest.models.loading import as_backend, open_backend
     from dntest.models.model import Model
+    from dntest.tasks import Classification
 
     settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(network) else str(network)})
     opened = as_backend(network) if callable(network) else open_backend(settings)
-    return Model(opened, settings, ImageModality(shape=inputs.shape[1:]), inputs[:16], has_classes=True)
+    return Model(opened, settings, ImageModality(shape=inputs.shape[1:]), inputs[:16], Classification())
 
 
 def run(spec, *options):

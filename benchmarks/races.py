@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.frameworks import tf
 from benchmarks.projects import open_model
 from dntest.core.arrays import batch_slices
 from dntest.data.images import ImageModality
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.methods.context import Context
 from dntest.methods.coverage.neurons import Kmnc
 from dntest.methods.explainers.gradcam import GradCam, ScoreCam
@@ -23,7 +24,6 @@ from dntest.methods.generators.attacks.pgd import Pgd
 from dntest.methods.generators.search.distxplore import DistXplore
 from dntest.methods.generators.search.fuzz import Fuzz
 from dntest.methods.prioritizers.surprise import Dsa, Lsa
-from dntest.models.tensorflow import tf
 from dntest.tasks import Classification
 
 EPSILON = 25 / 255

@@ -57,7 +57,10 @@ def jpegs(files):
 
 def models():
     """A LeNet-5, and the same behind layers that shrink a colour picture of 224 x 224."""
-    from dntest.models.tensorflow import keras
+    from dntest.models.tensorflow import start_tensorflow
+
+    start_tensorflow()
+    import keras
 
     small, grey = lenet(bundled_digits()[0], seed=0, epochs=10), keras.initializers.Constant(1 / 3)
     shrink = [

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from benchmarks.frameworks import keras
 from benchmarks.projects import ROOT, lenet
 from benchmarks.races import RACES, Track
-from dntest.models.tensorflow import keras
 from example.prepare import load
 
 RUNS = 5

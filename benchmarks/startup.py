@@ -28,7 +28,7 @@ def main():
         print(f"demo: {timed('dvc', 'repro')[0]:.0f} s")
         whole, log = timed("dvc", "repro", "--force", PYTHONPROFILEIMPORTTIME="1")
         imports = sum(map(int, re.findall(r"^import time:.* (\d+) \| \w", log, re.MULTILINE))) / 1e6
-        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +dntest.models.runtime$", log, re.MULTILINE)]
+        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +tensorflow$", log, re.MULTILINE)]
         print(f"once more, with a profile: {whole:.0f} s, of which imports take {imports / whole:.0%}")
         print(f"TensorFlow: {len(heavy)} imports of {statistics.median(heavy):.1f} s")
         print(f"again: {timed('dvc', 'repro')[0]:.1f} s")

@@ -8,8 +8,8 @@ import pandas as pd
 import typer
 from PIL import Image
 
+from benchmarks.frameworks import keras
 from benchmarks.projects import ROOT, call, inside
-from dntest.models.tensorflow import keras
 
 BLOCK, GAP = 100, 10
 """In frames, at 20 a second. Neighbouring frames are near-copies, so a gap parts each test block from the rest."""

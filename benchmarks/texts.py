@@ -17,7 +17,10 @@ def split(table, test):
 
 
 def news(reference):
-    from dntest.models.tensorflow import keras
+    from dntest.models.tensorflow import start_tensorflow
+
+    start_tensorflow()
+    import keras
 
     train, layers = split(pd.read_csv(reference / "ag_news_test.csv"), 1500), keras.layers
     texts = train["text"].to_numpy(dtype=object)

@@ -6,15 +6,21 @@ from dntest.methods.explainers.base import Explainer
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Cases, Generator, Sources
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
+from dntest.models.backend import Backend
+from dntest.models.layers import Layer
 from dntest.tasks.base import Task
+from dntest.tasks.metrics import Metric
 
 __all__ = [
+    "Backend",
     "Cases",
     "Context",
     "DntestError",
     "Explainer",
     "Filter",
     "Generator",
+    "Layer",
+    "Metric",
     "Prioritizer",
     "Sources",
     "Task",

@@ -14,7 +14,7 @@ from dntest.core.arrays import Array, Inputs, Labels, Rows
 from dntest.data.images import ImageModality, is_eight_bit
 from dntest.data.modality import Modality
 from dntest.data.readers import scaled
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.data.texts import TextModality
 from dntest.methods.base import Method
 from dntest.methods.context import CalibratedFilter, Context
@@ -119,10 +119,11 @@ class MethodHarness:
             settings = ModelSettings.model_validate({"pixels": pixels, "path": None if callable(model) else str(model)})
 
             def network() -> Backend:
-                return as_backend(copy.deepcopy(model)) if callable(model) else open_backend(settings)
+                backend = as_backend(copy.deepcopy(model)) if callable(model) else open_backend(settings)
+                backend.reopen = network
+                return backend
 
-            self.model = Model(network(), settings, form, self.inputs[:16], task.has_classes)
-            self.model.reopen = network
+            self.model = Model(network(), settings, form, self.inputs[:16], task)
             self.model.require(method.all_needs)
             method.check(self.model)
         elif method.reads_model or isinstance(method, Prioritizer):

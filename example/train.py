@@ -1,7 +1,6 @@
 """Train a LeNet-5 on data/train.npz, and save it as models/classifier.keras."""
 
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,6 @@ from ruamel.yaml import YAML
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Three times as fast on older processors.
-if __name__ == "__main__":  # Keras starts seconds sooner when it finds its optional extras missing.
-    sys.modules.update(dict.fromkeys(["scipy.signal", "matplotlib", "sklearn"]))
 
 import keras
 import tensorflow as tf

@@ -39,7 +39,10 @@ def test(splits):
 
 @pytest.fixture(scope="session")
 def keras():
-    from dntest.models.tensorflow import keras
+    from dntest.models.tensorflow import start_tensorflow
+
+    start_tensorflow()
+    import keras
 
     return keras
 

@@ -175,11 +175,11 @@ def save_images(folder, digits, names=None, suffix=".png"):
     return files
 
 
-def as_model(network, inputs, has_classes=True, eight_bit=True, **settings):
+def as_model(network, inputs, task=None, eight_bit=True, **settings):
     """Takes a Keras model, which it edits, or a callable."""
     form = ImageModality(shape=inputs.shape[1:], eight_bit=eight_bit)
     described = ModelSettings.model_validate({"pixels": "0-1"} | settings)
-    return Model(as_backend(network), described, form, inputs[:16], has_classes)
+    return Model(as_backend(network), described, form, inputs[:16], task or Classification())
 
 
 def context_of(model, inputs, eight_bit=True):

@@ -8,7 +8,7 @@ import pytest
 
 from dntest.core.errors import DntestError
 from dntest.data.images import ImageModality
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.methods.generators import GENERATORS
 from dntest.spec.loading import json_schema, validate
 from dntest.spec.yaml import Document

@@ -1,10 +1,8 @@
-"""The `dntest` command. Each subcommand maps arguments and prints; `pipeline` does the work.
+"""The `dntest` command. Each subcommand maps arguments and prints; `pipeline` and `workflows` do the work.
 
 Subcommands import what they need when they run, so that `--help` and `gate` answer quickly.
 """
 
-import atexit
-import gc
 import os
 import sys
 from typing import Annotated
@@ -41,8 +39,6 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """The one place where errors become exit codes. No crash may exit 1, which says that a gate failed."""
-    gc.set_threshold(100_000)  # By default, the collector runs again and again during the imports.
-    atexit.register(gc.freeze)  # And at exit, for up to a second.
     try:
         app(arguments, prog_name="dntest")
     except Exception as error:

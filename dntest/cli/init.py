@@ -13,7 +13,7 @@ from dntest.core.console import echo, log
 from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
-    pass
+    from dntest.workflows.init.inspect import Inspection
 
 app = typer.Typer()
 

@@ -167,8 +167,4 @@ def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
         steps = {one.name: one for one in graph.steps(project)}
         if name not in steps:
             raise DntestError(f"{project.path} has no stage '{name}'. {suggest(name, steps)}")
-        if name == "check":
-            from dntest.data.checks import postpone_statistics
-
-            postpone_statistics()
         runner.run_step(project, steps[name])

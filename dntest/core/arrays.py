@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -49,13 +50,9 @@ def batch_slices(count: int, size: int) -> list[slice]:
 
 
 def softmax(logits: Array) -> Array:
-    """Over the last axis, in float64."""
-    shares: Array = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
-    shares /= shares.sum(axis=-1, keepdims=True)
-    return shares
+    """Over the last axis, in float64, so that confident cases do not tie."""
+    return np.asarray(scipy.special.softmax(logits.astype(np.float64), axis=-1))
 
 
 def log_softmax(logits: Array) -> Array:
-    """Over the last axis, in float64."""
-    wide = logits.astype(np.float64)
-    return np.asarray(wide - np.logaddexp.reduce(wide, axis=-1, keepdims=True))
+    return np.asarray(scipy.special.log_softmax(logits.astype(np.float64), axis=-1))

@@ -16,7 +16,6 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from dntest.core.docstrings import describe_fields
 from dntest.core.errors import DntestError, refuse_special_file, suggest
 
 MAX_STEPS = 1_000_000
@@ -37,7 +36,7 @@ class Settings(BaseModel):
         strict=True,
         extra="forbid",
         allow_inf_nan=False,
-        json_schema_extra=describe_fields,
+        use_attribute_docstrings=True,
         defer_build=True,
     )
 

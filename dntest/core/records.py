@@ -5,7 +5,6 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dntest.core.docstrings import describe_fields
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 
@@ -13,7 +12,7 @@ from dntest.core.files import write_text
 class FrozenModel(BaseModel):
     """A piece of a record."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, json_schema_extra=describe_fields)
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
 
 class VersionedRecord(FrozenModel):

@@ -1,9 +1,7 @@
 """Running the built-in and the declared expectations, with Great Expectations."""
 
 import os
-import sys
 from collections.abc import Mapping
-from importlib.util import LazyLoader, find_spec, module_from_spec
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,6 +10,7 @@ from dntest.core.errors import DntestError, format_list, short_message, suggest
 from dntest.data.check_config import COLUMNS, BuiltInChecks, Check, Expectation, Severity, Split
 from dntest.data.labels import are_names, folded
 from dntest.data.scan import DatasetScan
+from dntest.data.suite import STRUCTURE
 
 MAX_FILES = 100
 CONDITION_KEYS = ("row_condition", "condition_parser")
@@ -25,7 +24,9 @@ class Rule(NamedTuple):
 
 
 def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
-    tables = [found.table.assign(split=split) for split, found in scans.items()]
+    tables = [
+        found.table.drop(columns=STRUCTURE, errors="ignore").assign(split=split) for split, found in scans.items()
+    ]
     if any(are_names(table["label"]) for table in tables):
         tables = [table.astype({"label": "string"}) for table in tables]
     table = pd.concat(tables, ignore_index=True)
@@ -40,9 +41,8 @@ def check_data(
     table: pd.DataFrame,
     built_in: BuiltInChecks,
     declared: Mapping[str, Expectation],
-    has_classes: bool,
 ) -> dict[str, Check]:
-    rules = _built_in_rules(scans, table, built_in, has_classes)
+    rules = _built_in_rules(scans, table, built_in)
     for name, expectation in declared.items():
         arguments = ", ".join(f"{key}={value}" for key, value in expectation.kwargs.items())
         stated = f"{expectation.type}({arguments})".replace("{", "{{").replace("}", "}}")
@@ -52,7 +52,7 @@ def check_data(
 
 
 def _built_in_rules(
-    scans: Mapping[Split, DatasetScan], table: pd.DataFrame, severity: BuiltInChecks, has_classes: bool
+    scans: Mapping[Split, DatasetScan], table: pd.DataFrame, severity: BuiltInChecks
 ) -> dict[str, Rule]:
     """Their names hold a colon, which no name of a user's can."""
 
@@ -113,7 +113,7 @@ def _built_in_rules(
             f"the {split} split is empty",
         )
         present = set(table["label"][table["split"] == split].dropna())
-        if has_classes and present:
+        if present and not pd.api.types.is_float_dtype(table["label"]):
             # Cat and cat may be one class. The preflight, which knows the model, decides that.
             spelt = {folded(str(label)) for label in present}
             missing = {label for label in classes if folded(str(label)) not in spelt}
@@ -129,17 +129,6 @@ def _built_in_rules(
                 f"the {split} split has no input of class {absent}; `data.checks.classes: warn` allows that",
             )
     return rules
-
-
-def postpone_statistics() -> None:
-    """Until they are used. They take a third of Great Expectations' import, and few expectations need them.
-
-    Only for a process that ends with the checks: other code might import a submodule first, and load it twice.
-    """
-    if "scipy.stats" not in sys.modules and (spec := find_spec("scipy.stats")) and spec.loader:
-        spec.loader = LazyLoader(spec.loader)
-        sys.modules[spec.name] = vars(sys.modules["scipy"])["stats"] = module = module_from_spec(spec)
-        spec.loader.exec_module(module)
 
 
 class _Validator:

@@ -7,61 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.formats.image_folder import R_MISSING
-
-MAX_CLASS_NUMBER = 2**53
-"""A float holds every whole number up to this."""
-
-
-def labels_from_array(stored: Array, count: int, has_classes: bool) -> pd.Series:
-    """(n,), (n, 1), one-hot or names. NaN and the empty string mean unlabelled."""
-    if stored.dtype.kind not in "buifUS":
-        raise DntestError(f"labels are numbers or names, but these are of type {stored.dtype}. Save them again.")
-    labels = np.array(stored, dtype=stored.dtype.newbyteorder("="))
-    if labels.shape[:1] != (count,):
-        raise DntestError(f"there are {count} inputs, but the labels have shape {labels.shape}.")
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim == 2 and has_classes and labels.dtype.kind in "buif":
-        if not (labels.shape[1] and np.allclose(labels.sum(axis=1), 1, atol=1e-2)):
-            raise DntestError("the labels have several columns but are not one-hot. Multi-label data is not supported.")
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1:
-        raise DntestError(f"the labels have shape {labels.shape}, but each input takes one label.")
-    if labels.dtype.kind in "US":
-        return labels_from_text([_as_text(label) or None for label in labels.tolist()], has_classes)
-    numbers = pd.Series(labels.astype(np.float64))
-    if len(huge := numbers[numbers.abs() > (MAX_CLASS_NUMBER if has_classes else np.finfo(np.float64).max)]):
-        raise DntestError(f"the label {huge.iloc[0]:g} is too large. Correct it, or write NaN for no label.")
-    if not has_classes:
-        return numbers.astype("Float64")
-    if len(fractions := numbers[numbers.notna() & (numbers % 1 != 0)]):
-        raise DntestError(f"class labels are whole numbers or names, but found {fractions.iloc[0]:g}.")
-    return numbers.astype("Int64")
-
-
-def _as_text(label: str | bytes) -> str:
-    try:
-        return (label if isinstance(label, bytes) else label.encode()).decode()
-    except UnicodeError:
-        raise DntestError(f"the label {label!r} is not UTF-8 text. Save the labels as strings, or as UTF-8.") from None
-
-
-def labels_from_text(texts: Sequence[str | None], has_classes: bool) -> pd.Series:
-    """Numbers if every label is one, and otherwise names."""
-    labels = pd.Series(texts, dtype="string")
-    if has_classes:
-        whole = {text: whole_number(text) for text in labels.dropna().unique()}
-        return labels if None in whole.values() else labels.map(whole).astype("Int64")
-    numbers = labels.map(number, na_action="ignore")
-    if len(words := labels[numbers.isna() & labels.notna()]):
-        raise DntestError(f"a label is a number such as 0.25, with no thousands separator, not '{words.iloc[0]}'.")
-    return numbers.astype("Float64")
 
 
 def number(text: str) -> float | None:

@@ -10,7 +10,7 @@ import numpy as np
 from dntest.core.arrays import Array, Inputs, Rows
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, ReadOptions
-from dntest.data.formats.arrays import open_arrays, release
+from dntest.data.formats.arrays import open_array, open_npz, release
 from dntest.data.formats.images import Decoded, decode, require_image_shape
 from dntest.data.images import ImageModality
 
@@ -34,7 +34,11 @@ class Reader(ABC):
 
 class ArrayReader(Reader):
     def __init__(self, dataset: Dataset, split: str, reading: ReadOptions) -> None:
-        inputs, self.labels = open_arrays(dataset, split)
+        if dataset.kind == "npz":
+            inputs, self.labels = open_npz(Path(dataset.path), dataset.inputs, dataset.labels, split)
+        else:
+            inputs = open_array(Path(dataset.path))
+            self.labels = open_array(dataset.labels_file) if dataset.labels_file else None
         self._reading = reading
         self.inputs = _as_images(inputs, dataset.path, reading.size)
 

@@ -1,13 +1,15 @@
 """One pass over a user's data set, which makes the table with a row for each input."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from dntest.core.arrays import Array
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.records import FrozenModel
@@ -15,8 +17,8 @@ from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.image_folder import FileList, list_csv, list_folder
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
-from dntest.data.labels import labels_from_array, labels_from_text
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
+from dntest.data.suite import STRUCTURE
 from dntest.data.texts import WORD, TextModality
 
 MEASURES = {
@@ -67,26 +69,39 @@ class DatasetScan:
         return self.table.drop(self.usable.index)
 
 
-def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, has_classes: bool) -> DatasetScan:
+class ReadsTargets(Protocol):
+    """What a scan needs of a task."""
+
+    def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> pd.Series: ...
+
+    def summarise_targets(self, targets: Array) -> Array: ...
+
+
+def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets) -> DatasetScan:
     path = Path(dataset.path)
     class_folders: list[str] = []
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
     if reading.kind == "texts":
-        found, texts = list_texts(dataset)
-        files, labels = found.files, _labels(found, dataset, has_classes)
+        found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv")
+        files, labels = found.files, _labels(found, dataset, task)
         table = _measure_texts(texts, files, reading.unreadable == "skip")
     elif dataset.kind in ("folder", "csv"):
         found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
-        files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, has_classes)
+        files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, task)
         table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
         arrays = ArrayReader(dataset, split, reading)
         files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
         stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
         with error_context(dataset.path):
-            labels = labels_from_array(stored, len(files), has_classes)
+            if np.shape(stored)[:1] != (len(files),):
+                raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
+            labels = task.read_targets(np.asarray(stored))
         table = _measure(arrays, files, dataset, reading, skip_unreadable=False)
     table.insert(0, "file", pd.Series(files, dtype="string"))
+    if labels.dtype == object:
+        table[STRUCTURE], known = labels, labels.dropna()
+        labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
     table.insert(1, "label", labels)
 
     seen = table[table["readable"] & table["finite"]]
@@ -103,11 +118,9 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, has_classes
     return DatasetScan(origin, table.drop(columns="eight_bit"))
 
 
-def _labels(found: FileList, dataset: Dataset, has_classes: bool) -> pd.Series:
-    if found.by_name and has_classes:  # Keras sorts folders called 1, 10, 2 as text.
-        return pd.Series(found.labels, dtype="string")
+def _labels(found: FileList, dataset: Dataset, task: ReadsTargets) -> pd.Series:
     with error_context(dataset.path):
-        return labels_from_text(found.labels, has_classes)
+        return task.read_targets(found.labels, are_names=found.by_name)  # Keras sorts folders 1, 10, 2 as text.
 
 
 def _measure_texts(texts: list[str], places: list[str], skip_empty: bool) -> pd.DataFrame:

@@ -20,13 +20,10 @@ Metrics = Mapping[str, float]
 
 
 def auroc(scores: Scores, positive: Mask) -> float:
-    """The chance that a positive scores above a negative, with a tie as half. Both must occur."""
-    negatives = np.sort(scores[~positive])  # NaN sorts last, as the strangest.
-    below = [
-        np.searchsorted(negatives, scores[positive], "left"),
-        np.searchsorted(negatives, scores[positive], "right"),
-    ]
-    return float(np.mean(below) / len(negatives))
+    """Return the area under the ROC curve, with NaN as the highest score. Both kinds of case must occur."""
+    from sklearn.metrics import roc_auc_score  # Its import takes a second, and most runs need no AUROC.
+
+    return float(roc_auc_score(positive, np.unique(scores, return_inverse=True)[1]))
 
 
 def agreement(marked: pd.DataFrame, filters: Sequence[str]) -> dict[str, dict[str, float]]:

@@ -1,5 +1,6 @@
 """Judging one gate."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,8 +10,7 @@ import numpy as np
 
 from dntest.core.arrays import Array, Mask
 from dntest.core.errors import format_list
-from dntest.evaluation import verdict as verdicts
-from dntest.evaluation.gate_config import LIMITS, Gate, describe
+from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.intervals import (
     BootstrapInterval,
     PairedDifference,
@@ -18,8 +18,9 @@ from dntest.evaluation.intervals import (
     seed_allowance,
     spread_allowance,
 )
-from dntest.evaluation.metrics import PerSourceValues, SuiteResults, pool
-from dntest.evaluation.verdict import Comparison, GateResult, Outcome, format_value, worst
+from dntest.evaluation.metrics import SourceStatistics, SuiteResults, is_judged
+from dntest.evaluation.verdict import Comparison, GateResult, Outcome, format_difference, format_value, worst
+from dntest.tasks.metrics import MONOTONIC, Metric, mean, median, total
 
 ALPHA = 0.05
 MAX_CLASSES_SHOWN = 10
@@ -43,44 +44,45 @@ def evaluate_gate(
     def view(outcomes: SuiteResults) -> SuiteResults:
         return outcomes.unfiltered() if gate.cases == "all" else outcomes
 
-    value = view(tested).figure(gate.metric)
-    figures: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).figure(gate.metric)}
+    metric, value = tested.metrics[gate.metric], view(tested).value(gate.metric)
+    figures: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).value(gate.metric)}
+    if metric.statistics and metric.is_fraction:
+        figures["is_fraction"] = True
 
     def result(*findings: ConditionResult) -> GateResult:
         verdict = worst(finding.verdict for finding in findings)
         reason = "; ".join(finding.reason for finding in findings if finding.verdict == verdict)
-        limits = gate.model_dump(include=set(LIMITS), exclude_none=True)
         return GateResult(
-            verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=limits, **figures
+            verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=gate.limits, **figures
         )
 
-    if describe(gate.metric).pooled_by == "count":
+    if metric.reduce is None:
         assert value is not None
-        return result(*_limits(gate, value))
+        return result(*_limits(gate, metric, value))
 
-    units = view(tested).units(gate.metric)
-    judged = ~np.isnan(units.values)
+    units = view(tested).statistics(gate.metric)
+    judged = is_judged(units.values)
     figures |= {"judged": int(judged.sum()), "sources": len(judged)}
     if not len(judged):
         return result(ConditionResult("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
 
     runs = None
     if gate.max_drop is not None and baseline is not None:
-        values = [view(other).units(gate.metric).values for other in (baseline, *peers)]
-        runs = PairedValues(gate.metric, units.values, values[0], values[1:], earlier_peers)
+        values = [view(other).statistics(gate.metric).values for other in (baseline, *peers)]
+        runs = PairedStatistics(metric, units.values, values[0], values[1:], earlier_peers)
     if shortfall := _shortfall(gate, tested, judged):
-        return result(shortfall, *_certain_failures(gate, units, runs, classes))
+        return result(shortfall, *_certain_failures(gate, metric, units, runs, classes))
     if value is None or not judged.any():
         return result(ConditionResult("error", f"{gate.metric} is undefined: too few sources have a value"))
 
-    findings = [*_limits(gate, value), *_class_floor(gate, units, classes)]
+    findings = [*_limits(gate, metric, value), *_class_floor(gate, metric, units, classes)]
     if gate.class_min is not None or gate.per_class:
         findings += _unjudged_classes(gate, units.labels, runs.paired if runs and gate.per_class else judged, classes)
     if len(judged) < min(MIN_SAMPLED, len(tested.cases)) and tested.sources is None:
         counted = f"only {len(judged)} of {len(tested.cases):,} cases have a label that a gate can use"
         findings.append(ConditionResult("inconclusive", f"{counted}. Label at least {MIN_SAMPLED} at random"))
     if runs and (not runs.paired.any() or runs.paired.mean() < gate.min_kept):
-        findings += [_too_few(gate, runs.paired), *_certain_failures(gate, units, runs, classes)]
+        findings += [_too_few(gate, runs.paired), *_certain_failures(gate, metric, units, runs, classes)]
     elif runs:
         findings.append(_drop(gate, runs, units, classes, figures))
     elif gate.max_drop is not None:
@@ -91,8 +93,8 @@ def evaluate_gate(
 
 def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResult | None:
     """Return why the gate cannot pass, if a smaller share of the suite than `min_kept` was judged."""
-    if len(tested.cases) < gate.min_kept * (total := len(tested.cases) + tested.left_out):
-        return ConditionResult("inconclusive", f"{tested.left_out:,} of {total:,} inputs are unreadable or hold NaN")
+    if len(tested.cases) < gate.min_kept * (size := len(tested.cases) + tested.left_out):
+        return ConditionResult("inconclusive", f"{tested.left_out:,} of {size:,} inputs are unreadable or hold NaN")
     if judged.mean() < gate.min_kept:
         return _too_few(gate, judged)
     if tested.sources is not None and (moved := ~tested.sources["zero_gradient"].to_numpy(bool)).mean() < gate.min_kept:
@@ -101,21 +103,22 @@ def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResul
 
 
 def _certain_failures(
-    gate: Gate, units: PerSourceValues, runs: "PairedValues | None", classes: Sequence[str]
+    gate: Gate, metric: Metric, units: SourceStatistics, runs: "PairedStatistics | None", classes: Sequence[str]
 ) -> Iterator[ConditionResult]:
     """Yield the conditions that fail however the unjudged sources would have turned out."""
-    metric = describe(gate.metric)
+    if metric.reduce not in MONOTONIC:
+        return
     lowest, highest = 0.0, 1.0 if metric.is_fraction else np.inf
     best, worst_value = (highest, lowest) if metric.higher_is_better else (lowest, highest)
 
     def filled(values: Array, value: float) -> Array:
         return np.where(np.isnan(values), value, values)
 
-    findings = [*_class_floor(gate, units._replace(values=filled(units.values, highest)), classes)]
+    findings = [*_class_floor(gate, metric, units._replace(values=filled(units.values, highest)), classes)]
     for other_limit, kindest in (("max", highest), ("min", lowest)):
-        if np.isfinite(values := filled(units.values, kindest)).all() or metric.pooled_by == "median":
-            bound = pool(gate.metric, values)
-            findings += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), bound)
+        if np.isfinite(values := filled(units.values, kindest)).all() or metric.reduce is median:
+            bound = metric.value(values)
+            findings += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
     if runs:
         bounded = replace(runs, tested=filled(runs.tested, best), baseline=filled(runs.baseline, worst_value))
         if np.isfinite([bounded.tested, bounded.baseline]).all():
@@ -145,38 +148,41 @@ def _too_few(gate: Gate, judged: Mask) -> ConditionResult:
     )
 
 
-def _limits(gate: Gate, value: float) -> Iterator[ConditionResult]:
-    stated = f"{gate.metric} {format_value(gate.metric, value)}"
-    if gate.min is not None:
-        verdict, relation = ("pass", "meets") if value >= gate.min else ("fail", "is below")
-        yield ConditionResult(verdict, f"{stated} {relation} the minimum of {format_value(gate.metric, gate.min)}")  # type: ignore[arg-type]
-    if gate.max is not None:
-        verdict, relation = ("pass", "meets") if value <= gate.max else ("fail", "is above")
-        yield ConditionResult(verdict, f"{stated} {relation} the maximum of {format_value(gate.metric, gate.max)}")  # type: ignore[arg-type]
+def _limits(gate: Gate, metric: Metric, value: float) -> Iterator[ConditionResult]:
+    show = partial(format_value, is_fraction=metric.is_fraction)
+    for name, limit, is_met, failure in (
+        ("minimum", gate.min, operator.ge, "is below"),
+        ("maximum", gate.max, operator.le, "is above"),
+    ):
+        if limit is not None:
+            relation = "meets" if is_met(value, limit) else failure
+            reason = f"{gate.metric} {show(value)} {relation} the {name} of {show(limit)}"
+            yield ConditionResult("pass" if is_met(value, limit) else "fail", reason)
 
 
-def _class_floor(gate: Gate, units: PerSourceValues, classes: Sequence[str]) -> Iterator[ConditionResult]:
+def _class_floor(
+    gate: Gate, metric: Metric, units: SourceStatistics, classes: Sequence[str]
+) -> Iterator[ConditionResult]:
     if gate.class_min is None:
         return
-    by_class = {
-        classes[int(label)]: pool(gate.metric, units.values[units.labels == label]) for label in np.unique(units.labels)
-    }
-    floor = format_value(gate.metric, gate.class_min)
+    labels = np.unique(units.labels)
+    by_class = {classes[int(label)]: metric.value(units.values[units.labels == label]) for label in labels}
+    floor = format_value(gate.class_min, metric.is_fraction)
     low = sorted((value, one) for one, value in by_class.items() if value is not None and value < gate.class_min)
     if low:
         others = f", as are {len(low) - 1} more" if len(low) > 1 else ""
         yield ConditionResult(
-            "fail", f"class {low[0][1]} is at {format_value(gate.metric, low[0][0])}, below {floor}{others}"
+            "fail", f"class {low[0][1]} is at {format_value(low[0][0], metric.is_fraction)}, below {floor}{others}"
         )
     else:
         yield ConditionResult("pass", f"every class meets {floor}")
 
 
 @dataclass(frozen=True)
-class PairedValues:
-    """A value for each source, from each model."""
+class PairedStatistics:
+    """Every model's statistics on the same sources."""
 
-    metric: str
+    metric: Metric
     tested: Array
     baseline: Array
     peers: list[Array]
@@ -185,18 +191,18 @@ class PairedValues:
 
     @property
     def paired(self) -> Mask:
-        return np.asarray(~np.isnan(self.tested) & ~np.isnan(self.baseline))
+        return is_judged(self.tested) & is_judged(self.baseline)
 
     def signed_metric(self, values: Array) -> float:
-        figure = pool(self.metric, values)
-        return (1 if describe(self.metric).higher_is_better else -1) * (np.inf if figure is None else figure)
+        figure = self.metric.value(values)
+        return (1 if self.metric.higher_is_better else -1) * (np.inf if figure is None else figure)
 
     def drop(self, rows: Mask) -> PairedDifference:
-        tested, baseline, metric = self.tested[rows], self.baseline[rows], describe(self.metric)
-        if metric.pooled_by not in ("mean", "sum") or not np.isin([tested, baseline], (0, 1)).all():
+        tested, baseline, metric = self.tested[rows], self.baseline[rows], self.metric
+        if metric.reduce not in (mean, total) or tested.shape[1] > 1 or not np.isin([tested, baseline], (0, 1)).all():
             return BootstrapInterval(tested, baseline, self.signed_metric)
         worse = (baseline - tested) * (1 if metric.higher_is_better else -1)
-        unit = len(worse) if metric.pooled_by == "sum" else 1
+        unit = len(worse) if metric.reduce is total else 1
         return TangoInterval(int((worse > 0).sum()), int((worse < 0).sum()), len(worse), unit)
 
     def compare(self, rows: Mask, drop: PairedDifference, alpha: float) -> Comparison:
@@ -209,7 +215,7 @@ class PairedValues:
 
 
 def _drop(
-    gate: Gate, runs: PairedValues, units: PerSourceValues, names: Sequence[str], figures: dict[str, Any]
+    gate: Gate, runs: PairedStatistics, units: SourceStatistics, names: Sequence[str], figures: dict[str, Any]
 ) -> ConditionResult:
     """Adds the comparison to `figures`."""
     assert gate.max_drop is not None
@@ -241,7 +247,7 @@ def _drop(
         "smallest_detectable_drop": least and max(least, whole.allowance or 0),
     }
 
-    amount = partial(verdicts.amount, gate.metric)
+    amount = partial(format_difference, is_fraction=runs.metric.is_fraction)
     accepted = f"the accepted {amount(limit)}"
     failed = [one for one in worst_first if fails(classes[one])]
     if fails(whole):

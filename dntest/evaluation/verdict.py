@@ -8,7 +8,7 @@ from pydantic import Field
 from dntest.core.errors import format_list
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.check_config import Check
-from dntest.evaluation.gate_config import describe
+from dntest.evaluation.gate_config import is_fraction
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]
@@ -62,6 +62,12 @@ class GateResult(FrozenModel):
     """What a suite of this size can show."""
     awaits_baseline: bool | None = None
     """Inconclusive only because there is no baseline yet."""
+    is_fraction: bool | None = None
+    """True for a task's own metric that lies in 0-1."""
+
+    @property
+    def in_percent(self) -> bool:
+        return self.is_fraction or is_fraction(self.metric)
 
     @property
     def only_a_class_dropped(self) -> bool:
@@ -70,10 +76,10 @@ class GateResult(FrozenModel):
         return self.interval[0] <= self.limits["max_drop"] < max(one.interval[0] for one in self.classes.values())
 
     def show(self, figure: float | None, signed: bool = False) -> str:
-        return format_value(self.metric, figure, signed)
+        return format_value(figure, self.in_percent, signed)
 
     def amount(self, difference: float) -> str:
-        return amount(self.metric, difference)
+        return format_difference(difference, self.in_percent)
 
 
 class ClassChange(FrozenModel):
@@ -156,17 +162,15 @@ def overall(gates: Mapping[str, GateResult], checks: Mapping[str, Check]) -> Ove
     return worst(outcomes) if outcomes else "ungated"
 
 
-def format_value(metric: str, figure: float | None, signed: bool = False) -> str:
-    """A figure as people read it. Shares are percentages, and their differences points."""
-    if figure is None:
+def format_value(value: float | None, is_fraction: bool = False, signed: bool = False) -> str:
+    """Return a metric as people read it. A fraction is a percentage, or with `signed`, percentage points."""
+    if value is None:
         return "-"
     sign = "+" if signed else ""
-    if describe(metric).is_fraction:
-        return f"{100 * figure + 0.0:{sign}.2f}" + ("" if signed else "%")
-    return f"{figure + 0.0:{sign},.0f}" if float(figure).is_integer() else f"{figure:{sign}.4g}"
+    if is_fraction:
+        return f"{100 * value + 0.0:{sign}.2f}" + ("" if signed else "%")
+    return f"{value + 0.0:{sign},.0f}" if float(value).is_integer() else f"{value:{sign}.4g}"
 
 
-def amount(metric: str, difference: float) -> str:
-    return format_value(metric, difference, signed=True).removeprefix("+") + (
-        " points" if describe(metric).is_fraction else ""
-    )
+def format_difference(difference: float, is_fraction: bool) -> str:
+    return format_value(difference, is_fraction, signed=True).removeprefix("+") + (" points" if is_fraction else "")

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from dntest.core.arrays import Fitted
 from dntest.core.config import NamedConfig
 from dntest.core.errors import suggest
+from dntest.data.config import Dataset
 from dntest.data.modality import Kind
+from dntest.methods.context import Context
+from dntest.models.model import CAPABILITIES, Model
 
-if TYPE_CHECKING:
-    from dntest.data.config import Dataset
-    from dntest.methods.context import Context
-    from dntest.models.model import Model
-
-Need = Literal["model", "gradients", "layers", "classes", "training data"]
+Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "training data"]
+"""`layers` is both `activations` and `gradients`. `training` is for a method that trains a copy of the model."""
 ANY_KIND: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -75,7 +74,7 @@ class Method(NamedConfig):
 
     @property
     def reads_model(self) -> bool:
-        return not {"model", "gradients", "layers"}.isdisjoint(self.all_needs)
+        return not {"model", *CAPABILITIES}.isdisjoint(self.all_needs)
 
     @property
     def is_fitted(self) -> bool:

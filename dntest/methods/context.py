@@ -1,10 +1,8 @@
 """What a method is handed to work with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +11,9 @@ from dntest.core.errors import DntestError
 from dntest.core.seeding import rng_for
 from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
-    from dntest.models.model import Model
-    from dntest.tasks import Task
+from dntest.data.suite import Suite
+from dntest.models.model import Model
+from dntest.tasks import Task
 
 
 class Evaluation(NamedTuple):

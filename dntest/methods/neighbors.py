@@ -3,20 +3,18 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from dntest.core.arrays import Array, Fitted, Inputs
+from dntest.core.arrays import Array, Fitted, Inputs, Outputs
 from dntest.core.config import Count
 from dntest.core.console import track
 from dntest.core.seeding import hash_uniform
 from dntest.methods.base import ANY_KIND, Method, Need
 from dntest.methods.context import Context
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 BLOCK_QUERIES = 128
 """Fewer slow the product down, and the distances of more would leave the processor's cache."""
@@ -40,14 +38,19 @@ def reference_activations(context: Context, layer: str | None, most: int) -> Fit
     ]
     return {
         "traces": np.concatenate([batch.values for batch in batches]),
-        "predictions": np.concatenate([context.task.predictions(batch.outputs) for batch in batches]),
+        "predictions": np.concatenate([predicted_classes(batch.outputs, context) for batch in batches]),
     }
+
+
+def predicted_classes(outputs: Outputs, context: Context) -> Array:
+    """For a task without classes, all inputs count as one class."""
+    return context.task.strata(context.task.predictions(outputs))
 
 
 class ActivationMethod(Method):
     """A method that compares a case's trace with those of the training data."""
 
-    needs: ClassVar[tuple[Need, ...]] = ("layers", "training data")
+    needs: ClassVar[tuple[Need, ...]] = ("activations", "training data")
     takes = ANY_KIND
 
     layer: str | None = None
@@ -55,7 +58,7 @@ class ActivationMethod(Method):
     references: Count = 60_000
     """The most training inputs to compare with."""
 
-    def check(self, model: "Model") -> None:
+    def check(self, model: Model) -> None:
         model.trace_layer(self.layer)
 
     def fit(self, context: Context) -> Fitted:

@@ -1,93 +1,163 @@
-"""A model as its framework sees it: fed its own scaling, and giving its own kind of output."""
+"""What a framework must provide to run its models. All that goes in and comes out is NumPy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
+from dntest.models.layers import Layer
 
 Head = Literal["softmax", "sigmoid"]
 
-Weigh = Callable[[Array], Array]
-"""From a batch's outputs to an objective's gradient with respect to them."""
+Pooling = Literal["mean", "scaled", "none"]
+"""How activations are returned: as each channel's mean; as that after stretching a layer to 0-1; or whole."""
 
-WeighTraces = Callable[[Array, Array], tuple[Array, Array]]
-"""Likewise for its outputs and its traces."""
+CotangentFn = Callable[..., Sequence[Array]]
+"""Takes a batch's outputs and then its pooled activations, and returns an objective's gradient by each of them."""
+
+TrainStep = Callable[[Array, Callable[[Array], Array]], None]
+"""Updates the weights on one batch, given a function from the batch's outputs to the loss's gradient by them."""
+
+Capability = Literal["activations", "gradients", "dropout", "training", "flipout"]
+PROVIDED_BY: dict[Capability, str] = {
+    "activations": "activations",
+    "gradients": "vjp",
+    "dropout": "sample_dropout",
+    "training": "start_training",
+    "flipout": "flipout",
+}
+"""A backend has a capability if it overrides this method."""
+
+
+class Vjp(NamedTuple):
+    outputs: Array
+    activations: Sequence[Array]
+    gradient: Array
+
+
+class Posterior(Protocol):
+    """A distribution over a model's weights."""
+
+    @property
+    def step(self) -> TrainStep: ...
+
+    def sample(self, random: np.random.Generator) -> list[Array]:
+        """Return one draw of all the weights, for `Backend.set_weights`."""
 
 
 class Backend(ABC):
-    kind: ClassVar[str]
+    """One loaded model. `x` is a batch that is already scaled and shaped as the model takes it.
+
+    Only `forward` is required. Each group of methods below it adds a capability, and with it dntest's methods that
+    need no more.
+    """
+
+    kind: ClassVar[str] = "this model"
+    """How messages refer to it."""
     input_shape: tuple[int | None, ...] = ()
-    """Without the batch axis. Empty where it is not known."""
+    """The shape of one input. It is empty if the model does not state it."""
+    reopen: Callable[[], "Backend"]
+    """Loads the same model again. Whoever loads a backend sets this."""
 
     @abstractmethod
-    def forward(self, fed: Array) -> Array: ...
+    def forward(self, x: Array) -> Array:
+        """Return the outputs, in inference mode."""
 
-    def expose_logits(self, fed: Array) -> Head | None:
-        """Take off a final softmax or sigmoid, if that can be done, and say which it was."""
+    def expose_logits(self, x: Array) -> Head | None:
+        """Remove a final softmax or sigmoid if that can be done, and return which it was."""
         return None
 
+    def has(self, capability: Capability) -> bool:
+        return getattr(type(self), PROVIDED_BY[capability]) is not getattr(Backend, PROVIDED_BY[capability])
 
-class Differentiable(Backend):
-    @abstractmethod
-    def backward(self, fed: Array, weigh: Weigh) -> tuple[Array, Array]:
-        """The outputs, and the objective's gradient with respect to `fed`."""
+    def require(self, capability: Capability) -> None:
+        """Raise `DntestError` unless this very model has the capability."""
+        if not self.has(capability):
+            self._refuse(capability)
 
-    @abstractmethod
-    def jacobian(self, fed: Array, weigh: Weigh, count: int) -> Array:
-        """(n, count, ...): the gradients of so many objectives, whose weights `weigh` stacks likewise."""
+    def layers(self, x: Array) -> list[Layer]:
+        """Return every call of a layer that gives one tensor, in the order in which the calls finish."""
+        self._refuse("activations")
 
+    def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
+        """Return the outputs and these layers' activations, with the channels last, from one pass."""
+        self._refuse("activations")
 
-class Layered(Differentiable):
-    @abstractmethod
-    def feature_layer(self, fed: Array, wanted: str | None) -> str:
-        """The full name of a layer that gives spatial feature maps: `wanted`, or else the last such."""
+    def vjp(self, x: Array, cotangent: CotangentFn, layers: Sequence[str] = (), wrt: str | None = None) -> Vjp:
+        """Return the outputs, the layers' mean activations, and an objective's gradient by `x`, from one pass.
 
-    @abstractmethod
-    def layer_backward(self, fed: Array, layer: str, weigh: Weigh) -> tuple[Array, Array]:
-        """A layer's output, and the objective's gradient with respect to it."""
+        With `wrt`, the gradient is by that layer's output instead, and that output is added to the activations, whole.
+        """
+        self._refuse("gradients")
 
-    @abstractmethod
-    def trace_layer(self, fed: Array, wanted: str | None) -> str:
-        """The full name of `wanted`, or else of the layer that feeds the last weights."""
+    def jacobian(self, x: Array, cotangents: Callable[[Array], Array], count: int) -> Array:
+        """Return the gradients of `count` objectives as (n, count, ...). `cotangents` stacks theirs in the same way."""
 
-    @abstractmethod
-    def traces(self, fed: Array, layers: Sequence[str], scaled: bool) -> tuple[Array, Array]:
-        """The outputs, and these layers' channels side by side, each averaged over its positions."""
+        def gradient(index: int) -> Array:
+            return self.vjp(x, lambda outputs: [cotangents(outputs)[:, index]]).gradient
 
-    @abstractmethod
-    def neuron_layers(self, fed: Array) -> dict[str, Array]:
-        """Where each hidden layer's activation comes out, with the mean incoming weight of each channel."""
+        return np.stack([gradient(index) for index in range(count)], axis=1)
 
-    @abstractmethod
-    def traces_backward(self, fed: Array, layers: Sequence[str], weigh: WeighTraces) -> tuple[Array, Array, Array]:
-        """The outputs, these layers' traces side by side, and the objective's gradient with respect to `fed`."""
+    def sample_dropout(self, x: Array, seed: int) -> Array:
+        """Return the outputs under one draw of the dropout masks, which the whole batch shares."""
+        self._refuse("dropout")
 
-    @abstractmethod
-    def thinned(self, fed: Array, seed: int) -> Array:
-        """The outputs under one draw of the dropout masks, which the whole batch shares."""
+    def clone(self, seed: int | None = None) -> "Backend":
+        """Return a freshly loaded copy. `seed` fixes what its dropout and augmentation layers draw in training."""
+        copy = self.reopen()
+        copy.reopen = self.reopen
+        return copy
+
+    def start_training(self, learning_rate: float) -> TrainStep:
+        """Return a step of Adam on this model's own weights."""
+        self._refuse("training")
+
+    def reset(self, random: np.random.Generator) -> None:
+        """Initialise the trainable layers again. Frozen ones, such as a pretrained base, keep their weights."""
+        self._refuse("training")
+
+    def get_weights(self) -> list[Array]:
+        self._refuse("training")
+
+    def set_weights(self, weights: list[Array]) -> None:
+        self._refuse("training")
+
+    def save(self, stem: Path) -> None:
+        """Write the model to this path, with the suffix of its own format."""
+        self._refuse("training")
+
+    def flipout(self, scale: float, seed: int, learning_rate: float, data_size: int) -> Posterior:
+        """Return a Gaussian posterior around the current weights, with `scale` as its first standard deviation."""
+        self._refuse("flipout")
+
+    def _refuse(self, capability: Capability) -> NoReturn:
+        raise DntestError(
+            f"needs {capability}, which {self.kind} does not give. "
+            "Test a `.keras` or `.h5` file instead, or choose a method that needs less: `dntest methods` lists them."
+        )
 
 
 class CallableBackend(Backend):
-    """Anything that maps a batch to scores: PyTorch, ONNX Runtime, a client of a remote service."""
+    """Any function from a batch to scores, such as an ONNX Runtime session or the client of a remote service."""
 
     kind = "a Python callable"
 
     def __init__(self, function: Callable[[Array], Any]) -> None:
         self._function = function
 
-    def forward(self, fed: Array) -> Array:
-        texts = fed.dtype == object
+    def forward(self, x: Array) -> Array:
+        texts = x.dtype == object
         try:
-            scores = np.asarray(self._function(fed.tolist() if texts else fed.copy()), dtype=np.float32)
+            scores = np.asarray(self._function(x.tolist() if texts else x.copy()), dtype=np.float32)
         except Exception as error:
-            given = f"a list of {len(fed)} strings" if texts else f"a float32 batch of shape {fed.shape}"
+            given = f"a list of {len(x)} strings" if texts else f"a float32 batch of shape {x.shape}"
             raise DntestError(
                 f"the callable failed on {given} ({short_message(error)}). It must take that, and return a NumPy array."
             ) from error
-        if scores.shape[:1] != fed.shape[:1]:
-            raise DntestError(f"the callable was given {len(fed)} inputs, but returned shape {scores.shape}.")
+        if scores.shape[:1] != x.shape[:1]:
+            raise DntestError(f"the callable was given {len(x)} inputs, but returned shape {scores.shape}.")
         return scores

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -21,6 +21,7 @@ from dntest.core.config import (
     invalid,
 )
 from dntest.core.errors import format_list
+from dntest.models.backend import Capability
 
 PerChannel = Annotated[
     Annotated[list[PixelValue], Field(min_length=1)],
@@ -110,8 +111,15 @@ class Training(Settings):
     """For Adam."""
 
 
-class Ensemble(Training):
+class UncertaintySource(Settings):
+    needs: ClassVar[Capability | None] = None
+    """What the model's backend must provide for it."""
+
+
+class Ensemble(Training, UncertaintySource):
     """A Deep Ensemble: the model's architecture trained afresh several times, or the user's own files."""
+
+    needs = "training"
 
     members: int = Field(default=5, ge=2, le=MAX_MODELS)
     paths: Annotated[list[ProjectPath], Field(min_length=2, max_length=MAX_MODELS)] | None = None
@@ -124,8 +132,10 @@ class Ensemble(Training):
         return self
 
 
-class Flipout(Training):
-    """A Bayesian twin of the model, fine-tuned from its weights."""
+class Flipout(Training, UncertaintySource):
+    """A Bayesian copy of the model, fine-tuned from its weights."""
+
+    needs = "flipout"
 
     samples: int = Field(default=5, ge=2, le=1000)
     epochs: Repeats = 2
@@ -133,24 +143,23 @@ class Flipout(Training):
     """The weights' initial standard deviation. After a short fine-tune, it sets the uncertainty."""
 
 
-class Dropout(Settings):
+class Dropout(UncertaintySource):
     """The model itself, with its Dropout layers switched on."""
+
+    needs = "dropout"
 
     samples: int = Field(default=30, ge=2, le=10_000)
 
 
-class Shifts(Settings):
+class Shifts(UncertaintySource):
     """The model itself, on copies of the input that are moved a little. It needs no training, and no layers."""
 
     amount: Share = Field(default=1 / 32, gt=0)
     """As a share of the side. Each copy of a text loses every eighth word instead."""
 
 
-class BaselineMember(Settings):
+class BaselineMember(UncertaintySource):
     """The baseline, or until there is one, the model itself."""
-
-
-UncertaintySource = Ensemble | Flipout | Dropout | Shifts | BaselineMember
 
 
 def is_trained(committee: UncertaintySource) -> bool:

@@ -1,55 +1,70 @@
-"""From a spec's description of a model to a network."""
+"""From a spec's description of a model to its backend."""
 
-import sys
-from importlib import import_module
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from dntest.core import user_code
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
+from dntest.models import tensorflow
 from dntest.models.backend import Backend, CallableBackend
 from dntest.models.config import ModelSettings
 
-_keras_paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
-"""The path that each Keras model from a function was loaded from."""
+
+class Framework(Protocol):
+    """What a framework's package offers. It imports the framework only once one of its models turns up."""
+
+    SAVED_SUFFIXES: tuple[str, ...]
+    """The suffixes of the files that its backends' `save` writes."""
+
+    def prepare(self, packages: Collection[str]) -> None:
+        """Start the framework if it is among the packages that a user's loader imports."""
+
+    def open_file(self, path: Path, settings: ModelSettings) -> Backend | None:
+        """Load a model's file or folder, or return None if it is another framework's."""
+
+    def wrap(self, loaded: Any, path: str | None) -> Backend | None:
+        """Wrap what a user's loader returned for a path, or return None if it is another framework's."""
+
+
+FRAMEWORKS: list[Framework] = [tensorflow]
+"""They are asked in turn. The last one takes any file that is left, and says what is wrong with it."""
 
 
 def open_backend(settings: ModelSettings) -> Backend:
-    """A fresh copy each time, which the caller may edit."""
+    """Load a model afresh, so that the caller may edit it."""
     if settings.load is not None:
-        return _from_function(settings.load, settings.path)
+        backend = _from_function(settings.load, settings.path)
+    else:
+        backend = next(filter(None, (one.open_file(Path(settings.name), settings) for one in FRAMEWORKS)))
+    backend.reopen = partial(open_backend, settings)
+    return backend
 
-    from dntest.models.tensorflow.function import SavedModelBackend
-    from dntest.models.tensorflow.keras_backend import KerasBackend
-    from dntest.models.tensorflow.keras_loading import load_keras_file
 
-    assert settings.path is not None
-    path = Path(settings.path)
-    if not path.is_dir():
-        return KerasBackend(load_keras_file(path, settings))
-    if not (path / "saved_model.pb").is_file():
-        raise DntestError("the folder has no saved_model.pb, so it is not a SavedModel. Name the model's file.")
-    try:
-        return SavedModelBackend(path)
-    except DntestError:
-        raise
-    except Exception as error:
-        raise DntestError(f"the SavedModel cannot be loaded ({short_message(error)}). Export it again.") from error
+def saved_suffixes() -> list[str]:
+    return [suffix for framework in FRAMEWORKS for suffix in framework.SAVED_SUFFIXES]
+
+
+def as_backend(loaded: Any) -> Backend:
+    """Wrap a model that is in memory already."""
+    return _own_backend(loaded, None) or CallableBackend(loaded)
+
+
+def _own_backend(loaded: Any, path: str | None) -> Backend | None:
+    if isinstance(loaded, Backend):
+        return loaded
+    return next(filter(None, (framework.wrap(loaded, path) for framework in FRAMEWORKS)), None)
 
 
 def _from_function(reference: str, path: str | None) -> Backend:
-    if user_code.imported_packages(reference) & {"keras", "tensorflow", "tf_keras"}:
-        import_module("dntest.models.tensorflow")  # First, or TensorFlow would start with all its noise.
+    for framework in FRAMEWORKS:
+        framework.prepare(user_code.imported_packages(reference))
     loaded = _call_loader(reference, path)
-    if not _is_keras(loaded):
-        return LoadedCallable(loaded, reference, path)
-    if _keras_paths.setdefault(loaded, path) != path:
-        raise DntestError(f"{reference} returned one Keras model for two files. It must build a new one at each call.")
-    return as_backend(loaded)
+    return _own_backend(loaded, path) or LoadedCallable(loaded, reference, path)
 
 
 def _call_loader(reference: str, path: str | None) -> Any:
@@ -60,7 +75,7 @@ def _call_loader(reference: str, path: str | None) -> Any:
     except Exception as error:
         call = f"{reference}({'' if path is None else repr(path)})"
         raise DntestError(f"{call} failed ({short_message(error)}).") from error
-    if not callable(loaded):
+    if not (callable(loaded) or isinstance(loaded, Backend)):
         raise DntestError(f"{reference} must return a callable, but returned {type(loaded).__name__}.")
     return loaded
 
@@ -79,25 +94,11 @@ class LoadedCallable(CallableBackend):
         self._source = self._checked_after = reference, path
         self._probe: tuple[Array, Array] | None = None
 
-    def forward(self, fed: Array) -> Array:
+    def forward(self, x: Array) -> Array:
         if self._checked_after != LoadedCallable.last_loaded:
             if self._probe is None or not np.allclose(super().forward(self._probe[0]), self._probe[1], rtol=1e-4):
                 self._function = _call_loader(*self._source)
             self._checked_after = LoadedCallable.last_loaded
-        scores = super().forward(fed)
-        self._probe = self._probe or (fed.copy(), scores.copy())
+        scores = super().forward(x)
+        self._probe = self._probe or (x.copy(), scores.copy())
         return scores
-
-
-def _is_keras(loaded: Any) -> bool:
-    libraries = (sys.modules.get(name) for name in ("keras", "tf_keras"))
-    return any(library and isinstance(loaded, library.Model) for library in libraries)
-
-
-def as_backend(loaded: Any) -> Backend:
-    if not _is_keras(loaded):
-        return CallableBackend(loaded)
-
-    from dntest.models.tensorflow.keras_backend import KerasBackend
-
-    return KerasBackend(loaded)

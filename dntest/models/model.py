@@ -1,25 +1,32 @@
-"""The one interface through which methods see a model."""
+"""The one interface through which methods see a model. Plugins use it too, so its public names never change."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Outputs, batch_slices, flatten
+from dntest.core.arrays import Array, Inputs, Outputs, batch_slices
 from dntest.core.errors import DntestError
 from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
-from dntest.models.backend import Backend, Differentiable, Layered, Weigh, WeighTraces
+from dntest.models.backend import Backend, Capability, Head, Pooling
 from dntest.models.config import ModelSettings
-from dntest.models.loading import open_backend
-from dntest.models.outputs import Reader, class_order, detect_output_kind
+from dntest.models.layers import Layer, cam_layer, embedding_layer, hidden_layers
+from dntest.models.outputs import ReadsOutputs, probe_outputs
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
 
 Objective = Callable[[Outputs], Outputs]
-"""From a batch's outputs to the gradient, with respect to them, of whatever is being maximised."""
+"""Takes a batch's outputs, and returns the gradient by them of whatever is to be maximised."""
 
-Able = TypeVar("Able", bound=Backend)
+CAPABILITIES: dict[str, tuple[Capability, ...]] = {
+    "activations": ("activations",),
+    "gradients": ("gradients",),
+    "layers": ("activations", "gradients"),
+    "training": ("training",),
+}
+"""What a backend must provide for each need that a method can declare."""
 
 
 class Gradient(NamedTuple):
@@ -29,14 +36,14 @@ class Gradient(NamedTuple):
 
 class Features(NamedTuple):
     maps: Array
-    """(n, height, width, channels)."""
+    """A layer's output, of shape (n, height, width, channels)."""
     gradient: Array
 
 
 class Activations(NamedTuple):
     outputs: Outputs
     values: Array
-    """(n, channels)."""
+    """The mean activation of each channel, of shape (n, channels)."""
 
 
 class ActivationGradient(NamedTuple):
@@ -46,156 +53,155 @@ class ActivationGradient(NamedTuple):
 
 
 class Model:
-    """Takes pixels in 0-1, or strings. A classifier gives logits, whatever it ends in. Always in inference mode."""
+    """Takes pixels in 0-1 or strings, and runs in inference mode. A classifier gives logits, whatever it ends in."""
 
     def __init__(
-        self, network: Backend, settings: ModelSettings, form: Modality, probe: Inputs, has_classes: bool
+        self, backend: Backend, settings: ModelSettings, form: Modality, probe: Inputs, task: ReadsOutputs
     ) -> None:
-        """`probe` is a few real inputs, from which the kind of output is recognised."""
-        self.network = network
-        self.reopen: Callable[[], Backend] = lambda: open_backend(settings)
-        self._has_classes = has_classes
-        self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(network.input_shape)
+        """`probe` is a few real inputs, on which the kind of output and the layers are found."""
+        self.network, self._form = backend, form
+        self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
         if isinstance(form, ImageModality):
             assert settings.pixels is not None
-            self.feeder = ImagePreprocessor(settings.pixels, form.shape, network.input_shape)
-        self._form = form
+            self.feeder = ImagePreprocessor(settings.pixels, form.shape, backend.input_shape)
         self._probe = self.feeder.feed(probe)
-        self._feature_layers: dict[str | None, str] = {}
-        self._trace_layers: dict[str | None, str] = {}
-        self.head = network.expose_logits(self._probe) if has_classes else None
-        raw = network.forward(self._probe)
-        if not raw.size:
-            raise DntestError(f"the model gives no outputs, but shape {raw.shape}. It must score each input.")
-        self._raw_width = flatten(raw).shape[1]
-        if not np.isfinite(raw).all():
-            raise DntestError("the model gives NaN or infinity on the test data. Did its training diverge?")
-        self.reader = Reader(detect_output_kind(raw, self.head, settings.outputs) if has_classes else None)
-        self.width = self.reader.read(raw).shape[1]
+        self.reader = task.output_adapter(backend, self._probe, settings)
+        self._raw = probe_outputs(backend, self._probe)[:1].copy()
+
+    @property
+    def width(self) -> int:
+        """The number of outputs for each input, which for a classifier is the number of classes."""
+        return self.reader.read(self._raw).size
+
+    @property
+    def head(self) -> Head | None:
+        return self.reader.head
 
     @property
     def has_gradients(self) -> bool:
-        return isinstance(self.network, Differentiable) and isinstance(self._form, ImageModality)
+        return self.network.has("gradients") and isinstance(self._form, ImageModality)
 
-    def copy(self) -> "Model":
-        """With a network of its own, which the caller may train."""
+    def require(self, needs: Iterable[str]) -> None:
+        """Raise `DntestError` unless the backend can meet these needs of a method."""
+        for capability in sorted({one for need in needs for one in CAPABILITIES.get(need, ())}):
+            self.network.require(capability)
+
+    def require_logits(self) -> None:
+        if self.reader.kind != "logits" or self._raw.size == 1:
+            raise DntestError("needs a logit for each class, which this model does not give. Use `deepknn` or `vae`.")
+
+    def reopen(self) -> Backend:
+        return self.network.reopen()
+
+    def copy(self, seed: int | None = None) -> "Model":
+        """Return a freshly loaded copy, which the caller may train. `seed` fixes its dropout during training."""
         twin = copy.copy(self)
-        twin.network = self.reopen()
-        if self._has_classes:
+        twin.network = self.network.clone(seed)
+        if self.head:
             twin.network.expose_logits(self._probe)
         return twin
 
     def match_classes(self, own: Sequence[str], wanted: Sequence[str]) -> None:
-        """From now on, give logits in the order of `wanted`."""
-        if list(own) != list(wanted):
-            order = class_order(own, wanted)
-            self.reader, self.width = Reader(self.reader.kind, order), len(order)
+        """From now on, give the logits in the order of `wanted`."""
+        self.reader = self.reader.reordered(own, wanted)
 
     def predict(self, inputs: Inputs) -> Outputs:
-        outputs = np.empty((len(inputs), self.width), dtype=np.float32)
+        outputs = np.empty((len(inputs), *self.reader.read(self._raw).shape[1:]), dtype=np.float32)
         for rows in batch_slices(len(inputs), self._form.batch_size):
             raw = self.network.forward(self.feeder.feed(inputs[rows]))
-            if (width := flatten(raw).shape[1]) != self._raw_width:
+            if raw[0].size != self._raw.size:
                 raise DntestError(
-                    f"the model gave {self._raw_width} outputs for each of {len(self._probe)} inputs, but {width} for "
-                    f"each of {len(raw)}. It must give the same outputs for every batch."
+                    f"the model gave {self._raw.size} outputs for each of {len(self._probe)} inputs, but {raw[0].size} "
+                    f"for each of {len(raw)}. It must give the same outputs for every batch."
                 )
             outputs[rows] = self.reader.read(raw)
         return outputs
 
+    def thinned(self, inputs: Inputs, seed: int) -> Outputs:
+        """Return one batch's outputs under one draw of the dropout masks."""
+        return self.reader.read(self.network.sample_dropout(self.feeder.feed(inputs), seed))
+
+    def weigh(self, objective: Objective) -> Callable[[Array], Array]:
+        """Return the objective as a function of the backend's raw outputs."""
+        return lambda raw: self.reader.pull(raw, objective(self.reader.read(raw)))
+
     def gradient(self, inputs: Inputs, objective: Objective) -> Gradient:
-        """One batch's outputs, and each input's gradient, from a single pass."""
-        network = self._able(Differentiable, "gradients")
-        if not len(inputs):
-            return Gradient(self.predict(inputs), inputs)
-        raw, gradient = network.backward(self.feeder.feed(inputs), self.weigh(objective))
-        return Gradient(self.reader.read(raw), self.feeder.pull(gradient))
+        """Return one batch's outputs, and the objective's gradient by each input, from a single pass."""
+        outputs, _, gradient = self.trace_gradient(inputs, (), lambda outputs, none: (objective(outputs), none))
+        return Gradient(outputs, gradient)
 
     def jacobian(self, inputs: Inputs, weights: Array) -> Array:
-        """For weights on the outputs of shape (n, count, outputs), each weighted sum's gradient: (n, count, ...)."""
-        network, count = self._able(Differentiable, "gradients"), weights.shape[1]
+        """Return the gradients of weighted sums of the outputs, as (n, count, ...) for weights (n, count, outputs)."""
+        count = weights.shape[1]
         gradients = np.empty((len(inputs), count, *inputs.shape[1:]), dtype=np.float32)
         for rows in batch_slices(len(inputs), max(2, 2 * self._form.batch_size // count)):
 
-            def weigh(raw: Array, own: Array = weights[rows]) -> Array:
-                return np.stack([self.reader.pull(raw, own[:, at]) for at in range(count)], axis=1)
+            def cotangents(raw: Array, own: Array = weights[rows]) -> Array:
+                return np.stack([self.reader.pull(raw, own[:, index]) for index in range(count)], axis=1)
 
-            found = network.jacobian(self.feeder.feed(inputs[rows]), weigh, count)
-            for at in range(count):
-                gradients[rows, at] = self.feeder.pull(found[:, at])
+            found = self.network.jacobian(self.feeder.feed(inputs[rows]), cotangents, count)
+            for index in range(count):
+                gradients[rows, index] = self.feeder.pull(found[:, index])
         return gradients
 
     def feature_layer(self, wanted: str | None = None) -> str:
-        """The full name of a layer with a spatial output; by default, the end of the last convolution."""
-        if wanted not in self._feature_layers:
-            self._feature_layers[wanted] = self._able(Layered, "layers").feature_layer(self._probe, wanted)
-        return self._feature_layers[wanted]
+        """Return the full name of a layer with a spatial output: by default, the end of the last convolution."""
+        return cam_layer(self._layers, wanted)
+
+    def feature_maps(self, inputs: Inputs, layer: str) -> Array:
+        """Return one batch's whole output at a layer that `feature_layer` named."""
+        return self.network.activations(self.feeder.feed(inputs), [layer], "none")[1][0]
 
     def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
-        """One batch's feature maps at a layer that `feature_layer` named, and their gradient."""
-        network = self._able(Layered, "layers")
-        return Features(*network.layer_backward(self.feeder.feed(inputs), layer, self.weigh(objective)))
+        """Return `feature_maps` together with the objective's gradient by them."""
+        found = self.network.vjp(self.feeder.feed(inputs), lambda raw: [self.weigh(objective)(raw)], wrt=layer)
+        return Features(found.activations[-1], found.gradient)
 
     def trace_layer(self, wanted: str | None = None) -> str:
-        """The full name of any layer; by default, of the one that feeds the last weights."""
-        if wanted not in self._trace_layers:
-            self._trace_layers[wanted] = self._able(Layered, "layers").trace_layer(self._probe, wanted)
-        return self._trace_layers[wanted]
+        """Return the full name of any layer: by default, of the one that feeds the model's last weights."""
+        return embedding_layer(self._layers, wanted)
 
     def traces(self, inputs: Inputs, *layers: str, scaled: bool = False) -> Activations:
-        """The channels of layers that `trace_layer` named, each averaged over its positions.
+        """Return the outputs, and side by side the mean activation of each channel of these layers.
 
-        With `scaled`, a layer's output is first stretched to 0-1, for each input.
+        With `scaled`, each layer's output is first stretched to 0-1 for each input.
         """
-        network = self._able(Layered, "layers")
         batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
-        found = [network.traces(fed, layers, scaled) for fed in (batches if len(inputs) else [self._probe])]
-        raw, values = (np.concatenate(parts)[: len(inputs)] for parts in zip(*found, strict=True))
-        return Activations(self.reader.read(raw), values)
+        pooling: Pooling = "scaled" if scaled else "mean"
+        found = [self.network.activations(x, layers, pooling) for x in (batches if len(inputs) else [self._probe])]
+        raw, values = np.concatenate([one[0] for one in found]), np.block([list(one[1]) for one in found])
+        return Activations(self.reader.read(raw[: len(inputs)]), values[: len(inputs)])
 
-    def widths(self, layers: Iterable[str] | None = None) -> dict[str, int]:
-        """The number of channels of these layers, by their full names. By default, of the hidden ones."""
-        if layers is None:
-            return {name: len(weights) for name, weights in self.neuron_layers().items()}
-        network, names = self._able(Layered, "layers"), map(self.trace_layer, layers)
-        return {name: network.traces(self._probe, [name], scaled=False)[1].shape[1] for name in names}
+    def trace_gradient(
+        self, inputs: Inputs, layers: Sequence[str], objective: Callable[[Outputs, Array], tuple[Outputs, Array]]
+    ) -> ActivationGradient:
+        """As `gradient`, for an objective that takes the outputs and the layers' `traces`, and differentiates both."""
+        self.network.require("gradients")
 
-    def neuron_layers(self) -> dict[str, Array]:
-        """The hidden layers, after their activations, with the mean incoming weight of each channel."""
-        return self._able(Layered, "layers").neuron_layers(self._probe)
+        def side_by_side(raw: Array, activations: Sequence[Array]) -> Array:
+            return np.hstack([np.empty((len(raw), 0), np.float32), *activations])
 
-    def trace_gradient(self, inputs: Inputs, layers: Sequence[str], objective: WeighTraces) -> ActivationGradient:
-        """`objective` maps one batch's outputs, and these layers' traces side by side, to its gradients by both."""
-
-        def weigh(raw: Array, traces: Array) -> tuple[Array, Array]:
-            by_outputs, by_traces = objective(self.reader.read(raw), traces)
-            return self.reader.pull(raw, by_outputs), by_traces.astype(np.float32)
+        def cotangent(raw: Array, *activations: Array) -> list[Array]:
+            by_outputs, by_traces = objective(self.reader.read(raw), side_by_side(raw, activations))
+            ends = np.cumsum([one.shape[1] for one in activations], dtype=np.intp)
+            return [self.reader.pull(raw, by_outputs), *np.split(by_traces.astype(np.float32), ends, axis=1)[:-1]]
 
         if not len(inputs):
-            return ActivationGradient(*self.traces(inputs, *layers), inputs)
-        raw, traces, gradient = self._able(Layered, "layers").traces_backward(self.feeder.feed(inputs), layers, weigh)
-        return ActivationGradient(self.reader.read(raw), traces, self.feeder.pull(gradient))
+            traces = np.empty((0, sum(self.widths(layers).values())), np.float32)
+            return ActivationGradient(self.predict(inputs), traces, inputs)
+        raw, activations, gradient = self.network.vjp(self.feeder.feed(inputs), cotangent, layers)
+        return ActivationGradient(self.reader.read(raw), side_by_side(raw, activations), self.feeder.pull(gradient))
 
-    def require_logits(self) -> None:
-        if self.reader.kind != "logits" or self.network.forward(self._probe[:1]).size == 1:
-            raise DntestError("needs a logit for each class, which this model does not give. Use `deepknn` or `vae`.")
+    def widths(self, layers: Iterable[str] | None = None) -> dict[str, int]:
+        """Return the number of channels of these layers, by their full names. By default, of the hidden layers."""
+        names = list(self.neuron_layers() if layers is None else map(self.trace_layer, layers))
+        return {name: [layer for layer in self._layers if layer.name == name][-1].shape[-1] for name in names}
 
-    def thinned(self, inputs: Inputs, seed: int) -> Outputs:
-        """One batch's outputs under one draw of the dropout masks."""
-        return self.reader.read(self._able(Layered, "layers").thinned(self.feeder.feed(inputs), seed))
+    def neuron_layers(self) -> dict[str, Array]:
+        """Return each hidden layer's mean incoming weight for each channel, by the name of its activation."""
+        pairs = hidden_layers(self._layers)
+        return {end.name: np.resize(np.asarray(start.mean_weights), end.shape[-1]) for start, end in pairs}
 
-    def require(self, needs: Iterable[str]) -> None:
-        for need, ability in (("gradients", Differentiable), ("layers", Layered)):
-            if need in needs:
-                self._able(ability, need)
-
-    def weigh(self, objective: Objective) -> Weigh:
-        return lambda raw: self.reader.pull(raw, objective(self.reader.read(raw)))
-
-    def _able(self, ability: type[Able], need: str) -> Able:
-        if not isinstance(self.network, ability):
-            raise DntestError(
-                f"needs {need}, which {self.network.kind} does not give. "
-                "Test a `.keras` or `.h5` file instead, or choose what needs less: `dntest methods` lists it."
-            )
-        return self.network
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        return self.network.layers(self._probe[:1])

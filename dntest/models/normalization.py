@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dntest.core.arrays import Labels, Mask, Outputs, softmax
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.models.config import ModelSettings
 from dntest.models.model import Model
 from dntest.models.preprocessing import ImagePreprocessor

@@ -1,79 +1,51 @@
-"""Between what a network gives and logits in the suite's class order, and back for gradients."""
+"""From what a backend returns to the outputs that a task reads, and back for gradients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from unicodedata import normalize
+from typing import Protocol
 
 import numpy as np
 
 from dntest.core.arrays import Array, Outputs, flatten
 from dntest.core.errors import DntestError
-from dntest.models.backend import Head
-from dntest.models.config import OutputKind
-
-SMALLEST_PROBABILITY = 1e-30
-MISSING_LOGIT = -1e9
-"""The logit of a class that a model does not have."""
-
-
-def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | None) -> OutputKind:
-    """What a classifier's outputs are, now that its `head` has been taken off."""
-    if sum(side > 1 for side in raw.shape[1:]) > 1:
-        raise DntestError(f"the model gives shape {raw.shape[1:]} for each input, not one score for each class.")
-    raw = flatten(raw)
-    bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
-    sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2)
-    if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one)):
-        raise DntestError(
-            f"the model's {raw.shape[1]} outputs lie in 0-1 but do not sum to one, so it looks multi-label, "
-            "which is not supported. If the highest output is the one class, set `outputs: logits`."
-        )
-    if head is not None:
-        return "logits"
-    if declared == "probabilities" and not bounded:
-        raise DntestError(f"`outputs` says probabilities, but they run from {raw.min():g} to {raw.max():g}.")
-    return declared or ("probabilities" if bounded else "logits")
-
-
-def class_order(own: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """The model's output for each wanted class, or -1 if it has none; then its outputs that are left over."""
-    place = {normalize("NFC", name): at for at, name in enumerate(own)}
-    order = [place.pop(normalize("NFC", name), -1) for name in wanted]
-    if len(place) == len(own):
-        raise DntestError("it shares no class name with the tested model. List its classes in `classes`.")
-    return [*order, *place.values()]
+from dntest.models.backend import Backend, Head
+from dntest.models.config import ModelSettings, OutputKind
 
 
 @dataclass(frozen=True)
-class Reader:
-    kind: OutputKind | None
-    """None for a model without classes, whose values pass unchanged."""
-    order: list[int] | None = None
+class OutputAdapter:
+    """Passes the values on unchanged."""
+
+    flattens: bool = True
+    """Whether each input's outputs are made into one row."""
+    kind: OutputKind | None = None
+    """What a classifier's backend returns."""
+    head: Head | None = None
+    """The activation that was removed from the end of a classifier."""
 
     def read(self, raw: Array) -> Outputs:
-        outputs = flatten(raw)
-        if self.kind is not None and outputs.shape[1] == 1:
-            # One output z stands for the logits [0, z].
-            score = outputs if self.kind == "logits" else _log(outputs) - _log(1 - outputs)
-            outputs = np.concatenate([np.zeros_like(score), score], axis=1)
-        elif self.kind == "probabilities":
-            outputs = _log(outputs)
-        if self.order is not None:
-            outputs = np.pad(outputs, ((0, 0), (0, 1)), constant_values=MISSING_LOGIT)[:, self.order]
-        return outputs
+        return flatten(raw) if self.flattens else raw
 
-    def pull(self, raw: Array, weights: Outputs) -> Array:
-        values = flatten(raw)
-        if self.order is not None:
-            own = np.zeros((len(raw), max(self.order) + 2))
-            own[:, self.order] = weights
-            weights = own[:, :-1]
-        if self.kind is not None and values.shape[1] == 1:
-            weights, values = weights[:, 1:], values * (1 - values)
-        if self.kind == "probabilities":
-            weights = weights / np.maximum(values, SMALLEST_PROBABILITY)
-        return weights.reshape(raw.shape).astype(np.float32)
+    def pull(self, raw: Array, cotangent: Outputs) -> Array:
+        """Turn a gradient by the outputs into one by the backend's raw outputs."""
+        return cotangent.reshape(raw.shape).astype(np.float32)
+
+    def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> "OutputAdapter":
+        """Return an adapter that puts the model's `own` classes into the `wanted` order."""
+        return self
 
 
-def _log(probabilities: Array) -> Array:
-    return np.asarray(np.log(np.maximum(probabilities, SMALLEST_PROBABILITY)))
+class ReadsOutputs(Protocol):
+    """What a model needs of a task."""
+
+    def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter: ...
+
+
+def probe_outputs(backend: Backend, x: Array) -> Array:
+    """Return the raw outputs on a few real inputs, and raise if they are of no use to any task."""
+    raw = backend.forward(x)
+    if not raw.size:
+        raise DntestError(f"the model gives no outputs, but shape {raw.shape}. It must score each input.")
+    if not np.isfinite(raw).all():
+        raise DntestError("the model gives NaN or infinity on the test data. Did its training diverge?")
+    return raw

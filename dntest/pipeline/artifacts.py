@@ -15,16 +15,17 @@ from dntest.core.errors import DntestError, error_context, short_message
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
-from dntest.data.suites import Suite, open_suite
+from dntest.data.suite import Suite
+from dntest.data.suite_files import open_suite
 from dntest.methods.context import CalibratedFilter, Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import Calibration, calibrate
-from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project, model_key
+from dntest.tasks import Task
 
 PROBE_SIZE = 16
 FITTED = "fitted.npz"
@@ -89,7 +90,7 @@ class Artifacts:
         """A copy of its own, which the caller may train."""
         inputs = sample(self.split(probe))
         with error_context(f"{key} ({settings.name})"):
-            return as_model(open_backend(settings), settings, self.info, inputs)
+            return load_model(settings, self.info, inputs, self.spec.task)
 
     def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
         method = self.spec.method(key)
@@ -141,8 +142,8 @@ def evenly_spaced_rows(suite: Suite, size: int) -> Array:
     return np.unique(np.linspace(0, len(suite) - 1, min(size, len(suite)), dtype=np.intp))
 
 
-def as_model(network: Backend, settings: ModelSettings, info: DatasetInfo, probe: Inputs) -> Model:
-    model = Model(network, settings, info.form, probe, has_classes=info.classes is not None)
+def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:
+    model = Model(open_backend(settings), settings, info.form, probe, task)
     if info.classes is not None:
         match_classes(model, settings.classes or info.classes, info.classes)
     return model

@@ -9,6 +9,7 @@ from pathlib import Path
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, remove, write_text
 from dntest.core.git import git
+from dntest.models.loading import saved_suffixes
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
 from dntest.pipeline.provenance import RECEIPT
 
@@ -51,7 +52,7 @@ def require_no_users_files(project: Project) -> None:
     folder, repair = project.folder, project.spec.repair
     foreign = [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
     if repair and (folder / REPAIR).exists():
-        models = {f"{arm}.{suffix}" for arm in _repair_arms(project) for suffix in ("keras", "h5")}
+        models = {arm + suffix for arm in _repair_arms(project) for suffix in saved_suffixes()}
         own = {RECEIPT, "figures.json", *models} if (folder / REPAIR / RECEIPT).exists() else set()
         foreign += [path for path in folder.glob(f"{REPAIR}/[!.]*") if path.name not in own]
     replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]

@@ -11,7 +11,7 @@ from pydantic import Field
 from dntest.core.arrays import Array
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.evaluation.cases import rows_for_model
 from dntest.evaluation.verdict import Verdict
 from dntest.spec.schema import Spec
@@ -40,6 +40,8 @@ class ReportData:
     cases: pd.DataFrame
     suites: Mapping[str, Suite]
     """As the tested model saw them."""
+    outputs: Mapping[str, Array]
+    """The tested model's, by suite."""
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]
     """For each explainer, uint8 maps of the `top` errors and of the newly broken cases by model; for the first, also of

@@ -103,10 +103,12 @@ def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, c
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     pictures = []
     if run.spec.report.pictures:
-        shown = _input(run, case)
+        shown, task, place = _input(run, case), run.spec.task, case["position"]
+        target = run.suites[case["suite"]].labels[place] if pd.notna(case["label"]) else None
+        drawn = task.draw_case(shown, target, task.predictions(run.outputs[case["suite"]][place : place + 1])[0])
         pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]
         # A text can be read through its map.
-        pictures = pictures if pictures and isinstance(shown, str) else [picture(caption, shown), *pictures]
+        pictures = pictures if pictures and isinstance(shown, str) else [picture(caption, drawn), *pictures]
     return Tile(case["suite"], case["case"], label, story, details, pictures)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from dntest.evaluation.gate_config import describe
 from dntest.evaluation.ranking import Ranking, detection_curve
 from dntest.reports.data import ReportData
 from dntest.reports.style import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
@@ -52,7 +51,7 @@ def _draw_suites(shares: pd.DataFrame, path: Path) -> None:
 
 
 def _draw_drops(run: ReportData, path: Path) -> None:
-    gates = {name: gate for name, gate in run.verdict.gates.items() if describe(gate.metric).is_fraction}
+    gates = {name: gate for name, gate in run.verdict.gates.items() if gate.in_percent}
     rows = []
     for name, gate in gates.items():
         if gate.interval is not None and gate.drop is not None:

@@ -14,7 +14,7 @@ from dntest.evaluation.verdict import Passed, Verdict
 from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table
 from dntest.spec.schema import SECTIONS, Spec
-from dntest.tasks import TASKS
+from dntest.tasks import TASKS, Regression
 
 Schema = Mapping[str, Any]
 TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false", "object": "map", "array": "list"}
@@ -49,7 +49,8 @@ def page() -> str:
         for name, method in known.items():
             own = [row for row in _rows(method.model_json_schema()) if row not in shared]
             parts += [f"### {name}", _summary(method), *([_table(own)] if own else [])]
-    metrics = [{"Key": name, "Meaning": metric.meaning} for name, metric in METRICS.items()]
+    defined = {**METRICS, **Regression(tolerance=1).define_metrics()}
+    metrics = [{"Key": name, "Meaning": metric.description} for name, metric in defined.items()]
     parts += ["## Results", "### metrics.json", "Under `suites.<suite>`, and for the baseline under `baseline.suites`:"]
     parts += [_table(metrics), *_record("passed.json", Passed), *_record("verdict.json", Verdict)]
     return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), but=set(), defaults=False)])

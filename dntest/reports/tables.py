@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dntest.evaluation.filter_agreement import recommendation
+from dntest.evaluation.gate_config import METRICS, is_fraction
 from dntest.evaluation.verdict import GateResult, Verdict, format_value
 
 NOTHING = "-"
@@ -102,22 +105,24 @@ def failed_checks(verdict: Verdict) -> Table:
 
 def suites(metrics: Metrics) -> Table:
     def both(suite: str, metric: str) -> str:
-        own = format_value(metric, metrics["suites"][suite].get(metric))
+        own = format_value(metrics["suites"][suite].get(metric), is_fraction(metric))
         theirs = metrics.get("baseline", {}).get("suites", {}).get(suite, {}).get(metric)
-        return own if theirs is None else f"{own} (was {format_value(metric, theirs)})"
+        return own if theirs is None else f"{own} (was {format_value(theirs, is_fraction(metric))})"
 
+    of_task = [
+        name for name, value in metrics["suites"].get("test", {}).items() if name not in METRICS and np.isscalar(value)
+    ]
     rows = [
         {
             "Suite": suite,
-            "Cases": format_value("cases", figures["cases"]),
-            "Kept": format_value("kept", figures["kept"]),
-            "Errors": format_value("errors", figures.get("errors")),
+            "Cases": format_value(figures["cases"]),
+            "Kept": format_value(figures["kept"]),
+            "Errors": format_value(figures.get("errors")),
             "Accuracy": both(suite, "accuracy"),
-            "MAE": both(suite, "mae"),
-            "RMSE": both(suite, "rmse"),
+            **{name.upper(): both(suite, name) for name in of_task},
             "Robustness": both(suite, "robustness"),
-            "Unjudged": format_value("cases", figures.get("unjudged") or None),
-            "No gradient": format_value("cases", figures.get("zero_gradient") or None),
+            "Unjudged": format_value(figures.get("unjudged") or None),
+            "No gradient": format_value(figures.get("zero_gradient") or None),
             "Distance": both(suite, "median_distance"),
         }
         for suite, figures in metrics["suites"].items()
@@ -139,8 +144,8 @@ def worst_classes(verdict: Verdict) -> Table:
             "Class": one.name,
             "Suite": one.suite,
             "Cases": f"{one.cases:,}",
-            "Accuracy": format_value("accuracy", one.tested),
-            "Baseline": format_value("accuracy", one.baseline),
+            "Accuracy": format_value(one.tested, is_fraction=True),
+            "Baseline": format_value(one.baseline, is_fraction=True),
         }
         for one in verdict.worst_classes
     ]
@@ -224,7 +229,10 @@ def validity(metrics: Metrics, pool: str) -> Table:
 
 def committees(metrics: Metrics) -> Table:
     rows = [
-        {"Opinions": name, "Each": ", ".join(format_value("accuracy", one["accuracy"]) for one in members.values())}
+        {
+            "Opinions": name,
+            "Each": ", ".join(format_value(one["accuracy"], is_fraction=True) for one in members.values()),
+        }
         for name, members in metrics.get("uncertainty", {}).items()
     ]
     return Table("Accuracy of the other opinions on the test data", rows)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.evaluation.gate_config import describe
 from dntest.evaluation.verdict import GateResult, Verdict
 from dntest.reports import tables
 from dntest.reports.tables import NOTHING, Table
@@ -79,5 +78,5 @@ def _draw_gate(axes: Any, series: Series) -> None:
         if (rows := np.array([gate.verdict == verdict for gate in gates])).any():
             axes.plot(places[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
     axes.margins(y=0.15)
-    if describe(gates[0].metric).is_fraction:
+    if gates[0].in_percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

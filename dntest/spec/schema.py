@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from dntest.core.config import MAX_MODELS, ProjectPath, Section, Settings, empty_as_map, invalid
 from dntest.data.check_config import BuiltInChecks, Expectation, Split
 from dntest.data.config import Dataset, DatasetSetting, ReadOptions
-from dntest.evaluation.gate_config import COVERAGE, Gate
+from dntest.evaluation.gate_config import COVERAGE, METRICS, Gate
 from dntest.methods.base import Method
 from dntest.methods.coverage import CRITERIA
 from dntest.methods.coverage.base import Criterion
@@ -26,6 +26,7 @@ from dntest.methods.registry import one_of
 from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts, UncertaintySource
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
+from dntest.tasks.metrics import Metric
 
 SECTIONS: dict[str, Mapping[str, type[Method]]] = {
     "generators": GENERATORS,
@@ -200,7 +201,10 @@ class Spec(Settings):
     def method(self, key: str) -> Method:
         return dict(self.methods())[key]
 
-    def metrics(self, suite: str) -> set[str]:
-        metrics = self.generators.get(suite, SuiteSource()).metrics()
-        metrics |= {f"{view}.{name}" for name in self.coverage for view in COVERAGE}
-        return metrics | set(getattr(self.task, "metrics", ())) if "accuracy" in metrics else metrics
+    def metrics(self, suite: str) -> dict[str, Metric]:
+        """Return the metrics that a suite can have, by name."""
+        names = self.generators.get(suite, SuiteSource()).metrics()
+        metrics = {name: metric for name, metric in METRICS.items() if name in names}
+        if "accuracy" in names and isinstance(self.task, Task):
+            metrics |= self.task.define_metrics()
+        return metrics | {f"{view}.{name}": Metric("Coverage.") for name in self.coverage for view in COVERAGE}

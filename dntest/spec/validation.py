@@ -1,9 +1,11 @@
 """What must hold between a spec's sections."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from dntest.core.errors import suggest
+from dntest.evaluation.gate_config import COVERAGE, METRICS, Gate
 from dntest.methods.filters.base import Filter
+from dntest.methods.generators.base import Generator
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
 from dntest.methods.registry import Plugin
@@ -74,8 +76,13 @@ def _needs(spec: Spec) -> Problems:
             yield [*key.split("."), "sources"], "needs `data.train`."
         elif key.startswith("filters.") and not (spec.data.train or spec.data.validation):
             yield key.split("."), "is calibrated on `data.validation` or `data.train`. Give one."
-        if "classes" in method.all_needs and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+        if not _meets(spec, method.all_needs):
             yield key.split("."), f"`{method.method}` needs classes, which this task does not have."
+        elif isinstance(method, Generator) and method.moves_pixels is None and not _meets(spec, ["no positions"]):
+            yield (
+                key.split("."),
+                f"`{method.method}` does not say how it moves pixels, and this task's targets must move too.",
+            )
         for product in method.uses():
             if product not in products:
                 section, _, name = product.partition(".")
@@ -88,9 +95,18 @@ def _needs(spec: Spec) -> Problems:
             yield [*key.split("."), "guide"], "this filter has no `gradient`, so it can guide only with `weight: 0`."
         if "uncertainty.baseline" in method.uses() and spec.baseline is None:
             yield key.split("."), "asks the baseline's opinion, so the spec needs `baseline.path`."
+    if spec.labels and not _meets(spec, ["scalars"]):
+        yield ["labels"], "holds one class or number for each case, and this task's targets are more than that."
     for name, committee in spec.committees.items():
         if spec.data.train is None and is_trained(committee):
             yield ["uncertainty", name], no_train
+        if name == "shifts" and not _meets(spec, ["no positions"]):
+            yield ["uncertainty", name], "moves pixels, so its predictions cannot be compared for this task."
+
+
+def _meets(spec: Spec, needs: Collection[str]) -> bool:
+    """A user's own task is asked later, once its code may be imported."""
+    return isinstance(spec.task, Plugin) or spec.task.meets(needs)
 
 
 def _mutations(spec: Spec) -> Problems:
@@ -112,12 +128,7 @@ def _gates(spec: Spec) -> Problems:
             hint = "Gates read one suite." if gate.suite in spec.pools else suggest(gate.suite, spec.suites)
             yield ["gates", name, "suite"], f"no suite is called '{gate.suite}'. {hint}"
         elif not isinstance(spec.generators.get(gate.suite), Plugin):
-            has = sorted(spec.metrics(gate.suite))
-            if gate.metric not in has:
-                yield (
-                    ["gates", name, "metric"],
-                    f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(has)}.",
-                )
+            yield from ((["gates", name, key], problem) for key, problem in _metric_problems(spec, gate))
         if gate.suite in spec.training_suites:
             yield ["gates", name, "suite"], f"'{gate.suite}' is made from training data, so it can judge no model."
         criterion = spec.coverage.get(gate.metric.partition(".")[2])
@@ -132,8 +143,18 @@ def _gates(spec: Spec) -> Problems:
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
         by_class = gate.per_class or gate.class_min is not None
-        if by_class and not isinstance(spec.task, Plugin) and not spec.task.has_classes:
+        if by_class and not _meets(spec, ["classes"]):
             yield ["gates", name], "looks at each class, and this task has none."
+
+
+def _metric_problems(spec: Spec, gate: Gate) -> Iterator[tuple[str, str]]:
+    has = spec.metrics(gate.suite)
+    if gate.metric in has:
+        yield from gate.problems(has[gate.metric])
+    elif gate.metric.partition(".")[0] in (*METRICS, *COVERAGE, *spec.metrics("test")):
+        yield "metric", f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(sorted(has))}."
+    elif not isinstance(spec.task, Plugin):
+        yield "metric", f"this task has no metric called '{gate.metric}'. {suggest(gate.metric, has)}"
 
 
 def _repair(spec: Spec) -> Problems:

@@ -1,41 +1,159 @@
+"""The one class that knows what a model's outputs and the data's targets mean."""
+
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from dntest.core.arrays import Labels, Mask, Outputs, Scores
+from dntest.core.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, flatten, log_softmax, softmax
 from dntest.core.config import NamedConfig
+from dntest.data.check_config import Check
+from dntest.models.backend import Backend
+from dntest.models.config import ModelSettings
+from dntest.models.outputs import OutputAdapter
+from dntest.tasks import sanity_checks
+from dntest.tasks.logits import LogitAdapter, without_underflow
+from dntest.tasks.metrics import Metric, mean, root_mean_square
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Task(NamedConfig):
-    """The only place that knows what outputs and labels mean. Everything here is plain NumPy."""
+    """A task must define `predictions`, `errors` and `loss_gradient`. All else follows from its three flags.
+
+    Everything here is plain NumPy. No code outside this package reads the flags: it calls the method that it needs.
+    """
 
     has_classes: ClassVar[bool] = False
-    """If so, outputs are logits and labels are class indexes. If not, both are plain numbers."""
+    """If true, outputs are logits and each label is a class index. If false, both are plain numbers."""
+    has_structure: ClassVar[bool] = False
+    """If true, a target or a prediction is a list or a map, such as an image's boxes, and outputs keep their shape."""
+    has_positions: ClassVar[bool] = False
+    """If true, targets lie at places in the image, and `warp_targets` must move them with it."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Those that it adds to every suite that has an accuracy."""
+    """Which of `mae` and `rmse` it has. For any other metric, override `define_metrics`."""
+
+    # Reading the data and the model
+
+    def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> "pd.Series":
+        """Return the target of each input, from an array or from the texts of a table's column.
+
+        `are_names` says that a text such as 7 is the name of a class, and no index.
+        """
+        from dntest.tasks import targets  # It imports pandas, which reading a spec does not need.
+
+        if self.has_structure:
+            return targets.read_structures(stored)
+        return targets.read_classes(stored, are_names) if self.has_classes else targets.read_numbers(stored)
+
+    def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
+        """Return what turns a backend's raw outputs into this task's. `x` is a few real inputs."""
+        if self.has_classes:
+            return LogitAdapter.detect(backend, x, settings.outputs)
+        return OutputAdapter(flattens=not self.has_structure)
+
+    def meets(self, needs: Collection[str]) -> bool:
+        """Return whether a method, a gate or a command with these needs can be used."""
+        holds = {"classes": self.has_classes, "no positions": not self.has_positions, "scalars": not self.has_structure}
+        return all(holds.get(need, True) for need in needs)
+
+    # Judging cases
 
     @abstractmethod
-    def predictions(self, outputs: Outputs) -> Labels: ...
+    def predictions(self, outputs: Outputs) -> Labels:
+        """Return the model's answer for each input, in the form of a target."""
 
     @abstractmethod
-    def errors(self, outputs: Outputs, labels: Labels) -> Mask: ...
+    def errors(self, outputs: Outputs, labels: Labels) -> Mask:
+        """Return for each input whether the model is wrong."""
+
+    def confidence(self, outputs: Outputs) -> Scores:
+        """Return how sure the model is of each prediction, in 0-1, or NaN if it cannot say."""
+        return np.full(len(outputs), np.nan)
+
+    def define_metrics(self) -> Mapping[str, Metric]:
+        """Return the metrics that this task adds to every suite with an accuracy, by name."""
+
+        def distances(outputs: Outputs, labels: Labels) -> Array:
+            return np.asarray(np.abs(self.predictions(outputs).astype(np.float64) - labels)[:, None])
+
+        known = {
+            "mae": Metric("For a regression, the mean absolute error.", mean, distances, False),
+            "rmse": Metric("For a regression, the root mean square error.", root_mean_square, distances, False),
+        }
+        return {name: metric for name, metric in known.items() if name in self.metrics}
+
+    def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check | None:
+        """Check on its test cases that the model under this spec key beats one that ignores its input."""
+        if self.has_classes:
+            return sanity_checks.chance_check(key, test, len(classes))
+        return sanity_checks.constant_check(key, test) if "rmse" in self.metrics else None
+
+    def strata(self, targets: Labels) -> Array:
+        """Return a group number for each target or prediction: its class, or the same number for all."""
+        return np.asarray(targets if self.has_classes else np.zeros(len(targets)), dtype=np.int64)
+
+    # Moving and showing targets
+
+    def warp_targets(self, targets: Labels, warps: Array) -> Labels:
+        """Return the targets after an affine map of each image.
+
+        `warps` is (n, 2, 3), and maps (x, y, 1) to (x, y), both as fractions of the width and the height.
+        """
+        return targets
+
+    def summarise_targets(self, targets: Labels) -> Array:
+        """Return one number for each target or prediction, for tables and captions. For a structure, its length."""
+        return np.array([len(target) for target in targets], dtype=np.float64) if self.has_structure else targets
+
+    def draw_case(self, image: Inputs, target: Any, prediction: Any) -> Inputs:
+        """Return one image as the report shows it. `target` is None for a case without a label."""
+        return image
+
+    # Directions in the space of outputs, for attacks, training and explainers
 
     @abstractmethod
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """The training loss of each case, differentiated by its outputs."""
+        """Return the gradient of each case's training loss by its outputs."""
 
     def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """The direction in which outputs get more wrong, at any length. Attacks follow it."""
+        """Return the direction in which the outputs get more wrong, at any length. Attacks follow it."""
         return self.loss_gradient(outputs, labels)
 
     def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """The direction in which the right answer weakens, with no regard for what replaces it."""
+        """Return the direction in which the right answer weakens, whatever replaces it."""
         return self.worsening(outputs, labels)
 
     def focus(self, outputs: Outputs) -> Outputs:
-        """Weights on the outputs that pick the score which an explainer accounts for."""
+        """Return weights on the outputs. Their weighted sum is the score that an explainer accounts for."""
         return np.ones_like(outputs)
 
-    def confidence(self, outputs: Outputs) -> Scores:
-        return np.full(len(outputs), np.nan)
+    def runners_up(self, outputs: Outputs, labels: Labels, count: int) -> Array:
+        """Return the indexes of up to `count` likeliest wrong classes of each input. Without classes there are none."""
+        if not self.has_classes:
+            return np.empty((len(outputs), 0), dtype=np.intp)
+        is_label = np.arange(outputs.shape[1]) == labels[:, None]
+        return np.argsort(np.where(is_label, np.inf, -outputs), axis=1, kind="stable")[
+            :, : min(count, outputs.shape[1] - 1)
+        ]
+
+    # Comparing outputs
+
+    def comparable(self, outputs: Outputs) -> Outputs:
+        """Return outputs on a scale that all models share. For a classifier, that is its probabilities."""
+        return softmax(outputs) if self.has_classes else outputs
+
+    def centred(self, outputs: Outputs) -> Outputs:
+        """Return outputs without the part that changes no prediction. For a classifier, that is the mean logit."""
+        return outputs - outputs.mean(axis=-1, keepdims=True) if self.has_classes else outputs
+
+    def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
+        """Return how far another model's outputs are from these: the probability that it gives to another class."""
+        if not self.has_classes:
+            return np.asarray(flatten(np.abs(other - outputs)).mean(axis=1))
+        # Summing the other classes keeps the order of cases on which one minus the probability would be 0.
+        logs = log_softmax(other)
+        logs[np.arange(len(logs)), self.predictions(outputs)] = -np.inf
+        return without_underflow(-np.logaddexp.reduce(logs, axis=1))

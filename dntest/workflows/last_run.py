@@ -12,7 +12,7 @@ import pandas as pd
 from dntest.core.arrays import Inputs
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.label_files import PREFIX
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.evaluation.cases import changes, kept_errors, rows_for_model, suites_in_turn
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
@@ -41,6 +41,8 @@ class LoadedCase(NamedTuple):
 
 class LastRun:
     def __init__(self, project: Project) -> None:
+        if not project.spec.task.meets(["scalars"]):
+            raise DntestError("this command stores a label as a class or a number, and this task's targets are more.")
         self.project = project
         self.artifacts = Artifacts(project)
         self._remedy = f"Run `dntest run {project.typed}`, or `dvc pull`."

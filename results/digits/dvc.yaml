@@ -42,12 +42,12 @@ stages:
     outs:
       - results/digits/stages/preflight
   fit-filter-familiar:
-    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.2.0 --reads 870de750
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.2.0 --reads 56fe3a0e
     wdir: ../..
     deps:
       - results/digits/stages/check/train
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - filters.familiar.epochs
@@ -57,13 +57,13 @@ stages:
     outs:
       - results/digits/stages/fit-filter-familiar
   fit-ensemble:
-    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.2.0 --reads cd115bce
+    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.2.0 --reads b9d40d0e
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/train
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - model
@@ -72,13 +72,13 @@ stages:
     outs:
       - results/digits/stages/fit-ensemble
   fit-flipout:
-    cmd: dntest step specs/digits.yaml fit-flipout --release 0.2.0 --reads 930af074
+    cmd: dntest step specs/digits.yaml fit-flipout --release 0.2.0 --reads 29bc3d8d
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/train
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - model
@@ -87,12 +87,12 @@ stages:
     outs:
       - results/digits/stages/fit-flipout
   generate-turned:
-    cmd: dntest step specs/digits.yaml generate-turned --release 0.2.0 --reads 685bde8c
+    cmd: dntest step specs/digits.yaml generate-turned --release 0.2.0 --reads 867edfec
     wdir: ../..
     deps:
       - results/digits/stages/check/test
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - generators.turned
@@ -100,12 +100,12 @@ stages:
     outs:
       - results/digits/stages/generate-turned
   generate-shifted:
-    cmd: dntest step specs/digits.yaml generate-shifted --release 0.2.0 --reads 99313870
+    cmd: dntest step specs/digits.yaml generate-shifted --release 0.2.0 --reads 315e478a
     wdir: ../..
     deps:
       - results/digits/stages/check/test
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - generators.shifted
@@ -113,13 +113,13 @@ stages:
     outs:
       - results/digits/stages/generate-shifted
   generate-attacked:
-    cmd: dntest step specs/digits.yaml generate-attacked --release 0.2.0 --reads 2bbfba48
+    cmd: dntest step specs/digits.yaml generate-attacked --release 0.2.0 --reads 60bb5af2
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/test
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - generators.attacked
@@ -128,7 +128,7 @@ stages:
     outs:
       - results/digits/stages/generate-attacked
   predict:
-    cmd: dntest step specs/digits.yaml predict --release 0.2.0 --reads 4113b87b
+    cmd: dntest step specs/digits.yaml predict --release 0.2.0 --reads d6eafddd
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -137,14 +137,14 @@ stages:
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - model
     outs:
       - results/digits/stages/predict
   filter-familiar:
-    cmd: dntest step specs/digits.yaml filter-familiar --release 0.2.0 --reads d45115dd
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.2.0 --reads 32846f61
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -154,7 +154,7 @@ stages:
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - filters.familiar.epochs
@@ -164,7 +164,7 @@ stages:
     outs:
       - results/digits/stages/filter-familiar
   prioritize:
-    cmd: dntest step specs/digits.yaml prioritize --release 0.2.0 --reads b15cc97c
+    cmd: dntest step specs/digits.yaml prioritize --release 0.2.0 --reads 39461bb2
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -176,7 +176,7 @@ stages:
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
           - model
@@ -191,7 +191,7 @@ stages:
     outs:
       - results/digits/stages/prioritize
   tabulate:
-    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads 8d770aca
+    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads 7ab6f986
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -202,7 +202,7 @@ stages:
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
       - results/digits/stages/prioritize
     params:
       - specs/digits.yaml:
@@ -210,7 +210,7 @@ stages:
     outs:
       - results/digits/stages/tabulate
   explain:
-    cmd: dntest step specs/digits.yaml explain --release 0.2.0 --reads ec2724a9
+    cmd: dntest step specs/digits.yaml explain --release 0.2.0 --reads 93d1045e
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -219,7 +219,7 @@ stages:
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
-      - results/digits/stages/preflight/layout.json
+      - results/digits/stages/preflight/info.json
       - results/digits/stages/tabulate
     params:
       - specs/digits.yaml:

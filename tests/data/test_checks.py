@@ -61,14 +61,12 @@ def test_a_faulty_expectation_is_refused(expectation, message, sandbox):
     assert message in sandbox.refusal(data=DATA | {"expect": {"mine": expectation}})
 
 
-def test_an_expectation_gets_the_statistics_that_were_postponed(sandbox):
+def test_an_expectation_can_compare_distributions(sandbox):
     even = {"values": list(range(10)), "weights": [0.1] * 10}
     kwargs = {"column": "label", "partition_object": even, "threshold": 0.01}
     expect = {"even": {"type": "expect_column_kl_divergence_to_be_less_than", "kwargs": kwargs}}
     sandbox.spec(data=DATA | {"expect": expect})
     sandbox.dntest("sync", SPEC)
-    imports = sandbox.shell("dntest", "step", SPEC, "check", PYTHONPROFILEIMPORTTIME="1").text.split()
-    assert imports.index("great_expectations") < imports.index("scipy.stats._stats_py")
-    assert not any("Warning:" in word for word in imports)
+    sandbox.dntest("step", SPEC, "check")
     checks = json.loads((sandbox.results / "stages/check/checks.json").read_text())["checks"]
     assert checks["even"]["verdict"] == "pass" and checks["even"]["observed"] == pytest.approx(0)

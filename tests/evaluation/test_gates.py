@@ -13,7 +13,7 @@ def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.
     sources = pd.DataFrame({"source": rows, "label": rows % 10})
     cases = sources.assign(error=pd.array(np.isin(rows, wrong), "boolean"), distance=distance)
     sources = sources.assign(error=np.isin(rows, wrong_sources), zero_gradient=np.isin(rows, stuck))
-    return SuiteResults(cases, ~np.isin(rows, dropped), set(METRICS) - {"mae", "rmse"}, sources)
+    return SuiteResults(cases, ~np.isin(rows, dropped), METRICS, sources)
 
 
 def verdict(tested, baseline=None, peers=(), **gate):
@@ -22,14 +22,14 @@ def verdict(tested, baseline=None, peers=(), **gate):
 
 def test_broken_unjudged_and_robust():
     # 0 has a kept error and 1 is wrong itself; 2 lost its error, 3 its only case, and 4 has no gradient.
-    figures = outcomes(10, wrong=[0, 2], dropped=[1, 2, 3], wrong_sources=[1], stuck=[4]).figures()
+    figures = outcomes(10, wrong=[0, 2], dropped=[1, 2, 3], wrong_sources=[1], stuck=[4]).values()
     expected = {"kept": 7, "errors": 1, "accuracy": 6 / 7, "accuracy_all": 0.8, "unjudged": 3, "zero_gradient": 1}
     assert figures == pytest.approx(figures | expected | {"robustness": 5 / 7, "robustness_all": 6 / 9})
 
 
 def test_a_source_without_a_find_lies_farthest():
-    assert outcomes(5, wrong=[0, 1, 2], distance=[1.0, 2, 3, 0, 0]).figure("median_distance") == 3
-    assert "median_distance" not in outcomes(5, wrong=[0]).figures()
+    assert outcomes(5, wrong=[0, 1, 2], distance=[1.0, 2, 3, 0, 0]).value("median_distance") == 3
+    assert "median_distance" not in outcomes(5, wrong=[0]).values()
 
 
 @pytest.mark.parametrize(

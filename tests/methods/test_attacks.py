@@ -113,7 +113,7 @@ class TestAgainstFoolbox:
 
     @pytest.fixture
     def theirs(self, foolbox, keras, lenet):
-        from dntest.models.tensorflow import tf
+        import tensorflow as tf
 
         lenet.layers[-1].activation = keras.activations.linear
         model = foolbox.TensorFlowModel(tf.function(lenet), bounds=(0, 1))

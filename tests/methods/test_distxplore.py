@@ -81,4 +81,4 @@ def test_diversifying_keeps_more_and_reports_its_diversity(search):
 
 def test_a_population_beyond_the_limit_is_refused(search):
     with pytest.raises(DntestError, match="Lower `population`"):
-        search(population=1_000_000)
+        search(population=10_000, generations=1000)

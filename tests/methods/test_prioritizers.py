@@ -9,7 +9,7 @@ from dntest.methods.prioritizers.base import Unlabelled
 from dntest.methods.prioritizers.dissent import Dissent
 from dntest.methods.prioritizers.mcp import Mcp
 from dntest.methods.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
-from dntest.tasks import Classification
+from dntest.tasks import Classification, Regression
 from tests.support import as_model
 
 SCORES = (Entropy, LeastConfidence, Margin, DeepGini)
@@ -76,7 +76,9 @@ def test_dropout_alone_is_switched_on(library, keras, test):
 
     def model(*middle):
         front = [layers.Input((28, 28, 1)), layers.RandomRotation(0.5), layers.BatchNormalization()]
-        return as_model(__import__(library).Sequential([*front, *middle, layers.Flatten()]), x, has_classes=False)
+        return as_model(
+            __import__(library).Sequential([*front, *middle, layers.Flatten()]), x, task=Regression(tolerance=1)
+        )
 
     still = model(layers.Dropout(0.0))
     assert np.array_equal(still.thinned(x, 1), still.predict(x))

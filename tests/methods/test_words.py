@@ -9,7 +9,8 @@ from dntest.methods.defences.wdr import wdr_features
 from dntest.methods.explainers.word_occlusion import WordOcclusion
 from dntest.methods.generators.search.distxplore import DistXplore
 from dntest.methods.generators.search.fuzz import Fuzz
-from dntest.methods.generators.text.perturbations import Synonyms, TextMutator, Typos
+from dntest.methods.generators.search.text_mutation import TextMutator
+from dntest.methods.generators.text.perturbations import Synonyms, Typos
 from dntest.methods.generators.text.pwws import Pwws
 from dntest.testing import run_method
 from tests.reviews import reviews, save_synonyms

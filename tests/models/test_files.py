@@ -94,8 +94,11 @@ def test_a_saved_model_is_attacked_and_refuses_cams_before_any_work(library, san
     ("section", "message"),
     [
         ({"generators": {"hit": {"method": "fgsm"}}}, "generators.hit, on the model (linear.npy): needs gradients"),
-        ({"explainers": {"see": {"method": "scorecam"}}}, "explainers.see, on the model (linear.npy): needs layers"),
-        ({"uncertainty": {"flipout": {}}}, "uncertainty.flipout: needs layers"),
+        (
+            {"explainers": {"see": {"method": "scorecam"}}},
+            "explainers.see, on the model (linear.npy): needs activations",
+        ),
+        ({"uncertainty": {"flipout": {}}}, "uncertainty.flipout: needs flipout"),
     ],
 )
 def test_what_a_callable_cannot_do_is_refused_by_name(section, message, sandbox):
@@ -176,4 +179,4 @@ def test_files_that_keras_cannot_run_name_the_cause(sandbox, keras):
     assert "name 'np' is not defined" in text and "under `load`" in text
     inputs = keras.Input((28, 28, 1))
     keras.Model(inputs, linear(keras)(inputs / 255)).save("divided.h5")
-    assert "Save the model as `.keras`" in sandbox.refusal(model={"path": "divided.h5", "pixels": "0-255"})
+    assert "Save it as `.keras`" in sandbox.refusal(model={"path": "divided.h5", "pixels": "0-255"})

@@ -5,14 +5,15 @@ SCALE, DRAWS = 0.3, 1500
 
 
 def moments(call, inputs):
-    from dntest.models.tensorflow import tf
+    import tensorflow as tf
 
     draws = tf.function(lambda: tf.map_fn(lambda _: call(inputs), tf.zeros(DRAWS), parallel_iterations=1))().numpy()
     return draws.mean(axis=0), draws.var(axis=0)
 
 
 def ours(layer, inputs, scale=SCALE):
-    from dntest.models.tensorflow import tf
+    import tensorflow as tf
+
     from dntest.models.tensorflow.flipout import FlipoutLayer
 
     layer(inputs)

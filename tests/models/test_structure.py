@@ -5,8 +5,14 @@ import pytest
 
 from dntest.core.errors import DntestError
 from dntest.methods.explainers.gradcam import GradCam
-from dntest.models.tensorflow import flipout, training
+from dntest.tasks import Regression
 from tests.support import as_model, context_of
+
+
+def convertible_layers(model):
+    from dntest.models.tensorflow import flipout, hooks
+
+    return flipout.convertible_layers(hooks.named_layers(model.network.model))
 
 
 def nested(keras, lenet):
@@ -38,21 +44,21 @@ def test_equals_the_flat_twin(build, layer, keras, lenet, lenet_file, test):
         assert ours == pytest.approx(theirs, abs=1e-4)
     ours, theirs = (GradCam().explain(x, context_of(one, x)) for one in (model, flat))
     assert ours == pytest.approx(theirs, abs=1e-4)
-    assert len(flipout.convertible_layers(model)) == 5
+    assert len(convertible_layers(model)) == 5
 
 
 def test_a_frozen_base_keeps_its_weights_in_an_ensemble_member(keras, lenet, test):
     network = nested(keras, lenet)
     network.get_layer("base").trainable = False
     model, before = as_model(network, test.pixels), network.get_weights()
-    training.reinitialise(model, np.random.default_rng(0))
+    model.network.reset(np.random.default_rng(0))
     kept = [np.array_equal(*pair) for pair in zip(before, network.get_weights(), strict=True)]
     assert kept == [True] * 4 + [False] * 6
-    assert len(flipout.convertible_layers(model)) == 3
+    assert len(convertible_layers(model)) == 3
 
     network.trainable = False
     with pytest.raises(DntestError, match=r"uncertainty\.ensemble\.paths"):
-        training.require_copies(model)
+        model.require(["training"])
 
 
 def test_names_with_dots_and_slashes(keras, test):
@@ -104,7 +110,7 @@ def test_a_keras_2_layer_may_branch_on_a_tensor(keras, test):
             return 2 * x if x[0, 0] >= 0 else x
 
     network = tf_keras.Sequential([tf_keras.Input((28, 28, 1)), tf_keras.layers.Flatten(), Doubling()])
-    outputs = as_model(network, test.pixels, has_classes=False).predict(test.pixels[:2])
+    outputs = as_model(network, test.pixels, task=Regression(tolerance=1)).predict(test.pixels[:2])
     assert np.array_equal(outputs, 2 * test.pixels[:2].reshape(2, -1))
 
 
@@ -116,12 +122,12 @@ def test_so_may_a_models_own_dunder_call(keras, test):
         def __call__(self, x, **options):
             return super().__call__(x / 255 if keras.ops.max(x) > 1 else x, **options)
 
-    outputs = as_model(Scaling(), test.pixels, has_classes=False, pixels="0-255").predict(test.pixels[:2])
+    outputs = as_model(Scaling(), test.pixels, task=Regression(tolerance=1), pixels="0-255").predict(test.pixels[:2])
     assert outputs == pytest.approx(test.pixels[:2].mean(axis=(1, 2)), abs=1e-5)
 
 
 def test_a_lone_input_never_reaches_the_model_alone_and_gets_its_own_results(keras, lenet, test):
-    from dntest.models.tensorflow import tf
+    import tensorflow as tf
 
     class Crowded(keras.layers.Identity):
         def call(self, x):

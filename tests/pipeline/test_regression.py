@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.data.labels import labels_from_text
+from dntest.tasks.targets import read_numbers
 from tests.support import SPEC
 
 TASK = {"method": "regression", "tolerance": 0.3}
@@ -72,7 +72,7 @@ def test_a_model_no_better_than_the_mean_fails(sandbox, steering):
         ({"generators": {"g": {"method": "carlini_wagner"}}}, "needs classes"),
         ({"filters": {"f": {"method": "energy"}}}, "needs classes"),
         ({"gates": {"g": {"class_min": 0.5}}}, "this task has none"),
-        ({"task": "classification", "gates": {"g": {"metric": "mae", "max": 1}}}, "cannot have `mae`"),
+        ({"task": "classification", "gates": {"g": {"metric": "mae", "max": 1}}}, "has no metric called 'mae'"),
     ],
 )
 def test_validate_refuses(sections, message, sandbox):
@@ -86,6 +86,6 @@ def test_a_classifier_is_no_regression(sandbox):
 
 
 def test_decimal_commas():
-    assert labels_from_text(["-0,265", "0.5", None, "12,5"], False).dropna().tolist() == [-0.265, 0.5, 12.5]
+    assert read_numbers(["-0,265", "0.5", None, "12,5"]).dropna().tolist() == [-0.265, 0.5, 12.5]
     with pytest.raises(DntestError, match="no thousands separator"):
-        labels_from_text(["1,250"], False)
+        read_numbers(["1,250"])

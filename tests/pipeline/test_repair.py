@@ -51,10 +51,10 @@ def test_a_repair_beats_its_control_and_trains_on_no_test_input(sandbox, keras, 
     [
         ({"repair": {"arms": {"a": {"suites": "turned"}}}}, "nothing of it may be trained on"),
         ({"repair": {"arms": {"a": {"suites": "lessons", "choose": "in_distribution"}}}}, "needs `repair.filter`"),
-        ({"repair": {"arms": {"a": {"suites": "lessons"}}}}, "repair: needs layers"),
+        ({"repair": {"arms": {"a": {"suites": "lessons"}}}}, "repair: needs training"),
         ({"gates": {"a": {"suite": "lessons", "min": 0.5}}}, "can judge no model"),
         ({"gates": {"a": {"metric": "coverage.none", "min": 0.5}}}, "cannot have `coverage.none`"),
-        ({"coverage": {"a": {"method": "nc"}}}, "needs layers"),
+        ({"coverage": {"a": {"method": "nc"}}}, "needs activations"),
     ],
 )
 def test_refusals(sections, message, sandbox):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dntest.data import images, suites
+from dntest.data import images, suite_files
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import Project
 from tests.support import SPEC, edit
@@ -68,7 +68,7 @@ def test_neither_another_generator_nor_the_batch_size_changes_a_case(sandbox, mo
     sandbox.run(generators=TURNED)
     alone = turned()
     monkeypatch.setattr(images, "BATCH_VALUES", 7 * 784)
-    monkeypatch.setattr(suites, "SHARD_BYTES", 10 * 784)
+    monkeypatch.setattr(suite_files, "SHARD_BYTES", 10 * 784)
     sandbox.run(generators={"noisy": {"method": "noise"}} | TURNED)
     assert turned() == alone
     assert len(list(sandbox.results.glob("stages/generate-turned/*.npy"))) > 2

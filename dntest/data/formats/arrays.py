@@ -17,7 +17,6 @@ from numpy.lib import format as npy
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list, short_message, suggest
-from dntest.data.config import Dataset
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 USUAL_KEYS = {
@@ -27,15 +26,12 @@ USUAL_KEYS = {
 SPLIT_NAMES = {"train": ("train",), "validation": ("val", "valid", "validation")}
 
 
-def open_arrays(dataset: Dataset, split: str) -> tuple[Array, Array | None]:
-    """Inputs and labels. `split` picks between keys such as `x_train` and `x_test`."""
-    path = Path(dataset.path)
-    if dataset.kind != "npz":
-        return _open_file(path), _open_file(dataset.labels_file) if dataset.labels_file else None
+def open_npz(path: Path, inputs: str | None, labels: str | None, split: str) -> tuple[Array, Array | None]:
+    """Return the inputs and the labels under these keys. Without keys, `split` chooses `x_train` or `x_test`."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
-        inputs = _key(keys, dataset.inputs, "inputs", split)
-        labels = _key(keys, dataset.labels, "labels", split)
+        inputs = _key(keys, inputs, "inputs", split)
+        labels = _key(keys, labels, "labels", split)
         if inputs is None:
             raise DntestError(
                 f"no array is called 'x' or 'x_{split}'; there are {format_list(keys)}. "
@@ -74,7 +70,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise DntestError(f"cannot read {path} as arrays ({short_message(error)}). Save it again.") from None
 
 
-def _open_file(path: Path) -> Array:
+def open_array(path: Path) -> Array:
     with _reading(path):
         if path.suffix.lower() == ".gz":
             with gzip.open(path) as packed, _unpacked(packed) as file:

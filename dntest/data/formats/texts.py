@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.data.config import Dataset
 from dntest.data.formats.csv import CsvTable, read_text
 from dntest.data.formats.image_folder import FileList, listed_labels, read_manifest
 from dntest.data.texts import normalize_text
@@ -13,15 +12,15 @@ TEXT_COLUMNS = ("text", "sentence", "review", "content", "document")
 MAX_CHARACTERS = 100_000
 
 
-def list_texts(dataset: Dataset) -> tuple[FileList, list[str]]:
-    """Each text's place, as `file:line`, with its label; and the texts."""
-    path, columns = Path(dataset.path), [dataset.inputs] if dataset.inputs else TEXT_COLUMNS
+def list_texts(path: Path, inputs: str | None, labels: str | None, is_table: bool) -> tuple[FileList, list[str]]:
+    """Return the place of each text, as `file:line`, with its label; and the texts. `inputs` names their column."""
+    columns = [inputs] if inputs else TEXT_COLUMNS
     remedy = "Call it so, or name it under `inputs`."
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         sheet = _read_lines(path)
         if sheet.rows and sheet.column(*columns) is None:
             raise DntestError(f"{path}: no line has a key called '{columns[0]}'. {remedy}")
-    elif dataset.kind == "csv":
+    elif is_table:
         sheet = read_manifest(path, columns, remedy)
     else:
         raise DntestError(f"{path}: texts come in a .csv, .tsv or .jsonl file, with the columns 'text' and 'label'.")
@@ -29,7 +28,7 @@ def list_texts(dataset: Dataset) -> tuple[FileList, list[str]]:
     if long := [line for line, text in texts.items() if len(text) > MAX_CHARACTERS]:
         raise DntestError(f"{path}:{long[0]}: the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
     places = [f"{path.as_posix()}:{line}" for line in texts]
-    return listed_labels(sheet, places, columns, dataset.labels), [normalize_text(text) for text in texts.values()]
+    return listed_labels(sheet, places, columns, labels), [normalize_text(text) for text in texts.values()]
 
 
 def _read_lines(path: Path) -> CsvTable:

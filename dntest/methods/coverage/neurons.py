@@ -4,10 +4,8 @@ A neuron is a dense unit, or a channel averaged over its positions. We follow th
 code, which grades the corners and ranks the top neurons.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -18,9 +16,7 @@ from dntest.core.console import track
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import NO_CELL, BitmapCoverage, CoverageHits, Criterion
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 ROUNDING = 1e-5
 """An activation moves by about this share with the batch size, which must not carry it past a corner."""
@@ -43,7 +39,7 @@ class Profile(NamedTuple):
 
 
 class NeuronCriterion(Criterion):
-    needs: ClassVar[tuple[Need, ...]] = ("layers",)
+    needs: ClassVar[tuple[Need, ...]] = ("activations",)
     scaled: ClassVar[bool] = False
     """Whether each layer's output is first stretched to 0-1, for each input."""
 
@@ -103,7 +99,7 @@ class Tknc(NeuronCriterion):
 
 
 class RangeCriterion(NeuronCriterion):
-    needs = ("layers", "training data")
+    needs = ("activations", "training data")
 
     def fit(self, context: Context) -> Fitted:
         layers, train = context.model.widths(self.layers), context.train

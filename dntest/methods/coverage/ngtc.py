@@ -4,9 +4,7 @@ An input is new when its state lies far from those of all the new inputs before 
 order, and on the scale of the logits, and it grows with a suite's size.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,9 +13,7 @@ from dntest.core.config import Positive
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import CoverageHits, Criterion
 from dntest.methods.neighbors import NeighborIndex, parallel_map
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 
 class States:

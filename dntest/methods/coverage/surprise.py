@@ -69,7 +69,7 @@ class Dsc(SurpriseCoverage):
     """The share of buckets of distance-based surprise that were hit."""
 
     method: Literal["dsc"] = "dsc"
-    needs = ("layers", "training data", "classes")
+    needs = ("activations", "training data", "classes")
     adequacy = Dsa
 
     high: float = 2.0

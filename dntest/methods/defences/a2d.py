@@ -76,7 +76,8 @@ class A2d(Defence):
     def attack(self, inputs: Inputs, context: Context) -> Attacked:
         images, costs = inputs.copy(), np.full(len(inputs), self.steps)
         values, active = flatten(images), np.arange(len(inputs))
-        targets = np.argsort(context.model.predict(inputs), axis=1)[:, -2]
+        outputs = context.model.predict(inputs)
+        targets = context.task.runners_up(outputs, context.task.predictions(outputs), 1)[:, 0]
         changes_left = np.where(values > 0, MAX_CHANGES, 0).astype(np.int8)
         for step in range(self.steps):
             if not len(active):

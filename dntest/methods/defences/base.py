@@ -1,20 +1,16 @@
-from __future__ import annotations
-
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from dntest.core.arrays import Inputs, Mask, Scores
 from dntest.core.config import Count
 from dntest.core.errors import DntestError
+from dntest.data.suite import Suite
 from dntest.methods.base import Method, Need
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import Generator
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
 
 
 class Defence(Method):
@@ -34,7 +30,7 @@ class Defence(Method):
 
 def correct_samples(count: int, context: Context) -> Suite:
     """Those of so many training inputs that the model gets right."""
-    drawn = runner.draw_sources(context.train, count, context.seed, by_class=True)
+    drawn = runner.draw_sources(context.train, count, context.seed, context.task)
     wrong = [context.judge(drawn.read(rows), drawn.labels[rows]).errors for rows in drawn.batch_rows()]
     if not wrong or (right := ~np.concatenate(wrong)).sum() < 2:
         raise DntestError("it learns from labelled training inputs that the model gets right, and there are too few.")

@@ -1,10 +1,8 @@
 """Dissector (Wang et al. 2020): linear heads on hidden layers guess the class, and a sound input's heads agree."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -14,9 +12,7 @@ from dntest.core.config import Count, Share
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
 from dntest.methods.defences.base import Defence, correct_samples
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 MAX_HEADS = 5
 MIN_CHANNELS = 32
@@ -29,7 +25,7 @@ class Dissector(Defence):
     """Flags an input whose hidden layers do not back the model's prediction."""
 
     method: Literal["dissector"] = "dissector"
-    needs = ("layers", "training data", "classes")
+    needs = ("activations", "training data", "classes")
     takes = ANY_KIND
     after_fit = ("sample", "false_alarms")
 

@@ -58,7 +58,7 @@ class Wdr(PwwsSettings, Defence):
 def wdr_features(texts: Inputs, context: Context) -> Array:
     """The prediction's lead without each word, from the word that lowers its logit most. Negative is a flip."""
     found = np.zeros((len(texts), MAX_WORDS), dtype=np.float32)
-    predicted = context.model.predict(texts).argmax(axis=1)
+    predicted = context.task.predictions(context.model.predict(texts))
     for at, outputs in enumerate(predict_masked(texts, context)):
         own = outputs[:, predicted[at]]
         leads = own - np.delete(outputs, predicted[at], axis=1).max(axis=1)

@@ -3,31 +3,31 @@
 All explain the predicted class's logit, since a saturated probability has no gradient.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Maps, batch_slices, flatten, softmax
 from dntest.data.images import resized
+from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer
-
-if TYPE_CHECKING:
-    from dntest.models.model import Features, Model
+from dntest.models.model import Features, Model
 
 
 class Cam(Explainer):
-    needs = ("layers",)
+    needs: ClassVar[tuple[Need, ...]] = ("layers",)
 
     layer: str | None = None
     """By default the last convolution, after its activation. A nested layer is `base/name`, or just `name`."""
 
     @abstractmethod
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
-        """(n, channels)."""
+        """Return the weight of each channel, as (n, channels)."""
+
+    def features(self, inputs: Inputs, layer: str, context: Context) -> Features:
+        return context.model.features(inputs, layer, context.task.focus)
 
     def check(self, model: Model) -> None:
         model.feature_layer(self.layer)
@@ -38,7 +38,7 @@ class Cam(Explainer):
     def explain(self, inputs: Inputs, context: Context) -> Maps:
         if not len(inputs):
             return np.zeros(inputs.shape[:3], dtype=np.float32)
-        features = context.model.features(inputs, context.model.feature_layer(self.layer), context.task.focus)
+        features = self.features(inputs, context.model.feature_layer(self.layer), context)
         coarse = np.einsum("nhwc,nc->nhw", features.maps, self.weights(features, inputs, context))
         return _enlarged(np.maximum(np.nan_to_num(coarse), 0), inputs)
 
@@ -74,9 +74,13 @@ class ScoreCam(Cam):
     """Score-CAM (Wang et al. 2020): a channel weighs as much as the input scores when masked by it."""
 
     method: Literal["scorecam"] = "scorecam"
+    needs = ("activations",)
 
     weighting: Literal["softmax", "probability"] = "softmax"
     """A softmax of the masked inputs' logits across the channels; or their probabilities, as in tf-keras-vis."""
+
+    def features(self, inputs: Inputs, layer: str, context: Context) -> Features:
+        return Features(context.model.feature_maps(inputs, layer), gradient=np.empty(0))
 
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         focus = context.task.focus(context.model.predict(inputs))

@@ -18,9 +18,7 @@ class WordOcclusion(Explainer):
 
     def explain(self, inputs: Inputs, context: Context) -> Maps:
         maps, whole = np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32), context.model.predict(inputs)
-        focus = context.task.focus(whole)
-        if context.task.has_classes:  # Adding to every logit alike changes no prediction.
-            focus = focus - focus.mean(axis=1, keepdims=True)
+        focus = context.task.centred(context.task.focus(whole))
         for at, outputs in enumerate(predict_masked(inputs, context)):
             losses = np.maximum((whole[at] - outputs) @ focus[at], 0)
             maps[at, : len(losses)] = losses / (losses.max(initial=0) or 1)

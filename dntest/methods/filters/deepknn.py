@@ -1,9 +1,7 @@
 """Deep nearest neighbours (Sun et al. 2022)."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,9 +10,6 @@ from dntest.core.config import Count
 from dntest.methods.context import Context
 from dntest.methods.filters.base import ActivationFilter
 from dntest.methods.neighbors import NeighborIndex, parallel_map
-
-if TYPE_CHECKING:
-    pass
 
 TINY = 1e-12
 

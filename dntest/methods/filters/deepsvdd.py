@@ -7,6 +7,7 @@ from pydantic import Field
 from dntest.core.arrays import Fitted
 from dntest.core.config import LatentSize, Side, Steps
 from dntest.core.console import track
+from dntest.methods import nets
 from dntest.methods.context import Context
 from dntest.methods.filters.base import NetworkFilter
 
@@ -44,7 +45,5 @@ class DeepSvdd(NetworkFilter):
         return self._build(context).scorer(fitted)
 
     def _build(self, context: Context) -> Any:
-        from dntest.methods.nets.deep_svdd import DeepSvddNetwork
-
         nu = self.nu if self.objective == "soft_boundary" else None
-        return DeepSvddNetwork(context.images.shape, self.side, self.latent, nu, context.seed)
+        return nets.load("deep_svdd").DeepSvddNetwork(context.images.shape, self.side, self.latent, nu, context.seed)

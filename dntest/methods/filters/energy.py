@@ -1,8 +1,6 @@
 """The energy score (Liu et al. 2020)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +9,7 @@ from dntest.core.config import Positive
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
 from dntest.methods.filters.base import Filter
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 
 class Energy(Filter):

@@ -1,8 +1,6 @@
 """The Mahalanobis distance in a hidden layer (Lee et al. 2018)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +8,6 @@ from dntest.core.arrays import Array, Fitted, Scores
 from dntest.methods.context import Context
 from dntest.methods.filters.base import ActivationFilter
 from dntest.methods.neighbors import NeighborIndex
-
-if TYPE_CHECKING:
-    pass
 
 RIDGE = 1e-3
 """Added to every variance, as a share of the mean one."""
@@ -27,7 +22,7 @@ class Mahalanobis(ActivationFilter):
         found = super().fit(context)
         traces = found["traces"].astype(np.float64)
         # Predicted classes serve as well as labels, which the training data may not have.
-        groups = np.unique(found["predictions"] * context.task.has_classes, return_inverse=True)[1]
+        groups = np.unique(found["predictions"], return_inverse=True)[1]
         means = np.array([traces[groups == group].mean(axis=0) for group in range(groups.max() + 1)])
         spread = traces - means[groups]
         variances, directions = np.linalg.eigh(spread.T @ spread / len(traces))

@@ -1,27 +1,24 @@
 """Outlier Exposure (Hendrycks et al. 2019): a copy of the model learns to be undecided about outliers.
 
-Berend names neither his outliers nor his score. Ours is the copy's log-odds against its top class, which ranks
+Berend names neither his outliers nor his score. Ours is the copy's log-odds against its predicted class, which ranks
 as the top probability does, and never rounds to a tie.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from dntest.core.arrays import Fitted, Inputs, Labels, Outputs, Rows, Scores, softmax
 from dntest.core.config import BatchSize, Count, Positive, Repeats
 from dntest.core.errors import DntestError
+from dntest.data.suite import Suite, concat_suites
 from dntest.methods.context import Context
 from dntest.methods.filters.base import Filter
 from dntest.models.config import Training
+from dntest.models.model import Model
+from dntest.models.training import pack_weights, train, unpack_weights
 from dntest.tasks.classification import one_hot
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
-    from dntest.models.model import Model
 
 OUTLIER = -1
 
@@ -30,7 +27,7 @@ class OutlierExposure(Filter, Training):
     """Drops what a copy of the model, fine-tuned against outliers, is undecided about."""
 
     method: Literal["outlier_exposure"] = "outlier_exposure"
-    needs = ("layers", "training data", "classes")
+    needs = ("training", "training data", "classes")
     learns_outliers = True
 
     weight: Positive = 0.5
@@ -40,16 +37,7 @@ class OutlierExposure(Filter, Training):
     epochs: Repeats = 2
     batch_size: BatchSize = 128
 
-    def check(self, model: Model) -> None:
-        from dntest.models.tensorflow import training
-
-        training.require_copies(model)
-
     def fit(self, context: Context) -> Fitted:
-        from dntest.data.suites import concat_suites
-        from dntest.methods.nets import training as nets
-        from dntest.models.tensorflow import training
-
         random, labelled = context.random("training"), context.train.labelled()
         if not len(labelled):
             raise DntestError("it trains on `data.train`, which has no labels. Give it labels.")
@@ -61,10 +49,9 @@ class OutlierExposure(Filter, Training):
             else _synthetic_outliers(clean, context)
         )
         outliers = replace(outliers, table=outliers.table.assign(label=OUTLIER))
-        training.seed_layers(context.seed)
-        copy = context.model.copy()
-        training.train(copy, concat_suites([clean, outliers]), self.loss_gradient, self, random, "Exposing to outliers")
-        return nets.stored_weights(training.keras_network(copy).model)
+        copy = context.model.copy(context.seed)
+        train(copy, concat_suites([clean, outliers]), self.loss_gradient, self, random, "Exposing to outliers")
+        return pack_weights(copy.network.get_weights())
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         """Of the cross-entropy: to the label, or for an outlier to the uniform distribution."""
@@ -72,20 +59,19 @@ class OutlierExposure(Filter, Training):
         return np.where(outlier, self.weight * (shares - 1 / outputs.shape[1]), shares - one_hot(labels, outputs))
 
     def restore(self, fitted: Fitted, context: Context) -> Model:
-        from dntest.methods.nets import training as nets
-        from dntest.models.tensorflow import training
-
         copy = context.model.copy()
-        nets.restore_weights(training.keras_network(copy).model, fitted)
+        copy.network.set_weights(unpack_weights(fitted))
         return copy
 
     def score(self, inputs: Inputs, context: Context) -> Scores:
-        ordered = np.sort(context.fitted.predict(inputs).astype(np.float64), axis=1)
-        return np.asarray(np.logaddexp.reduce(ordered[:, :-1], axis=1) - ordered[:, -1])
+        logits = context.fitted.predict(inputs).astype(np.float64)
+        predicted = one_hot(context.task.predictions(logits), logits).astype(bool)
+        return np.asarray(np.logaddexp.reduce(np.where(predicted, -np.inf, logits), axis=1) - logits[predicted])
 
     def gradient(self, inputs: Inputs, context: Context) -> Inputs:
         copy: Model = context.fitted
-        return copy.gradient(inputs, lambda logits: context.task.worsening(logits, logits.argmax(axis=1))).gradient
+        task = context.task
+        return copy.gradient(inputs, lambda logits: task.worsening(logits, task.predictions(logits))).gradient
 
 
 def _synthetic_outliers(clean: Suite, context: Context) -> Suite:

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from dntest.core.arrays import Fitted
 from dntest.core.config import Side, Steps, limit_product
 from dntest.core.console import track
+from dntest.methods import nets
 from dntest.methods.context import Context
 from dntest.methods.filters.base import NetworkFilter
 
@@ -49,6 +50,6 @@ class PixelCnn(NetworkFilter):
         return self._build(context).scorer(fitted)
 
     def _build(self, context: Context) -> Any:
-        from dntest.methods.nets.pixelcnn import PixelCnnNetwork
-
-        return PixelCnnNetwork(context.images.shape, self.side, self.blocks, self.channels, self.steps, context.seed)
+        return nets.load("pixelcnn").PixelCnnNetwork(
+            context.images.shape, self.side, self.blocks, self.channels, self.steps, context.seed
+        )

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dntest.core.arrays import Fitted
 from dntest.core.config import LatentSize, PixelShare, Repeats, Side
+from dntest.methods import nets
 from dntest.methods.context import Context
 from dntest.methods.filters.base import NetworkFilter
 
@@ -40,7 +41,7 @@ class Vae(NetworkFilter):
         return self._build(context).restored(fitted).scorer(noise)
 
     def _build(self, context: Context) -> Any:
-        from dntest.methods.nets.vae import Autoencoder
-
         dense = None if self.network is None else self.network == "dense"
-        return Autoencoder(context.images.shape, dense, self.side, self.latent, self.min_std, context.seed)
+        return nets.load("vae").Autoencoder(
+            context.images.shape, dense, self.side, self.latent, self.min_std, context.seed
+        )

@@ -1,21 +1,17 @@
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Labels, Mask, Rows
 from dntest.core.config import CaseCount, Count
 from dntest.data.modality import Norm
+from dntest.data.suite import Suite
 from dntest.methods.base import Method
 from dntest.methods.context import Context
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
 
 
 class Shard(NamedTuple):
@@ -56,6 +52,8 @@ class Cases:
     """More about each case, for `cases.parquet`."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """About the search itself, for `Generator.summarise`."""
+    warps: Array | None = None
+    """The affine map of each case, as (n, 2, 3), from (x, y, 1) to (x, y) in fractions of the width and the height."""
 
 
 class SuiteSource(Method):
@@ -76,6 +74,8 @@ class Generator(SuiteSource):
 
     finds_only: ClassVar[bool] = False
     """True for a search that yields any number of cases for a source. Its suite has no accuracy."""
+    moves_pixels: ClassVar[bool | None] = None
+    """If true, it gives `Cases.warps`. One that does not say is refused where targets have a position, as boxes do."""
     norm: ClassVar[Norm] = "l2"
     """How a case's `distance` from its source is measured."""
 

@@ -1,20 +1,17 @@
 """Running a generator: drawing its sources, and settling what it proposes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Rows, Scores
+from dntest.core.arrays import Array, Inputs, Labels, Rows, Scores
 from dntest.core.errors import DntestError
 from dntest.core.seeding import hash_uniform
+from dntest.data.suite import Suite
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, GenerativeSampler, Generator, Samples, Shard, Sources
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
+from dntest.tasks import Task
 
 
 class GeneratedBatch(NamedTuple):
@@ -24,17 +21,18 @@ class GeneratedBatch(NamedTuple):
     zero_gradient: Rows
     rejected: Rows
     """All three are rows of the suite of sources."""
+    labels: Labels
+    """The targets of the cases, moved with their pixels."""
     columns: Mapping[str, Array]
     notes: Mapping[str, Any]
 
 
-def draw_sources(split: Suite, count: int, seed: int, by_class: bool) -> Suite:
+def draw_sources(split: Suite, count: int, seed: int, task: Task) -> Suite:
     """Depends on the data and the seed alone, and a smaller count draws a subset of a larger one."""
     table = split.table.loc[split.table["label"].notna(), ["case", "label"]].drop_duplicates("case")
     table = table.assign(lot=hash_uniform(table["case"], seed, "sources")).sort_values("lot")
-    if by_class:
-        table = table.assign(turn=table.groupby("label").cumcount()).sort_values(["turn", "lot"])
-    return split.take(np.sort(table.index[:count]))
+    turns = table.groupby(task.strata(split.labels[table.index])).cumcount()
+    return split.take(np.sort(table.assign(turn=turns).sort_values(["turn", "lot"]).index[:count]))
 
 
 def generate(generator: Generator, sources: Suite, context: Context) -> Iterator[GeneratedBatch]:
@@ -59,7 +57,12 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
         )
         distance = form.distance(made, inputs[source], generator.norm)
         columns = {name: values[order] for name, values in cases.columns.items()}
-        yield GeneratedBatch(made, distance, rows[source], stuck, rejected, columns, cases.notes)
+        labels = sources.labels[rows[source]]
+        if cases.warps is not None:
+            labels = context.task.warp_targets(labels, cases.warps[order])
+        elif generator.moves_pixels:
+            raise DntestError("its class says `moves_pixels = True`, so it must give `Cases.warps`.")
+        yield GeneratedBatch(made, distance, rows[source], stuck, rejected, labels, columns, cases.notes)
 
 
 def sample(sampler: GenerativeSampler, numbers: Rows, context: Context) -> Samples:

@@ -1,7 +1,7 @@
 """DeepHunter's eight image transforms (Xie et al. 2019), each at a strength drawn evenly up to a limit."""
 
 from abc import abstractmethod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ BORDERS = {"edge": cv2.BORDER_REPLICATE, "black": cv2.BORDER_CONSTANT, "reflect"
 
 class Transform(Generator):
     strengths = ("amount", "degrees")
+    moves_pixels: ClassVar[bool | None] = False
 
     @abstractmethod
     def apply(self, image: Array, random: np.random.Generator) -> Array: ...
@@ -32,6 +33,7 @@ class Original(Generator):
 
     method: Literal["original"] = "original"
     takes = ANY_KIND
+    moves_pixels = False
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         return Cases(sources.inputs)
@@ -83,6 +85,8 @@ class Noise(Transform):
 
 
 class Warp(Transform):
+    moves_pixels = True
+
     fill: Literal["edge", "black", "reflect"] = "edge"
     """What comes in from outside the image."""
 
@@ -91,12 +95,25 @@ class Warp(Transform):
         """The 2 x 3 affine map of (x, y) in pixels, with the origin at the centre. `size` is (x, y) too."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
+        return self._warp(image, random)[0]
+
+    def generate(self, sources: Sources, context: Context) -> Cases:
+        made = [self._warp(*source) for source in zip(sources.inputs, sources.random, strict=True)]
+        images = np.array([image for image, _ in made], dtype=np.float32).reshape(sources.inputs.shape)
+        return Cases(images, warps=np.reshape([warp for _, warp in made], (-1, 2, 3)))
+
+    def _warp(self, image: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """Return the warped image, and its map as `Cases.warps` takes it."""
         height, width = image.shape[:2]
         size = np.array([width, height])
-        matrix = np.array(self.motion(random, size), dtype=np.float64)
-        centre = (size - 1) / 2
-        matrix[:, 2] += centre - matrix[:, :2] @ centre
-        return cv2.warpAffine(image, matrix, (width, height), borderMode=BORDERS[self.fill])
+        motion = np.array(self.motion(random, size), dtype=np.float64)
+
+        def about(centre: Array) -> Array:
+            return np.column_stack([motion[:, :2], motion[:, 2] + (centre - motion[:, :2] @ centre)])
+
+        # OpenCV counts from the middle of the first pixel, and targets from its corner.
+        warped = cv2.warpAffine(image, about((size - 1) / 2), (width, height), borderMode=BORDERS[self.fill])
+        return warped, about(size / 2) * [width, height, 1] / size[:, None]
 
 
 class Translation(Warp):

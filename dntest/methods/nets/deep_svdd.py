@@ -1,4 +1,4 @@
-"""The network behind `deepsvdd`. Importing this imports TensorFlow.
+"""The network behind `deepsvdd`.
 
 It has no biases, no learnt normalisation and no bounded activation, and its centre is never trained: each of
 those would let it map everything to the centre.
@@ -8,11 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 from dntest.core.arrays import Fitted, Inputs
 from dntest.methods.nets import training
-from dntest.models.tensorflow import keras, tf
+from dntest.models.training import pack_weights, unpack_weights
 
 MIN_COORDINATE = 0.1
 
@@ -54,10 +56,13 @@ class DeepSvddNetwork:
             self._radius.assign(np.sqrt(np.quantile(squared, 1 - self._nu)))
 
     def stored(self) -> Fitted:
-        return training.stored_weights(self._encoder) | {"centre": self._centre.numpy(), "radius": self._radius.numpy()}
+        return pack_weights(self._encoder.get_weights()) | {
+            "centre": self._centre.numpy(),
+            "radius": self._radius.numpy(),
+        }
 
     def scorer(self, fitted: Fitted) -> training.Scorer:
-        training.restore_weights(self._encoder, fitted)
+        self._encoder.set_weights(unpack_weights(fitted))
         self._centre.assign(fitted["centre"])
         return training.Scorer(lambda inputs: tf.sqrt(self._squared(inputs, training=False) + 1e-12), self._shape)
 

@@ -1,13 +1,15 @@
-"""A GAN's two networks, and their training step. Importing this imports TensorFlow."""
+"""A GAN's two networks, and their training step."""
 
 import math
 from typing import Any, Self
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 from dntest.core.arrays import Array, Fitted, Inputs
 from dntest.methods.nets import training
-from dntest.models.tensorflow import keras, tf
+from dntest.models.training import pack_weights, unpack_weights
 
 SLOPE = 0.2
 
@@ -39,10 +41,10 @@ class GanNetworks:
         self.learn = training.tf_function(self._learning_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
 
     def stored(self) -> Fitted:
-        return training.stored_weights(self._generator)
+        return pack_weights(self._generator.get_weights())
 
     def restored(self, fitted: Fitted) -> Self:
-        training.restore_weights(self._generator, fitted)
+        self._generator.set_weights(unpack_weights(fitted))
         return self
 
     def draw(self, codes: Array, classes: Array) -> Inputs:

@@ -1,12 +1,14 @@
-"""The network behind `pixelcnn`. Importing this imports TensorFlow."""
+"""The network behind `pixelcnn`."""
 
 import math
 from itertools import combinations
 from typing import Any
 
+import tensorflow as tf
+
 from dntest.core.arrays import Fitted
 from dntest.methods.nets import training
-from dntest.models.tensorflow import tf
+from dntest.models.training import pack_weights, unpack_weights
 
 # isort: split
 import tf_keras
@@ -52,10 +54,10 @@ class PixelCnnNetwork:
         )
 
     def stored(self) -> Fitted:
-        return training.stored_weights(self._network)
+        return pack_weights(self._network.get_weights())
 
     def scorer(self, fitted: Fitted) -> training.Scorer:
-        training.restore_weights(self._network, fitted)
+        self._network.set_weights(unpack_weights(fitted))
         low, median, high = map(float, fitted["centiles"])
 
         def score(inputs: Any) -> Any:

@@ -1,12 +1,13 @@
-"""What the networks that dntest trains for itself have in common. Importing this imports TensorFlow."""
+"""What the networks that dntest trains for itself have in common."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from dntest.core.arrays import Array, Fitted, Inputs, Scores
-from dntest.models.tensorflow import paired, tf
+from dntest.core.arrays import Array, Inputs, Scores
+from dntest.models.tensorflow.function import pad_single
 
 
 def working_size(shape: Sequence[int], side: int, multiple: int = 1) -> list[int]:
@@ -46,15 +47,6 @@ class OptimizerStep:
         self.apply(self.gradients(tape, loss))
 
 
-def stored_weights(network: Any) -> Fitted:
-    return {f"weights_{at}": weights for at, weights in enumerate(network.get_weights())}
-
-
-def restore_weights(network: Any, fitted: Fitted) -> None:
-    count = sum(name.startswith("weights_") for name in fitted)
-    network.set_weights([fitted[f"weights_{at}"] for at in range(count)])
-
-
 class Scorer:
     """A function from a batch of images to a score for each, and its gradient."""
 
@@ -68,7 +60,7 @@ class Scorer:
         self._score, self._gradient = tf_function(score, shape), tf_function(differentiate, shape)
 
     def score(self, inputs: Inputs) -> Scores:
-        return np.asarray(self._score(paired(inputs)))[: len(inputs)] if len(inputs) else np.empty(0)
+        return np.asarray(self._score(pad_single(inputs)))[: len(inputs)] if len(inputs) else np.empty(0)
 
     def gradient(self, inputs: Inputs) -> Array:
-        return np.asarray(self._gradient(paired(inputs)))[: len(inputs)] if len(inputs) else inputs
+        return np.asarray(self._gradient(pad_single(inputs)))[: len(inputs)] if len(inputs) else inputs

@@ -1,15 +1,17 @@
-"""The variational autoencoder behind `vae` and `sinvad`. Importing this imports TensorFlow."""
+"""The variational autoencoder behind `vae` and `sinvad`."""
 
 import math
 from typing import Any, Self
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 from dntest.core.arrays import Array, Fitted, Inputs
 from dntest.core.console import track
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.methods.nets import training
-from dntest.models.tensorflow import keras, tf
+from dntest.models.training import pack_weights, unpack_weights
 
 # isort: split
 from tensorflow_probability import distributions
@@ -43,10 +45,10 @@ class Autoencoder:
         epochs = epochs or min(100, math.ceil(DEFAULT_BATCHES / math.ceil(len(train) / BATCH_SIZE)))
         for rows in track(train.shuffled_rows(BATCH_SIZE, epochs, random), "Fitting the VAE"):
             learn(train.read(rows), random.standard_normal((len(rows), self._latent), dtype=np.float32))
-        return training.stored_weights(self)
+        return pack_weights(self.get_weights())
 
     def restored(self, fitted: Fitted) -> Self:
-        training.restore_weights(self, fitted)
+        self.set_weights(unpack_weights(fitted))
         return self
 
     def get_weights(self) -> list[Array]:

@@ -9,11 +9,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dntest.core.arrays import Scores, log_softmax
+from dntest.core.arrays import Scores
 from dntest.core.config import as_list
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import EnsembleName, Prioritizer, Unlabelled
-from dntest.methods.prioritizers.uncertainty import without_underflow
 
 PredictionSource = Literal["model", EnsembleName]
 
@@ -33,13 +32,5 @@ class Dissent(Prioritizer):
         return tuple(f"uncertainty.{voice}" for voice in self.using if voice != "model")
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        if not context.task.has_classes:
-            opinions = np.concatenate([cases.opinions(voice) for voice in self.using])
-            return np.asarray(np.abs(opinions - cases.outputs).mean(axis=(0, 2)))
-        predicted, against = context.task.predictions(cases.outputs), []
-        for voice in self.using:
-            # Summing the other classes keeps the order of cases on which one minus the probability would be 0.
-            logs = log_softmax(cases.opinions(voice))
-            logs[:, np.arange(len(predicted)), predicted] = -np.inf
-            against.append(np.logaddexp.reduce(logs, axis=-1))
-        return np.asarray(without_underflow(-np.concatenate(against)).mean(axis=0))
+        others = np.concatenate([cases.opinions(source) for source in self.using])
+        return np.asarray(np.mean([context.task.disagreement(cases.outputs, other) for other in others], axis=0))

@@ -2,7 +2,7 @@ from typing import Literal
 
 import numpy as np
 
-from dntest.core.arrays import Scores, softmax
+from dntest.core.arrays import Scores, flatten
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 
@@ -18,7 +18,5 @@ class Spread(Prioritizer):
         return (f"uncertainty.{self.using}",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        opinions = cases.opinions(self.using).astype(np.float64)
-        return np.asarray(
-            np.sqrt((softmax(opinions) if context.task.has_classes else opinions).var(axis=0).sum(axis=1))
-        )
+        opinions = context.task.comparable(cases.opinions(self.using).astype(np.float64))
+        return np.asarray(np.sqrt(flatten(opinions.var(axis=0)).sum(axis=1)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from dntest.core.arrays import Array, Fitted, Mask, Outputs, Scores
 from dntest.methods.context import Context
-from dntest.methods.neighbors import ActivationMethod, NeighborIndex, parallel_map
+from dntest.methods.neighbors import ActivationMethod, NeighborIndex, parallel_map, predicted_classes
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 
 MIN_VARIANCE = 1e-5
@@ -65,7 +65,7 @@ class Lsa(Surprise):
 
     def restore(self, fitted: Fitted, context: Context) -> tuple[Mask, dict[int | None, GaussianKde]]:
         traces, predicted = fitted["traces"].astype(np.float64), fitted["predictions"]
-        classes = np.unique(predicted if context.task.has_classes else predicted[:0])
+        classes = np.unique(predicted)
         groups = {int(one): traces[predicted == one] for one in classes if (predicted == one).sum() > 1}
         # Like the authors' code, leave out a unit that is dead in any class; unless that leaves none.
         lively = np.min([group.var(axis=0) for group in groups.values() or [traces]], axis=0) >= MIN_VARIANCE
@@ -76,7 +76,7 @@ class Lsa(Surprise):
     def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores:
         used, densities = context.fitted
         traces, scores = traces[:, used], np.empty(len(traces))
-        predicted = context.task.predictions(outputs) if context.task.has_classes else np.zeros(len(scores))
+        predicted = predicted_classes(outputs, context)
         classes = np.unique(predicted)
         found = parallel_map(
             [(densities.get(one, densities[None]).surprise, traces[predicted == one]) for one in classes]
@@ -90,7 +90,7 @@ class Dsa(Surprise):
     """Distance-based surprise: the way to the class's nearest trace, over the way from there to another class."""
 
     method: Literal["dsa"] = "dsa"
-    needs = ("layers", "training data", "classes")
+    needs = ("activations", "training data", "classes")
 
     def restore(self, fitted: Fitted, context: Context) -> dict[int, NeighborIndex]:
         return {

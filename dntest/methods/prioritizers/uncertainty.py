@@ -12,14 +12,7 @@ import numpy as np
 from dntest.core.arrays import Array, Outputs, Scores, log_softmax
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import EnsembleName, Prioritizer, Unlabelled
-
-UNDERFLOW_GAP = 600
-
-
-def without_underflow(gaps: Array) -> Array:
-    """exp(-gaps). Near the end of float64, the gaps are squeezed, and keep their order."""
-    excess = np.clip(gaps - UNDERFLOW_GAP, 0, 1e30)
-    return np.asarray(np.exp(-np.minimum(gaps, UNDERFLOW_GAP) - np.log1p(excess)))
+from dntest.tasks.logits import without_underflow
 
 
 def rival_probabilities(logits: Outputs) -> Array:

@@ -1,22 +1,72 @@
-"""TensorFlow and Keras, imported without their start-up noise and set to repeat exactly."""
+"""The backends for Keras models and SavedModels. Importing this package is quick; its modules import TensorFlow."""
 
-import gc
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from dntest.core.arrays import Array
+from dntest.core.errors import DntestError
+from dntest.models.backend import Backend
+from dntest.models.config import ModelSettings
 
-KERAS_EXTRAS = ("scipy.signal", "matplotlib", "matplotlib.pyplot", "sklearn")
-"""For its audio data sets, plots and estimators. They take a third of its import."""
+SAVED_SUFFIXES: tuple[str, ...] = (".keras", ".h5")
+
+_paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
+"""The path for which a user's loader returned each Keras model."""
+
+
+@cache
+def start_tensorflow() -> None:
+    """Import TensorFlow without its start-up messages, and make its results repeat. This affects the whole process."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine() == "x86_64":
+        # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with _suppress_stderr():
+        import tensorflow as tf
+
+        # On a GPU, some gradients have no deterministic kernel and would raise.
+        if not tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.enable_op_determinism()
+    tf.get_logger().setLevel("ERROR")
+    tf.random.set_seed(0)  # Deterministic kernels refuse to draw without a seed.
+
+
+def prepare(packages: Collection[str]) -> None:
+    if {"keras", "tensorflow", "tf_keras"}.intersection(packages):
+        start_tensorflow()
+
+
+def open_file(path: Path, settings: ModelSettings) -> Backend:
+    start_tensorflow()
+    from dntest.models.tensorflow.keras_backend import KerasBackend
+    from dntest.models.tensorflow.keras_loading import load_keras_file
+    from dntest.models.tensorflow.saved_model import SavedModelBackend
+
+    return SavedModelBackend(path) if path.is_dir() else KerasBackend(load_keras_file(path, settings))
+
+
+def wrap(loaded: Any, path: str | None) -> Backend | None:
+    libraries = (sys.modules.get(name) for name in ("keras", "tf_keras"))
+    if not any(library and isinstance(loaded, library.Model) for library in libraries):
+        return None
+    if _paths.setdefault(loaded, path) != path:
+        raise DntestError("`load` returned one Keras model for two files. It must build a new one at each call.")
+    start_tensorflow()
+    from dntest.models.tensorflow.keras_backend import KerasBackend
+
+    return KerasBackend(loaded)
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
-    """Some lines are written from C++ before logging is set up, so only the descriptor can stop them."""
+def _suppress_stderr() -> Iterator[None]:
+    """Some lines are written from C++ before logging is set up, so only the file descriptor can stop them."""
     sys.stderr.flush()
     original = os.dup(2)
     try:
@@ -26,43 +76,3 @@ def _silenced() -> Iterator[None]:
     finally:
         os.dup2(original, 2)
         os.close(original)
-
-
-@contextmanager
-def _hurried() -> Iterator[None]:
-    """Keras finds its extras missing, and the collector does not look through what is here to stay."""
-    hidden = [name for name in KERAS_EXTRAS if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # Otherwise Python also spends over a second on it at exit.
-        gc.enable()
-        for name in hidden:
-            del sys.modules[name]
-
-
-def paired(batch: Array) -> Array:
-    """A lone row, twice. With AVX2, oneDNN convolves a batch of one up to 350 times as slowly as a batch of two."""
-    return batch.repeat(2, axis=0) if len(batch) == 1 else batch
-
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if platform.machine() == "x86_64":
-    # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ["KERAS_BACKEND"] = "tensorflow"
-
-with _silenced(), _hurried():
-    import keras
-    import tensorflow as tf
-
-    # On a GPU, some gradients have no deterministic kernel and would raise.
-    if not tf.config.list_physical_devices("GPU"):
-        tf.config.experimental.enable_op_determinism()
-
-tf.get_logger().setLevel("ERROR")
-tf.random.set_seed(0)  # Deterministic kernels refuse to draw without a seed.
-
-__all__ = ["keras", "paired", "tf"]

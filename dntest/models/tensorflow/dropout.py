@@ -5,19 +5,24 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import tensorflow as tf
+
 from dntest.core.errors import DntestError
-from dntest.models.tensorflow import tf
 from dntest.models.tensorflow.hooks import isinstance_by_name, patch_call
+
+
+def dropout_layers(layers: Mapping[str, Any]) -> list[Any]:
+    found = {id(layer): layer for layer in layers.values() if isinstance_by_name(layer, "Dropout")}
+    if not found:
+        raise DntestError("the model has no Dropout layer. Use `shifts`, `flipout` or `ensemble` instead.")
+    return list(found.values())
 
 
 @contextmanager
 def mc_dropout(layers: Mapping[str, Any], seed: Any) -> Iterator[None]:
-    """A whole batch shares each mask, so that a case's opinions do not depend on its neighbours."""
-    found = {id(layer): layer for layer in layers.values() if isinstance_by_name(layer, "Dropout")}
-    if not found:
-        raise DntestError("the model has no Dropout layer. Use `shifts`, `flipout` or `ensemble` instead.")
+    """The whole batch shares each mask, so that a case's samples do not depend on the other cases in it."""
     with ExitStack() as stack:
-        for number, layer in enumerate(found.values()):
+        for number, layer in enumerate(dropout_layers(layers)):
             stack.enter_context(patch_call(layer, partial(_drop, layer, tf.stack([seed, number]))))
         yield
 

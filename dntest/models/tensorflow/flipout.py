@@ -1,20 +1,21 @@
 """Flipout (Wen et al. 2018): each weight is a Gaussian, and random signs give each input of a batch its own draw.
 
-The twin starts from the tested model's weights, where Demir et al. train one from scratch. The signs only
+The posterior starts from the tested model's weights, where Demir et al. train one from scratch. The signs only
 decorrelate a batch's gradients, so predictions use plain draws of the weights, which no batch can change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from dntest.core.arrays import Array
 from dntest.core.errors import DntestError
-from dntest.models.model import Model
-from dntest.models.tensorflow import tf
-from dntest.models.tensorflow.hooks import patch_call
-from dntest.models.tensorflow.training import keras_network, tensor_of
+from dntest.models.tensorflow.function import TensorFlowBackend
+from dntest.models.tensorflow.hooks import named_layers, patch_call
+from dntest.models.tensorflow.training import adam_step, tf_variable
 
 
 class FlipoutLayer:
@@ -23,7 +24,7 @@ class FlipoutLayer:
     def __init__(self, layer: Any, scale: float, random: Any) -> None:
         self._layer = layer
         self._random = random
-        self.mean = tensor_of(layer.kernel)
+        self.mean = tf_variable(layer.kernel)
         self.rho = tf.Variable(tf.fill(self.mean.shape, np.float32(np.log(np.expm1(scale)))))
 
     @property
@@ -57,9 +58,9 @@ class FlipoutLayer:
         return tf.cast(2 * self._random.uniform(shape, 0, 2, dtype=tf.int32) - 1, like.dtype)
 
 
-def convertible_layers(model: Model) -> list[Any]:
+def convertible_layers(named: Mapping[str, Any]) -> list[Any]:
     """Subclasses are left alone, since their `call` may do anything."""
-    layers = {id(layer): layer for layer in keras_network(model).layers.values()}.values()
+    layers = {id(layer): layer for layer in named.values()}.values()
     found = [
         layer
         for layer in layers
@@ -75,28 +76,34 @@ def convertible_layers(model: Model) -> list[Any]:
     return found
 
 
-class Twin:
-    def __init__(self, model: Model, scale: float, seed: int) -> None:
-        random = tf.random.Generator.from_seed(seed)
-        self._pairs = [(layer, FlipoutLayer(layer, scale, random)) for layer in convertible_layers(model)]
-        self.variables = [flipout.rho for _, flipout in self._pairs]
+class FlipoutPosterior:
+    """Its `step` trains the model's kernels as the means, and a standard deviation for each of their weights."""
 
-    def divergence(self) -> Any:
-        return tf.add_n([flipout.divergence() for _, flipout in self._pairs])
+    def __init__(
+        self, backend: TensorFlowBackend, model: Any, scale: float, seed: int, learning_rate: float, data_size: int
+    ) -> None:
+        random, self._model = tf.random.Generator.from_seed(seed), model
+        layers = convertible_layers(named_layers(model))
+        self._pairs = [(layer, FlipoutLayer(layer, scale, random)) for layer in layers]
+        self.step = adam_step(
+            backend,
+            model,
+            learning_rate,
+            extra_variables=[flipout.rho for _, flipout in self._pairs],
+            penalty=lambda: tf.add_n([flipout.divergence() for _, flipout in self._pairs]) / data_size,
+            mode=self._with_flipout,
+        )
+
+    def sample(self, random: np.random.Generator) -> list[Array]:
+        drawn = {
+            id(flipout.mean): random.normal(flipout.mean.numpy(), flipout.scale.numpy()) for _, flipout in self._pairs
+        }
+        pairs = zip(self._model.weights, self._model.get_weights(), strict=True)
+        return [drawn.get(id(tf_variable(weight)), values).astype(values.dtype) for weight, values in pairs]
 
     @contextmanager
-    def flipping(self) -> Iterator[None]:
+    def _with_flipout(self) -> Iterator[None]:
         with ExitStack() as stack:
             for layer, flipout in self._pairs:
                 stack.enter_context(patch_call(layer, flipout.call))
             yield
-
-    @contextmanager
-    def drawn(self, random: np.random.Generator) -> Iterator[None]:
-        """Give the model one draw of its weights, for the time being."""
-        means = [flipout.mean.numpy() for _, flipout in self._pairs]
-        for (_, flipout), mean in zip(self._pairs, means, strict=True):
-            flipout.mean.assign(random.normal(mean, flipout.scale.numpy()).astype(mean.dtype))
-        yield
-        for (_, flipout), mean in zip(self._pairs, means, strict=True):
-            flipout.mean.assign(mean)

@@ -1,125 +1,140 @@
-"""Keras models of either generation, whose layers can be tapped and edited."""
+"""The backend for Keras 2 and Keras 3 models."""
 
+import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
+from scipy.special import expit
 
 from dntest.core.arrays import Array, flatten, softmax
-from dntest.models.backend import Head, Layered, Weigh, WeighTraces
-from dntest.models.tensorflow import dropout, hooks, keras, paired, tf
-from dntest.models.tensorflow.function import TensorFlowBackend
+from dntest.core.errors import DntestError
+from dntest.models.backend import Backend, Capability, Head, Pooling, Posterior, TrainStep
+from dntest.models.layers import Layer
+from dntest.models.tensorflow import dropout, hooks, training
+from dntest.models.tensorflow.flipout import FlipoutPosterior, convertible_layers
+from dntest.models.tensorflow.function import TensorFlowBackend, pad_single
 
 
-class KerasBackend(TensorFlowBackend, Layered):
+class KerasBackend(TensorFlowBackend):
     """Owns its Keras model, and edits it."""
 
     kind = "a Keras model"
 
     def __init__(self, model: Any) -> None:
         self.model, self.autograph = model, type(model).__call__ is not keras.Model.__call__
-        super().__init__(self._apply, list(getattr(model, "inputs", None) or []))
+        inputs = list(getattr(model, "inputs", None) or [])
+        super().__init__(lambda x, training=False: model(x, training=training), inputs)
 
-    def _apply(self, fed: Any, training: bool = False) -> Any:
-        return self.model(fed, training=training)
+    def require(self, capability: Capability) -> None:
+        if capability == "dropout":
+            dropout.dropout_layers(self._layers)
+        if capability not in ("training", "flipout"):
+            return
+        if not self.model.trainable_weights:
+            raise DntestError(
+                "every layer of the model is frozen, so nothing can be trained. Save it with its head trainable. "
+                "An ensemble can also list trained models, under `uncertainty.ensemble.paths`."
+            )
+        if getattr(self.reopen(), "model", None) is self.model:
+            raise DntestError("this trains copies of the model, so `model.load` must build a new one at each call.")
+        if capability == "flipout":
+            convertible_layers(self._layers)
 
-    @cached_property
-    def layers(self) -> dict[str, Any]:
-        return hooks.named_layers(self.model)
-
-    def expose_logits(self, fed: Array) -> Head | None:
-        original = self.forward(fed)
-        found = hooks.find_head(self._calls(fed))
-        if found is None:
-            return super().expose_logits(fed)
+    def expose_logits(self, x: Array) -> Head | None:
+        original = flatten(self.forward(x))
+        if (found := hooks.find_head(self._calls(x))) is None:
+            return super().expose_logits(x)
         head, layer = found
         undo = hooks.strip_head(layer)
         self._compiled.clear()
-        logits = flatten(self.forward(fed))
-        restored = softmax(logits) if head == "softmax" else (1 + np.tanh(logits / 2)) / 2
+        logits = flatten(self.forward(x))
         # Anything after the head, such as the average of an ensemble, makes the two differ.
-        if np.allclose(restored, flatten(original), atol=1e-2) and not np.array_equal(logits, flatten(original)):
+        restored = softmax(logits) if head == "softmax" else expit(logits)
+        if np.allclose(restored, original, atol=1e-2) and not np.array_equal(logits, original):
             return head
         undo()
         self._compiled.clear()
-        return super().expose_logits(fed)
+        return super().expose_logits(x)
 
-    def feature_layer(self, fed: Array, wanted: str | None) -> str:
-        return hooks.feature_layer(self._calls(fed), wanted)
+    def layers(self, x: Array) -> list[Layer]:
+        calls = (call for call in self._calls(x) if tf.is_tensor(call.output))
+        return [hooks.describe(call, tuple(self._channels_last(call.output).shape[1:])) for call in calls]
 
-    def layer_backward(self, fed: Array, layer: str, weigh: Weigh) -> tuple[Array, Array]:
-        def differentiate(batch: Any) -> Any:
-            with (
-                tf.GradientTape(watch_accessed_variables=False) as tape,
-                hooks.record_outputs({layer: self.layers[layer]}) as calls,
-            ):
-                tape.watch(batch)
-                outputs = self.call(batch)
-            features = [call.output for call in calls if call.map_shape][-1]  # A layer may be used several times.
-            return self._channels_last(features), self._channels_last(self._gradient(tape, outputs, features))
+    def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
+        def compute(batch: Any) -> Any:
+            outputs, tensors = self.call_with_layers(batch, layers)
+            return outputs, [self.pooled(tensors[layer], pooling) for layer in layers]
 
-        features, gradient = self._run(("layer", layer), differentiate, fed, weigh)
-        return features.numpy(), gradient.numpy()
+        outputs, activations = self.run(("activations", pooling, *layers), compute, x)
+        return outputs, activations
 
-    def trace_layer(self, fed: Array, wanted: str | None) -> str:
-        return hooks.trace_layer(self._calls(fed), wanted)
+    def call_with_layers(self, x: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+        with hooks.record_outputs({layer: self._layers[layer] for layer in layers}) as calls:
+            outputs = self.call(x)
+        # Of a layer that is called several times, the last call counts. One with a spatial output goes first.
+        return outputs, {call.name: call.output for call in sorted(calls, key=lambda call: len(call.output.shape) == 4)}
 
-    def traces(self, fed: Array, layers: Sequence[str], scaled: bool) -> tuple[Array, Array]:
-        outputs, traces = self._run(("traces", scaled, *layers), partial(self._traced, layers, scaled=scaled), fed)
-        return outputs.numpy(), traces.numpy()
+    def pooled(self, values: Any, pooling: Pooling) -> Any:
+        values = tf.cast(self._channels_last(values), tf.float32)
+        if pooling == "none":
+            return values
+        within = list(range(1, len(values.shape)))
+        means = tf.reduce_mean(values, within[:-1])
+        if pooling == "mean":
+            return means
+        low, high = (reduce(values, within)[:, None] for reduce in (tf.reduce_min, tf.reduce_max))
+        return tf.math.divide_no_nan(means - low, high - low)
 
-    def neuron_layers(self, fed: Array) -> dict[str, Array]:
-        found = {}
-        for weighted, end in hooks.hidden_layers(self._calls(fed)):
-            kernel, width = np.asarray(weighted.layer.kernel), self._channels_last(end.output).shape[-1]
-            found[end.name] = np.resize(kernel.reshape(-1, kernel.shape[-1]).mean(axis=0), width)
-        return found
-
-    def traces_backward(self, fed: Array, layers: Sequence[str], weigh: WeighTraces) -> tuple[Array, Array, Array]:
-        def differentiate(batch: Any) -> Any:
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(batch)
-                found = self._traced(layers, batch)
-            weights = tf.numpy_function(lambda *values: self._weigh(*values), found, [tf.float32] * 2)
-            shaped = [tf.ensure_shape(weight, value.shape) for weight, value in zip(weights, found, strict=True)]
-            return *found, tape.gradient(list(found), batch, shaped, unconnected_gradients="zero")
-
-        outputs, traces, gradient = self._run(("traces backward", *layers), differentiate, fed, weigh)
-        return outputs.numpy(), traces.numpy(), gradient.numpy()
-
-    def _traced(self, layers: Sequence[str], batch: Any, scaled: bool = False) -> tuple[Any, Any]:
-        with hooks.record_outputs({layer: self.layers[layer] for layer in layers}) as calls:
-            outputs = self.call(batch)
-        last = {call.name: self._channels_last(call.output) for call in calls}
-        return outputs, tf.concat([_channel_means(last[layer], scaled) for layer in layers], 1)
-
-    def _channels_last(self, values: Any) -> Any:
-        turned = len(values.shape) == 4 and any(map(hooks.puts_channels_first, self.layers.values()))
-        return tf.cast(tf.transpose(values, (0, 2, 3, 1)) if turned else values, tf.float32)
-
-    def thinned(self, fed: Array, seed: int) -> Array:
-        def thin(batch: Any) -> Any:
-            with dropout.mc_dropout(self.layers, self._dropout_seed):
+    def sample_dropout(self, x: Array, seed: int) -> Array:
+        def compute(batch: Any) -> Any:
+            with dropout.mc_dropout(self._layers, self._dropout_seed):
                 return self.call(batch)
 
         self._dropout_seed.assign(seed)
-        return np.asarray(self._run("thinned", thin, fed))
+        return np.asarray(self.run("dropout", compute, x))
+
+    def clone(self, seed: int | None = None) -> Backend:
+        if seed is not None:  # Layers take their seeds when they are built.
+            keras.utils.set_random_seed(seed % 2**31)
+        return super().clone()
+
+    def start_training(self, learning_rate: float) -> TrainStep:
+        return training.adam_step(self, self.model, learning_rate)
+
+    def reset(self, random: np.random.Generator) -> None:
+        training.reinitialise(self.model, self._layers.values(), random)
+
+    def get_weights(self) -> list[Array]:
+        return list(self.model.get_weights())
+
+    def set_weights(self, weights: list[Array]) -> None:
+        self.model.set_weights(weights)
+
+    def save(self, stem: Path) -> None:
+        with warnings.catch_warnings(action="ignore"):  # Keras 2 advises against the only format that it reads back.
+            self.model.save(stem.with_suffix(".keras" if isinstance(self.model, keras.Model) else ".h5"))
+
+    def flipout(self, scale: float, seed: int, learning_rate: float, data_size: int) -> Posterior:
+        return FlipoutPosterior(self, self.model, scale, seed, learning_rate, data_size)
+
+    @cached_property
+    def _layers(self) -> dict[str, Any]:
+        return hooks.named_layers(self.model)
 
     @cached_property
     def _dropout_seed(self) -> Any:
         return tf.Variable(0, dtype=tf.int64)
 
-    def _calls(self, fed: Array) -> list[hooks.Call]:
-        with hooks.record_outputs(self.layers) as calls:
-            self.call(tf.constant(paired(fed[:1])))
+    def _channels_last(self, values: Any) -> Any:
+        is_turned = len(values.shape) == 4 and any(map(hooks.puts_channels_first, self._layers.values()))
+        return tf.transpose(values, (0, 2, 3, 1)) if is_turned else values
+
+    def _calls(self, x: Array) -> list[hooks.LayerCall]:
+        with hooks.record_outputs(self._layers) as calls:
+            self.call(tf.constant(pad_single(x[:1])))
         return calls
-
-
-def _channel_means(values: Any, scaled: bool) -> Any:
-    within = list(range(1, len(values.shape)))
-    means = tf.reduce_mean(values, within[:-1])
-    if not scaled:
-        return means
-    low, high = (reduce(values, within)[:, None] for reduce in (tf.reduce_min, tf.reduce_max))
-    return tf.math.divide_no_nan(means - low, high - low)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import keras
 
 from dntest.core import user_code
 from dntest.core.errors import DntestError, format_list, short_message
 from dntest.models.config import ModelSettings
-from dntest.models.tensorflow import keras
 
 OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
@@ -40,7 +40,7 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
         operations = {name.replace("_", "") for name in dir(keras.ops)}
         if library is keras and (own := [name for name in unknown if name.lower() in operations]):
             raise DntestError(
-                f"Keras 3 cannot load its own operations ({format_list(own)}) from an .h5 file. Save the model as `.keras`."
+                f"Keras 3 cannot load its own operations ({format_list(own)}) from an .h5 file. Save it as `.keras`."
             ) from error
         if unknown:
             base = (

@@ -7,7 +7,7 @@ import numpy as np
 from dntest.core.arrays import Mask
 from dntest.core.errors import format_list
 from dntest.data.check_config import Check
-from dntest.data.suites import Suite
+from dntest.data.suite import Suite
 from dntest.models import normalization
 from dntest.models.model import Model
 from dntest.pipeline.artifacts import evenly_spaced_rows, sample

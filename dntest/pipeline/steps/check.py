@@ -6,23 +6,21 @@ from dntest.core.errors import DntestError, error_context
 from dntest.data.check_config import Checks
 from dntest.data.checks import check_data, input_table
 from dntest.data.scan import DatasetScan, scan_dataset
-from dntest.data.suites import save_scan
+from dntest.data.suite_files import save_scan
 from dntest.pipeline.project import Project
 
 
 def check(project: Project, folder: Path) -> None:
-
-    data, has_classes = project.spec.data, project.spec.task.has_classes
-    scans = {}
+    data, scans = project.spec.data, {}
     for split, dataset in data.splits.items():
         with error_context(f"data.{split}"):
-            scans[split] = scan_dataset(dataset, split, data.reading, has_classes)
+            scans[split] = scan_dataset(dataset, split, data.reading, project.spec.task)
         save_scan(scans[split], folder / split)
 
     require_test_data(scans["test"])
     table = input_table(scans)
     table.to_parquet(folder / "inputs.parquet", index=False)
-    Checks(checks=check_data(scans, table, data.checks, data.expect, has_classes)).write(folder / "checks.json")
+    Checks(checks=check_data(scans, table, data.checks, data.expect)).write(folder / "checks.json")
 
 
 def require_test_data(test: DatasetScan) -> None:

@@ -9,7 +9,8 @@ from dntest.core.errors import DntestError, error_context
 from dntest.data.config import Dataset
 from dntest.data.info import DatasetInfo
 from dntest.data.scan import scan_dataset
-from dntest.data.suites import Suite, open_dataset, suite_table
+from dntest.data.suite import STRUCTURE, Suite
+from dntest.data.suite_files import open_dataset, suite_table
 from dntest.methods.context import Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import held_out
@@ -55,7 +56,9 @@ def _fit(project: Project, folder: Path, key: str, context: Context) -> None:
 
 
 def _outliers(project: Project, dataset: Dataset, info: DatasetInfo) -> Suite:
-    found = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task.has_classes)
+    found = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task)
     if found.usable.empty:
         raise DntestError(f"{dataset.path} holds no usable input.")
-    return open_dataset(found.origin, suite_table(found).assign(label=None), info)
+    return open_dataset(
+        found.origin, suite_table(found).assign(label=None).drop(columns=STRUCTURE, errors="ignore"), info
+    )

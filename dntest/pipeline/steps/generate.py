@@ -11,7 +11,8 @@ from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.data.scan import scan_dataset
-from dntest.data.suites import ShardWriter, Suite, open_suite, save_scan
+from dntest.data.suite import STRUCTURE, Suite
+from dntest.data.suite_files import ShardWriter, open_suite, save_scan
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch, Shard
@@ -27,7 +28,7 @@ def collect(project: Project, folder: Path, name: str) -> None:
     collected, info = project.spec.generators[name], Artifacts(project).info
     assert isinstance(collected, Collected)
     with error_context(f"generators.{name}"):
-        found = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task.has_classes)
+        found = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task)
         if found.usable.empty:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
         check_input_shape(found.origin, info.form)
@@ -46,7 +47,10 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     origins = sources.table[["source", "label"]]
     total = None if isinstance(generator, PopulationSearch) else len(jobs)
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
-        writer.add(batch.inputs, origins.iloc[batch.source].assign(distance=batch.distance, **batch.columns))
+        labels = pd.array(context.task.summarise_targets(batch.labels), origins["label"].dtype)
+        structures = {STRUCTURE: batch.labels} if STRUCTURE in sources.table else {}
+        table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)
+        writer.add(batch.inputs, table)
         stuck[batch.zero_gradient], rejected[batch.rejected] = True, True
         notes.append(batch.notes)
     writer.finish()
@@ -63,7 +67,7 @@ def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Su
     split = artifacts.split(generator.sources)
     if generator.sources == "train":  # A test input that has leaked into the training data is no source for a repair.
         split = split.take(~split.table["case"].isin(artifacts.split("test").table["case"]).to_numpy())
-    if not len(sources := runner.draw_sources(split, generator.count, spec.seed, spec.task.has_classes)):
+    if not len(sources := runner.draw_sources(split, generator.count, spec.seed, spec.task)):
         raise DntestError(f"{key}: `data.train` has no labelled input that is not a test input too.")
     context = replace(artifacts.context(key, role), others=other_models(artifacts, generator.uses(), role))
     return generator, sources, context
@@ -79,7 +83,7 @@ def sample(project: Project, folder: Path, name: str, role: str) -> None:
     key, sampler = f"generators.{name}", project.spec.generators[name]
     assert isinstance(sampler, GenerativeSampler)
     context = Artifacts(project).context(key, role)
-    writer, label = ShardWriter(folder, context.form), "Int64" if context.task.has_classes else "Float64"
+    writer, label = ShardWriter(folder, context.form), "Int64" if context.classes else "Float64"
     with method_errors(key):
         for numbers in track(batch_rows(sampler.count, context.form.batch_size), f"Sampling {name}"):
             made = runner.sample(sampler, numbers, context)

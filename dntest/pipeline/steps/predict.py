@@ -31,7 +31,6 @@ def _save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
     with path.open("wb") as file:
         for piece in pieces:
             if not file.tell():
-                npy.write_array_header_1_0(
-                    file, npy.header_data_from_array_1_0(piece) | {"shape": (count, piece.shape[1])}
-                )
+                header = npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])}
+                npy.write_array_header_1_0(file, header)
             file.write(piece.tobytes())

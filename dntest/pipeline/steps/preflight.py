@@ -15,7 +15,8 @@ from dntest.data.info import DatasetInfo
 from dntest.data.labels import class_names, numbers_are_indexes
 from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
-from dntest.data.suites import Suite, open_dataset, read_scan
+from dntest.data.suite import Suite
+from dntest.data.suite_files import open_dataset, read_scan
 from dntest.data.texts import TextModality
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
@@ -23,7 +24,7 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.preprocessing import image_shape
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import as_model, evenly_spaced_rows, match_classes, sample
+from dntest.pipeline.artifacts import evenly_spaced_rows, load_model, match_classes, sample
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
@@ -42,7 +43,7 @@ def preflight(project: Project, folder: Path) -> None:
     splits = {split: read_scan(graph.split_folder(project, split)) for split in spec.data.splits}
     require_separate_models(project)
     with error_context(f"model ({spec.model.name})"), files_read() as models_files:
-        info, tested = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task.has_classes)
+        info, tested = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task)
     for split, (origin, table) in splits.items():
         with error_context(f"data.{split}"):
             check_input_shape(origin, info.form)
@@ -55,7 +56,7 @@ def preflight(project: Project, folder: Path) -> None:
         name = f"{model_key(role)} ({settings.name})"
         with error_context(name):
             with files_read() as own_files:
-                model = tested if role == TESTED else as_model(open_backend(settings), settings, info, sample(test))
+                model = tested if role == TESTED else load_model(settings, info, sample(test), spec.task)
             if role in (TESTED, BASELINE):
                 checks |= _check(model, model_key(role), test.labelled(), spec.task)
         for key, method in spec.methods():
@@ -69,23 +70,20 @@ def preflight(project: Project, folder: Path) -> None:
     check_uncertainty_sources(project, tested, info, sample(test))
     if spec.repair:
         with error_context("repair"):
-            tested.require(["layers"])
-            from dntest.models.tensorflow import training
-
-            training.require_copies(tested)
+            tested.require(["training"])
 
     info.write(folder / "info.json")
     Checks(checks=checks).write(folder / "checks.json")
 
 
 def infer_dataset_info(
-    network: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], has_classes: bool
+    network: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], task: Task
 ) -> tuple[DatasetInfo, Model]:
     origin, table = splits["test"]
     form = _form(network, origin)
     unlabelled = open_dataset(origin, table.assign(label=pd.NA), DatasetInfo(form=form))
-    model = Model(network, settings, form, sample(unlabelled), has_classes)
-    if not has_classes:
+    model = Model(network, settings, form, sample(unlabelled), task)
+    if not task.meets(["classes"]):
         return DatasetInfo(form=form), model
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
     labels = [table["label"] for _, table in splits.values()]
@@ -130,7 +128,7 @@ def _require_promoted_file(project: Project) -> None:
 
 def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:
     """The checks on the data know only the classes that some split has. The model may have more."""
-    present = set(test.labels.tolist())
+    present = set(test.table["label"].dropna())
     if not (absent := [name for at, name in enumerate(info.classes or []) if at not in present]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"

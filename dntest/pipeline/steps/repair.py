@@ -9,8 +9,9 @@ import pandas as pd
 
 from dntest.core.arrays import Mask
 from dntest.core.seeding import derive_seed, rng_for
-from dntest.data.suites import Suite, concat_suites
+from dntest.data.suite import Suite, concat_suites
 from dntest.evaluation.cases import errors_of, generated_only, stable_shuffle
+from dntest.models import training
 from dntest.pipeline.artifacts import Artifacts, StepMetrics
 from dntest.pipeline.executor import map_jobs
 from dntest.pipeline.project import Project
@@ -51,8 +52,6 @@ def _retrain(
     artifacts: Artifacts, name: str, added: pd.DataFrame, count: int, held_out: pd.DataFrame, stem: Path
 ) -> Iterator[tuple[float, Mask]]:
     """The copy's accuracy on the test data, and which held-out errors it gets right."""
-    from dntest.models.tensorflow import training
-
     spec, train = artifacts.spec, artifacts.labelled_training_data()
     assert spec.repair is not None
     # Every arm has the same start, the same clean inputs and the same number of steps.
@@ -60,10 +59,11 @@ def _retrain(
     clean = train.take(random.permutation(len(train))[: spec.repair.clean])
     extra = clean if name == CONTROL else _gathered(artifacts, added)
     data = concat_suites([clean, extra.take(np.arange(count) % len(extra))])
-    training.seed_layers(derive_seed(spec.seed, "repair"))
-    copy = artifacts.model().copy()
+    copy = artifacts.model().copy(derive_seed(spec.seed, "repair"))
     training.train(copy, data, spec.task.loss_gradient, spec.repair, random, f"Repairing: {name}")
-    training.save_model(copy, stem)
+    with_head = copy.reopen()  # The copy has lost any final softmax, which the saved model must keep.
+    with_head.set_weights(copy.network.get_weights())
+    with_head.save(stem)
 
     def right(suite: Suite) -> Mask:
         errors = [spec.task.errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()]

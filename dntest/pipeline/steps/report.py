@@ -14,6 +14,7 @@ from dntest.evaluation import gates
 from dntest.evaluation.cases import worst_classes
 from dntest.evaluation.gate_config import COVERAGE
 from dntest.evaluation.label_sampling import randomly_labelled
+from dntest.evaluation.metrics import STATISTICS
 from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts
@@ -38,12 +39,13 @@ def report(project: Project, folder: Path) -> None:
     cases.attrs["version"] = 1
 
     metrics = measure(project, cases)
+    cases = cases.drop(columns=[name for name in cases if name.startswith(STATISTICS)])
     checks = all_checks(artifacts, every_model, inputs)
     roles = sound_roles(project, checks)
     results = _gates(artifacts, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
-    by_class = "changes" in metrics and spec.task.has_classes
+    by_class = "changes" in metrics and "label_name" in cases
     verdict = Verdict(
         verdict=overall(results, checks),
         gates=results,
@@ -64,6 +66,7 @@ def report(project: Project, folder: Path) -> None:
         metrics=metrics,
         cases=cases,
         suites={name: artifacts.suite(name) for name in spec.suites},
+        outputs={name: artifacts.outputs(name) for name in spec.suites},
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
         defended=pd.read_parquet(project.stage_folder("defend") / SHOWN) if spec.defences else None,

@@ -10,7 +10,7 @@ from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
-from dntest.tasks.sanity_checks import chance_check, class_order_check, constant_check
+from dntest.tasks.sanity_checks import class_order_check
 
 MAX_FILES = 100
 
@@ -58,12 +58,7 @@ def _model_checks(
 ) -> Iterator[tuple[str, Check]]:
     project, classes, key = artifacts.project, artifacts.info.classes, model_key(role)
     described_by = key if role == TESTED else "baseline"
-    score = None
-    if classes is not None:
-        score = chance_check(described_by, test, len(classes))
-    elif "rmse" in project.spec.task.metrics:
-        score = constant_check(described_by, test)
-    if score:
+    if score := project.spec.task.sanity_check(described_by, test, classes or ()):
         yield "accuracy", score
     if role != TESTED and classes is not None and (order := class_order_check(test)):
         yield "classes", order
@@ -82,4 +77,4 @@ def _drift_check(project: Project, test: pd.DataFrame, inputs: Mapping[str, str]
     then = promotion.verdict.checks.get("model:accuracy")
     if not (then and then.observed and score and promotion.verdict.inputs.get("data.test") == inputs["data.test"]):
         return None
-    return drift.score_check(then.observed, score.observed or 0, project.spec.task.has_classes)
+    return drift.score_check(then.observed, score.observed or 0, higher_is_better="label_name" in test)

@@ -38,7 +38,7 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     dropping = [name for name, method in spec.filters.items() if method.drop]
 
     def suites(role: str) -> dict[str, dict[str, float]]:
-        return {suite: outcomes(project, cases, suite, role, dropping).figures() for suite in spec.suites}
+        return {suite: outcomes(project, cases, suite, role, dropping).values() for suite in spec.suites}
 
     metrics: dict[str, Any] = {"version": 1, "suites": suites(TESTED)}
     if BASELINE in project.models:

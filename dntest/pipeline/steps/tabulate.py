@@ -7,17 +7,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import batch_rows
+from dntest.core.arrays import Outputs, Rows, batch_rows, flatten
 from dntest.core.records import VersionedRecord
 from dntest.data.label_files import HumanLabel, read_labels
-from dntest.data.suites import Suite
+from dntest.data.suite import STRUCTURE, Suite
 from dntest.evaluation.cases import rows_for_model
+from dntest.evaluation.metrics import STATISTICS
 from dntest.methods.filters.calibration import Calibration
 from dntest.methods.generators.base import Generator
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import TESTED, Project
 from dntest.pipeline.steps.filter import filter_file
+from dntest.tasks import Task
+
+VALUES_AT_ONCE = 4_000_000
+STRUCTURES = "structures.parquet"
+"""The targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
+PREDICTED_STRUCTURE = "structured_prediction"
 
 
 class Calibrations(VersionedRecord):
@@ -33,7 +40,10 @@ def tabulate(project: Project, folder: Path) -> None:
         for suite in spec.suites
         for role in project.models
     }
-    pd.concat(cases.values(), ignore_index=True).to_parquet(folder / "cases.parquet", index=False)
+    table = pd.concat(cases.values(), ignore_index=True)
+    if structures := list(table.filter([STRUCTURE, PREDICTED_STRUCTURE])):
+        table[["suite", "model", "case", *structures]].to_parquet(folder / STRUCTURES, index=False)
+    table.drop(columns=structures).to_parquet(folder / "cases.parquet", index=False)
     Calibrations(filters=calibrations).write(folder / "calibrations.json")
 
     for role in project.models:
@@ -65,6 +75,28 @@ def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
     return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid))
 
 
+def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.DataFrame:
+    """Return what the task makes of these cases: its prediction, confidence, error and statistics for each."""
+    outputs, labels = np.asarray(every_output[rows]), suite.table["label"].iloc[rows]
+    predictions = task.predictions(outputs)
+    judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
+    judged = judged.astype(labels.dtype).assign(confidence=np.asarray(task.confidence(outputs), dtype=float))
+    if STRUCTURE in suite.table:
+        judged[PREDICTED_STRUCTURE] = list(predictions)
+
+    known = labels.notna().to_numpy()
+    outputs, targets = outputs[known], suite.labels[rows[known]]
+    # NaN or infinity on top is no answer, whatever a task of the user's makes of it.
+    wrong = task.errors(outputs, targets) | ~np.isfinite(flatten(outputs).max(axis=1)) if known.any() else []
+    judged["error"] = pd.Series(wrong, rows[known], "boolean")
+    for name, metric in task.define_metrics().items():
+        if metric.statistics and known.any():
+            # NaN would mean a case that was not judged. Infinity makes the metric undefined, which no gate passes.
+            values = np.nan_to_num(metric.statistics(outputs, targets), nan=np.inf, posinf=np.inf)
+            judged = judged.join(pd.DataFrame(values, rows[known], dtype=float).add_prefix(f"{STATISTICS}{name}."))
+    return judged
+
+
 def _cases(
     artifacts: Artifacts,
     name: str,
@@ -74,20 +106,15 @@ def _cases(
 ) -> pd.DataFrame:
     project, task = artifacts.project, artifacts.spec.task
     suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
+    size = max(1, VALUES_AT_ONCE // int(np.prod(outputs.shape[1:])))
     suite = suite if given is None else _with_labels(suite, given)
-    prediction, confidence, wrong = (np.empty(len(suite), dtype) for dtype in (float, float, bool))
-    for rows in batch_rows(len(suite), 4096):
-        prediction[rows] = task.predictions(outputs[rows])
-        confidence[rows] = task.confidence(outputs[rows])
-        # NaN or infinity on top is no answer, whatever a task of the user's makes of it.
-        wrong[rows] = task.errors(outputs[rows], suite.labels[rows]) | ~np.isfinite(outputs[rows].max(axis=1))
-
     table = suite.table.reindex(columns=["case", "source", "label", "distance", "file"]).astype({"file": "string"})
     table.insert(0, "suite", name)
     table.insert(1, "model", role)
-    table.insert(5, "prediction", pd.array(prediction).astype(table["label"].dtype))
-    table.insert(6, "confidence", confidence)
-    table.insert(7, "error", pd.Series(wrong, dtype="boolean").mask(table["label"].isna()))
+    judged = pd.concat([_judge(task, suite, outputs, rows) for rows in batch_rows(len(suite), size) or [np.arange(0)]])
+    for place, column in enumerate(("prediction", "confidence", "error"), start=5):
+        table.insert(place, column, judged.pop(column))
+    table = table.join(judged)
     table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(artifacts.info.name).astype("string")

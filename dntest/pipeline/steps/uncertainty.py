@@ -1,18 +1,20 @@
-"""Committees give other opinions on a case: other models, or the tested one made to waver."""
+"""Sources of uncertainty: each gives several predictions for a case, from other models or from the tested one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from dntest.core.arrays import Inputs, Outputs
 from dntest.core.errors import error_context
 from dntest.core.seeding import derive_seed, rng_for
 from dntest.data.info import DatasetInfo
 from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts
-from dntest.models.loading import open_backend
 from dntest.models.model import Model
+from dntest.models.training import train
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, as_model
+from dntest.pipeline.artifacts import Artifacts, load_model
 from dntest.pipeline.executor import map_jobs
 from dntest.pipeline.project import BASELINE, TESTED, Project
 
@@ -20,24 +22,14 @@ Member = Callable[[Inputs], Outputs]
 
 
 def check_uncertainty_sources(project: Project, model: Model, info: DatasetInfo, probe: Inputs) -> None:
-    for name, committee in project.spec.committees.items():
+    for name, source in project.spec.committees.items():
         with error_context(f"uncertainty.{name}"):
-            if isinstance(committee, Dropout):
-                model.thinned(probe, seed=0)
-            if not isinstance(committee, Ensemble | Flipout):
-                continue
-            if isinstance(committee, Ensemble) and committee.paths:
-                for settings in _given_members(project, committee.paths):
+            if isinstance(source, Ensemble) and source.paths:
+                for settings in _given_members(project, source.paths):
                     with error_context(settings.name):
-                        as_model(open_backend(settings), settings, info, probe)
-                continue
-            model.require(["layers"])
-
-            from dntest.models.tensorflow import flipout, training
-
-            training.require_copies(model)
-            if not isinstance(committee, Ensemble):
-                flipout.convertible_layers(model)
+                        load_model(settings, info, probe, project.spec.task)
+            elif source.needs:
+                model.network.require(source.needs)
 
 
 def fit_ensemble(project: Project, folder: Path) -> None:
@@ -47,43 +39,25 @@ def fit_ensemble(project: Project, folder: Path) -> None:
 
 
 def _fit_member(artifacts: Artifacts, settings: Ensemble, number: int, folder: Path) -> Iterator[None]:
-    """Lakshminarayanan et al. (2017): the same architecture, trained from a different start."""
-    from dntest.models.tensorflow import training
-
+    """Train the same architecture from another random start, as Lakshminarayanan et al. (2017) do."""
     spec, data = artifacts.spec, artifacts.labelled_training_data()
     key = (spec.seed, "uncertainty.ensemble", number)
-    training.seed_layers(derive_seed(*key))
-    member, random = artifacts.fresh_model(spec.model, "model", probe="train"), rng_for(*key)
-    training.reinitialise(member, random)
-    description = f"Training member {number} of {settings.members}"
-    training.train(member, data, spec.task.loss_gradient, settings, random, description)
-    training.save_weights(member, _member_file(folder, number))
+    member, random = artifacts.model(probe="train").copy(derive_seed(*key)), rng_for(*key)
+    member.network.reset(random)
+    train(member, data, spec.task.loss_gradient, settings, random, f"Training member {number} of {settings.members}")
+    np.savez(_member_file(folder, number), *member.network.get_weights())
     yield None
 
 
 def fit_flipout(project: Project, folder: Path) -> None:
-    from dntest.models.tensorflow import flipout, training
-
-    settings, artifacts = project.spec.uncertainty.flipout, Artifacts(project)
+    spec, settings, artifacts = project.spec, project.spec.uncertainty.flipout, Artifacts(project)
     assert settings is not None
-    data, key = artifacts.labelled_training_data(), (project.spec.seed, "uncertainty.flipout")
-    training.seed_layers(derive_seed(*key))
-    model = artifacts.fresh_model(project.spec.model, "model", probe="train")
-    twin = flipout.Twin(model, settings.scale, derive_seed(*key))
-    with twin.flipping():
-        training.train(
-            model,
-            data,
-            project.spec.task.loss_gradient,
-            settings,
-            rng_for(*key),
-            "Training the Flipout twin",
-            extra_variables=twin.variables,
-            penalty=lambda: twin.divergence() / len(data),
-        )
+    data, key = artifacts.labelled_training_data(), (spec.seed, "uncertainty.flipout")
+    model = artifacts.model(probe="train").copy(derive_seed(*key))
+    posterior = model.network.flipout(settings.scale, derive_seed(*key), settings.learning_rate, len(data))
+    train(model, data, spec.task.loss_gradient, settings, rng_for(*key), "Training with Flipout", posterior.step)
     for number in range(1, settings.samples + 1):
-        with twin.drawn(rng_for(*key, number)):
-            training.save_weights(model, _member_file(folder, number))
+        np.savez(_member_file(folder, number), *posterior.sample(rng_for(*key, number)))
 
 
 def load_members(artifacts: Artifacts, name: str) -> list[Member]:
@@ -95,6 +69,7 @@ def load_members(artifacts: Artifacts, name: str) -> list[Member]:
         return [partial(artifacts.model().thinned, seed=seed) for seed in seeds]
     if isinstance(committee, Shifts):
         return [partial(_nudged, artifacts.model(), nudge) for nudge in artifacts.info.form.nudges(committee.amount)]
+    assert isinstance(committee, Ensemble | Flipout)
     return [model.predict for model in _trained_members(artifacts, f"uncertainty.{name}", committee)]
 
 
@@ -117,12 +92,11 @@ def _trained_members(artifacts: Artifacts, key: str, committee: Ensemble | Flipo
     if isinstance(committee, Ensemble) and committee.paths:
         return [artifacts.fresh_model(settings, key) for settings in _given_members(project, committee.paths)]
 
-    from dntest.models.tensorflow.training import load_weights
-
     count = committee.members if isinstance(committee, Ensemble) else committee.samples
     members = [artifacts.fresh_model(project.spec.model, "model") for _ in range(count)]
     for number, member in enumerate(members, start=1):
-        load_weights(member, _member_file(project.stage_folder(graph.fit_step(project, key)), number))
+        with np.load(_member_file(project.stage_folder(graph.fit_step(project, key)), number)) as stored:
+            member.network.set_weights(list(stored.values()))
     return members
 
 

@@ -11,7 +11,8 @@ from dntest.core.errors import DntestError, error_context
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
 from dntest.data.scan import scan_dataset
-from dntest.data.suites import Suite, open_dataset, suite_table
+from dntest.data.suite import Suite
+from dntest.data.suite_files import open_dataset, suite_table
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import Generator
@@ -67,7 +68,7 @@ class Inspection:
 
     def robust(self, name: str, generator: Generator) -> Mask:
         """For each source, as a run of this generator under this name will find it."""
-        sources = runner.draw_sources(self.test, generator.count, self.spec.seed, by_class=True)
+        sources = runner.draw_sources(self.test, generator.count, self.spec.seed, self.spec.task)
         context = Context(self.spec.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
         made = [self.model.predict(batch.inputs) for batch in runner.generate(generator, sources, context)]
         right = dict(zip(self.test.ids, self.right, strict=True))
@@ -81,12 +82,12 @@ def look(spec: Spec, guess_pixels: bool) -> Inspection:
     splits = {}
     for split, dataset in spec.data.splits.items():
         with error_context(f"data.{split}"):
-            found = scan_dataset(dataset, split, spec.data.reading, has_classes=True)
+            found = scan_dataset(dataset, split, spec.data.reading, spec.task)
         if split == "test":
             require_test_data(found)
         splits[split] = found.origin, suite_table(found)
     with error_context(f"model ({spec.model.name})"):
-        info, model = infer_dataset_info(open_backend(spec.model), spec.model, splits, has_classes=True)
+        info, model = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task)
     test = open_dataset(*splits["test"], info).labelled()
 
     size = min(MAX_SAMPLED, max(100, SAMPLED_VALUES // test.one(0).size))

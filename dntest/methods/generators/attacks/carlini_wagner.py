@@ -73,8 +73,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
         free = np.arctanh((2 * origin - 1) * INSIDE_TANH)
         weight = per_sample(constant.astype(np.float32), origin)
         adam = _Adam(self.learning_rate, free)
-        goals, sign = (sources.labels, 1) if aims is None else (aims, -1)
-        hinge = partial(self._hinge_gradient, labels=goals, sign=sign)
+        hinge = partial(self._hinge_gradient, labels=sources.labels, aims=aims, context=context)
         for _ in range(self.steps):
             squashed = np.tanh(free)
             images = squashed / 2
@@ -84,7 +83,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
             pulled |= flatten(gradient).any(axis=1)
 
             distance = context.form.distance(seen, origin, "l2")
-            nearer = (sign * _logit_margin(outputs, goals) < -self.confidence) & (distance < nearest)
+            nearer = self._succeeds(outputs, sources.labels, aims, context) & (distance < nearest)
             better = self.accepted(nearer, seen, context)
             refused |= nearer & ~better & (distance <= (self.epsilon or np.inf))
             best[better], nearest[better] = seen[better], distance[better]
@@ -99,16 +98,16 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
             free += adam.step(slope)
         return best, nearest, pulled, refused
 
-    def _hinge_gradient(self, outputs: Outputs, labels: Labels, sign: int) -> Outputs:
-        own = one_hot(labels, outputs)
-        rival = one_hot(np.where(own, -np.inf, outputs).argmax(axis=1), outputs)
-        return np.asarray(sign * (own - rival) * (sign * _logit_margin(outputs, labels) >= -self.confidence)[:, None])
+    def _succeeds(self, outputs: Outputs, labels: Labels, aims: Labels | None, context: Context) -> Mask:
+        """The task decides, after the logits are moved against the attack by `confidence`."""
+        if aims is None:
+            return context.task.errors(outputs + self.confidence * one_hot(labels, outputs), labels)
+        return np.asarray(context.task.predictions(outputs - self.confidence * one_hot(aims, outputs)) == aims)
 
-
-def _logit_margin(outputs: Outputs, labels: Labels) -> Scores:
-    """The label's logit minus the best other one."""
-    own = one_hot(labels, outputs).astype(bool)
-    return np.asarray(outputs[own] - np.where(own, -np.inf, outputs).max(axis=1))
+    def _hinge_gradient(self, outputs: Outputs, labels: Labels, aims: Labels | None, context: Context) -> Outputs:
+        goals, sign = (labels, 1) if aims is None else (aims, -1)
+        lead = one_hot(goals, outputs) - one_hot(context.task.runners_up(outputs, goals, 1)[:, 0], outputs)
+        return np.asarray(sign * lead * ~self._succeeds(outputs, labels, aims, context)[:, None])
 
 
 class _Adam:

@@ -70,6 +70,7 @@ class DeepFool(MinimizationAttack):
 
     method: Literal["deepfool"] = "deepfool"
     needs = ("gradients", "classes")
+    moves_pixels = False
     strengths = ("epsilon", "steps")
 
     epsilon: Size | None = None

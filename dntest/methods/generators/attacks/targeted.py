@@ -11,6 +11,8 @@ from dntest.models.config import ClassName
 
 
 class TargetedAttack(Generator):
+    moves_pixels = False
+
     target: ClassName | None = None
     """The class to reach, or `random` for another class for each source. By default any wrong one will do."""
 

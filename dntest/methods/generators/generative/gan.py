@@ -14,6 +14,7 @@ from dntest.core.arrays import Array, Fitted
 from dntest.core.config import LatentSize, Side, Steps, invalid
 from dntest.core.console import track
 from dntest.core.errors import DntestError
+from dntest.methods import nets
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.generators.base import GenerativeSampler, Samples
@@ -62,9 +63,9 @@ class GanSampler(GenerativeSampler):
         )
 
     def _build(self, context: Context, classes: Array) -> Any:
-        from dntest.methods.nets.gan import GanNetworks
-
-        return GanNetworks(context.images.shape, self.side, self.latent, self.convolutional, len(classes), context.seed)
+        return nets.load("gan").GanNetworks(
+            context.images.shape, self.side, self.latent, self.convolutional, len(classes), context.seed
+        )
 
 
 class Gan(GanSampler):

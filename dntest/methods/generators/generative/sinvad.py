@@ -11,6 +11,7 @@ import numpy as np
 
 from dntest.core.arrays import Array, Fitted, Inputs, Mask, Rows, batch_rows
 from dntest.core.config import LatentSize, Repeats
+from dntest.methods import nets
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Generator, Sources
 
@@ -61,9 +62,7 @@ class Sinvad(Generator):
         return Cases(decoded(best[found]) if found.any() else sources.inputs[:0], rows[found])
 
     def _build(self, context: Context) -> Any:
-        from dntest.methods.nets.vae import Autoencoder
-
-        return Autoencoder(context.images.shape, None, SIDE, self.latent, MIN_STD, context.seed)
+        return nets.load("vae").Autoencoder(context.images.shape, None, SIDE, self.latent, MIN_STD, context.seed)
 
 
 def evolve(

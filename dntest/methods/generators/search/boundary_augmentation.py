@@ -4,21 +4,17 @@ The paper cannot be run as printed. Its loop never updates the image, so we take
 one, and stop at the boundary. It leaves deformation undefined, so we measure the mean change from the source.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Array, Inputs, Labels, Rows, Scores, batch_rows, flatten
 from dntest.core.config import Positive, Repeats, Share
+from dntest.data.suite import Suite
 from dntest.methods.context import Context
 from dntest.methods.generators.attacks.deepfool import DeepFool, deepfool
 from dntest.methods.generators.base import Cases, PopulationSearch, Shard, Sources
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
 
 VISIBLE = 0.1
 """The change from which a pixel counts as changed."""

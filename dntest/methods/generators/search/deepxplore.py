@@ -4,10 +4,8 @@ With other models it also keeps them to the answer. Their disagreeing would not 
 must be an error by the label, on which most of the others are right.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -18,9 +16,7 @@ from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Sources
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.neuron_guidance import ErrorCollector, NeuronCoverageTracker, rms_normalize
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 PATCHES = {"light": 1.0, "occlusion": 10 / 28, "blackout": 6 / 28}
 
@@ -30,6 +26,7 @@ class DeepXplore(OodGuided):
 
     method: Literal["deepxplore"] = "deepxplore"
     needs = ("layers",)
+    moves_pixels = False
     strengths = ("steps", "patch")
     finds_only = True
 

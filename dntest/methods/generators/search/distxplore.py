@@ -3,10 +3,8 @@
 We follow the paper. Its code stacks affine steps, and mutates whole suites where the paper mutates single inputs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,14 +12,12 @@ from pydantic import Field, model_validator
 from dntest.core.arrays import Array, Inputs, Rows, Scores, batch_slices
 from dntest.core.config import Count, NonNegative, Repeats, Share, limit_product
 from dntest.core.errors import DntestError, require_memory
+from dntest.data.suite import Suite
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Shard, Sources
 from dntest.methods.generators.search.mmd import Mmd
 from dntest.methods.generators.search.mutation import Mutants, Mutator
 from dntest.methods.generators.search.mutation_search import MutationSearch, note_changes
-
-if TYPE_CHECKING:
-    from dntest.data.suites import Suite
 
 
 class DistXplore(MutationSearch):

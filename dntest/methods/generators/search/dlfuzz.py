@@ -3,10 +3,8 @@
 A mutant that covers a new neuron and stays close to its source joins that source's queue.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -17,9 +15,7 @@ from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Sources
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.neuron_guidance import ErrorCollector, NeuronCoverageTracker, rms_normalize
-
-if TYPE_CHECKING:
-    from dntest.models.model import Model
+from dntest.models.model import Model
 
 RUNNERS_UP = 4
 HEAVY_SHARE = 0.1
@@ -30,6 +26,7 @@ class DlFuzz(OodGuided):
 
     method: Literal["dlfuzz"] = "dlfuzz"
     needs = ("layers",)
+    moves_pixels = False
     strengths = ("steps", "step_size", "rounds")
     finds_only = True
 
@@ -90,9 +87,8 @@ class DlFuzz(OodGuided):
 
 
 def _objective(context: Context, labels: Labels, outputs: Outputs) -> Outputs:
-    weights = context.task.undermining(outputs, labels)
-    if not context.task.has_classes:
+    weights, rivals = context.task.undermining(outputs, labels), context.task.runners_up(outputs, labels, RUNNERS_UP)
+    if not rivals.shape[1]:
         return weights / 2
-    rivals = np.argsort(np.where(weights < 0, np.inf, -outputs), axis=1)[:, : min(RUNNERS_UP, outputs.shape[1] - 1)]
     np.put_along_axis(weights, rivals, 0.5, axis=1)
     return weights

@@ -14,7 +14,8 @@ from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
 from dntest.methods.generators.base import PopulationSearch
 from dntest.methods.generators.search.mutation import OPERATORS, ImageMutator, Mutator, Operator
-from dntest.methods.generators.text.perturbations import TextMutator, WordBudget
+from dntest.methods.generators.search.text_mutation import TextMutator
+from dntest.methods.generators.text.perturbations import WordBudget
 
 ONLY_FOR = {"operators": "images", "few": "images", "faint": "images", "changed": "texts", "synonyms": "texts"}
 """The settings that only one kind of input reads."""

@@ -4,18 +4,13 @@ The papers keep one coverage table for all sources. Here each source has its own
 sources that came before it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Mask, Outputs, Rows, flatten, per_sample
 from dntest.methods.generators.base import Cases, Sources
-
-if TYPE_CHECKING:
-    from dntest.models.model import ActivationGradient, Model
+from dntest.models.model import ActivationGradient, Model
 
 
 class NeuronCoverageTracker:

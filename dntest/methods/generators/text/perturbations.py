@@ -2,22 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from dntest.core.arrays import Fitted, Inputs
+from dntest.core.arrays import Fitted
 from dntest.core.config import ProjectPath, Share
 from dntest.data.formats.thesaurus import Thesaurus, read_thesaurus
 from dntest.data.texts import TokenizedText, as_batch
 from dntest.methods.base import Method
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Generator, Sources
-from dntest.methods.generators.search.mutation import UNCHANGED, Mutants, Random
 
+Random = np.random.Generator
 Change = Callable[[str, Random], str]
 """Gives the word itself where it has no other."""
 KEY_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
@@ -39,30 +38,6 @@ def typo(word: str, random: Random) -> str:
 def synonym(thesaurus: Thesaurus, word: str, random: Random) -> str:
     found = thesaurus.of(word) or [word]
     return found[random.integers(len(found))]
-
-
-class TextMutator:
-    def __init__(self, changed: float, thesaurus: Thesaurus | None) -> None:
-        self._changed = changed
-        self._changes: list[Change] = [typo, partial(synonym, thesaurus)] if thesaurus else [typo]
-        self.operators = ["typo", "synonym"]
-
-    def start(self, inputs: Inputs) -> Mutants:
-        mutants = np.zeros(len(inputs), [("inputs", object), ("reference", object), ("operator", np.int16)])
-        mutants["inputs"], mutants["reference"], mutants["operator"] = inputs, inputs, UNCHANGED
-        return mutants
-
-    def mutate(self, mutants: Mutants, random: Random) -> None:
-        """A change starts from the source's word, so typos never pile up. At the cap, no other word changes."""
-        for mutant in mutants:
-            text, own = TokenizedText(mutant["inputs"]), TokenizedText(mutant["reference"]).words
-            changed = [place for place, word in enumerate(text.words) if word != own[place]]
-            mutant["operator"] = UNCHANGED
-            for place in random.permutation(changed if len(changed) >= text.allowance(self._changed) else len(own)):
-                operator = random.integers(len(self._changes))
-                if (word := self._changes[operator](own[place], random)) != own[place]:
-                    mutant["inputs"], mutant["operator"] = text.replaced({place: word}), operator
-                    break
 
 
 class WordBudget(Method):

@@ -1,17 +1,15 @@
 """Suites on disk: a table with a row for each case, and inputs that are read a batch at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, Inputs, Labels, Rows, batch_rows
-from dntest.core.errors import DntestError, error_context, require_memory
+from dntest.core.arrays import Array, Inputs, Rows
+from dntest.core.errors import DntestError, error_context
 from dntest.core.records import VersionedRecord
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
@@ -19,6 +17,7 @@ from dntest.data.labels import encode
 from dntest.data.modality import Modality
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.scan import DatasetScan, DatasetSource
+from dntest.data.suite import STRUCTURE, Suite, read_pieces
 
 SHARD_BYTES = 64 * 2**20
 
@@ -29,84 +28,9 @@ class SuiteRecord(VersionedRecord):
     shard_starts: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class Suite:
-    table: pd.DataFrame
-    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases.
-
-    Texts lie in the table itself, as `text`.
-    """
-    form: Modality
-    read_rows: Callable[[Rows], Inputs]
-    read_original: Callable[[int], Array] | None = None
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @cached_property
-    def ids(self) -> Array:
-        return np.asarray(self.table["case"], dtype=object)
-
-    @cached_property
-    def labels(self) -> Labels:
-        """An unknown class is -1, and an unknown value is NaN."""
-        if pd.api.types.is_integer_dtype(self.table["label"].dtype):
-            return np.asarray(self.table["label"].fillna(-1), dtype=np.int64)
-        return np.asarray(self.table["label"].astype("float64"))
-
-    @cached_property
-    def _rows(self) -> Rows:
-        return np.asarray(self.table["row"])
-
-    def read(self, rows: Rows) -> Inputs:
-        return self.read_rows(self._rows[rows])
-
-    def one(self, position: int) -> Any:
-        return self.read(np.array([position]))[0]
-
-    def original(self, position: int) -> Any:
-        """One input before any resizing: what its id is a hash of."""
-        if self.read_original is None:
-            return self.one(position)
-        return self.read_original(self.table["row"].iloc[position])
-
-    def batch_rows(self) -> list[Rows]:
-        return batch_rows(len(self), self.form.batch_size)
-
-    def batches(self) -> Iterator[Inputs]:
-        return (self.read(rows) for rows in self.batch_rows())
-
-    def draw(self, size: int, random: np.random.Generator) -> Inputs:
-        return self.read(random.integers(len(self), size=size))
-
-    def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
-        # The order of every epoch is held at once: 8 bytes for a row, and about 112 for a batch.
-        what = f"the batches of {epochs:,} epochs over {len(self):,} inputs"
-        require_memory(epochs * len(self) * (8 + 112 / size), what, "Lower `epochs`.")
-        orders = (random.permutation(len(self)) for _ in range(epochs))
-        return [order[rows] for order in orders for rows in batch_rows(len(self), size)]
-
-    def take(self, rows: Array) -> "Suite":
-        """By position, or by mask."""
-        return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
-
-    def labelled(self) -> "Suite":
-        return self.take(self.table["label"].notna().to_numpy())
-
-
-def concat_suites(suites: Sequence[Suite]) -> Suite:
-    starts, form = np.cumsum([0, *map(len, suites)]), suites[0].form
-
-    def read(rows: Rows) -> Inputs:
-        return _read_pieces(lambda piece, own: suites[piece].read(own), starts[:-1], rows, form)
-
-    table = pd.concat([suite.table[["case", "source", "label"]] for suite in suites], ignore_index=True)
-    return Suite(table.assign(row=np.arange(len(table))), form, read)
-
-
 def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Each of a user's inputs is its own source."""
-    table = found.usable.filter(["hash", "label", "row", "file", "text"]).rename(columns={"hash": "case"})
+    table = found.usable.filter(["hash", "label", STRUCTURE, "row", "file", "text"]).rename(columns={"hash": "case"})
     return table.assign(source=table["case"]).reset_index(drop=True)
 
 
@@ -135,7 +59,7 @@ def open_suite(folder: Path, info: DatasetInfo) -> Suite:
         with _stage_file(_shard(folder, number)) as path:
             return form.unpack(np.load(path, mmap_mode="r")[rows])
 
-    return Suite(table, form, lambda rows: _read_pieces(read_shard, record.shard_starts, rows, form))
+    return Suite(table, form, lambda rows: read_pieces(read_shard, record.shard_starts, rows, form))
 
 
 def open_dataset(origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo) -> Suite:
@@ -211,13 +135,3 @@ def _read_table(folder: Path) -> pd.DataFrame:
 
 def _shard(folder: Path, number: int) -> Path:
     return folder / f"inputs-{number:05}.npy"
-
-
-def _read_pieces(
-    read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Modality
-) -> Inputs:
-    inputs = form.empty(len(rows))
-    homes = np.searchsorted(starts, rows, side="right") - 1
-    for home in np.unique(homes):
-        inputs[homes == home] = read(home, rows[homes == home] - starts[home])
-    return inputs

@@ -1,0 +1,109 @@
+"""A suite in memory: a table with a row for each case, and a function that reads their inputs a batch at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dntest.core.arrays import Array, Inputs, Labels, Rows, batch_rows
+from dntest.core.errors import require_memory
+from dntest.data.modality import Modality
+
+if TYPE_CHECKING:
+    import pandas as pd  # Every method imports this module, and reading a spec should not wait for pandas.
+
+STRUCTURE = "structured_label"
+"""The column of targets that are lists or maps, such as boxes. `label` then holds one number about each."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    table: "pd.DataFrame"
+    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases.
+
+    Texts lie in the table itself, as `text`.
+    """
+    form: Modality
+    read_rows: Callable[[Rows], Inputs]
+    read_original: Callable[[int], Array] | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def ids(self) -> Array:
+        return np.asarray(self.table["case"], dtype=object)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """An unknown class is -1, an unknown number is NaN, and an unknown structure is None."""
+        if STRUCTURE in self.table:
+            return np.asarray(self.table[STRUCTURE], dtype=object)
+        if self.table["label"].dtype.kind in "iu":
+            return np.asarray(self.table["label"].fillna(-1), dtype=np.int64)
+        return np.asarray(self.table["label"].astype("float64"))
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return np.asarray(self.table["row"])
+
+    def read(self, rows: Rows) -> Inputs:
+        return self.read_rows(self._rows[rows])
+
+    def one(self, position: int) -> Any:
+        return self.read(np.array([position]))[0]
+
+    def original(self, position: int) -> Any:
+        """One input before any resizing: what its id is a hash of."""
+        if self.read_original is None:
+            return self.one(position)
+        return self.read_original(self.table["row"].iloc[position])
+
+    def batch_rows(self) -> list[Rows]:
+        return batch_rows(len(self), self.form.batch_size)
+
+    def batches(self) -> Iterator[Inputs]:
+        return (self.read(rows) for rows in self.batch_rows())
+
+    def draw(self, size: int, random: np.random.Generator) -> Inputs:
+        return self.read(random.integers(len(self), size=size))
+
+    def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
+        # The order of every epoch is held at once: 8 bytes for a row, and about 112 for a batch.
+        what = f"the batches of {epochs:,} epochs over {len(self):,} inputs"
+        require_memory(epochs * len(self) * (8 + 112 / size), what, "Lower `epochs`.")
+        orders = (random.permutation(len(self)) for _ in range(epochs))
+        return [order[rows] for order in orders for rows in batch_rows(len(self), size)]
+
+    def take(self, rows: Array) -> "Suite":
+        """By position, or by mask."""
+        return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
+
+    def labelled(self) -> "Suite":
+        return self.take(self.table["label"].notna().to_numpy())
+
+
+def concat_suites(suites: Sequence[Suite]) -> Suite:
+    import pandas as pd
+
+    starts, form = np.cumsum([0, *map(len, suites)]), suites[0].form
+
+    def read(rows: Rows) -> Inputs:
+        return read_pieces(lambda piece, own: suites[piece].read(own), starts[:-1], rows, form)
+
+    table = pd.concat(
+        [suite.table.filter(["case", "source", "label", STRUCTURE]) for suite in suites], ignore_index=True
+    )
+    return Suite(table.assign(row=np.arange(len(table))), form, read)
+
+
+def read_pieces(
+    read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Modality
+) -> Inputs:
+    inputs = form.empty(len(rows))
+    homes = np.searchsorted(starts, rows, side="right") - 1
+    for home in np.unique(homes):
+        inputs[homes == home] = read(home, rows[homes == home] - starts[home])
+    return inputs

@@ -1,0 +1,110 @@
+"""A framework and a task that dntest has never seen go from a spec to a verdict, with no change to the package."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import ROOT, SPEC
+
+SIDE = 24
+MODEL = {"path": "sharp.npy", "load": "boxes:NumpyBackend", "pixels": "0-1"}
+SECTIONS = {"task": "boxes:Localisation", "model": MODEL, "data": {"test": "squares.npz"}}
+WARPS = {"shifted": {"method": "translation", "amount": 0.15}, "zoomed": {"method": "scale"}}
+
+
+@pytest.fixture
+def project(sandbox):
+    """Each image holds one bright rectangle. `sharp.npy` finds it, and `wide.npy` draws its box too large."""
+    shutil.copy(ROOT / "tests/boxes.py", "boxes.py")
+    random = np.random.default_rng(0)
+    corners = np.hstack([random.integers(5, 9, (120, 2)), random.integers(15, 19, (120, 2))])
+    images = random.integers(20, size=(120, SIDE, SIDE + 8), dtype=np.uint8)
+    for image, (left, top, right, bottom) in zip(images, corners, strict=True):
+        image[top:bottom, left:right] = 255
+    np.savez("squares.npz", x=images, y=(corners / [SIDE + 8, SIDE, SIDE + 8, SIDE])[:, None])
+    np.save("sharp.npy", 12**0.5)
+    np.save("wide.npy", 4.4)
+    return sandbox
+
+
+def test_a_worse_model_fails_on_the_tasks_own_metric(project):
+    gates = {"overlap": {"metric": "iou", "max_drop": 0.02}, "moved": {"suite": "shifted", "metric": "iou", "min": 0.8}}
+    sections = SECTIONS | {"baseline": {"path": "sharp.npy"}, "generators": WARPS, "gates": gates}
+    done = project.run(expect=1, **sections | {"model": MODEL | {"path": "wide.npy"}})
+    overlap = project.verdict["gates"]["overlap"]
+    assert overlap["value"] == pytest.approx(12 / 4.4**2, abs=0.02) and overlap["baseline"] > 0.98
+    assert overlap["interval"][0] < overlap["drop"] < overlap["interval"][1]
+    assert {gate["verdict"] for gate in project.verdict["gates"].values()} == {"fail"}
+    assert "iou worsened by 3" in done.text and "points" in done.text
+
+    shutil.copy("sharp.npy", "wide.npy")
+    project.run()
+
+
+def test_boxes_move_with_a_warp(project):
+    project.run(**SECTIONS, generators=WARPS)
+    assert all(project.metrics["suites"][suite]["iou"] > 0.95 for suite in WARPS)
+
+    table = pd.read_parquet(project.results / "stages/tabulate/structures.parquet").set_index("suite")
+    still, moved = (np.stack([boxes[0] for boxes in table["structured_label"][suite]]) for suite in ("test", "shifted"))
+    assert np.abs(moved - still).max() > 0.1
+    assert set(project.cases["label"]) == {1} and not project.cases.filter(like="statistic").size
+
+
+def test_activations_alone_are_enough_for_a_filter_and_for_coverage(project):
+    data = {"train": "squares.npz", "test": "squares.npz", "checks": {"leakage": "warn"}}
+    generators = {"noisy": {"method": "noise", "amount": 1}}
+    filters, coverage = {"near": {"method": "deepknn"}}, {"neurons": {"method": "nc"}}
+    project.run(**SECTIONS | {"data": data}, generators=generators, filters=filters, coverage=coverage)
+    assert project.metrics["suites"]["noisy"]["kept"] < 60
+    assert 0 < project.metrics["suites"]["test"]["coverage"]["neurons"] <= 1
+
+
+def test_the_report_shows_a_case_as_the_task_draws_it(project):
+    project.run(**SECTIONS | {"model": MODEL | {"path": "wide.npy"}})
+    drawn = (project.results / "report.html").read_text()
+    project.run(
+        **SECTIONS | {"model": MODEL | {"path": "wide.npy"}, "task": {"method": "boxes:Localisation", "ink": 0}}
+    )
+    assert drawn.count("data:image") > 10
+    pictures = [
+        {part[:400] for part in page.split("data:image")[1:]}
+        for page in (drawn, (project.results / "report.html").read_text())
+    ]
+    assert len(pictures[0] - pictures[1]) > 10
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"generators": {"attack": {"method": "pgd"}}}, "needs gradients"),
+        ({"generators": {"fuzzed": {"method": "fuzz"}}}, "does not say how it moves pixels"),
+        ({"generators": {"mine": {"method": "boxes:Mirror"}}}, "does not say how it moves pixels"),
+        ({"prioritizers": {"unsure": {"method": "margin"}}}, "needs classes"),
+        ({"prioritizers": {"other": {"method": "dissent"}}}, "moves pixels"),
+        ({"gates": {"typo": {"metric": "ious", "min": 0.5}}}, "Did you mean 'iou'"),
+        ({"gates": {"percent": {"metric": "iou", "min": 50}}}, "write 0.5"),
+    ],
+)
+def test_what_would_be_wrong_is_refused(sections, message, project):
+    assert message in " ".join(project.refusal(**SECTIONS, **sections).split())
+
+
+def test_a_command_that_would_store_a_box_as_a_number_is_refused(project):
+    project.run(**SECTIONS | {"model": MODEL | {"path": "wide.npy"}})
+    assert project.dntest("pin", SPEC).code == 2 and not Path("regressions").exists()
+
+
+def test_only_the_backend_and_the_own_networks_import_a_framework():
+    import grimp
+
+    graph = grimp.build_graph("dntest", include_external_packages=True, cache_dir=None)
+    frameworks = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
+    importers = {module for name in frameworks for module in graph.find_modules_that_directly_import(name)}
+    assert {".".join(module.split(".")[:3]) for module in importers} == {
+        "dntest.models.tensorflow",
+        "dntest.methods.nets",
+    }
