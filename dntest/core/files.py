@@ -100,4 +100,5 @@ def _copy_permissions(old: Path, new: Path) -> None:
     with suppress(PermissionError, AttributeError):  # Not everyone may give a file away, and Windows has no owners.
         os.chown(new, -1, status.st_gid)
         os.chown(new, status.st_uid, -1)
-    new.chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)  # DVC makes the files that it links read-only.
+    is_link = old.is_symlink() or status.st_nlink > 1  # DVC makes the files that it links read-only.
+    new.chmod(stat.S_IMODE(status.st_mode) | (stat.S_IWUSR if is_link else 0))

@@ -1,6 +1,7 @@
 """From a spec's description of a model to its backend."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -69,7 +70,6 @@ def _from_function(reference: str, path: str | None) -> Backend:
 
 def _call_loader(reference: str, path: str | None) -> Any:
     function = user_code.resolve(reference)
-    LoadedCallable.last_loaded = reference, path
     try:
         loaded = function() if path is None else function(path)
     except Exception as error:
@@ -77,17 +77,18 @@ def _call_loader(reference: str, path: str | None) -> Any:
         raise DntestError(f"{call} failed ({short_message(error)}).") from error
     if not (callable(loaded) or isinstance(loaded, Backend)):
         raise DntestError(f"{reference} must return a callable, but returned {type(loaded).__name__}.")
+    LoadedCallable.latest = (reference, path), loaded
     return loaded
 
 
 class LoadedCallable(CallableBackend):
-    """A callable that is loaded again if loading another model has overwritten it.
+    """A callable that is loaded again if loading another model may have overwritten it.
 
     Many loaders put the weights into one network object that their module keeps, and return that each time.
     """
 
-    last_loaded: ClassVar[tuple[str, str | None]]
-    """The function and the path of the latest load in this process."""
+    latest: ClassVar[tuple[tuple[str, str | None], Any]]
+    """The loader and the path of the latest load in this process, and what it returned."""
 
     def __init__(self, function: Any, reference: str, path: str | None) -> None:
         super().__init__(function)
@@ -95,10 +96,19 @@ class LoadedCallable(CallableBackend):
         self._probe: tuple[Array, Array] | None = None
 
     def forward(self, x: Array) -> Array:
-        if self._checked_after != LoadedCallable.last_loaded:
-            if self._probe is None or not np.allclose(super().forward(self._probe[0]), self._probe[1], rtol=1e-4):
+        if self._checked_after != LoadedCallable.latest[0]:
+            if not self._is_intact():
                 self._function = _call_loader(*self._source)
-            self._checked_after = LoadedCallable.last_loaded
+            self._checked_after = LoadedCallable.latest[0]
         scores = super().forward(x)
         self._probe = self._probe or (x.copy(), scores.copy())
         return scores
+
+    def _is_intact(self) -> bool:
+        """Its old answers prove nothing if the model that was loaded last gives the same ones."""
+        if self._probe is None or not np.allclose(super().forward(self._probe[0]), self._probe[1], rtol=1e-4):
+            return False
+        with suppress(DntestError, ValueError):  # That model may take or give another shape.
+            theirs = CallableBackend(LoadedCallable.latest[1]).forward(self._probe[0])
+            return not np.allclose(theirs, self._probe[1], rtol=1e-4)
+        return True

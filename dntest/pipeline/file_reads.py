@@ -5,6 +5,7 @@ This rests on Python's audit events, so it misses a file that only a compiled li
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,17 +21,19 @@ _listeners: list[Callable[[str, bool], None]] = []
 
 @contextmanager
 def files_read(ignored: Iterable[Path] = ()) -> Iterator[set[Path]]:
-    """Yield a set that, after the block, holds the files that were opened for reading and never for writing.
+    """Yield a set that, after the block, holds the files that were read, and that the block did not make itself.
 
     Left out are hidden files, libraries, all that lies outside the repository, and the `ignored` files and folders.
     """
     _install_hook()
     root, skipped = os.path.join(user_code.repository_root(), ""), set(map(os.path.abspath, ignored))  # noqa: PTH118
     is_written: dict[str, bool] = {}
+    started = time.time_ns()
 
     def listen(path: str, writes: bool) -> None:
         if path.startswith(root) and not user_code.is_library(path) and skipped.isdisjoint(_with_parents(path)):
-            is_written[path] = writes or is_written.get(path, False)
+            # A subprocess may have made it, as when a loader unpacks an archive.
+            is_written[path] = writes or is_written.get(path, _changed_since(path, started))
 
     found: set[Path] = set()
     _listeners.append(listen)
@@ -61,11 +64,15 @@ def _install_hook() -> None:
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or not _listeners or isinstance(arguments[0], int):
         return
-    path, writes = os.path.abspath(os.fsdecode(arguments[0])), arguments[2] & (os.O_WRONLY | os.O_RDWR)  # noqa: PTH100
+    path, writes = os.path.abspath(os.fsdecode(arguments[0])), arguments[2] & (os.O_WRONLY | os.O_CREAT)  # noqa: PTH100
     if path.endswith(f".{sys.implementation.cache_tag}.pyc") and "__pycache__" in path:
         path, writes = source_from_cache(path), False
     for listen in _listeners:
         listen(path, bool(writes))
+
+
+def _changed_since(path: str, nanoseconds: int) -> bool:
+    return Path(path).exists() and Path(path).stat().st_ctime_ns > nanoseconds
 
 
 def _with_parents(path: str) -> Iterator[str]:

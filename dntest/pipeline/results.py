@@ -66,9 +66,15 @@ def publish(report: Path, project: Project) -> None:
     remove(project.folder / VERDICT)
     (project.folder / FIGURES).parent.mkdir(exist_ok=True)
     for name in (*IN_DVC, *RANKING_PLOTS, *IN_GIT):
-        remove(project.folder / name)
+        if name not in RANKING_PLOTS or _is_ranking_plot(project.folder / name):
+            remove(project.folder / name)
         if (report / name).exists():
             (report / name).replace(project.folder / name)
+
+
+def _is_ranking_plot(path: Path) -> bool:
+    """A spec without a prioritizer does not write these, so a file of that name may be the user's."""
+    return path.is_file() and b"share inspected" in path.read_bytes().partition(b"\n")[0]
 
 
 def _repair_arms(project: Project) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from dntest.core.errors import DntestError
 from dntest.core.files import location, overlap
 from dntest.data.formats.image_folder import visible_files
+from dntest.pipeline.digests import digest_files
 from dntest.pipeline.project import TESTED, Project, model_key
 
 
@@ -26,11 +27,16 @@ def require_separate_models(project: Project) -> None:
 
 
 def _share_files(first: Path, second: Path) -> bool:
-    return overlap(first, second) or not _identities(first).isdisjoint(_identities(second))
+    """Two model folders may share a vocabulary or a frozen base. They are one model if their weights are all linked."""
+    if overlap(first, second):
+        return True
+    ours, theirs = (list(visible_files(path)) if path.is_dir() else [path] for path in (first, second))
+    weights = max(filter(Path.exists, ours), key=lambda file: file.stat().st_size, default=first)
+    is_linked = any(_identities(weights) & _identities(file) for file in theirs)
+    return is_linked and digest_files([first]) == digest_files([second])
 
 
-def _identities(path: Path) -> set[object]:
-    """Return where each of a model's files lies, and for hard links their inodes. DVC's own links are read-only."""
-    files = [file for file in (visible_files(path) if path.is_dir() else [path]) if file.exists()]
-    inodes = {(status.st_dev, status.st_ino) for status in map(Path.stat, files) if status.st_mode & 0o222}
-    return {*map(location, files), *inodes}
+def _identities(file: Path) -> set[object]:
+    """Return where a file lies, and for hard links its inode. DVC's own links are read-only, and do not count."""
+    status = file.stat() if file.exists() else None
+    return {location(file), *([(status.st_dev, status.st_ino)] if status and status.st_mode & 0o222 else [])}

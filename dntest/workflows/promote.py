@@ -30,7 +30,7 @@ def promote(project: Project, force: bool) -> list[str]:
     model, baseline = _paths(project := project.reopened())
     with locked(Promotion.beside(baseline)):
         project = project.reopened()
-        if _is_promoted(project) and not (force and _is_failing(project)):
+        if _is_promoted(project) and not _renews_record(project, force):
             root_stage.refresh(project)
             return [f"{model} is the baseline already."]
         promotion = _record(project, baseline, force)
@@ -50,12 +50,15 @@ def _is_promoted(project: Project) -> bool:
     return {project.promotion.digest} == set(project.digests(["model", "baseline"]).values())
 
 
-def _is_failing(project: Project) -> bool:
-    """Whether the current results fail. Promoting the same model again then renews what its record expects of it."""
+def _renews_record(project: Project, force: bool) -> bool:
+    """Return whether promoting the baseline again should record its outcomes anew."""
     try:
-        return current_results(project).verdict.verdict == "fail"
+        verdict = current_results(project).verdict.verdict
     except DntestError:
         return False
+    outcomes = project.promotion and project.promotion.outcomes
+    is_outdated = not outcomes or outcomes.task != project.task_digest
+    return (force and verdict == "fail") or (is_outdated and verdict == "pass")
 
 
 def _record(project: Project, baseline: Path, force: bool) -> Promotion:
@@ -122,6 +125,8 @@ def _objection(verdict: Verdict) -> Iterator[str]:
 def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
     """A quick spec must not promote what a thorough one, which shares the baseline, has failed."""
     for path in sorted({*find_specs(), *(spec for _, spec in owned_folders() if spec.exists())} - {project.path}):
+        if any((folder / ".dvc").is_dir() for folder in path.parents[:-1]):  # It belongs to a nested project.
+            continue
         try:
             document = read_document(path)
             theirs = str(document.get("baseline.path")).strip().replace("\\", "/")

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from dntest.core.files import locked
 from tests import weekly
-from tests.support import DATA, SPEC, edit, finished
+from tests.support import DATA, LINEAR, SPEC, edit, finished
 from tests.weekly import BASELINE, RECORD, SECTIONS, weights
 
 LABELS, INDEX = Path("labels/check.csv"), Path("regressions/check/cases.csv")
@@ -216,3 +216,41 @@ def test_a_promotion_that_is_killed_at_any_point_leaves_one_baseline_with_its_re
         assert old in map(Path.read_bytes, Path("baselines").glob("*.npy")) and not list(Path().rglob("*.promoting"))
         outcomes.add(is_recorded)
     assert outcomes == {False, True}
+
+
+def test_correcting_a_label_leaves_the_other_cells_of_its_row(labelled):
+    before = f'case,label,valid,pick,version,note,phone\n{case(1)},1,,,1,"  - blurred, a bit",+49 30 1234\n'
+    LABELS.write_text(before)
+    LABELS.chmod(0o444)
+    assert labelled.dntest("label", SPEC, sheet("new.csv", {1: 7}), "--overwrite").code == 0
+    assert LABELS.read_text() == before.replace(f"{case(1)},1", f"{case(1)},7")
+    assert stat.S_IMODE(LABELS.stat().st_mode) == 0o444
+
+
+def test_only_its_own_ranking_plots_go_with_the_last_prioritizer(sandbox):
+    sandbox.run(prioritizers={"first": {"method": "margin"}})
+    (mine := sandbox.results / "plots/curves.csv").write_text("epoch,loss\n")
+    sandbox.run(gates=FLOOR)
+    assert mine.read_text() == "epoch,loss\n" and not (sandbox.results / "plots/detection.csv").exists()
+
+
+def test_a_gate_from_the_first_release_names_a_dependency_that_is_gone(sandbox):
+    Path(".dvc").mkdir()
+    sandbox.spec(gates=FLOOR)
+    stage = (
+        f"  dntest-check:\n    cmd: dntest gate {SPEC}\n    deps:\n    - renamed.npz\n    - toys.py\n    - made.txt\n"
+    )
+    Path("dvc.yaml").write_text(f"stages:\n  make:\n    cmd: touch made.txt\n    outs: [made.txt]\n{stage}")
+    text = " ".join(sandbox.dntest("sync", SPEC).text.split())
+    assert "depends on renamed.npz, which is missing" in text and text.count("which is missing") == 1
+
+
+@pytest.mark.slow
+def test_a_stage_of_the_users_may_run_dntest_itself(sandbox):
+    sandbox.init_repository()
+    sandbox.spec("teacher.yaml", gates=FLOOR)
+    sandbox.spec(model=LINEAR | {"path": "student.npy"}, gates=FLOOR)
+    stage = "cmd: dntest run teacher.yaml && cp linear.npy student.npy\n    outs: [student.npy]"
+    Path("dvc.yaml").write_text(f"stages:\n  distil:\n    {stage}\n")
+    sandbox.forked("dntest", "run", SPEC)
+    assert sandbox.verdict["verdict"] == "pass"

@@ -80,7 +80,7 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTabl
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    write_text(path, "".join(f"{_line(row, ',')}\n" for row in [header, *rows]))
+    write_text(path, "".join(f"{_line(map(_as_text, row), ',')}\n" for row in [header, *rows]))
 
 
 def update_sheet(
@@ -100,15 +100,16 @@ def update_sheet(
     more = [name for name in columns if sheet.column(name) is None]
     wide = CsvTable(path, sheet.header + more, {})
 
-    def filled(cells: Mapping[str, object], row: Sequence[str] = ()) -> str:
-        given = {wide.column(name): cell for name, cell in cells.items()}
-        return _line([given.get(at, row[at] if at < len(row) else "") for at in range(len(wide.header))], separator)
+    def filled(cells: Mapping[str, object], stored: Sequence[str] = ()) -> str:
+        """`stored` are the row's lines in the file. Its other cells stay as they are there."""
+        row = next(csv.reader(stored, delimiter=separator, skipinitialspace=True), [])
+        given = dict(enumerate(row)) | {wide.column(name): _as_text(cell) for name, cell in cells.items()}
+        return _line([given.get(index, "") for index in range(len(wide.header))], separator)
 
     for number, span in sheet.spans.items():
         if number in changed:
-            lines[span.start : span.stop] = [filled(changed[number], sheet.rows[number]) + newline] + [""] * len(
-                span[1:]
-            )
+            edited = filled(changed[number], lines[span.start : span.stop]) + newline
+            lines[span.start : span.stop] = [edited, *[""] * (len(span) - 1)]
         elif more and not lines[span.start].startswith("#"):
             cells = [""] * len(more) if number in sheet.rows else more
             lines[span[-1]] = lines[span[-1]].rstrip("\r\n") + separator + separator.join(cells) + newline
@@ -117,9 +118,12 @@ def update_sheet(
     write_text(path, kept + "".join(filled(cells) + newline for cells in added))
 
 
-def _line(row: Iterable[object], separator: str) -> str:
+def _as_text(cell: object) -> str:
+    return re.sub(f"^(?={FORMULA})", "'", "" if cell is None else str(cell))
+
+
+def _line(cells: Iterable[str], separator: str) -> str:
     text = io.StringIO()
-    cells = (re.sub(f"^(?={FORMULA})", "'", "" if cell is None else str(cell)) for cell in row)
     csv.writer(text, delimiter=separator).writerow(cells)
     return text.getvalue().removesuffix("\r\n")
 

@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 import sysconfig
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from dntest.core.errors import DntestError
 from dntest.core.files import locked
+
+HOLDS_LOCK = "DNTEST_HOLDS_DVC_LOCK"
 
 
 def has_dvc() -> bool:
@@ -46,9 +49,18 @@ def dvc_ignores(path: Path) -> bool:
     return has_dvc() and has_rules and ask_dvc("check-ignore", "--quiet", "--", str(path)) is not None
 
 
-def dvc_alone() -> AbstractContextManager[None]:
+@contextmanager
+def dvc_alone() -> Iterator[None]:
     """Wait for other dntest commands that use DVC here. DVC's own locks do not wait, and specs share their data."""
-    return locked(Path(".dvc/tmp/dntest"), "Another dntest command is using DVC in this project")
+    if (outer := os.environ.get(HOLDS_LOCK, "")) == str(Path.cwd()):  # One of the user's stages runs dntest itself.
+        yield
+        return
+    with locked(Path(".dvc/tmp/dntest"), "Another dntest command is using DVC in this project"):
+        os.environ[HOLDS_LOCK] = str(Path.cwd())
+        try:
+            yield
+        finally:
+            os.environ[HOLDS_LOCK] = outer
 
 
 def require_dvc() -> None:

@@ -1,5 +1,6 @@
 """Checks on the loaded baseline: is it a model of its own, and is it fed as it was trained?"""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -7,33 +8,56 @@ import numpy as np
 from dntest.core.arrays import Mask
 from dntest.core.errors import format_list
 from dntest.data.check_config import Check
+from dntest.data.formats.image_folder import visible_files
 from dntest.data.suite import Suite
 from dntest.models import normalization
 from dntest.models.model import Model
 from dntest.pipeline.artifacts import evenly_spaced_rows, sample
-from dntest.pipeline.project import BASELINE, Project
+from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 
+NOT_LOADED = "baseline:loaded"
 SAMPLE_SIZE = 200
 CERTAINTY = 4
 """By how many standard errors another scaling must do better."""
 
 
 def separation_check(
-    project: Project, tested: Model, baseline: Model, test: Suite, shared: set[Path]
+    project: Project, tested: Model, baseline: Model, test: Suite, read: Mapping[str, set[Path]]
 ) -> dict[str, Check]:
-    """`shared` are the files that both models were seen to read. Weights among them make the two one model."""
+    """`read` holds the files that each model's loader opened. Weights that both opened make the two one model."""
     harmless = [project.folder, *(path for key, paths in project.files.items() if key != "model" for path in paths)]
+    shared = read[TESTED] & read[BASELINE]
     files = sorted(file for file in shared if file.suffix != ".py" and not any(map(file.is_relative_to, harmless)))
-    reads_tested = any(file.is_relative_to(path) for file in files for path in project.files.get("model", []))
+
+    def own(role: str, opened: Iterable[Path]) -> list[Path]:
+        return [file for file in opened if any(map(file.is_relative_to, project.files.get(model_key(role), [])))]
+
     # A promoted baseline may well equal the tested model, and its record shows whether it stays as it was.
     inputs = sample(test)
     is_twin = not project.promotion and np.array_equal(tested.predict(inputs), baseline.predict(inputs))
+    # A shared file that is smaller than the model's own is taken for its settings, and not for its weights.
+    shares_weights = files and _size(files) >= _size(project.files.get("model", []))
     how = f"both models read {format_list(files)}" if files else "the baseline has no `path`"
-    if reads_tested or (is_twin and (files or project.models[BASELINE].path is None)):
+    if own(TESTED, files) or (is_twin and (shares_weights or project.models[BASELINE].path is None)):
         reason = f"{how}, and the two are one model. `load` must read the weights from the `path` that it is given"
         return {"baseline:separate": Check(verdict="fail", reason=reason)}
-    reason = f"{how}, which no promotion copies. If that holds weights, make `path` a folder that holds them"
-    return {"baseline:separate": Check(verdict="warn", reason=reason)} if files else {}
+    checks, tested_load = {}, project.spec.model.load
+    if files:
+        reason = f"{how}, which no promotion copies. If that holds weights, make `path` a folder that holds them"
+        checks["baseline:separate"] = Check(verdict="warn", reason=reason)
+    if (
+        own(TESTED, read[TESTED])
+        and not own(BASELINE, read[BASELINE])
+        and tested_load
+        and tested_load == project.models[BASELINE].load
+    ):
+        reason = f"`load` did not open {project.models[BASELINE].name}. It must read the `path` that it is given"
+        checks[NOT_LOADED] = Check(verdict="warn", reason=f"{reason}, and not keep the first model that it loaded")
+    return checks
+
+
+def _size(paths: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for path in paths for file in (visible_files(path) if path.is_dir() else [path]))
 
 
 def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, Check]:

@@ -65,7 +65,7 @@ def preflight(project: Project, folder: Path) -> None:
                     model.require(method.all_needs)
                     method.check(model)
         if role == BASELINE:
-            checks |= separation_check(project, tested, model, test, own_files & models_files)
+            checks |= separation_check(project, tested, model, test, {TESTED: models_files, BASELINE: own_files})
             checks |= scaling_check(project, model, test.labelled())
     check_uncertainty_sources(project, tested, info, sample(test))
     if spec.repair:

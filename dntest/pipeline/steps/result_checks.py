@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
 from dntest.data.check_config import Check, Checks
 from dntest.evaluation import drift
+from dntest.evaluation.verdict import is_self_comparison
 from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.pipeline.steps.baseline_checks import NOT_LOADED
 from dntest.tasks.sanity_checks import class_order_check
 
 MAX_FILES = 100
@@ -24,7 +27,7 @@ def all_checks(artifacts: Artifacts, cases: pd.DataFrame, inputs: Mapping[str, s
     checks |= _left_out_checks(artifacts)
     for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
         checks |= {f"{model_key(role)}:{name}": check for name, check in _model_checks(artifacts, role, test, inputs)}
-    return checks
+    return checks | dict(_copy_checks(artifacts, checks, inputs))
 
 
 def left_out(project: Project, suite: str) -> list[str]:
@@ -64,17 +67,34 @@ def _model_checks(
         yield "classes", order
     if role == BASELINE and (unchanged := _drift_check(project, test, inputs, score)):
         yield "unchanged", unchanged
-    if role not in (TESTED, BASELINE) and inputs[key] == inputs.get("model") != inputs.get("baseline"):
-        reason = f"{project.models[role].name} is the tested model, and would excuse its own drop"
-        yield "separate", Check(verdict="fail", reason=f"{reason}. A peer is a retrain of the baseline")
+
+
+def _copy_checks(
+    artifacts: Artifacts, checks: Mapping[str, Check], inputs: Mapping[str, str]
+) -> Iterator[tuple[str, Check]]:
+    """Find the models that give exactly the tested model's outputs, although their files may differ from its own."""
+    models, tested = artifacts.project.models, artifacts.outputs("test")
+    copies = [role for role in models if role != TESTED and np.array_equal(artifacts.outputs("test", role), tested)]
+    if BASELINE not in copies:
+        for role in copies:
+            reason = f"{models[role].name} is the tested model, and would excuse its own drop"
+            yield f"{model_key(role)}:separate", Check(verdict="fail", reason=f"{reason}. Retrain the baseline instead")
+    elif NOT_LOADED in checks and not is_self_comparison(inputs):
+        yield NOT_LOADED, checks[NOT_LOADED].model_copy(update={"verdict": "fail"})
+    elif models[BASELINE].load and not is_self_comparison(inputs):
+        reason = "the two models' files differ, but all their outputs are equal. Does `load` read its `path` each time?"
+        yield NOT_LOADED, Check(verdict="warn", reason=reason)
 
 
 def _drift_check(project: Project, test: pd.DataFrame, inputs: Mapping[str, str], score: Check | None) -> Check | None:
     if (promotion := project.promotion) is None:
         return None
-    if promotion.outcomes:
-        return drift.drift_check(promotion.outcomes, test) if promotion.outcomes.task == project.task_digest else None
-    then = promotion.verdict.checks.get("model:accuracy")
-    if not (then and then.observed and score and promotion.verdict.inputs.get("data.test") == inputs["data.test"]):
-        return None
-    return drift.score_check(then.observed, score.observed or 0, higher_is_better="label_name" in test)
+    if promotion.outcomes and promotion.outcomes.task == project.task_digest:
+        return drift.drift_check(promotion.outcomes, test)
+    then, is_accuracy = promotion.verdict.checks.get("model:accuracy"), "label_name" in test
+    # An RMSE does not depend on the task's settings. An accuracy may.
+    is_comparable = promotion.verdict.inputs.get("data.test") == inputs["data.test"]
+    if then and then.observed and score and is_comparable and not (promotion.outcomes and is_accuracy):
+        return drift.score_check(then.observed, score.observed or 0, higher_is_better=is_accuracy)
+    reason = "the task or the test data has changed since the promotion, so a fault that both models share would"
+    return Check(verdict="warn", reason=f"{reason} go unseen. Give a gate a `min`; `dntest promote` renews the record")
