@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from dntest.methods.defences.base import Defence
 from dntest.methods.explainers.base import Explainer
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators import runner
-from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch
+from dntest.methods.generators.base import Cases, GenerativeSampler, Generator, PopulationSearch, Sources
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
@@ -47,37 +48,40 @@ def run_method(
     seed: int = 0,
     filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
 ) -> Array:
-    """A generator's cases, a filter's or prioritizer's scores, or an explainer's maps, as a run would get them.
+    """Return a generator's cases, a filter's or prioritizer's scores, or an explainer's maps, as a run would.
 
     `inputs` are images, as uint8 or in 0-1, or texts; a method that is fitted learns from them too. `model` is a model
     file, a Keras model, or a callable from a batch to scores. `filters` gives a scoring function and a
     threshold for each filter that the method uses.
     """
-    bench = MethodHarness(method, inputs, labels, model, pixels, task, seed, filters)
-    return bench.run(np.arange(len(inputs)), bench.fitted())
+    harness = MethodHarness(method, inputs, labels, model, pixels, task, seed, filters)
+    return harness.run(np.arange(len(inputs)), harness.fitted())
 
 
 def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike | None = None, **options: Any) -> None:
     """Raise `AssertionError`, saying why, if the method would make a run unreliable. Takes `run_method`'s arguments."""
-    bench = MethodHarness(method, inputs, labels, model, **options)
-    rows, pristine = np.arange(len(inputs)), bench.inputs.copy()
-    before = bench.model and bench.model.predict(pristine)
-    context = bench.fitted()
-    whole = bench.run(rows, context)
+    harness = MethodHarness(method, inputs, labels, model, **options)
+    rows, pristine = np.arange(len(inputs)), harness.inputs.copy()
+    before = harness.model and harness.model.predict(pristine)
+    context = harness.fitted()
+    whole = harness.run(rows, context)
 
     def require(holds: object, fault: str) -> None:
         if not holds:
             raise AssertionError(f"{type(method).__name__} {fault}")
 
-    require(np.array_equal(bench.inputs, pristine), "changes its inputs. Work on a copy.")
-    unchanged = bench.model is None or np.array_equal(bench.model.predict(pristine), np.asarray(before))
+    if not len(whole):
+        warn(f"{type(method).__name__} made no case, so the checks show little. Give it more inputs.", stacklevel=2)
+    is_pristine = np.array_equal(harness.inputs, pristine) and not harness.generator_changes_sources(context)
+    require(is_pristine, "changes its inputs. Work on a copy.")
+    unchanged = harness.model is None or np.array_equal(harness.model.predict(pristine), np.asarray(before))
     require(unchanged, "changes the model.")
     require(whole.dtype == object or np.isfinite(whole).all(), "gives NaN or infinity.")
     require(not isinstance(method, Explainer) or 0 <= whole.min() <= whole.max() <= 1, "gives maps outside 0-1.")
-    again = bench.run(rows, bench.fitted())
+    again = harness.run(rows, harness.fitted())
     require(np.array_equal(whole, again), "does not repeat. Draw from `sources.random` or `context.random` alone.")
 
-    parts = [bench.run(part, context) for part in (rows[:1], rows[1:3], rows[3:])]
+    parts = [harness.run(part, context) for part in (rows[:1], rows[1:3], rows[3:])]
     joined = np.concatenate(parts)
     # A model's outputs move with the batch size in their last digits, and a search can magnify that.
     close = np.equal if whole.dtype == object else partial(np.isclose, rtol=1e-3, atol=1e-3)
@@ -86,10 +90,12 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
         alike or isinstance(method, PopulationSearch),
         "gives an input a result that depends on the others in its batch.",
     )
-    require(len(bench.run(rows[:0], context)) == 0, "gives a result for no inputs.")
+    require(len(harness.run(rows[:0], context)) == 0, "gives a result for no inputs.")
 
 
 class MethodHarness:
+    """One method with a model, a suite and a context, outside any pipeline."""
+
     def __init__(
         self,
         method: Method,
@@ -141,6 +147,16 @@ class MethodHarness:
         stored = {name: np.asarray(values) for name, values in self.method.fit(self.context).items()}
         return replace(self.context, fitted=self.method.restore(stored, self.context))
 
+    def generator_changes_sources(self, context: Context) -> bool:
+        """The runner hands a generator a copy of its sources, so only a direct call can show a change to them."""
+        if not (isinstance(self.method, Generator) and (shards := self.method.shards(self.suite, context))):
+            return False
+        (rows, target), suite = shards[0], self.suite
+        inputs, streams = suite.read(rows), [context.random(source) for source in suite.ids[rows]]
+        made = self.method.generate(Sources(inputs, suite.labels[rows], streams, target), context)
+        list([made] if isinstance(made, Cases) else made)  # A search does its work only when it is iterated.
+        return not np.array_equal(inputs, suite.read(rows))
+
     def run(self, rows: Rows, context: Context) -> Array:
         method, part = self.method, self.suite.take(rows)
         inputs = self.inputs[rows[0] : rows[-1] + 1] if len(rows) else self.inputs[:0]  # A view, so changes show.
@@ -156,7 +172,7 @@ class MethodHarness:
         if isinstance(method, Explainer):
             return _shaped(method.explain(inputs, context), (len(inputs), *context.form.map_shape))
         assert isinstance(method, Prioritizer) and self.model is not None
-        # Every committee is stood in for by two copies of the model.
+        # Two copies of the model stand in for every source of uncertainty.
         committees = {used.partition(".")[2]: partial(_twice, self.model) for used in method.uses()}
         cases = Unlabelled(part.ids.tolist(), self.model.predict(inputs), lambda: inputs, committees)
         return _shaped(method.score(cases, context), inputs.shape[:1])

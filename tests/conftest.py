@@ -16,6 +16,13 @@ for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "dntest tests", f"GIT_{role}_EMAIL": "tests@example.invalid"}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.match("release/test_commands.py"):  # It runs real DVC, and a released test is never edited.
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def splits():
     """Real MNIST digits, with the classes in turns so that any first few are balanced."""

@@ -58,6 +58,7 @@ def test_methods_are_listed_and_explained(sandbox):
 
 
 @pytest.mark.tutorial
+@pytest.mark.timeout(1800)
 def test_the_tutorial_ends_in_a_failed_gate_and_pinned_errors(sandbox):
     shutil.copytree(ROOT / "example", "example")
     shutil.copy(ROOT / "params.yaml", ".")

@@ -19,6 +19,7 @@ def written(path):
     return YAML(typ="safe").load(Path(path))
 
 
+@pytest.mark.slow
 def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
     sandbox.init_repository()
     Path("dvc.yaml").write_text(USERS_PIPELINE)
@@ -70,6 +71,7 @@ def test_a_refused_init_writes_nothing_and_says_how_to_set_a_key(sandbox, test):
     assert sandbox.dntest("init", *LINEAR, "--test", "test.npz", "--set", "data.range=0-255").code == 0
 
 
+@pytest.mark.slow
 def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
     evaluated = photographs.build(keras, train, test, width=0.35)
     done = sandbox.dntest(
@@ -86,6 +88,7 @@ def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
     assert 'alt="where"' in (sandbox.results / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(sandbox):
     shutil.unpack_archive(
         next(WheelBuilder(str(ROOT)).build(directory=str(Path("dist").resolve()))), "installed", "zip"

@@ -99,6 +99,7 @@ def blank_array(path, shape):
     np.lib.format.open_memmap(path, "w+", np.uint8, shape).flush()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 30_000, 30_000), (1, 1000, 1000, 1000)])
 def test_an_array_of_huge_images_is_refused_unread(sandbox, shape):
     blank_array("huge.npy", shape)

@@ -15,6 +15,8 @@ from dntest.pipeline.project import Project
 from dntest.spec.loading import read_document
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SPECS = sorted(ROOT.glob("specs/**/*.yaml"))
 SCRAPS = [
     *"{}[]:,-#&*!|>'\"%@`\t\n\r\0;= ",

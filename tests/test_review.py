@@ -88,6 +88,7 @@ def test_writing_a_default_out_changes_nothing():
     assert changes("degrees: 20", "degrees: 20.0, count: 1000, fill: edge") == []
 
 
+@pytest.mark.slow
 def test_diff_puts_weakening_first_and_runs_no_code(sandbox):
     sandbox.init_repository()
     Path("specs").mkdir()
@@ -108,6 +109,7 @@ def test_diff_puts_weakening_first_and_runs_no_code(sandbox):
     assert "no revision 'nowhere'" in sandbox.dntest("diff", "nowhere").text
 
 
+@pytest.mark.slow
 def test_diff_sees_a_detached_gate_and_a_forced_promotion(sandbox):
     sandbox.init_repository()
     sandbox.run(expect=1, baseline={"path": "old.npy", "first_run": True}, gates={"floor": {"min": 0.99}})
@@ -124,6 +126,7 @@ def test_diff_sees_a_detached_gate_and_a_forced_promotion(sandbox):
     assert "changed without a promotion" in sandbox.dntest("diff", "HEAD").text
 
 
+@pytest.mark.slow
 def test_diff_sees_an_unguarded_export_and_a_promotion_under_looser_gates(sandbox):
     sandbox.init_repository()
     Path("dvc.yaml").write_text("stages:\n  export: {cmd: echo, deps: [results/check/passed.json]}\n")
@@ -297,6 +300,7 @@ def write_stages(sandbox):
     sandbox.commit()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "old", "new", "heading", "words"), STAGE_EDITS.values(), ids=STAGE_EDITS)
 def test_diff_judges_stages_by_what_they_read_and_write(repository, file, old, new, heading, words):
     write_stages(repository)

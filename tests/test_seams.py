@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import grimp
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,8 +100,6 @@ def test_a_command_that_would_store_a_box_as_a_number_is_refused(project):
 
 
 def test_only_the_backend_and_the_own_networks_import_a_framework():
-    import grimp
-
     graph = grimp.build_graph("dntest", include_external_packages=True, cache_dir=None)
     frameworks = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
     importers = {module for name in frameworks for module in graph.find_modules_that_directly_import(name)}

@@ -90,6 +90,7 @@ def test_the_published_schema_is_current():
     assert json.loads((ROOT / "specs/schema.json").read_text()) == json.loads(json_schema()), "Run `make schema`."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("specs/**/*.yaml")), ids=lambda path: path.name)
 def test_shipped_specs_meet_the_schema(path):
     document, schema = read_document(path), json.loads(json_schema())

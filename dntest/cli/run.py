@@ -103,8 +103,9 @@ def _sync(spec: Path, attach: bool, detach: bool) -> None:
 def _warn_about_gate(project: "Project") -> None:
     from dntest.pipeline.dvc import root_stage
 
-    for problem in (*root_stage.problems(project), *root_stage.unguarded_stages(project)):
-        log(f"warning: {problem}", "yellow")
+    for find in (root_stage.problems, root_stage.unguarded_stages, root_stage.dead_dependencies):
+        for problem in find(project):
+            log(f"warning: {problem}", "yellow")
 
 
 @app.command()

@@ -184,6 +184,7 @@ def test_a_model_without_outputs_is_refused(sandbox):
     assert "gives no outputs" in sandbox.refusal(data=DATA)
 
 
+@pytest.mark.slow
 def test_accents_match_however_they_are_stored(sandbox, train, test):
     sandbox.run(data=DATA)
     expected = sandbox.metrics["suites"]["test"]["accuracy"]

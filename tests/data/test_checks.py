@@ -12,6 +12,7 @@ def between(column, **bounds):
     return {"type": "expect_column_values_to_be_between", "kwargs": {"column": column, **bounds}}
 
 
+@pytest.mark.slow
 def test_duplicates_and_leaks_warn_and_name_the_files(sandbox, train, test):
     files = save_images("images", test.first(50))
     copy, leak = files[0].with_name("copy.png"), save_images("images", train.first(1), suffix=".bmp")[0]

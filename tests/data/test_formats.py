@@ -28,6 +28,7 @@ def idx(path, array):
     Path(path).write_bytes(gzip.compress(content) if path.endswith(".gz") else content)
 
 
+@pytest.mark.slow
 def test_array_files_and_labels_agree(sandbox, test):
     x, y = test.first(200)
     expected = outcome(sandbox, "test.npz")
@@ -65,6 +66,7 @@ def test_bad_arrays(change, message, sandbox, test):
     assert message in sandbox.refusal(data={"test": "test.npz"})
 
 
+@pytest.mark.slow
 def test_class_folders_sort_as_in_keras_unless_classes_says_otherwise(sandbox, test):
     names = [str(5 * digit) for digit in range(10)]
     save_images("images", test.first(200), names)
@@ -106,6 +108,7 @@ SAVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", SAVED)
 def test_a_csv_as_people_save_it(how, sandbox, test):
     files = save_images("images", test.first(200))
@@ -156,6 +159,7 @@ def test_an_array_that_is_too_dark_for_the_range_needs_its_own(sandbox, test):
     assert sandbox.metrics["suites"]["dark"] == sandbox.metrics["suites"]["test"]
 
 
+@pytest.mark.slow
 def test_a_number_means_the_same_class_in_every_data_set(sandbox, test):
     x, y = test.first(200)
     np.savez("some.npz", x=x[y > 0], y=y[y > 0])

@@ -74,6 +74,7 @@ def test_bad_files_are_listed_at_once_and_skipped_only_on_request(sandbox, test,
     assert sandbox.verdict["checks"]["data:readable"]["files"] == [str(file) for file in files[:4]]
 
 
+@pytest.mark.slow
 def test_a_folder_is_never_in_memory_at_once(sandbox, test):
     """400 images of 448 x 448 are 320 MB as the model is fed them."""
     sandbox.run(data={"test": "test.npz"})  # Imports what a run needs.

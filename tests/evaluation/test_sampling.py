@@ -23,6 +23,7 @@ def simulate(random, rate, budgets, size=1500, skipped=0.0, retrained=False):
     return figures(cases, [scores]), 1 - errors.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "most"),
     [

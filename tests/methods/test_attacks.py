@@ -102,6 +102,7 @@ def test_stopping_early_breaks_as_many_with_less_change(test, lenet_file, lenet)
     assert np.abs(early - digits.pixels).mean() < 0.9 * np.abs(full - digits.pixels).mean()
 
 
+@pytest.mark.slow
 class TestAgainstFoolbox:
     EPSILON = 25 / 255
 

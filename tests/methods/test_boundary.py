@@ -30,6 +30,7 @@ def test_worked_outlier_loss():
     assert gradient == pytest.approx(np.array([0.5 * (shares - 1 / 3), shares - [1, 0, 0]]), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_exposure_tells_unseen_outliers_from_digits_and_spares_the_model(train, test, lenet, lenet_file):
     context = fitted_context(method := OutlierExposure(), *train.first(2000), lenet_file)
     digits = test.pixels[:300]

@@ -45,6 +45,7 @@ def test_worked_score_cam():
     assert weights[0] == pytest.approx([0.731059, 0.268941], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cam", "peer"),
     [

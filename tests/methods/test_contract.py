@@ -13,12 +13,16 @@ from dntest.testing import check_method, run_method
 from tests import toys
 from tests.reviews import reviews, save_synonyms
 
+pytestmark = pytest.mark.filterwarnings("error:.*made no case")
+
 OF_FILES = ("collected", "pretrained")
 METHODS = {name: cls for known in SECTIONS.values() for name, cls in known.items() if name not in OF_FILES}
 FOR_IMAGES = [name for name, cls in METHODS.items() if "images" in cls.takes]
 FOR_TEXTS = [name for name, cls in METHODS.items() if "texts" in cls.takes]
 QUICK = {"carlini_wagner": {"steps": 5, "searches": 2}, "pgd": {"steps": 3}, "bim": {"steps": 3}, "vae": {"epochs": 1}}
-QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan", "deepsvdd", "pixelcnn", "deepxplore", "dlfuzz")}
+QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan", "deepsvdd", "pixelcnn", "dlfuzz")}
+QUICK |= {"deepxplore": {"constraint": "occlusion", "patch": 1.0, "steps": 5}}
+QUICK["pixelcnn"] |= {"blocks": 1, "channels": 4, "side": 8}
 QUICK |= {"sinvad": {"epochs": 1, "generations": 2}, "distxplore": {"population": 4, "generations": 2, "targets": 1}}
 QUICK |= {"fuzz": {"budget": 60}, "boundary_augmentation": {"rounds": 1, "step_size": 1}, "a2d": {"steps": 10}}
 
@@ -69,6 +73,19 @@ class InPlace(Filter):
         return inputs.sum(axis=(1, 2, 3))
 
 
+class Scribbling(Generator):
+    def generate(self, sources, context):
+        sources.inputs[:, :5] = 1
+        return Cases(sources.inputs)
+
+
+class Fruitless(Generator):
+    finds_only = True
+
+    def generate(self, sources, context):
+        return Cases(sources.inputs[:0], source=[])
+
+
 class Infinite(Filter):
     def score(self, inputs, context):
         return np.full(len(inputs), np.inf)
@@ -76,23 +93,43 @@ class Infinite(Filter):
 
 @pytest.mark.parametrize(
     ("method", "fault"),
-    [(Unseeded, "does not repeat"), (Relative, "its batch"), (InPlace, "changes its inputs"), (Infinite, "infinity")],
+    [
+        (Unseeded, "does not repeat"),
+        (Relative, "its batch"),
+        (InPlace, "changes its inputs"),
+        (Infinite, "infinity"),
+        (Scribbling, "changes its inputs"),
+    ],
 )
 def test_the_checks_catch(method, fault, test):
     with pytest.raises(AssertionError, match=fault):
         check_method(method(), *test.first(8))
 
 
+def test_checks_on_no_cases_give_a_warning(test):
+    with pytest.warns(UserWarning, match="made no case"):
+        check_method(Fruitless(), *test.first(8))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(97, 131, 3), (224, 224, 3)])
 def test_generators_and_filters_take_any_size(shape, keras):
     layers = [keras.layers.Conv2D(2, 3, 4), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     model = keras.Sequential([keras.Input(shape), *layers])
     images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
+    # With two like classes and the labels that the model gives, a search has an error within reach.
+    kernel = model.layers[-1].kernel
+    kernel.assign(np.array([[1, -1, 0], [-1, 1, 0]], dtype=np.float32))
+    logits = model(images / 255).numpy()
+    model.layers[-1].bias.assign(np.array([1e-4 - logits[0, 0], -logits[0, 1], -9], dtype=np.float32))
+    labels = model(images / 255).numpy().argmax(axis=1)
     for name in set(FOR_IMAGES) & (GENERATORS | FILTERS).keys():
         method = METHODS[name](**QUICK.get(name, {}))
         if "side" in type(method).model_fields and shape[0] == shape[1]:
             continue  # It shrinks its inputs first, which the odd shape tries harder.
-        result = run_method(method, images, np.array([0, 1]), model if method.reads_model else None)
-        count = len(result) if getattr(method, "finds_only", False) else 2
-        assert result.shape == ((2,) if name in FILTERS else (count, *shape))
+        result = run_method(method, images, labels, model if method.reads_model else None)
+        if getattr(method, "finds_only", False):
+            assert len(result) and result.shape[1:] == shape, name
+        else:
+            assert result.shape == ((2,) if name in FILTERS else (2, *shape)), name
         assert np.isfinite(result).all()

@@ -29,6 +29,7 @@ def test_the_z_score_flags_a_tenth_of_skewed_clean_costs():
     assert A2d(detector="z_score").flags(-fresh, context).mean() == pytest.approx(0.1, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defence", [Dissector(), A2d(examples=120, steps=200)], ids=lambda one: one.method)
 def test_it_catches_an_attack_and_lets_clean_inputs_by(defence, train, test, lenet_file):
     context, digits = fitted_context(defence, *train.first(1500), lenet_file), test.first(60)

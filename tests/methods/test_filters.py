@@ -27,6 +27,7 @@ def test_copies_of_an_input_are_held_out_together():
     assert chosen.mean() == pytest.approx(0.2, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["dense", "convolutional"])
 def test_vae_keeps_its_share_of_unseen_digits_and_drops_inverted_ones(network, sandbox, train, test):
     np.savez("train.npz", **train.first(2000)._asdict())

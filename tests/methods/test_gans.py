@@ -17,6 +17,7 @@ def test_worked_losses(keras):
     assert float(generator_loss(undecided)) == pytest.approx(math.log(2))
 
 
+@pytest.mark.slow
 def test_an_acgan_learns_to_draw_the_class_that_it_is_asked_for(train, lenet):
     method = Acgan(steps=300)
     context = MethodHarness(method, *train, None).fitted()
@@ -25,6 +26,7 @@ def test_an_acgan_learns_to_draw_the_class_that_it_is_asked_for(train, lenet):
     assert len(set(seen)) == 10 and (seen == samples.hints).mean() > 0.5
 
 
+@pytest.mark.slow
 def test_samples_are_unlabelled_and_a_larger_count_trains_nothing_again(sandbox):
     sandbox.run(generators={"drawn": {"method": "acgan", "steps": 2, "count": 30}})
     assert sandbox.metrics["suites"]["drawn"] == {"cases": 30, "labelled": 0, "kept": 30}

@@ -24,6 +24,7 @@ def search(method, digits, model, **options):
     return batch.inputs, digits.pixels[batch.source], errors, batch
 
 
+@pytest.mark.slow
 def test_deepxplore_keeps_to_its_constraint(test, lenet_file):
     changes = {}
     for constraint in ("light", "occlusion", "blackout"):
@@ -69,6 +70,7 @@ def test_sinvad_approaches_the_toy_optimum_and_never_passes_it():
     assert distances.min() >= 0.2 and np.median(distances) < 0.21
 
 
+@pytest.mark.slow
 def test_sinvad_yields_errors_that_resemble_their_sources(train, lenet_file):
     found, sources, errors, _ = search(Sinvad(epochs=300, generations=5, latent=16), train.first(60), lenet_file)
     assert errors.all() and len(found) > 10
@@ -89,6 +91,7 @@ def ink(inputs):
     return inputs.sum(axis=(1, 2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", GRADIENT_GENERATORS, ids=lambda method: method.method)
 def test_guidance(method, test, lenet_file):
     def guided(weight, threshold):
@@ -107,6 +110,7 @@ def test_guidance(method, test, lenet_file):
     assert (ink(found[errors & (found != sources).any(axis=(1, 2, 3))]) <= limit).all() and len(batch.rejected)
 
 
+@pytest.mark.slow
 def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_moves_no_gate(sandbox, lenet, lenet_file):
     shutil.copy(lenet_file, "a.keras")
     random = np.random.default_rng(0)
@@ -143,6 +147,7 @@ def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_mo
     assert "may move no gate" in sandbox.refusal(generators=generators, filters=reading, gates={"g": gates["guided"]})
 
 
+@pytest.mark.slow
 def test_a_new_model_does_not_fit_sinvads_vae_again(sandbox):
     sandbox.run(generators={"latent": {"method": "sinvad", "count": 5, "epochs": 1, "generations": 1}})
     sandbox.dntest("sync", SPEC)

@@ -45,6 +45,7 @@ def library(request, keras):
     return import_module(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["model.keras", "model.h5"])
 def test_each_format_of_each_keras(file, library, sandbox):
     identity = library.layers.DepthwiseConv2D(1, depthwise_initializer="ones")  # Keras 3 cannot load Keras 2's.
@@ -55,6 +56,7 @@ def test_each_format_of_each_keras(file, library, sandbox):
     assert suites["test"]["accuracy"] == accuracy(sandbox, **LINEAR)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["model.keras", "model.h5"])
 def test_a_lambda_runs_only_when_allowed(file, library, sandbox):
     front = library.layers.Lambda(lambda x: (open("ran", "w").close(), x)[1], output_shape=(28, 28, 1))  # noqa: PTH123
@@ -66,6 +68,7 @@ def test_a_lambda_runs_only_when_allowed(file, library, sandbox):
     assert Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_custom_layers_are_imported_and_a_custom_loss_is_not_needed(library, sandbox, monkeypatch):
     Path("mine.py").write_text(CUSTOM.format(library=library.__name__))
     monkeypatch.syspath_prepend(Path.cwd())

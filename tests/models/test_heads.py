@@ -28,6 +28,7 @@ def assert_same(ours, theirs):
         assert np.isclose(one, other, rtol=1e-2, atol=1e-3).mean() > 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["logits", "Softmax", "Activation"])
 def test_every_head_gives_the_same(head, keras, lenet, test):
     layers = keras.layers
@@ -76,6 +77,7 @@ def test_averaged_probabilities_are_recognised_by_their_values(keras, lenet, len
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "offset", "pixels"), [(1 / 255, 0, "0-255"), (0.5, 0.5, {"mean": 127.5, "std": 127.5})]
 )
@@ -84,6 +86,7 @@ def test_rescaling_inside_the_model_or_in_the_spec(scale, offset, pixels, keras,
     assert_same(results(inside, *test.first(20), pixels=pixels), results(lenet, *test.first(20)))
 
 
+@pytest.mark.slow
 def test_bgr_with_a_mean_subtracted(keras, lenet, test):
     coloured = test.pixels[:20] * np.array([1, 0.5, 0], np.float32)
     coloured, mean = np.rint(coloured * 255) / 255, np.array([103.939, 116.779, 123.68])
@@ -103,6 +106,7 @@ def test_bgr_with_a_mean_subtracted(keras, lenet, test):
     assert_same(ours[1:], theirs[1:])
 
 
+@pytest.mark.slow
 def test_random_layers_are_switched_off(keras, lenet, test):
     layers = keras.layers
     front = [layers.RandomRotation(0.5), layers.Dropout(0.5), layers.BatchNormalization(epsilon=1e-12)]
@@ -125,6 +129,7 @@ def test_mixed_precision_gives_finite_float32(keras, lenet, test):
         assert maps.dtype == np.float32 and np.isfinite(maps).all() and maps.max() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 10])
 def test_a_head_that_is_an_operation_or_is_exported_is_taken_off(width, keras, lenet, test, tmp_path):
     logits = ending(keras, lenet, keras.layers.Dense(width), change=lambda weights: 100 * weights[..., :width])

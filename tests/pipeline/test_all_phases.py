@@ -3,9 +3,12 @@
 import json
 import shutil
 
+import pytest
 from ruamel.yaml import YAML
 
 from tests.support import ROOT, SPEC
+
+pytestmark = pytest.mark.slow
 
 
 def test_dvc_and_one_process_agree(sandbox, lenet_file):

@@ -74,6 +74,7 @@ def test_an_unversioned_baseline_is_never_lost(promoted, train):
     assert Path("baselines/linear.old1.npy").read_bytes() == old != Path(FIRST["path"]).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_failed_dvc_add_promotes_nothing(sandbox):
     sandbox.init_repository()
     np.save("old.npy", np.load("linear.npy") / 2)
@@ -125,6 +126,7 @@ def test_peers_show_their_allowance(promoted, train):
     assert set(promoted.cases["model"]) == {"tested", "baseline"}
 
 
+@pytest.mark.slow
 def test_peers_of_an_earlier_baseline_excuse_no_loss_of_this_weeks_gain(promoted, train):
     for seed in range(4):
         np.save(f"peer{seed}.npy", fit_linear(train.first(150 + seed)))
@@ -137,6 +139,7 @@ def test_peers_of_an_earlier_baseline_excuse_no_loss_of_this_weeks_gain(promoted
     assert 0 < promoted.verdict["gates"]["clean"]["allowance"] < 0.05
 
 
+@pytest.mark.slow
 def test_a_quick_spec_cannot_promote_what_a_thorough_one_failed(promoted, train):
     np.save("linear.npy", fit_linear(mislabelled(train.first(600))))
     promoted.run(expect=1)
@@ -152,6 +155,7 @@ def test_a_broken_spec_withdraws_its_pass_from_any_folder(sandbox):
     assert sandbox.dntest("gate", SPEC).code == 2 and not Path("qa/mine/passed.json").exists()
 
 
+@pytest.mark.slow
 def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file):
     shutil.copy(lenet_file, "a.keras")
     shutil.copy(lenet_file, "copy.keras")

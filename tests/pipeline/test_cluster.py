@@ -15,6 +15,8 @@ from distributed import Client, LocalCluster
 
 from tests.support import LINEAR, SPEC, finished, stalled
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True, "silence_logs": 50}
 ANOTHER_CLUSTER = f"""
 import distributed, signal

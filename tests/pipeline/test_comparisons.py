@@ -82,6 +82,7 @@ def test_a_loader_that_ignores_its_path_compares_nothing(file, worse):
     assert "baseline:separate" in failed(worse)
 
 
+@pytest.mark.slow
 def test_weights_beside_the_models_file_are_not_promoted_unnoticed(sandbox, train):
     weekly.write_code()
     Path("model.txt").write_text("linear.npy")
@@ -95,6 +96,7 @@ def test_weights_beside_the_models_file_are_not_promoted_unnoticed(sandbox, trai
     assert failed(sandbox) == {"baseline:unchanged"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", ["with outcomes", "as first released"])
 def test_a_bug_that_both_models_share_shows_in_the_baseline(record, promoted, test):
     if record == "with outcomes":  # The test set may grow meanwhile.
@@ -175,6 +177,7 @@ def test_an_output_that_is_no_number_is_an_error(task, value, sandbox):
     assert sandbox.metrics["suites"]["test"]["accuracy"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pick", [None, "ranked."])
 def test_labels_of_unknown_origin_are_no_random_sample(pick, sandbox, train, test):
     np.savez("live.npz", x=test.x[200:])

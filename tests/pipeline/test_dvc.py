@@ -10,6 +10,8 @@ import pytest
 from dntest import __version__
 from tests.support import SPEC, edit, fit_linear
 
+pytestmark = pytest.mark.slow
+
 ALWAYS = {"plan", "report", "dntest-check"}
 SCORING = {"predict", "filter-near", "prioritize", "tabulate"}
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import SPEC, finished, stalled
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")]
 
 FULL_DISK = """
 import resource, sys

@@ -47,6 +47,7 @@ def test_a_sheet_holds_the_top_ranked_and_a_random_share(sandbox, live):
     assert page.count("<img") == 120 + min(120, len(apart)) and "&lt;b&gt;" in page
 
 
+@pytest.mark.slow
 def test_labels_reach_the_report_and_the_next_sheet_goes_on(sandbox, live):
     sheet = filled(live, rows=80)
     assert "Added 80 labels" in sandbox.dntest("label", SPEC, SHEET).text
@@ -104,6 +105,7 @@ def test_faults_are_named_by_row_and_nothing_is_lost(sandbox, live):
     ]
 
 
+@pytest.mark.slow
 def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
     sandbox.init_repository()
     filled(live)
@@ -123,6 +125,7 @@ def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
     assert sandbox.dvc("repro", "results/renamed/dvc.yaml:report").stages == {"plan", "tabulate", "report"}
 
 
+@pytest.mark.slow
 def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, lenet_file):
     shutil.copy(lenet_file, "old.keras")
     keras.Sequential([keras.Input((28, 28, 1)), *lenet.layers[:-1], keras.layers.Dropout(0.3), lenet.layers[-1]]).save(
@@ -150,6 +153,7 @@ def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, len
     assert report.count('alt="where') > 18
 
 
+@pytest.mark.slow
 def test_validity_marks_say_which_filter_to_trust(sandbox):
     filters = {"near": {"method": "toys:NearMean", "drop": False}, "sure": {"method": "toys:Unsure", "keep": 0.9}}
     sandbox.run(generators={"lit": {"method": "brightness", "amount": 0.8}}, filters=filters)
@@ -179,6 +183,7 @@ def test_validity_marks_say_which_filter_to_trust(sandbox):
     assert "Which filter to trust" in (sandbox.results / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_gates_read_the_random_picks_alone(sandbox, live):
     edit(SPEC, "version: 1", "version: 1\ngates: {floor: {suite: live, min: 0.5}}")
     filled(live, rows=8)

@@ -13,6 +13,8 @@ from tests import weekly
 from tests.support import SPEC, edit, finished, save_images, stalled
 from tests.weekly import PASSED, SECTIONS, weights
 
+pytestmark = pytest.mark.slow
+
 STAGES = "results/check/dvc.yaml"
 FLOOR = {"clean": {"min": 0.7}}
 

@@ -29,6 +29,7 @@ def steering(sandbox, keras, train, test):
     return model
 
 
+@pytest.mark.slow
 def test_every_phase_and_a_gate(sandbox, steering):
     sandbox.run(
         expect=1,

@@ -10,6 +10,7 @@ MODEL = {"path": "lenet.keras", "pixels": "0-1"}
 TURNS = {"method": "rotation", "degrees": 70}
 
 
+@pytest.mark.slow
 def test_a_repair_beats_its_control_and_trains_on_no_test_input(sandbox, keras, lenet_file, train, test):
     shutil.copy(lenet_file, "lenet.keras")
     leaky = [np.concatenate([own[:1500], other[:200]]) for own, other in zip(train, test, strict=True)]

@@ -51,6 +51,7 @@ def test_results_follow_the_contract(sandbox, test):
     assert len(pd.read_csv(sandbox.results / "plots/detection.csv")) == 101
 
 
+@pytest.mark.slow
 def test_results_repeat_to_the_byte_in_another_place(sandbox, tmp_path_factory, monkeypatch):
     sandbox.run(generators=TURNED, filters=NEAR, prioritizers={"any": {"method": "random"}}, gates=FLOOR)
     first = {file: file.read_bytes() for file in sandbox.results.glob("*.*")}
@@ -61,6 +62,7 @@ def test_results_repeat_to_the_byte_in_another_place(sandbox, tmp_path_factory, 
     assert {file: file.read_bytes() for file in sandbox.results.glob("*.*")} == first
 
 
+@pytest.mark.slow
 def test_neither_another_generator_nor_the_batch_size_changes_a_case(sandbox, monkeypatch):
     def turned():
         return sandbox.cases.query("suite == 'turned'")[["case", "prediction"]].to_numpy().tolist()
@@ -132,6 +134,7 @@ def test_a_filter_that_reads_the_model_shapes_metrics_but_no_gate(sandbox):
     assert "but no gate" in (sandbox.results / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_exit_codes(sandbox):
     passed = sandbox.results / "passed.json"
     sandbox.run(gates=FLOOR)
@@ -198,6 +201,7 @@ def test_light_commands_import_no_heavy_library(sandbox, lenet_file):
         assert not {"tensorflow", "great_expectations", "pandas"} & set(imported)
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_make_a_small_report(sandbox):
     random, labels = np.random.default_rng(0), np.arange(3000) % 1000
     patterns = random.choice([-1.0, 1.0], (1000, 64))

@@ -278,6 +278,7 @@ def set_up(sandbox):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600 + 60 * int(os.environ.get("SEQUENCES", 0)))
 def test_no_sequence_gives_an_unearned_pass_or_loses_a_file(sandbox, train, test, tmp_path_factory):
     set_up(sandbox)
     Project.sandbox, Project.train, Project.test = sandbox, train, test

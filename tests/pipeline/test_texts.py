@@ -22,6 +22,7 @@ def project(sandbox):
     return sandbox
 
 
+@pytest.mark.slow
 def test_a_keras_model_goes_through_every_phase(project, reader_file):
     for name in ("reader.keras", "old.keras"):
         shutil.copy(reader_file, name)
@@ -60,6 +61,7 @@ def test_a_keras_model_goes_through_every_phase(project, reader_file):
     assert "<mark" in (project.results / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_errors_are_pinned_exported_replayed_and_labelled(project):
     Path("live.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in ("=1+1 great", '<b>"x",\r\ny')))
     generators = {

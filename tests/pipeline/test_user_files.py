@@ -69,6 +69,7 @@ def test_writing_goes_through_a_link_and_keeps_the_mode(labelled):
     assert not list(Path().rglob(".*.lock"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["label", "pin"])
 def test_two_commands_at_once_lose_no_row(command, labelled):
     first, second = labelled.cases.query("error")["case"][:2]
@@ -81,6 +82,7 @@ def test_two_commands_at_once_lose_no_row(command, labelled):
     assert all(row in path.read_text() for row in ([first, second] if command == "pin" else map(case, (1, 2, 3))))
 
 
+@pytest.mark.slow
 def test_a_results_folder_may_hold_the_users_files(sandbox):
     sandbox.init_repository()
     Path("out").mkdir()
@@ -159,6 +161,7 @@ def promote(sandbox, train, kind, *options):
     return Path("linear.npy").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_baseline_is_kept_until_its_pointer_is_committed(sandbox, train):
     sandbox.init_repository()
     weekly.write_code()
@@ -170,6 +173,7 @@ def test_a_baseline_is_kept_until_its_pointer_is_committed(sandbox, train):
     assert not list(Path("baselines").glob("*old2*"))
 
 
+@pytest.mark.slow
 def test_a_cache_of_symbolic_links_is_never_written_to(sandbox, train):
     sandbox.init_repository()
     sandbox.dvc("config", "cache.type", "symlink")
@@ -185,6 +189,7 @@ def test_a_cache_of_symbolic_links_is_never_written_to(sandbox, train):
     assert cached.read_text() == content != INDEX.read_text()
 
 
+@pytest.mark.slow
 def test_dvcs_own_reason_for_refusing_a_baseline_is_shown(sandbox):
     sandbox.init_repository()
     edit(".gitignore", "__pycache__/", "baselines/")
@@ -193,6 +198,7 @@ def test_dvcs_own_reason_for_refusing_a_baseline_is_shown(sandbox):
     assert not list(Path("baselines").glob("*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["promoted", "placed by hand"])
 def test_a_promotion_that_is_killed_at_any_point_leaves_one_baseline_with_its_record(start, sandbox, train, tmp_path):
     weekly.write_code()

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.support import SPEC, fit_linear, mislabelled
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):

@@ -73,6 +73,7 @@ def test_it_opens_offline_on_a_phone_and_its_gallery_narrows(retrained, page):
     assert [getattr(event, "url", event) for event in events] == [address]
 
 
+@pytest.mark.slow
 def test_without_pictures_it_holds_figures_and_no_input(retrained):
     retrained.run(expect=1, report={"pictures": False}, **SECTIONS)
     text = (retrained.results / "report.html").read_text()
@@ -80,6 +81,7 @@ def test_without_pictures_it_holds_figures_and_no_input(retrained):
     assert retrained.dntest("report", "specs/check.yaml").text.strip().endswith("results/check/report.html")
 
 
+@pytest.mark.slow
 def test_many_large_pictures_stay_under_the_limit(sandbox):
     random = np.random.default_rng(0)
     np.savez("test.npz", x=random.integers(256, size=(900, 64, 64, 3), dtype=np.uint8), y=np.arange(900) % 10)

@@ -32,6 +32,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 2, 3, 4, 6])
 def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
     save_images("odd 'test' \"images\"", test.first(400), NAMES)

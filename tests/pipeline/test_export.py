@@ -18,6 +18,7 @@ def errors(sandbox):
     return sandbox.cases.query("model == 'tested' and error").drop_duplicates("case").set_index("case").sort_index()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["bytes", "floats", "photographs"])
 def test_every_exported_file_gives_the_recorded_prediction(data, sandbox, test):
     read = {"test": "test.npz"}
@@ -42,6 +43,7 @@ def test_every_exported_file_gives_the_recorded_prediction(data, sandbox, test):
     assert again[["label", "prediction"]].equals(recorded[["label", "prediction"]])
 
 
+@pytest.mark.slow
 def test_odd_class_names_stay_text_and_inside_the_folder(sandbox):
     model = LINEAR | {"classes": NAMES}
     sandbox.run(model=model, generators=TURNED)
@@ -54,6 +56,7 @@ def test_odd_class_names_stay_text_and_inside_the_folder(sandbox):
     assert again["label_name"].equals(recorded["label_name"])
 
 
+@pytest.mark.slow
 def test_pins_last_and_keep_what_the_user_added(sandbox):
     sandbox.run(generators=TURNED)
     first = errors(sandbox).query("suite == 'turned'").index[0]

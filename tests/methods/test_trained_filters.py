@@ -15,6 +15,8 @@ from dntest.methods.filters.energy import Energy
 from dntest.methods.filters.mahalanobis import Mahalanobis
 from dntest.testing import MethodHarness, run_method
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"vae": {"epochs": 3}, "deepsvdd": {"steps": 60}, "pixelcnn": {"steps": 40, "side": 14}}
 
 
