@@ -15,22 +15,23 @@ from dntest.methods.context import Context
 from dntest.models.model import CAPABILITIES, Model
 
 Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "training data"]
-"""`layers` is both `activations` and `gradients`. `training` is for a method that trains a copy of the model."""
+"""What a method can require. `layers` means `activations` and `gradients`; `training` trains a copy of the model."""
 ANY_KIND: tuple[Kind, ...] = get_args(Kind)
 
 
 class Method(NamedConfig):
-    """Frozen settings and a few functions. Stages, dependencies and refusals follow from what it declares."""
+    """Base class of all methods: frozen settings, from which stages, dependencies and validation follow."""
 
     needs: ClassVar[tuple[Need, ...]] = ()
+    """What the method requires of the model, the task and the data."""
     takes: ClassVar[tuple[Kind, ...]] = ("images",)
-    """The kinds of input that it works on."""
+    """The kinds of input that the method supports."""
     strengths: ClassVar[tuple[str, ...]] = ()
-    """The settings that test harder as they grow. `dntest diff` reads this."""
+    """Settings for which a larger value makes a harder test. `dntest diff` uses this to spot a weakened test."""
     after_fit: ClassVar[tuple[str, ...]] = ()
-    """The settings that `fit` does not read, so that changing one fits nothing again."""
+    """Settings that `fit` does not read, so that changing one causes no refit."""
     fits_on_model: ClassVar[bool] = True
-    """False for a method that needs the model, but not in `fit`. A new model then fits nothing again."""
+    """Whether `fit` reads the model. If false, a new model causes no refit."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -40,23 +41,23 @@ class Method(NamedConfig):
                 raise TypeError(f"{cls.__name__}.needs must be a tuple, and cannot hold '{need}'. {hint}")
 
     def uses(self) -> tuple[str, ...]:
-        """The spec keys of the products that it reads, such as `filters.familiar`."""
+        """Return the spec keys of the artifacts that the method depends on, such as `filters.familiar`."""
         return ()
 
     def parts(self) -> tuple[Method, ...]:
-        """Methods among its own settings. It needs what they need."""
+        """Return the methods nested in this one's settings. Their `needs` are added to its own."""
         return ()
 
     def datasets(self) -> Mapping[str, Dataset]:
-        """Data of its own, by the setting that names it."""
+        """Return the method's own data sets, keyed by the setting that names each."""
         return {}
 
     def own_files(self) -> Mapping[str, list[Path]]:
-        """Any other file of the user's that it reads, by the setting that names it; its `code` too."""
+        """Return the other user files that the method reads, keyed by setting, with source files under `code`."""
         return {}
 
     def check(self, model: Model) -> None:
-        """Raise `DntestError` if it cannot work on this model. Called before any work starts."""
+        """Raise `DntestError` if the method cannot work on this model. Called before any work starts."""
         for part in self.parts():
             part.check(model)
 
@@ -65,7 +66,7 @@ class Method(NamedConfig):
         return {}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        """Turn what `fit` stored, if anything, into `context.fitted`, once for each process."""
+        """Build `context.fitted` from the arrays that `fit` returned, if any. Called once per process."""
         return fitted
 
     @property

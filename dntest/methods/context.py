@@ -1,4 +1,4 @@
-"""What a method is handed to work with."""
+"""The context that is passed to every method."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from dntest.tasks import Task
 
 class Evaluation(NamedTuple):
     inputs: Inputs
-    """Clipped and rounded, as they would be stored."""
+    """The inputs after clipping and rounding, as they would be stored."""
     outputs: Outputs
     errors: Mask
 
@@ -28,7 +28,7 @@ class CalibratedFilter:
     score: Callable[[Inputs], Scores]
     threshold: float
     gradient: Callable[[Inputs], Inputs] = np.zeros_like
-    """Of the score."""
+    """Returns the gradient of the score with respect to the inputs."""
 
     def keeps(self, inputs: Inputs) -> Mask:
         return self.score(inputs) <= self.threshold
@@ -36,20 +36,24 @@ class CalibratedFilter:
 
 @dataclass(frozen=True)
 class Context:
-    """Holds only what the method declared, so that no stage can read something that DVC does not track."""
+    """The task, model, data and seed that a method works with.
+
+    It holds only what the method declared, so that no stage can read something that DVC does not track.
+    """
 
     task: Task
     form: Modality
-    """What the inputs are, and how they are stored."""
+    """The modality: the kind and shape of the inputs, and how they are stored."""
     seed: int
-    """Keyed by the spec's seed and the user's name for the method."""
+    """A seed derived from the spec's seed and the user's name for the method."""
     fitted: Any = None
+    """The value that the method's `restore` returned."""
     filters: Mapping[str, CalibratedFilter] = field(default_factory=dict)
-    """Those that `uses` names."""
+    """The calibrated filters that the method's `uses` lists, by name."""
     others: Sequence[Model] = ()
-    """For a generator: the baseline, or the ensemble's members, if `uses` names them."""
+    """A generator's reference models: the baseline or the ensemble's members, if its `uses` lists them."""
     outliers: Suite | None = None
-    """In `fit`, for a filter that learns from them."""
+    """The outlier data set. It is given only to `fit`, and only if the filter sets `learns_outliers`."""
     classes: Sequence[str] = ()
     declared_model: Model | None = None
     declared_train: Suite | None = None
@@ -68,15 +72,19 @@ class Context:
 
     @property
     def images(self) -> ImageModality:
-        """The form, for a method that takes only images."""
+        """The modality, typed as `ImageModality`, for a method that supports only images."""
         assert isinstance(self.form, ImageModality)
         return self.form
 
     def random(self, *keys: object) -> np.random.Generator:
+        """Return a random generator that depends only on `seed` and these keys."""
         return rng_for(self.seed, *keys)
 
     def judge(self, inputs: Inputs, labels: Labels) -> Evaluation:
-        """Judge as the runner will. Rounding undoes many a find that sits on the boundary."""
+        """Quantize the inputs, predict, and flag the errors, as the runner will.
+
+        Rounding often undoes an adversarial example that lies on the decision boundary.
+        """
         inputs = self.form.settle(inputs)
         outputs = self.model.predict(inputs)
         return Evaluation(inputs, outputs, self.task.errors(outputs, labels))

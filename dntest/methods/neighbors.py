@@ -1,4 +1,4 @@
-"""A bank of the training data's traces in a model, and distances to it by blocked matrix products."""
+"""Reference activations of the training data, and nearest-neighbour search in them by blocked matrix products."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,22 +17,20 @@ from dntest.methods.context import Context
 from dntest.models.model import Model
 
 BLOCK_QUERIES = 128
-"""Fewer slow the product down, and the distances of more would leave the processor's cache."""
+"""Queries per block. Fewer slow the matrix product down; with more, the distances overflow the CPU cache."""
 GROUP = 8
-"""Distances that `_smallest` first reduces to their minimum."""
+"""Size of the groups of distances that `_top_k` first reduces to their minimum."""
 MAX_VALUES = 2**26
-"""In a bank: 256 MB."""
+"""Maximum number of reference activation values (256 MB)."""
 
 
-def reference_activations(context: Context, layer: str | None, most: int) -> Fitted:
-    """`traces` and `predictions`, for the training inputs or for a random `most` of them."""
+def reference_activations(context: Context, layer: str | None, limit: int) -> Fitted:
+    """Return the activations (`traces`) and `predictions` of up to `limit` random training inputs."""
     model, train = context.model, context.train
     name = model.trace_layer(layer)
     width = model.traces(train.read(np.arange(1)), name).values.shape[1]
-    chosen = np.argsort(hash_uniform(train.ids, context.seed, "references"), kind="stable")[
-        : min(most, MAX_VALUES // width)
-    ]
-    sample = train.take(np.sort(chosen))
+    order = np.argsort(hash_uniform(train.ids, context.seed, "references"), kind="stable")
+    sample = train.take(np.sort(order[: min(limit, MAX_VALUES // width)]))
     batches = [
         model.traces(sample.read(rows), name) for rows in track(sample.batch_rows(), "Tracing the training data")
     ]
@@ -43,20 +41,20 @@ def reference_activations(context: Context, layer: str | None, most: int) -> Fit
 
 
 def predicted_classes(outputs: Outputs, context: Context) -> Array:
-    """For a task without classes, all inputs count as one class."""
+    """Return each input's predicted class. For a task without classes, all inputs count as one class."""
     return context.task.strata(context.task.predictions(outputs))
 
 
 class ActivationMethod(Method):
-    """A method that compares a case's trace with those of the training data."""
+    """Base class of methods that compare a case's activations with those of the training data."""
 
     needs: ClassVar[tuple[Need, ...]] = ("activations", "training data")
     takes = ANY_KIND
 
     layer: str | None = None
-    """By default the one that feeds the model's last weights."""
+    """The layer whose activations are compared. By default, the one that feeds the last layer with weights."""
     references: Count = 60_000
-    """The most training inputs to compare with."""
+    """Maximum number of training inputs to compare with."""
 
     def check(self, model: Model) -> None:
         model.trace_layer(self.layer)
@@ -80,25 +78,25 @@ class NeighborIndex:
         self._columns = np.vstack([-2 * centred.T[self._live], norms, np.ones_like(norms)])
 
     def squared_distances(self, queries: Array) -> Array:
-        """From each query to every point. So give it a block of the queries at a time: see `parallel_map`."""
+        """Return the squared distance from each query to every point. Pass one block at a time: see `parallel_map`."""
         centred = (queries - self._centre).astype(self.points.dtype)
         norms = np.einsum("nc,nc->n", centred, centred)
         return np.asarray(np.column_stack([centred[:, self._live], np.ones_like(norms), norms]) @ self._columns)
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
-        """For each of a block of queries, the point that is nearest, or `rank`-th nearest."""
+        """Return the nearest point, or the `rank`-th nearest, for each query in a block."""
         return np.asarray(self.points[self.places(queries, rank)])
 
     def places(self, queries: Array, rank: int = 1) -> Array:
-        """The rows of `points` that `nearest` gives."""
+        """Return the indexes in `points` of the neighbours that `nearest` returns."""
         rank, block = min(rank, len(self.points)), self.squared_distances(queries)
-        return np.asarray(block.argmin(axis=1) if rank == 1 else _smallest(block, rank)[:, -1])
+        return np.asarray(block.argmin(axis=1) if rank == 1 else _top_k(block, rank)[:, -1])
 
 
 def parallel_map(searches: Sequence[tuple[Callable[[Array], Array], Array]]) -> list[Array]:
-    """What each search finds for its queries.
+    """Apply each search function to its queries, in blocks on a thread pool, and return one result per search.
 
-    NumPy would spread only the products over the cores. So BLAS' threads are ours here, and each takes whole blocks.
+    NumPy would parallelise only the matrix products, so BLAS is limited to one thread and the pool takes its cores.
     """
     if sum(len(queries) for _, queries in searches) <= BLOCK_QUERIES:  # Too few to share, so BLAS keeps its threads.
         return [search(queries) for search, queries in searches]
@@ -117,13 +115,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _smallest(block: Array, count: int) -> Array:
-    """Their places in each row, with the largest last. They lie in the groups whose minima are the smallest."""
+def _top_k(block: Array, count: int) -> Array:
+    """Return the indexes of the `count` smallest values in each row, with the largest of them last."""
+    # They must lie in the `count` groups with the smallest minima.
     (rows, width), groups = block.shape, block.shape[1] // GROUP
     if groups <= count:
         return np.argpartition(block, count - 1, axis=1)[:, :count]
-    best = _smallest(block[:, : groups * GROUP].reshape(rows, GROUP, groups).min(axis=1), count)
+    best = _top_k(block[:, : groups * GROUP].reshape(rows, GROUP, groups).min(axis=1), count)
     rest = np.tile(np.arange(groups * GROUP, width), (rows, 1))
-    places = np.hstack([*(best + groups * member for member in range(GROUP)), rest])
-    values = block.take(places + width * np.arange(rows)[:, None])
-    return np.take_along_axis(places, np.argpartition(values, count - 1, axis=1)[:, :count], axis=1)
+    candidates = np.hstack([*(best + groups * member for member in range(GROUP)), rest])
+    values = block.take(candidates + width * np.arange(rows)[:, None])
+    return np.take_along_axis(candidates, np.argpartition(values, count - 1, axis=1)[:, :count], axis=1)

@@ -1,4 +1,4 @@
-"""From `method: NAME` to the class that validates the rest of the entry."""
+"""Resolving `method: NAME` in a spec to the class that validates the rest of the entry."""
 
 import inspect
 import re
@@ -22,7 +22,7 @@ class Plugin(Method):
 
     method: str = Field(pattern=rf"^{user_code.REFERENCE}$")
     outliers: DatasetSetting | None = None
-    """For a filter. The gate must know this file without importing the class."""
+    """A filter's outlier data set. It is declared here so that the gate knows the file without importing the class."""
 
     def datasets(self) -> Mapping[str, Dataset]:
         return {"outliers": self.outliers} if self.outliers else {}
@@ -31,7 +31,7 @@ class Plugin(Method):
 def one_of(
     base: type[NamedConfig], known: Mapping[str, type[NamedConfig]], bare_name: bool = False, plugins: bool = True
 ) -> PlainValidator:
-    """With `bare_name`, `NAME` alone is short for `{method: NAME}`."""
+    """Return a validator that picks a class by `method`. With `bare_name`, `NAME` is short for `{method: NAME}`."""
 
     def choose(written: Any, info: ValidationInfo) -> NamedConfig:
         if bare_name and isinstance(written, str):

@@ -1,4 +1,4 @@
-"""What a model makes of a text without each of its words."""
+"""Predictions on copies of a text in which one word is masked or replaced."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +10,11 @@ from dntest.methods.context import Context
 
 
 def predict_masked(texts: Inputs, context: Context) -> Iterator[Outputs]:
-    """For each text, a row for each of its first `MAX_WORDS` words."""
+    """Yield for each text the outputs with each of its first `MAX_WORDS` words masked, one row per word."""
     for text in map(TokenizedText, texts):
-        yield predict_swaps(text, [(place, UNKNOWN) for place in range(min(len(text.words), MAX_WORDS))], context)
+        yield predict_swaps(text, [(index, UNKNOWN) for index in range(min(len(text.words), MAX_WORDS))], context)
 
 
 def predict_swaps(text: TokenizedText, swaps: Sequence[tuple[int, str]], context: Context) -> Outputs:
-    """A row for each swap of one word."""
-    return np.asarray(context.model.predict(as_batch(text.replaced({place: word}) for place, word in swaps)))
+    """Return one row of outputs per swap, which is a word's index and its replacement."""
+    return np.asarray(context.model.predict(as_batch(text.replaced({index: word}) for index, word in swaps)))

@@ -12,31 +12,31 @@ NO_CELL = -1
 
 class CoverageHits(NamedTuple):
     outputs: Outputs
-    marks: Array
-    """A row for each input, which the criterion's tally takes."""
+    hits: Array
+    """What each input covers, one row per input, in the form that the criterion's `CoverageMap.add` takes."""
 
 
 class CoverageMap(Protocol):
-    def add(self, marks: Array) -> Mask:
-        """Which inputs cover something that none before them did."""
+    def add(self, hits: Array) -> Mask:
+        """Record a batch's hits, and return which inputs cover something that no earlier input did."""
 
     @property
     def coverage(self) -> float: ...
 
 
 class BitmapCoverage:
-    """The share of a fixed set of cells that was hit. A mark is a cell's number, or `NO_CELL`."""
+    """Coverage as the fraction of a fixed set of cells that was hit. Each hit is a cell's index, or `NO_CELL`."""
 
     def __init__(self, count: int) -> None:
         self._hit = np.zeros(count + 1, dtype=bool)
         self._hit[NO_CELL] = True
 
-    def add(self, marks: Array) -> Mask:
-        places = np.flatnonzero(~self._hit.take(marks))
-        cells, first = np.unique(marks.ravel()[places], return_index=True)
+    def add(self, hits: Array) -> Mask:
+        unseen = np.flatnonzero(~self._hit.take(hits))
+        cells, first = np.unique(hits.ravel()[unseen], return_index=True)
         self._hit[cells] = True
-        new = np.zeros(len(marks), dtype=bool)
-        new[places[first] // marks.shape[1]] = True
+        new = np.zeros(len(hits), dtype=bool)
+        new[unseen[first] // hits.shape[1]] = True
         return new
 
     @property
@@ -53,12 +53,12 @@ class Criterion(Method):
 
     @abstractmethod
     def tally(self, context: Context) -> CoverageMap:
-        """An empty one."""
+        """Return an empty coverage map."""
 
     @abstractmethod
     def layer_names(self, context: Context) -> list[str]:
-        """Those that it watches. Figures on other layers do not compare."""
+        """Return the names of the monitored layers. Coverage of different layers is not comparable."""
 
-    def outside(self, marks: Array) -> int | None:
-        """How many of these inputs lie beyond the range that it measures, if it has one."""
+    def outside(self, hits: Array) -> int | None:
+        """Return how many inputs fall outside the criterion's range, or None if it has no range."""
         return None

@@ -19,36 +19,36 @@ from dntest.methods.coverage.base import NO_CELL, BitmapCoverage, CoverageHits, 
 from dntest.models.model import Model
 
 ROUNDING = 1e-5
-"""An activation moves by about this share with the batch size, which must not carry it past a corner."""
+"""Relative tolerance at the ends of a neuron's range. Activations vary by about this much with the batch size."""
 
 
 class Profile(NamedTuple):
     widths: dict[str, int]
-    """The neurons of each layer."""
+    """Number of neurons in each layer."""
     low: Array
     high: Array
-    """Each neuron's range on the training data."""
+    """`low` and `high` are each neuron's minimum and maximum on the training data."""
 
     @property
     def neurons(self) -> Array:
         return np.arange(sum(self.widths.values()), dtype=np.int32)
 
-    def beyond(self, levels: Array) -> tuple[Array, Array]:
+    def beyond(self, activations: Array) -> tuple[Array, Array]:
         slack = ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
-        return levels < self.low - slack, levels > self.high + slack
+        return activations < self.low - slack, activations > self.high + slack
 
 
 class NeuronCriterion(Criterion):
     needs: ClassVar[tuple[Need, ...]] = ("activations",)
     scaled: ClassVar[bool] = False
-    """Whether each layer's output is first stretched to 0-1, for each input."""
+    """Whether each layer's output is first min-max scaled to 0-1, per input."""
 
     layers: Annotated[list[str], Field(min_length=1)] | None = None
-    """By default every hidden layer that has weights, after its activation."""
+    """The layers to monitor. By default, every hidden layer that has weights, after its activation function."""
 
     @abstractmethod
-    def cells(self, levels: Array, profile: Profile) -> Array:
-        """From (n, neurons) to the cells that each input hits."""
+    def cells(self, activations: Array, profile: Profile) -> Array:
+        """Return the cells that each input hits, given activations of shape (n, neurons)."""
 
     @property
     def cells_per_neuron(self) -> int:
@@ -62,8 +62,8 @@ class NeuronCriterion(Criterion):
         return Profile(context.model.widths(self.layers), fitted.get("low", none), fitted.get("high", none))
 
     def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
-        outputs, levels = context.model.traces(inputs, *context.fitted.widths, scaled=self.scaled)
-        return CoverageHits(outputs, self.cells(levels, context.fitted))
+        outputs, activations = context.model.traces(inputs, *context.fitted.widths, scaled=self.scaled)
+        return CoverageHits(outputs, self.cells(activations, context.fitted))
 
     def tally(self, context: Context) -> BitmapCoverage:
         return BitmapCoverage(self.cells_per_neuron * len(context.fitted.neurons))
@@ -73,29 +73,31 @@ class NeuronCriterion(Criterion):
 
 
 class Nc(NeuronCriterion):
-    """The share of neurons that were ever above a threshold."""
+    """Neuron coverage: the fraction of neurons that some input activates above a threshold."""
 
     method: Literal["nc"] = "nc"
     scaled = True
 
     threshold: Share = 0.5
-    """With each layer's output stretched to 0-1."""
+    """Activation above which a neuron is covered, after each layer's output is min-max scaled to 0-1."""
 
-    def cells(self, levels: Array, profile: Profile) -> Array:
-        return np.where(levels > self.threshold, profile.neurons, NO_CELL)
+    def cells(self, activations: Array, profile: Profile) -> Array:
+        return np.where(activations > self.threshold, profile.neurons, NO_CELL)
 
 
 class Tknc(NeuronCriterion):
-    """The share of neurons that were ever among the k highest of their layer."""
+    """Top-k neuron coverage: the fraction of neurons that were ever among the k most active of their layer."""
 
     method: Literal["tknc"] = "tknc"
 
     k: Count = 1
-    """Ties go to the first."""
+    """Number of most active neurons per layer that an input covers. Ties go to the lowest index."""
 
-    def cells(self, levels: Array, profile: Profile) -> Array:
+    def cells(self, activations: Array, profile: Profile) -> Array:
         layers = np.split(profile.neurons, np.cumsum(list(profile.widths.values()))[:-1])
-        return np.hstack([own[np.argsort(-levels[:, own], axis=1, kind="stable")[:, : self.k]] for own in layers])
+        return np.hstack(
+            [layer[np.argsort(-activations[:, layer], axis=1, kind="stable")[:, : self.k]] for layer in layers]
+        )
 
 
 class RangeCriterion(NeuronCriterion):
@@ -104,33 +106,33 @@ class RangeCriterion(NeuronCriterion):
     def fit(self, context: Context) -> Fitted:
         layers, train = context.model.widths(self.layers), context.train
         batches = (context.model.traces(train.read(rows), *layers) for rows in track(train.batch_rows(), "Profiling"))
-        ends = np.array([(batch.values.min(axis=0), batch.values.max(axis=0)) for batch in batches])
-        return {"low": ends[:, 0].min(axis=0), "high": ends[:, 1].max(axis=0)}
+        ranges = np.array([(batch.values.min(axis=0), batch.values.max(axis=0)) for batch in batches])
+        return {"low": ranges[:, 0].min(axis=0), "high": ranges[:, 1].max(axis=0)}
 
 
 class Kmnc(RangeCriterion):
-    """The share of sections that were hit, with each neuron's training range cut into k."""
+    """k-multisection neuron coverage: the fraction of sections hit, with each neuron's training range cut into k."""
 
     method: Literal["kmnc"] = "kmnc"
     after_fit = ("k",)
 
     k: int = Field(default=1000, ge=1, le=10_000)
-    """Sections for each neuron."""
+    """Number of sections per neuron."""
 
     @property
     def cells_per_neuron(self) -> int:
         return self.k
 
-    def cells(self, levels: Array, profile: Profile) -> Array:
+    def cells(self, activations: Array, profile: Profile) -> Array:
         span = profile.high - profile.low
-        inside = (levels >= profile.low) & (levels <= profile.high) & (span > 0)
+        inside = (activations >= profile.low) & (activations <= profile.high) & (span > 0)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):  # Only for what is not inside.
-            sections = np.minimum((levels - profile.low) * (self.k / span), self.k - 1).astype(np.int32)
+            sections = np.minimum((activations - profile.low) * (self.k / span), self.k - 1).astype(np.int32)
         return np.where(inside, sections + self.k * profile.neurons, NO_CELL)
 
 
 class Nbc(RangeCriterion):
-    """The share of corners that were reached: below each neuron's training range, and above it."""
+    """Neuron boundary coverage: the fraction of corner regions hit, below and above each neuron's training range."""
 
     method: Literal["nbc"] = "nbc"
 
@@ -138,15 +140,15 @@ class Nbc(RangeCriterion):
     def cells_per_neuron(self) -> int:
         return 2
 
-    def cells(self, levels: Array, profile: Profile) -> Array:
-        below, above = profile.beyond(levels)
+    def cells(self, activations: Array, profile: Profile) -> Array:
+        below, above = profile.beyond(activations)
         return np.where(below | above, 2 * profile.neurons + above, NO_CELL)
 
 
 class Snac(RangeCriterion):
-    """The share of neurons that were ever above their training range."""
+    """Strong neuron activation coverage: the fraction of neurons that ever exceeded their training range."""
 
     method: Literal["snac"] = "snac"
 
-    def cells(self, levels: Array, profile: Profile) -> Array:
-        return np.where(profile.beyond(levels)[1], profile.neurons, NO_CELL)
+    def cells(self, activations: Array, profile: Profile) -> Array:
+        return np.where(profile.beyond(activations)[1], profile.neurons, NO_CELL)

@@ -18,18 +18,21 @@ from dntest.models.model import Model
 
 class States:
     def __init__(self, distance: float) -> None:
-        self._least = distance**2
+        self._min_squared = distance**2
         self._stored: Array = np.empty(0)
 
-    def add(self, marks: Array) -> Mask:
-        states = marks.astype(np.float64)
-        new: Mask = np.asarray(np.isfinite(marks).all(axis=1))
+    def add(self, hits: Array) -> Mask:
+        states = hits.astype(np.float64)
+        new: Mask = np.asarray(np.isfinite(hits).all(axis=1))
         if len(self._stored):
-            bank = NeighborIndex(self._stored)
-            new &= parallel_map([(lambda block: bank.squared_distances(block).min(axis=1), states)])[0] >= self._least
-        for at in np.flatnonzero(new):
-            if new[at]:
-                new[at + 1 :] &= np.square(states[at + 1 :] - states[at]).sum(axis=1) >= self._least
+            index = NeighborIndex(self._stored)
+            new &= (
+                parallel_map([(lambda block: index.squared_distances(block).min(axis=1), states)])[0]
+                >= self._min_squared
+            )
+        for i in np.flatnonzero(new):
+            if new[i]:
+                new[i + 1 :] &= np.square(states[i + 1 :] - states[i]).sum(axis=1) >= self._min_squared
         self._stored = np.vstack([self._stored.reshape(-1, states.shape[1]), states[new]])
         return new
 
@@ -39,16 +42,16 @@ class States:
 
 
 class Ngtc(Criterion):
-    """The number of inputs whose state was new. Compare suites of equal size."""
+    """The number of inputs whose state is far from all earlier new states. Compare only suites of equal size."""
 
     method: Literal["ngtc"] = "ngtc"
     needs = ("model",)
     is_fraction = False
 
     distance: Positive = 1.0
-    """The least Euclidean distance between two states."""
+    """Minimum Euclidean distance from the stored states for a state to count as new."""
     layer: str | None = None
-    """By default a state is the model's logits."""
+    """The layer whose activations are an input's state. By default, the state is the model's logits."""
 
     def check(self, model: Model) -> None:
         if self.layer:

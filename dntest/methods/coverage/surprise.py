@@ -21,11 +21,11 @@ class SurpriseCoverage(ActivationMethod, Criterion):
     adequacy: ClassVar[type[Surprise]]
 
     buckets: int = Field(default=1000, ge=1, le=1_000_000)
-    """Of equal width."""
+    """Number of equal-width buckets between `low` and `high`."""
     low: float = 0.0
-    """The start of the range."""
+    """Lower end of the range of surprise."""
     high: float
-    """Surprise outside `low` to `high` covers nothing, and is counted apart."""
+    """Upper end of the range of surprise. Inputs outside the range cover nothing, and are counted separately."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -37,13 +37,13 @@ class SurpriseCoverage(ActivationMethod, Criterion):
         return self.adequacy().restore(fitted, context)
 
     def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
-        outputs, traces = context.model.traces(inputs, *self.layer_names(context))
-        return CoverageHits(outputs, self.cells(self.adequacy().surprise(traces, outputs, context)))
+        outputs, activations = context.model.traces(inputs, *self.layer_names(context))
+        return CoverageHits(outputs, self.cells(self.adequacy().surprise(activations, outputs, context)))
 
     def cells(self, surprise: Scores) -> Array:
-        places = (surprise - self.low) / (self.high - self.low)
-        buckets = np.minimum(places * self.buckets, self.buckets - 1)
-        return np.where((places >= 0) & (places <= 1), buckets, NO_CELL).astype(np.int32)[:, None]
+        relative = (surprise - self.low) / (self.high - self.low)
+        buckets = np.minimum(relative * self.buckets, self.buckets - 1)
+        return np.where((relative >= 0) & (relative <= 1), buckets, NO_CELL).astype(np.int32)[:, None]
 
     def tally(self, context: Context) -> BitmapCoverage:
         return BitmapCoverage(self.buckets)
@@ -51,26 +51,26 @@ class SurpriseCoverage(ActivationMethod, Criterion):
     def layer_names(self, context: Context) -> list[str]:
         return [context.model.trace_layer(self.layer)]
 
-    def outside(self, marks: Array) -> int:
-        return int((marks == NO_CELL).sum())
+    def outside(self, hits: Array) -> int:
+        return int((hits == NO_CELL).sum())
 
 
 class Lsc(SurpriseCoverage):
-    """The share of buckets of likelihood-based surprise that were hit."""
+    """The fraction of buckets of likelihood-based surprise (LSA) that were hit."""
 
     method: Literal["lsc"] = "lsc"
     adequacy = Lsa
 
     high: float = 2000.0
-    """The end of the range."""
+    """Upper end of the range of surprise. Inputs outside the range cover nothing, and are counted separately."""
 
 
 class Dsc(SurpriseCoverage):
-    """The share of buckets of distance-based surprise that were hit."""
+    """The fraction of buckets of distance-based surprise (DSA) that were hit."""
 
     method: Literal["dsc"] = "dsc"
     needs = ("activations", "training data", "classes")
     adequacy = Dsa
 
     high: float = 2.0
-    """The end of the range."""
+    """Upper end of the range of surprise. Inputs outside the range cover nothing, and are counted separately."""

@@ -1,4 +1,4 @@
-"""Defences detect bad inputs at run time. An error that they miss is a strong one."""
+"""Defences detect adversarial inputs at run time. An error that evades them is the more serious."""
 
 from dntest.core.config import by_name
 from dntest.methods.defences.a2d import A2d

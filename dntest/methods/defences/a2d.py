@@ -15,11 +15,12 @@ from dntest.methods.defences.base import Defence, adversarial_samples, correct_s
 from dntest.methods.generators.attacks.deepfool import DeepFool
 from dntest.methods.generators.attacks.pgd import Bim, Fgsm
 
-LOWERING = 0.1
+STEP_SIZE = 0.1
+"""Amount by which one JSMA step lowers a pixel value."""
 MAX_CHANGES = 7
-"""Of one value."""
-DEVIATIONS = 1.281552
-"""A tenth of a normal distribution lies this far below its mean."""
+"""Maximum number of times that one pixel value is lowered."""
+Z_THRESHOLD = 1.281552
+"""The 10th percentile of a normal distribution, in standard deviations below its mean."""
 
 
 class Attacked(NamedTuple):
@@ -35,43 +36,47 @@ class A2d(Defence):
     after_fit = ("sample", "detector", "k")
 
     detector: Literal["knn", "z_score"] = "knn"
-    """A vote of the nearest costs, of clean and of attacked training inputs; or the clean ones' lowest tenth."""
+    """How an input's attack cost is judged.
+
+    `knn` takes a vote among the nearest costs of clean and attacked training inputs. `z_score` flags a cost in the
+    lowest 10% of the clean ones.
+    """
     k: Count = 100
-    """The number of voters, or a twentieth of the known costs if that is fewer."""
+    """Number of neighbours that vote in `knn`, capped at 5% of the reference costs."""
     steps: Steps = 2000
-    """The most for one input, and the cost of a failure."""
+    """Maximum attack steps per input. An attack that fails is given this cost."""
     examples: Count = 1000
-    """The clean training inputs. A quarter of them is attacked by each of FGSM, BIM, JSMA and DeepFool."""
+    """Number of clean training inputs to fit on. FGSM, BIM, JSMA and DeepFool each attack a quarter of them."""
     epsilon: PixelShare = 0.1
-    """For FGSM and BIM."""
+    """L-infinity radius of the FGSM and BIM attacks on the training inputs."""
 
     def fit(self, context: Context) -> Fitted:
         clean = correct_samples(self.examples, context)
         order = context.random("attacks").permutation(len(clean))
-        walks = [self.attack(inputs, context) for inputs in clean.take(order).batches()]
-        costs, ends = (np.concatenate(parts) for parts in zip(*walks, strict=True))
-        errors = [ends[3::4][costs[3::4] < self.steps]]
-        for at, attack in enumerate((Fgsm(epsilon=self.epsilon), Bim(epsilon=self.epsilon), DeepFool(stride=1))):
-            errors += [adversarial_samples(attack, clean.take(order[at::4]), context)] if at < len(order) else []
-        hostile = np.concatenate(errors)
-        again = [
-            self.attack(hostile[rows], context).costs for rows in batch_slices(len(hostile), context.form.batch_size)
+        results = [self.attack(inputs, context) for inputs in clean.take(order).batches()]
+        costs, attacked = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        errors = [attacked[3::4][costs[3::4] < self.steps]]
+        for i, attack in enumerate((Fgsm(epsilon=self.epsilon), Bim(epsilon=self.epsilon), DeepFool(stride=1))):
+            errors += [adversarial_samples(attack, clean.take(order[i::4]), context)] if i < len(order) else []
+        adversarial = np.concatenate(errors)
+        adversarial_costs = [
+            self.attack(adversarial[rows], context).costs
+            for rows in batch_slices(len(adversarial), context.form.batch_size)
         ]
-        return {"clean": costs, "attacked": np.concatenate([costs[:0], *again])}
+        return {"clean": costs, "attacked": np.concatenate([costs[:0], *adversarial_costs])}
 
     def score(self, inputs: Inputs, context: Context) -> Scores:
         return -self.attack(inputs, context).costs.astype(np.float64)
 
     def flags(self, scores: Scores, context: Context) -> Mask:
-        clean, hostile = context.fitted["clean"], context.fitted["attacked"]
+        clean, adversarial = context.fitted["clean"], context.fitted["attacked"]
         if self.detector == "z_score":
             return _unusually_low(-scores, clean)
-        gaps = np.abs(np.concatenate([hostile, clean]) + scores[:, None])
+        gaps = np.abs(np.concatenate([adversarial, clean]) + scores[:, None])
         voters = min(self.k, max(1, gaps.shape[1] // 20))
-        near = (
-            gaps <= np.partition(gaps, voters - 1, axis=1)[:, voters - 1 : voters]
-        )  # Costs tie, and all of those vote.
-        return np.asarray(2 * near[:, : len(hostile)].sum(axis=1) > near.sum(axis=1))
+        # Every neighbour that ties with the k-th also votes.
+        near = gaps <= np.partition(gaps, voters - 1, axis=1)[:, voters - 1 : voters]
+        return np.asarray(2 * near[:, : len(adversarial)].sum(axis=1) > near.sum(axis=1))
 
     def attack(self, inputs: Inputs, context: Context) -> Attacked:
         images, costs = inputs.copy(), np.full(len(inputs), self.steps)
@@ -84,22 +89,22 @@ class A2d(Defence):
                 break
             objective = partial(context.task.worsening, labels=targets[active])
             outputs, gradient = context.model.gradient(images[active], objective)
-            there = context.task.predictions(outputs) == targets[active]
-            costs[active[there]] = step
-            pull = flatten(gradient) * (changes_left[active] > 0)
-            strongest = pull.argmax(axis=1)
-            going_on = ~there & (pull[np.arange(len(active)), strongest] > 0)
-            at = active, _ = active[going_on], strongest[going_on]
-            values[at] = np.maximum(values[at] - LOWERING, 0)
-            changes_left[at] = (changes_left[at] - 1) * (values[at] > 0)
+            reached = context.task.predictions(outputs) == targets[active]
+            costs[active[reached]] = step
+            saliency = flatten(gradient) * (changes_left[active] > 0)
+            strongest = saliency.argmax(axis=1)
+            continuing = ~reached & (saliency[np.arange(len(active)), strongest] > 0)
+            pixels = active, _ = active[continuing], strongest[continuing]
+            values[pixels] = np.maximum(values[pixels] - STEP_SIZE, 0)
+            changes_left[pixels] = (changes_left[pixels] - 1) * (values[pixels] > 0)
         return Attacked(costs, images)
 
 
 def _unusually_low(costs: Array, clean: Array) -> Mask:
-    """After a Box-Cox transform, which makes the clean costs about normal."""
+    """Return which costs are in the lowest 10% of the clean ones, after a Box-Cox transform to near normality."""
     from scipy import stats
 
     if not np.ptp(clean):
         return np.asarray(costs < clean[0])
     normal, power = stats.boxcox(clean + 1.0)
-    return np.asarray(stats.boxcox(costs + 1.0, power) < normal.mean() - DEVIATIONS * normal.std())
+    return np.asarray(stats.boxcox(costs + 1.0, power) < normal.mean() - Z_THRESHOLD * normal.std())

@@ -18,18 +18,18 @@ class Defence(Method):
     after_fit: ClassVar[tuple[str, ...]] = ("sample",)
 
     sample: Count = 1000
-    """The most errors of each suite that it is shown, and the most test inputs that the model gets right."""
+    """Maximum number of errors per suite to score, and also of correctly predicted test inputs."""
 
     @abstractmethod
     def score(self, inputs: Inputs, context: Context) -> Scores:
-        """Higher is more suspicious."""
+        """Return a score for each input. Higher is more suspicious."""
 
     @abstractmethod
     def flags(self, scores: Scores, context: Context) -> Mask: ...
 
 
 def correct_samples(count: int, context: Context) -> Suite:
-    """Those of so many training inputs that the model gets right."""
+    """Draw `count` training inputs, and return those that the model predicts correctly."""
     drawn = runner.draw_sources(context.train, count, context.seed, context.task)
     wrong = [context.judge(drawn.read(rows), drawn.labels[rows]).errors for rows in drawn.batch_rows()]
     if not wrong or (right := ~np.concatenate(wrong)).sum() < 2:
@@ -38,7 +38,7 @@ def correct_samples(count: int, context: Context) -> Suite:
 
 
 def adversarial_samples(attack: Generator, sources: Suite, context: Context) -> Inputs:
-    """The attack's errors."""
+    """Run an attack on the sources, and return the cases that the model gets wrong."""
     found = [
         batch.inputs[context.judge(batch.inputs, sources.labels[batch.source]).errors]
         for batch in runner.generate(attack, sources, context)

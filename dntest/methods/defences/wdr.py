@@ -20,27 +20,30 @@ from dntest.methods.word_masking import predict_masked
 
 
 class Wdr(PwwsSettings, Defence):
-    """Flags a text by how the model reacts to losing each word. It learns from training texts that PWWS has broken."""
+    """Flags a text by how the logits react to masking each word. It is trained on PWWS attacks on training texts."""
 
     method: Literal["wdr"] = "wdr"
     takes = ("texts",)
 
     examples: Count = 1000
-    """The training texts that are attacked."""
+    """Number of training texts to attack."""
 
     def fit(self, context: Context) -> Fitted:
         clean = correct_samples(self.examples, context)
         attack = Pwws(synonyms=self.synonyms, changed=self.changed, candidates=self.candidates)
-        broken = adversarial_samples(attack, clean, replace(context, fitted=read_thesaurus(self.synonyms)))
-        if not len(broken):
+        adversarial = adversarial_samples(attack, clean, replace(context, fitted=read_thesaurus(self.synonyms)))
+        if not len(adversarial):
             raise DntestError("PWWS broke no training text, so there is nothing to learn from. Raise `changed`.")
         return {
             "clean": wdr_features(clean.read(np.arange(len(clean))), context),
-            "attacked": wdr_features(broken, context),
+            "attacked": wdr_features(adversarial, context),
         }
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        """Trees cannot be stored without pickling, and these take a moment to grow again."""
+        """Train the detector on the stored features.
+
+        Trees cannot be stored without pickling, and are quick to refit.
+        """
         from sklearn.ensemble import GradientBoostingClassifier
 
         sizes = np.array([len(fitted["clean"]), len(fitted["attacked"])])
@@ -56,11 +59,14 @@ class Wdr(PwwsSettings, Defence):
 
 
 def wdr_features(texts: Inputs, context: Context) -> Array:
-    """The prediction's lead without each word, from the word that lowers its logit most. Negative is a flip."""
-    found = np.zeros((len(texts), MAX_WORDS), dtype=np.float32)
+    """Return the predicted class's logit margin with each word masked. A negative margin is a changed prediction.
+
+    Words are ordered by how far masking them lowers that class's logit, largest drop first.
+    """
+    features = np.zeros((len(texts), MAX_WORDS), dtype=np.float32)
     predicted = context.task.predictions(context.model.predict(texts))
-    for at, outputs in enumerate(predict_masked(texts, context)):
-        own = outputs[:, predicted[at]]
-        leads = own - np.delete(outputs, predicted[at], axis=1).max(axis=1)
-        found[at, : len(own)] = leads[np.argsort(own, kind="stable")]
-    return found
+    for i, outputs in enumerate(predict_masked(texts, context)):
+        logit = outputs[:, predicted[i]]
+        margins = logit - np.delete(outputs, predicted[i], axis=1).max(axis=1)
+        features[i, : len(logit)] = margins[np.argsort(logit, kind="stable")]
+    return features

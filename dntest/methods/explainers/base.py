@@ -12,14 +12,14 @@ class Explainer(Method):
     needs: ClassVar[tuple[Need, ...]] = ("model",)
 
     top: int = Field(default=20, ge=1, le=1000)
-    """The number of errors to explain. The suites take turns to give their top-ranked one."""
+    """Number of errors to explain, taken from the suites in turn, highest-ranked first."""
     by: str | None = None
-    """The prioritizer that ranks the errors. By default the first, or with none, the model's confidence."""
+    """The prioritizer that ranks the errors. By default the spec's first, or the model's confidence if it has none."""
 
     @abstractmethod
     def explain(self, inputs: Inputs, context: Context) -> Maps:
-        """Where the model found support for its own prediction."""
+        """Return a saliency map for each input, showing what supports the model's own prediction."""
 
     def describe(self, context: Context) -> str:
-        """A few words for the report on what was explained, such as the layer."""
+        """Return a few words for the report on what was explained, such as the layer."""
         return ""

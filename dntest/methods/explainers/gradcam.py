@@ -20,7 +20,10 @@ class Cam(Explainer):
     needs: ClassVar[tuple[Need, ...]] = ("layers",)
 
     layer: str | None = None
-    """By default the last convolution, after its activation. A nested layer is `base/name`, or just `name`."""
+    """The layer to explain.
+
+    By default, the last convolution, after its activation function. A nested layer is `base/name`, or just `name`.
+    """
 
     @abstractmethod
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
@@ -40,11 +43,11 @@ class Cam(Explainer):
             return np.zeros(inputs.shape[:3], dtype=np.float32)
         features = self.features(inputs, context.model.feature_layer(self.layer), context)
         coarse = np.einsum("nhwc,nc->nhw", features.maps, self.weights(features, inputs, context))
-        return _enlarged(np.maximum(np.nan_to_num(coarse), 0), inputs)
+        return _upsample(np.maximum(np.nan_to_num(coarse), 0), inputs)
 
 
 class GradCam(Cam):
-    """Grad-CAM (Selvaraju et al. 2017): a channel weighs as much as its mean gradient."""
+    """Grad-CAM (Selvaraju et al. 2017): each channel is weighted by its mean gradient."""
 
     method: Literal["gradcam"] = "gradcam"
 
@@ -63,21 +66,25 @@ class GradCamPlusPlus(Cam):
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         gradient = features.gradient.astype(np.float64)
         # The paper's G^2 / (2 G^2 + G^3 * sum A), with G^2 cancelled.
-        below = 2 + gradient * features.maps.sum(axis=(1, 2), keepdims=True)
-        alpha = _ratio(gradient != 0, below)
+        denominator = 2 + gradient * features.maps.sum(axis=(1, 2), keepdims=True)
+        alpha = _safe_divide(gradient != 0, denominator)
         if self.normalise:
-            alpha = _ratio(alpha, alpha.sum(axis=(1, 2), keepdims=True))
+            alpha = _safe_divide(alpha, alpha.sum(axis=(1, 2), keepdims=True))
         return np.asarray((alpha * np.maximum(gradient, 0)).sum(axis=(1, 2)))
 
 
 class ScoreCam(Cam):
-    """Score-CAM (Wang et al. 2020): a channel weighs as much as the input scores when masked by it."""
+    """Score-CAM (Wang et al. 2020): each channel is weighted by the model's score on the input masked with it."""
 
     method: Literal["scorecam"] = "scorecam"
     needs = ("activations",)
 
     weighting: Literal["softmax", "probability"] = "softmax"
-    """A softmax of the masked inputs' logits across the channels; or their probabilities, as in tf-keras-vis."""
+    """How the masked inputs' outputs become channel weights.
+
+    `softmax` takes a softmax of their logits across the channels. `probability` uses their probabilities, as tf-keras-
+    vis does.
+    """
 
     def features(self, inputs: Inputs, layer: str, context: Context) -> Features:
         return Features(context.model.feature_maps(inputs, layer), gradient=np.empty(0))
@@ -85,12 +92,15 @@ class ScoreCam(Cam):
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         focus = context.task.focus(context.model.predict(inputs))
         channels = features.maps.transpose(0, 3, 1, 2)
-        owners, maps = np.repeat(np.arange(len(inputs)), channels.shape[1]), channels.reshape(-1, *channels.shape[2:])
+        input_rows, maps = (
+            np.repeat(np.arange(len(inputs)), channels.shape[1]),
+            channels.reshape(-1, *channels.shape[2:]),
+        )
         by_logit, scores = self.weighting == "softmax", np.empty(len(maps))
         for rows in batch_slices(len(maps), context.form.batch_size):
-            masked = inputs[owners[rows]]
-            masked *= _enlarged(maps[rows], inputs)[..., None]
-            outputs, wanted = context.model.predict(masked), focus[owners[rows]]
+            masked = inputs[input_rows[rows]]
+            masked *= _upsample(maps[rows], inputs)[..., None]
+            outputs, wanted = context.model.predict(masked), focus[input_rows[rows]]
             if by_logit:
                 scores[rows] = np.vecdot(outputs, wanted)
             else:
@@ -99,21 +109,21 @@ class ScoreCam(Cam):
         return softmax(weights) if by_logit else weights
 
 
-def _ratio(above: Array, below: Array) -> Array:
-    """Zero where `below` is."""
-    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below != 0))
+def _safe_divide(numerator: Array, denominator: Array) -> Array:
+    """Divide elementwise, giving zero where the denominator is zero."""
+    return np.asarray(np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator != 0))
 
 
-def _enlarged(maps: Array, like: Inputs) -> Maps:
-    """(n, height, width) at the inputs' size, each stretched to 0-1. A constant one becomes 0."""
+def _upsample(maps: Array, like: Inputs) -> Maps:
+    """Resize maps to the inputs' height and width, and min-max scale each to 0-1. A constant map becomes 0."""
     (count, height, width), size = maps.shape, like.shape[1:3]
     # Bilinear resizing is a matrix product along each axis.
     down, across = (
         resized(np.eye(old, dtype=np.float32)[..., None], new, old)[..., 0]
         for old, new in zip((height, width), size, strict=True)
     )
-    raised = (maps - maps.min(axis=(1, 2), keepdims=True)).astype(np.float32)
-    large = flatten(down @ (raised.reshape(-1, width) @ across.T).reshape(count, height, -1))
+    shifted = (maps - maps.min(axis=(1, 2), keepdims=True)).astype(np.float32)
+    large = flatten(down @ (shifted.reshape(-1, width) @ across.T).reshape(count, height, -1))
     large -= large.min(axis=1, keepdims=True)
     large /= np.maximum(large.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
     return large.reshape(count, *size)

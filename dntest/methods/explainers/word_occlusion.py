@@ -11,15 +11,18 @@ from dntest.methods.word_masking import predict_masked
 
 
 class WordOcclusion(Explainer):
-    """A word weighs as much as the prediction loses when the word is unknown."""
+    """Scores each word by how much the prediction drops when the word is replaced with an unknown token."""
 
     method: Literal["word_occlusion"] = "word_occlusion"
     takes = ("texts",)
 
     def explain(self, inputs: Inputs, context: Context) -> Maps:
-        maps, whole = np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32), context.model.predict(inputs)
-        focus = context.task.centred(context.task.focus(whole))
-        for at, outputs in enumerate(predict_masked(inputs, context)):
-            losses = np.maximum((whole[at] - outputs) @ focus[at], 0)
-            maps[at, : len(losses)] = losses / (losses.max(initial=0) or 1)
+        maps, unmasked = (
+            np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32),
+            context.model.predict(inputs),
+        )
+        focus = context.task.centred(context.task.focus(unmasked))
+        for i, outputs in enumerate(predict_masked(inputs, context)):
+            drops = np.maximum((unmasked[i] - outputs) @ focus[i], 0)
+            maps[i, : len(drops)] = drops / (drops.max(initial=0) or 1)
         return maps

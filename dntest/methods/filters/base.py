@@ -20,24 +20,24 @@ class Filter(Method):
     needs: ClassVar[tuple[Need, ...]] = ("training data",)
     after_fit = ("keep", "drop")
     learns_outliers: ClassVar[bool] = False
-    """If so, `fit` is given the `outliers`, and they do not set the threshold."""
+    """Whether the filter trains on `outliers`. If so, `fit` is given them, and they do not set the threshold."""
 
     keep: Share = Field(default=0.99, gt=0)
-    """The share of held-out clean inputs that the threshold keeps."""
+    """Fraction of held-out clean inputs that the threshold keeps."""
     outliers: DatasetSetting | None = None
-    """Inputs that should be dropped. The threshold is then the one with the best F1, and not set by `keep`.
+    """Examples of inputs to drop. If given, the threshold is the one with the best F1, and is not set by `keep`.
 
     `outlier_exposure` trains on them instead.
     """
     drop: bool = True
-    """With `false`, strange cases are only marked."""
+    """Whether to drop the cases that score above the threshold. With `false`, they are only marked."""
 
     @abstractmethod
     def score(self, inputs: Inputs, context: Context) -> Scores:
-        """Higher is stranger. NaN is dropped."""
+        """Return an anomaly score for each input. Higher is more anomalous, and a case that scores NaN is dropped."""
 
     def gradient(self, inputs: Inputs, context: Context) -> Inputs:
-        """Of each input's score. A filter that has this can guide a generator."""
+        """Return the gradient of each input's score. A filter that defines this can guide a generator."""
         raise DntestError("the filter has no `gradient`, so it can guide only with `weight: 0`.")
 
     def datasets(self) -> Mapping[str, Dataset]:
@@ -51,7 +51,7 @@ class Filter(Method):
 
 
 class NetworkFilter(Filter):
-    """Trains a network of its own. `restore` returns its `Scorer`."""
+    """Base class of filters that train a network of their own. `restore` must return its `Scorer`."""
 
     def score(self, inputs: Inputs, context: Context) -> Scores:
         scores: Scores = context.fitted.score(inputs)
@@ -64,14 +64,14 @@ class NetworkFilter(Filter):
 
 class ActivationFilter(ActivationMethod, Filter):
     @abstractmethod
-    def measure(self, traces: Array, fitted: Any) -> tuple[Scores, Array]:
-        """Each trace's score, and that score's gradient with respect to it."""
+    def measure(self, activations: Array, fitted: Any) -> tuple[Scores, Array]:
+        """Return the score of each row of activations, and the score's gradient with respect to that row."""
 
     def score(self, inputs: Inputs, context: Context) -> Scores:
         return self.measure(self.traces(inputs, context), context.fitted)[0]
 
     def gradient(self, inputs: Inputs, context: Context) -> Inputs:
-        def objective(outputs: Outputs, traces: Array) -> tuple[Outputs, Array]:
-            return np.zeros_like(outputs), self.measure(traces, context.fitted)[1]
+        def objective(outputs: Outputs, activations: Array) -> tuple[Outputs, Array]:
+            return np.zeros_like(outputs), self.measure(activations, context.fitted)[1]
 
         return context.model.trace_gradient(inputs, [context.model.trace_layer(self.layer)], objective).gradient

@@ -13,27 +13,27 @@ MAX_HELD_OUT = 5000
 class Calibration(FrozenModel):
     threshold: float
     held_out: int
-    """The number of clean inputs that it was calibrated on."""
+    """Number of clean inputs that the threshold was calibrated on."""
     clean_kept: float
     outliers_dropped: float | None = None
     f1: float | None = None
-    """With outliers as the positives, and the two sets weighted to equal size."""
+    """F1 score with outliers as the positives, and the two sets weighted to equal size."""
 
 
 def held_out(ids: list[str], seed: int) -> Mask:
-    """Which training rows calibrate and do not fit. Copies of one input fall on the same side."""
-    lots = hash_uniform(ids, seed, "held out")
-    chosen: Mask = lots <= np.quantile(lots, min(HELD_OUT_SHARE, MAX_HELD_OUT / len(ids)))
+    """Return which training rows are held out for calibration. Copies of one input fall on the same side."""
+    draws = hash_uniform(ids, seed, "held out")
+    chosen: Mask = draws <= np.quantile(draws, min(HELD_OUT_SHARE, MAX_HELD_OUT / len(ids)))
     return chosen
 
 
 def calibrate(clean: Scores, keep: float, outliers: Scores | None = None) -> Calibration:
-    clean = _comparable(clean)
+    clean = _sorted_finite(clean)
     if outliers is None:
         threshold = float(np.quantile(clean, keep))
         return Calibration(threshold=threshold, held_out=len(clean), clean_kept=np.mean(clean <= threshold))
 
-    outliers = _comparable(outliers)
+    outliers = _sorted_finite(outliers)
     candidates = np.unique(np.concatenate([clean, outliers]))
     clean_kept = np.searchsorted(clean, candidates, side="right") / len(clean)
     dropped = 1 - np.searchsorted(outliers, candidates, side="right") / len(outliers)
@@ -50,6 +50,6 @@ def calibrate(clean: Scores, keep: float, outliers: Scores | None = None) -> Cal
     )
 
 
-def _comparable(scores: Scores) -> Scores:
-    """Sorted and finite, with NaN as the strangest."""
+def _sorted_finite(scores: Scores) -> Scores:
+    """Return the scores sorted and made finite, with NaN as the most anomalous."""
     return np.sort(np.nan_to_num(scores.astype(np.float64), nan=1e300, posinf=1e300, neginf=-1e300))

@@ -15,25 +15,25 @@ TINY = 1e-12
 
 
 class DeepKnn(ActivationFilter):
-    """The distance to the k-th nearest training trace, with each scaled to unit length (Sun et al. 2022)."""
+    """Scores by the distance to the k-th nearest training input, in L2-normalised activations (Sun et al. 2022)."""
 
     method: Literal["deepknn"] = "deepknn"
 
     k: Count | None = None
-    """By default 50, or a hundredth of the training inputs if that is fewer."""
+    """Which nearest neighbour to measure to. By default 50, or 1% of the reference inputs if that is fewer."""
 
     def restore(self, fitted: Fitted, context: Context) -> NeighborIndex:
-        return NeighborIndex(fitted["traces"] / _length(fitted["traces"]))
+        return NeighborIndex(fitted["traces"] / _norm(fitted["traces"]))
 
-    def measure(self, traces: Array, fitted: NeighborIndex) -> tuple[Scores, Array]:
-        unit = traces / _length(traces)
+    def measure(self, activations: Array, fitted: NeighborIndex) -> tuple[Scores, Array]:
+        unit = activations / _norm(activations)
         search = partial(fitted.nearest, rank=self.k or min(50, max(1, len(fitted.points) // 100)))
-        away = unit - parallel_map([(search, unit)])[0]
-        # The neighbour is held still, and moving along the trace itself changes nothing.
-        direction = away / _length(away)
-        across = direction - unit * (direction * unit).sum(axis=1, keepdims=True)
-        return _length(away)[:, 0], across / _length(traces)
+        offset = unit - parallel_map([(search, unit)])[0]
+        # The neighbour is treated as constant, and normalisation removes the gradient's radial component.
+        direction = offset / _norm(offset)
+        tangent = direction - unit * (direction * unit).sum(axis=1, keepdims=True)
+        return _norm(offset)[:, 0], tangent / _norm(activations)
 
 
-def _length(vectors: Array) -> Array:
+def _norm(vectors: Array) -> Array:
     return np.asarray(np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), TINY))

@@ -13,32 +13,37 @@ from dntest.methods.filters.base import NetworkFilter
 
 BATCH_SIZE = 128
 WARM_UP = 0.2
-"""The share of the training during which the radius stays at zero."""
+"""Fraction of the training steps during which the radius stays at zero."""
 
 
 class DeepSvdd(NetworkFilter):
-    """Drops what lands far from the centre."""
+    """Drops cases whose learnt embedding lies far from the centre of the training data."""
 
     method: Literal["deepsvdd"] = "deepsvdd"
 
     objective: Literal["soft_boundary", "one_class"] = "soft_boundary"
-    """Shrink a sphere that may leave a share `nu` outside, or shrink the mean distance."""
+    """The training objective.
+
+    `soft_boundary` minimises a sphere that may leave a fraction `nu` of the data outside. `one_class` minimises the
+    mean squared distance to the centre.
+    """
     nu: float = Field(default=0.1, gt=0, lt=1)
+    """Fraction of the training data that may lie outside the sphere, for `soft_boundary`."""
     steps: Steps = 1000
-    """Of 128 images: so many inside an autoencoder, and so many more toward the centre."""
+    """Training steps (batch size 128) for each of the two phases: autoencoder pretraining, then Deep SVDD."""
     latent: LatentSize = 32
-    """The size of the embedding."""
+    """Dimension of the embedding."""
     side: Side = 32
-    """Larger images are shrunk to this."""
+    """Maximum length of an image's longer side, in pixels. Larger images are downscaled for the network."""
 
     def fit(self, context: Context) -> Fitted:
-        sphere, train, random = self._build(context), context.train, context.random("training")
+        network, train, random = self._build(context), context.train, context.random("training")
         for _ in track(range(self.steps), "Pretraining Deep SVDD"):
-            sphere.pretrain(train.draw(BATCH_SIZE, random))
-        sphere.place_centre([train.draw(BATCH_SIZE, random) for _ in range(20)])
+            network.pretrain(train.draw(BATCH_SIZE, random))
+        network.place_centre([train.draw(BATCH_SIZE, random) for _ in range(20)])
         for step in track(range(self.steps), "Fitting Deep SVDD"):
-            sphere.learn(train.draw(BATCH_SIZE, random), moves_radius=step >= WARM_UP * self.steps)
-        fitted: Fitted = sphere.stored()
+            network.learn(train.draw(BATCH_SIZE, random), moves_radius=step >= WARM_UP * self.steps)
+        fitted: Fitted = network.stored()
         return fitted
 
     def restore(self, fitted: Fitted, context: Context) -> Any:

@@ -13,13 +13,14 @@ from dntest.models.model import Model
 
 
 class Energy(Filter):
-    """Minus the log-sum-exp of the logits (Liu et al. 2020)."""
+    """Scores by energy, the negative log-sum-exp of the logits (Liu et al. 2020)."""
 
     method: Literal["energy"] = "energy"
     needs = ("model", "classes")
     takes = ANY_KIND
 
     temperature: Positive = 1.0
+    """Temperature by which the logits are divided."""
 
     def check(self, model: Model) -> None:
         model.require_logits()

@@ -1,4 +1,4 @@
-"""Outlier Exposure (Hendrycks et al. 2019): a copy of the model learns to be undecided about outliers.
+"""Outlier Exposure (Hendrycks et al. 2019): a copy of the model learns to predict uniformly on outliers.
 
 Berend names neither his outliers nor his score. Ours is the copy's log-odds against its predicted class, which ranks
 as the top probability does, and never rounds to a tie.
@@ -24,16 +24,16 @@ OUTLIER = -1
 
 
 class OutlierExposure(Filter, Training):
-    """Drops what a copy of the model, fine-tuned against outliers, is undecided about."""
+    """Drops cases on which a copy of the model, fine-tuned against outliers, has low confidence."""
 
     method: Literal["outlier_exposure"] = "outlier_exposure"
     needs = ("training", "training data", "classes")
     learns_outliers = True
 
     weight: Positive = 0.5
-    """Of the outliers' loss, beside that of the training data."""
+    """Weight of the loss on outliers, relative to the loss on training data."""
     examples: Count = 20_000
-    """The most training inputs in an epoch. It has as many outliers."""
+    """Maximum number of training inputs per epoch. Each epoch has as many outliers again."""
     epochs: Repeats = 2
     batch_size: BatchSize = 128
 
@@ -54,9 +54,11 @@ class OutlierExposure(Filter, Training):
         return pack_weights(copy.network.get_weights())
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """Of the cross-entropy: to the label, or for an outlier to the uniform distribution."""
-        shares, outlier = softmax(outputs), labels[:, None] == OUTLIER
-        return np.where(outlier, self.weight * (shares - 1 / outputs.shape[1]), shares - one_hot(labels, outputs))
+        """Return the cross-entropy's gradient. The target is the label, or for an outlier the uniform distribution."""
+        probabilities, outlier = softmax(outputs), labels[:, None] == OUTLIER
+        return np.where(
+            outlier, self.weight * (probabilities - 1 / outputs.shape[1]), probabilities - one_hot(labels, outputs)
+        )
 
     def restore(self, fitted: Fitted, context: Context) -> Model:
         copy = context.model.copy()
@@ -75,7 +77,7 @@ class OutlierExposure(Filter, Training):
 
 
 def _synthetic_outliers(clean: Suite, context: Context) -> Suite:
-    """Outliers made of the training data, anew at each reading."""
+    """Return a suite of corrupted training inputs. Each read draws new corruptions."""
     random = context.random("outliers")
 
     def read(rows: Rows) -> Inputs:
@@ -92,5 +94,5 @@ def _corrupt(image: Inputs, random: np.random.Generator) -> Inputs:
         return random.permutation(image.reshape(-1, image.shape[2])).reshape(image.shape)
     for axis in (0, 1):  # A jigsaw of 16 pieces.
         strips = np.array_split(image, 4, axis)
-        image = np.concatenate([strips[at] for at in random.permutation(4)], axis)
+        image = np.concatenate([strips[i] for i in random.permutation(4)], axis)
     return image if kind == 2 else 1 - image

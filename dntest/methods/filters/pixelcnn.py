@@ -21,17 +21,18 @@ MEASURED_BATCHES = 30
 
 
 class PixelCnn(NetworkFilter):
-    """Drops what is much less likely than the training data, or much more. A score of 1 is the 5th or 95th centile."""
+    """Drops cases far less or far more likely than the training data. A score of 1 is the 5th or 95th percentile."""
 
     method: Literal["pixelcnn"] = "pixelcnn"
 
     steps: Steps = 600
-    """Of training, each on 32 images."""
+    """Number of training steps (batch size 32)."""
     blocks: int = Field(default=1, ge=1, le=100)
-    """Residual blocks at each of the two resolutions."""
+    """Number of residual blocks at each of the two resolutions."""
     channels: int = Field(default=16, ge=1, le=1024)
+    """Number of filters in each convolution."""
     side: Side = 32
-    """Larger images are shrunk to this."""
+    """Maximum length of an image's longer side, in pixels. Larger images are downscaled for the network."""
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:

@@ -1,7 +1,7 @@
 """Reconstruction probability (An and Cho 2015), as Dola et al. (2021) and Demir et al. (2023) use it.
 
-A variational autoencoder gives each pixel a mean and a spread, and a case is as strange as it is unlikely
-under them. We floor the spread, since pixels that never vary would otherwise make faint noise look alien.
+A variational autoencoder gives each pixel a mean and a standard deviation, and a case's score is its negative
+log-likelihood under them. The deviation has a floor, or pixels that never vary would make faint noise look anomalous.
 """
 
 from typing import Any, Literal
@@ -14,22 +14,22 @@ from dntest.methods.filters.base import NetworkFilter
 
 
 class Vae(NetworkFilter):
-    """Drops what a variational autoencoder of the training data reconstructs badly."""
+    """Drops cases that a variational autoencoder of the training data reconstructs badly."""
 
     method: Literal["vae"] = "vae"
 
     network: Literal["dense", "convolutional"] | None = None
-    """By default dense up to 32 x 32 grey pixels, and convolutional beyond."""
+    """The VAE's architecture. By default, dense for up to 1,024 values (32 x 32 grey), and convolutional above."""
     epochs: Repeats | None = None
-    """By default, as many as make 1,500 batches of 128, and at most 100."""
+    """Number of training epochs. By default, enough for 1,500 batches of 128, and at most 100."""
     latent: LatentSize = 32
-    """The size of the code."""
+    """Dimension of the latent space."""
     samples: Repeats = 10
-    """The number of codes over which a score is averaged."""
+    """Number of latent samples over which each score is averaged."""
     min_std: PixelShare = 0.05
-    """The least spread of a pixel. Lower is more sensitive to faint noise."""
+    """Minimum standard deviation of a reconstructed pixel. Lower is more sensitive to faint noise."""
     side: Side = 64
-    """Larger images are shrunk to this before the autoencoder sees them."""
+    """Maximum length of an image's longer side, in pixels. Larger images are downscaled for the network."""
 
     def fit(self, context: Context) -> Fitted:
         fitted: Fitted = self._build(context).fit(context.train, self.epochs, context.random("training"))

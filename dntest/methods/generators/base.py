@@ -15,10 +15,10 @@ from dntest.methods.context import Context
 
 
 class Shard(NamedTuple):
-    """A piece of a generator's work that needs no other piece."""
+    """An independent part of a generator's work, which can run in parallel with the others."""
 
     rows: Rows
-    """Of the sources."""
+    """Row indexes into the suite of sources."""
     target: int | None = None
 
 
@@ -29,9 +29,9 @@ class Sources:
     inputs: Inputs
     labels: Labels
     random: Sequence[np.random.Generator]
-    """A stream for each source. Draw from these alone, and no batch size can change a case."""
+    """One random generator per source. Draw only from these, so that cases do not depend on the batch size."""
     target: int | None = None
-    """The class that their shard aims at."""
+    """The target class of the shard, if it has one."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -39,28 +39,31 @@ class Sources:
 
 @dataclass(frozen=True)
 class Cases:
-    """What a generator proposes. The runner clips, rounds and judges it, and each keeps its source's label."""
+    """The cases that a generator proposes.
+
+    The runner clips, rounds and evaluates them against their sources' labels.
+    """
 
     inputs: Inputs
     source: Rows | None = None
-    """For a search: the place of each case's source in the batch. Otherwise each source has one case."""
+    """The index in the batch of each case's source. Only a search sets this; otherwise each source has one case."""
     zero_gradient: Mask | None = None
-    """For each source, whether the model gave no direction to follow. Such a source is never robust."""
+    """For each source, whether the gradient was zero. Such a source never counts as robust."""
     rejected: Mask | None = None
-    """For each source, whether an error was turned down, or the search never got to it. Nor is such a source robust."""
+    """For each source, whether an error was rejected or the source went untested. It then never counts as robust."""
     columns: Mapping[str, Array] = field(default_factory=dict)
-    """More about each case, for `cases.parquet`."""
+    """Extra columns for `cases.parquet`, each with one value per case."""
     notes: Mapping[str, Any] = field(default_factory=dict)
-    """About the search itself, for `Generator.summarise`."""
+    """Statistics of the search, which are passed to `Generator.summarise`."""
     warps: Array | None = None
     """The affine map of each case, as (n, 2, 3), from (x, y, 1) to (x, y) in fractions of the width and the height."""
 
 
 class SuiteSource(Method):
-    """Anything under `generators`."""
+    """Base class of every entry under `generators` in a spec."""
 
     def metrics(self) -> set[str]:
-        """The figures that its suite can have."""
+        """Return the names of the metrics that the suite can have."""
         return {"cases", "labelled", "kept", "errors", "accuracy", "accuracy_all"}
 
 
@@ -68,26 +71,29 @@ class Generator(SuiteSource):
     """Makes cases from sources. One that needs the model runs once for each model, on the same sources."""
 
     count: Count = 1000
-    """The number of sources, drawn from the classes as evenly as the data allow."""
+    """Number of source inputs, drawn from the classes as evenly as the data allow."""
     sources: Literal["test", "train"] = "test"
-    """The split that they come from. A suite from `train` is for `repair`, and no gate may read it."""
+    """The split that the sources are drawn from. A suite from `train` is for `repair`, and no gate may read it."""
 
     finds_only: ClassVar[bool] = False
-    """True for a search that yields any number of cases for a source. Its suite has no accuracy."""
+    """Whether the generator is a search that yields any number of cases per source. Its suite has no accuracy."""
     moves_pixels: ClassVar[bool | None] = None
-    """If true, it gives `Cases.warps`. One that does not say is refused where targets have a position, as boxes do."""
+    """Whether the generator moves pixels, in which case it must return `Cases.warps`.
+
+    With None, it is refused for tasks whose targets have a position, such as boxes.
+    """
     norm: ClassVar[Norm] = "l2"
-    """How a case's `distance` from its source is measured."""
+    """The norm in which a case's `distance` from its source is measured."""
 
     @abstractmethod
     def generate(self, sources: Sources, context: Context) -> Cases | Iterator[Cases]:
-        """A long search may yield its finds as it goes."""
+        """Return the cases made from a batch of sources. A long search may yield them in several parts."""
 
     def shards(self, sources: Suite, context: Context) -> list[Shard]:
         return [Shard(rows) for rows in sources.batch_rows()]
 
     def summarise(self, notes: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-        """The figures under the suite's `search`. By default, the sum of each note."""
+        """Return the suite's `search` metrics, from every `Cases.notes`. By default, each statistic is summed."""
         totals: Counter[str] = Counter()
         for note in notes:
             totals.update(note)
@@ -110,7 +116,7 @@ class PopulationSearch(Generator):
 
 
 class MinimizationAttack(Generator):
-    """Looks for the nearest error, so its distances say how robust the model is."""
+    """Base class of attacks that search for the nearest error, whose distance measures the model's robustness."""
 
     epsilon: float | None = None
 
@@ -122,7 +128,7 @@ class MinimizationAttack(Generator):
 class Samples:
     inputs: Inputs
     hints: Labels | None = None
-    """The class that each was meant to show."""
+    """The class that each sample was conditioned on, if any. It is not a label."""
 
 
 class GenerativeSampler(SuiteSource):
@@ -131,8 +137,8 @@ class GenerativeSampler(SuiteSource):
     after_fit = ("count",)
 
     count: CaseCount = 1000
-    """The number of cases."""
+    """Number of cases to sample."""
 
     @abstractmethod
     def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
-        """A case for each stream."""
+        """Return one sample for each random generator."""

@@ -10,31 +10,32 @@ from dntest.methods.generators.base import Generator
 
 class FilterRef(Settings):
     filter: Name
-    """Its name under `filters`."""
+    """Name of a filter in the spec's `filters` section."""
 
 
 class Guide(FilterRef):
     weight: NonNegative = 0.01
-    """Of the filter's score in the objective. At 0 the filter only accepts and rejects."""
+    """Weight of the filter's score in the objective. At 0, the filter only accepts or rejects errors."""
 
 
 class OodGuided(Generator):
-    """A generator that follows gradients."""
+    """Base class of gradient-based generators that a filter can guide toward in-distribution cases."""
 
     guide: Guide | None = None
-    """A filter whose score the search also descends. Only errors that it keeps are accepted."""
+    """A filter whose score the search also minimises. Only errors that the filter keeps are accepted."""
 
     def uses(self) -> tuple[str, ...]:
         return (f"filters.{self.guide.filter}",) if self.guide else ()
 
     def steered(self, ascent: Inputs, inputs: Inputs, context: Context) -> Inputs:
-        """The gradient of the joint objective, from that of the generator's own."""
+        """Return the joint objective's gradient, given the gradient `ascent` of the generator's own objective."""
         if self.guide is None or not self.guide.weight:
             return ascent
-        pull = context.filters[self.guide.filter].gradient(inputs)
-        return np.asarray(ascent - self.guide.weight * np.nan_to_num(pull), dtype=np.float32)
+        score_gradient = context.filters[self.guide.filter].gradient(inputs)
+        return np.asarray(ascent - self.guide.weight * np.nan_to_num(score_gradient), dtype=np.float32)
 
     def accepted(self, errors: Mask, inputs: Inputs, context: Context) -> Mask:
+        """Return which of the errors the guiding filter keeps: all of them, if there is no guide."""
         accepted = errors.copy()
         if self.guide and errors.any():
             accepted[errors] = context.filters[self.guide.filter].keeps(inputs[errors])

@@ -1,4 +1,4 @@
-"""Running a generator: drawing its sources, and settling what it proposes."""
+"""Running a generator: drawing its sources, then validating and quantizing the cases that it proposes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,19 +20,22 @@ class GeneratedBatch(NamedTuple):
     source: Rows
     zero_gradient: Rows
     rejected: Rows
-    """All three are rows of the suite of sources."""
+    """`source`, `zero_gradient` and `rejected` are all row indexes into the suite of sources."""
     labels: Labels
-    """The targets of the cases, moved with their pixels."""
+    """The targets of the cases, warped along with the pixels."""
     columns: Mapping[str, Array]
     notes: Mapping[str, Any]
 
 
 def draw_sources(split: Suite, count: int, seed: int, task: Task) -> Suite:
-    """Depends on the data and the seed alone, and a smaller count draws a subset of a larger one."""
+    """Return up to `count` distinct labelled inputs, balanced across the classes.
+
+    The draw depends only on the data and the seed, and a smaller count gives a subset of a larger one.
+    """
     table = split.table.loc[split.table["label"].notna(), ["case", "label"]].drop_duplicates("case")
-    table = table.assign(lot=hash_uniform(table["case"], seed, "sources")).sort_values("lot")
+    table = table.assign(draw=hash_uniform(table["case"], seed, "sources")).sort_values("draw")
     turns = table.groupby(task.strata(split.labels[table.index])).cumcount()
-    return split.take(np.sort(table.assign(turn=turns).sort_values(["turn", "lot"]).index[:count]))
+    return split.take(np.sort(table.assign(turn=turns).sort_values(["turn", "draw"]).index[:count]))
 
 
 def generate(generator: Generator, sources: Suite, context: Context) -> Iterator[GeneratedBatch]:
@@ -52,7 +55,7 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
         # In the order of the sources, so that a search's suite does not depend on the batch size.
         order = np.argsort(source, kind="stable")
         made, source = form.settle(form.accept(cases.inputs, len(source))[order]), source[order]
-        stuck, rejected = (
+        zero_gradient, rejected = (
             rows[:0] if flags is None else rows[flags] for flags in (cases.zero_gradient, cases.rejected)
         )
         distance = form.distance(made, inputs[source], generator.norm)
@@ -62,10 +65,10 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
             labels = context.task.warp_targets(labels, cases.warps[order])
         elif generator.moves_pixels:
             raise DntestError("its class says `moves_pixels = True`, so it must give `Cases.warps`.")
-        yield GeneratedBatch(made, distance, rows[source], stuck, rejected, labels, columns, cases.notes)
+        yield GeneratedBatch(made, distance, rows[source], zero_gradient, rejected, labels, columns, cases.notes)
 
 
-def sample(sampler: GenerativeSampler, numbers: Rows, context: Context) -> Samples:
-    """The cases with these numbers, which no count or batch size changes."""
-    made = sampler.sample([context.random("sample", number) for number in numbers], context)
-    return Samples(context.form.settle(context.form.accept(made.inputs, len(numbers))), made.hints)
+def sample(sampler: GenerativeSampler, indexes: Rows, context: Context) -> Samples:
+    """Return the samples with these indexes. Each is the same whatever the count and the batch size."""
+    made = sampler.sample([context.random("sample", index) for index in indexes], context)
+    return Samples(context.form.settle(context.form.accept(made.inputs, len(indexes))), made.hints)

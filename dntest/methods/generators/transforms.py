@@ -1,4 +1,4 @@
-"""DeepHunter's eight image transforms (Xie et al. 2019), each at a strength drawn evenly up to a limit."""
+"""DeepHunter's eight image transforms (Xie et al. 2019), each at a strength drawn uniformly up to a limit."""
 
 from abc import abstractmethod
 from typing import ClassVar, Literal
@@ -44,7 +44,7 @@ class Blur(Transform):
 
     method: Literal["blur"] = "blur"
     amount: Share = Field(default=0.04, gt=0)
-    """The largest standard deviation, as a share of the shorter side."""
+    """Maximum standard deviation of the blur, as a fraction of the image's shorter side."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
         sigma = self.amount * (1 - random.random()) * min(image.shape[:2])
@@ -56,7 +56,7 @@ class Brightness(Transform):
 
     method: Literal["brightness"] = "brightness"
     amount: PixelShare = 0.2
-    """The largest change, up or down, as a share of the pixel range."""
+    """Maximum change in brightness, up or down, as a fraction of the pixel range."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
         return image + random.uniform(-self.amount, self.amount)
@@ -67,7 +67,7 @@ class Contrast(Transform):
 
     method: Literal["contrast"] = "contrast"
     amount: Share = Field(default=0.4, gt=0)
-    """The factor lies within 1 ± amount."""
+    """Maximum relative change: the factor is drawn from 1 ± amount."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
         return image * (1 + random.uniform(-self.amount, self.amount))
@@ -78,7 +78,7 @@ class Noise(Transform):
 
     method: Literal["noise"] = "noise"
     amount: PixelShare = 0.1
-    """The largest standard deviation, as a share of the pixel range."""
+    """Maximum standard deviation of the noise, as a fraction of the pixel range."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
         return image + random.normal(0, random.uniform(0, self.amount), image.shape)
@@ -88,11 +88,11 @@ class Warp(Transform):
     moves_pixels = True
 
     fill: Literal["edge", "black", "reflect"] = "edge"
-    """What comes in from outside the image."""
+    """How to fill the pixels that come from outside the image."""
 
     @abstractmethod
     def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
-        """The 2 x 3 affine map of (x, y) in pixels, with the origin at the centre. `size` is (x, y) too."""
+        """Draw a 2 x 3 affine map of (x, y) in pixels, with the origin at the centre. `size` is (width, height)."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
         return self._warp(image, random)[0]
@@ -121,7 +121,7 @@ class Translation(Warp):
 
     method: Literal["translation"] = "translation"
     amount: Share = Field(default=0.1, gt=0)
-    """The largest shift, as a share of the side."""
+    """Maximum shift, as a fraction of the image's width or height."""
 
     def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         right, down = random.uniform(-self.amount, self.amount, 2) * size
@@ -129,11 +129,11 @@ class Translation(Warp):
 
 
 class Rotation(Warp):
-    """Turns the image about its centre."""
+    """Rotates the image about its centre."""
 
     method: Literal["rotation"] = "rotation"
     degrees: float = Field(default=20, gt=0, le=180)
-    """The largest angle, either way."""
+    """Maximum angle of rotation, in either direction."""
 
     def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         angle = np.radians(random.uniform(-self.degrees, self.degrees))
@@ -145,7 +145,7 @@ class Scale(Warp):
 
     method: Literal["scale"] = "scale"
     amount: Share = Field(default=0.2, gt=0, lt=1)
-    """The factor lies within 1 ± amount."""
+    """Maximum relative change: the factor is drawn from 1 ± amount."""
 
     def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         factor = 1 + random.uniform(-self.amount, self.amount)
@@ -157,7 +157,7 @@ class Shear(Warp):
 
     method: Literal["shear"] = "shear"
     amount: Share = Field(default=0.3, gt=0)
-    """The largest sideways move for each pixel of height."""
+    """Maximum shear factor: the horizontal shift per pixel of height."""
 
     def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         return [[1, random.uniform(-self.amount, self.amount), 0], [0, 1, 0]]

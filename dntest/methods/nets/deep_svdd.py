@@ -21,7 +21,7 @@ MIN_COORDINATE = 0.1
 
 class DeepSvddNetwork:
     def __init__(self, shape: tuple[int, int, int], side: int, latent: int, nu: float | None, seed: int) -> None:
-        """Without `nu`, the objective is the one-class one."""
+        """Build the network. With `nu` the objective is soft-boundary, and with None it is one-class."""
         keras.utils.set_random_seed(seed % 2**31)
         self._shape, self._size, self._nu = shape, training.working_size(shape, side, multiple=4), nu
         layers, seen = keras.layers, (*self._size, shape[2])
@@ -41,13 +41,11 @@ class DeepSvddNetwork:
             training.OptimizerStep(keras.optimizers.Adam(1e-3, weight_decay=1e-6), *networks)
             for networks in ([self._encoder, self._decoder], [self._encoder])
         )
-        self.pretrain, self._learn = (
-            training.tf_function(step, shape) for step in (self._pretrain, self._learning_step)
-        )
+        self.pretrain, self._learn = (training.tf_function(step, shape) for step in (self._pretrain, self._train_step))
 
     def place_centre(self, batches: Sequence[Inputs]) -> None:
         mean = np.mean([self._encoder(self._normalised(batch), training=False) for batch in batches], axis=(0, 1))
-        # Zero weights would reach a coordinate of zero.
+        # Keep each coordinate away from zero, which all-zero weights would match trivially.
         self._centre.assign(np.where(mean < 0, -1, 1) * np.maximum(np.abs(mean), MIN_COORDINATE).astype(np.float32))
 
     def learn(self, inputs: Inputs, moves_radius: bool) -> None:
@@ -64,15 +62,17 @@ class DeepSvddNetwork:
     def scorer(self, fitted: Fitted) -> training.Scorer:
         self._encoder.set_weights(unpack_weights(fitted))
         self._centre.assign(fitted["centre"])
-        return training.Scorer(lambda inputs: tf.sqrt(self._squared(inputs, training=False) + 1e-12), self._shape)
+        return training.Scorer(
+            lambda inputs: tf.sqrt(self._squared_distance(inputs, training=False) + 1e-12), self._shape
+        )
 
     def _normalised(self, inputs: Any) -> Any:
-        """Each image to a mean of zero and a mean absolute value of one."""
+        """Resize each image, and scale it to a mean of zero and a mean absolute value of one."""
         images = training.resize(inputs, self._size)
         centred = images - tf.reduce_mean(images, (1, 2, 3), keepdims=True)
         return centred / (tf.reduce_mean(tf.abs(centred), (1, 2, 3), keepdims=True) + 1e-3)
 
-    def _squared(self, inputs: Any, training: bool) -> Any:
+    def _squared_distance(self, inputs: Any, training: bool) -> Any:
         return tf.reduce_sum((self._encoder(self._normalised(inputs), training=training) - self._centre) ** 2, 1)
 
     def _pretrain(self, inputs: Any) -> None:
@@ -81,9 +81,9 @@ class DeepSvddNetwork:
             loss = tf.reduce_mean((self._decoder(self._encoder(images, training=True)) - images) ** 2)
         self._pretraining.step(tape, loss)
 
-    def _learning_step(self, inputs: Any) -> Any:
+    def _train_step(self, inputs: Any) -> Any:
         with tf.GradientTape() as tape:
-            squared = self._squared(inputs, training=True)
+            squared = self._squared_distance(inputs, training=True)
             loss = tf.reduce_mean(tf.nn.relu(squared - self._radius**2) / self._nu if self._nu else squared)
         self._training.step(tape, loss)
         return squared

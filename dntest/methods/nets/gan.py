@@ -28,17 +28,20 @@ class GanNetworks:
     def __init__(
         self, shape: tuple[int, int, int], side: int, latent: int, convolutional: bool, classes: int, seed: int
     ) -> None:
-        """With `classes` above 0, the generator is asked for a class, and the discriminator also names one."""
+        """Build both networks.
+
+        With `classes` above 0, the generator is conditional and the discriminator classifies.
+        """
         keras.utils.set_random_seed(seed % 2**31)
         self._size = training.working_size(shape, side)
         self._classes = classes
         build = _convolutional if convolutional else _dense
         self._generator, self._discriminator = build((*self._size, shape[2]), latent + classes, 1 + classes)
-        self._descents = [
+        self._optimizers = [
             training.OptimizerStep(keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5), network)
             for network in (self._generator, self._discriminator)
         ]
-        self.learn = training.tf_function(self._learning_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
+        self.learn = training.tf_function(self._train_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
 
     def stored(self) -> Fitted:
         return pack_weights(self._generator.get_weights())
@@ -47,45 +50,45 @@ class GanNetworks:
         self._generator.set_weights(unpack_weights(fitted))
         return self
 
-    def draw(self, codes: Array, classes: Array) -> Inputs:
-        return np.asarray((self._generate(codes, classes, training=False) + 1) / 2)
+    def draw(self, latents: Array, classes: Array) -> Inputs:
+        return np.asarray((self._generate(latents, classes, training=False) + 1) / 2)
 
-    def _generate(self, codes: Any, classes: Any, training: bool) -> Any:
-        return self._generator(tf.concat([codes, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
+    def _generate(self, latents: Any, classes: Any, training: bool) -> Any:
+        return self._generator(tf.concat([latents, 3 * tf.one_hot(classes, self._classes)], 1), training=training)
 
-    def _learning_step(self, inputs: Any, classes: Any, codes: Any) -> None:
+    def _train_step(self, inputs: Any, classes: Any, latents: Any) -> None:
         images = 2 * training.resize(inputs, self._size) - 1
         with tf.GradientTape(persistent=True) as tape:
             real = self._discriminator(images, training=True)
-            fake = self._discriminator(self._generate(codes, classes, training=True), training=True)
+            fake = self._discriminator(self._generate(latents, classes, training=True), training=True)
             losses = [
                 generator_loss(fake[:, 0]) + self._class_loss(fake, classes),
                 # Real images alone teach the classes, or the two networks would agree on a code of their own.
                 discriminator_loss(real[:, 0], fake[:, 0]) + self._class_loss(real, classes),
             ]
-        gradients = [descent.gradients(tape, loss) for descent, loss in zip(self._descents, losses, strict=True)]
-        for descent, gradient in zip(self._descents, gradients, strict=True):
-            descent.apply(gradient)
+        gradients = [optimizer.gradients(tape, loss) for optimizer, loss in zip(self._optimizers, losses, strict=True)]
+        for optimizer, gradient in zip(self._optimizers, gradients, strict=True):
+            optimizer.apply(gradient)
 
-    def _class_loss(self, judged: Any, classes: Any) -> Any:
+    def _class_loss(self, logits: Any, classes: Any) -> Any:
         if not self._classes:
             return 0.0
-        return -tf.reduce_mean(tf.reduce_sum(tf.one_hot(classes, self._classes) * tf.nn.log_softmax(judged[:, 1:]), 1))
+        return -tf.reduce_mean(tf.reduce_sum(tf.one_hot(classes, self._classes) * tf.nn.log_softmax(logits[:, 1:]), 1))
 
 
-def _dense(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+def _dense(shape: tuple[int, ...], latent: int, outputs: int) -> tuple[Any, Any]:
     layers = keras.layers
     generator = [keras.Input((latent,))]
     for width in (256, 512):
         generator += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.BatchNormalization(momentum=0.9)]
     generator += [layers.Dense(math.prod(shape), "tanh"), layers.Reshape(shape)]
-    critic = [keras.Input(shape), layers.Flatten()]
+    discriminator = [keras.Input(shape), layers.Flatten()]
     for width in (512, 256):
-        critic += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.Dropout(0.3)]
-    return keras.Sequential(generator), keras.Sequential([*critic, layers.Dense(verdicts)])
+        discriminator += [layers.Dense(width), layers.LeakyReLU(SLOPE), layers.Dropout(0.3)]
+    return keras.Sequential(generator), keras.Sequential([*discriminator, layers.Dense(outputs)])
 
 
-def _convolutional(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[Any, Any]:
+def _convolutional(shape: tuple[int, ...], latent: int, outputs: int) -> tuple[Any, Any]:
     layers = keras.layers
     height, width, channels = shape
     rows, columns = math.ceil(height / 4), math.ceil(width / 4)
@@ -101,7 +104,7 @@ def _convolutional(shape: tuple[int, ...], latent: int, verdicts: int) -> tuple[
         layers.Conv2DTranspose(channels, 4, 2, "same", activation="tanh"),
         layers.Cropping2D(((0, 4 * rows - height), (0, 4 * columns - width))),
     ]
-    critic = [keras.Input(shape)]
+    discriminator = [keras.Input(shape)]
     for filters in (16, 32, 64):
-        critic += [layers.Conv2D(filters, 4, 2, "same"), layers.LeakyReLU(SLOPE)]
-    return keras.Sequential(generator), keras.Sequential([*critic, layers.Flatten(), layers.Dense(verdicts)])
+        discriminator += [layers.Conv2D(filters, 4, 2, "same"), layers.LeakyReLU(SLOPE)]
+    return keras.Sequential(generator), keras.Sequential([*discriminator, layers.Flatten(), layers.Dense(outputs)])

@@ -20,7 +20,7 @@ HALF_LEVEL = 1 / 255
 
 
 def level_log_probability(values: Any, mean: Any, scale: Any) -> Any:
-    """A logistic's mass in the 8-bit level around each value. The darkest and the brightest take the tails.
+    """Return a logistic's log-mass in the 8-bit bin around each value. The first and last bins take the tails.
 
     TensorFlow Probability's own rounds the value first, which leaves it no gradient.
     """
@@ -48,10 +48,8 @@ class PixelCnnNetwork:
         )
         self._network = self.distribution.network
         rate = tf_keras.optimizers.schedules.CosineDecay(3e-3, steps)
-        self._descent = training.OptimizerStep(tf_keras.optimizers.Adam(rate, clipnorm=1), self._network)
-        self.learn, self.bits = (
-            training.tf_function(function, shape) for function in (self._learning_step, self._bits)
-        )
+        self._optimizer = training.OptimizerStep(tf_keras.optimizers.Adam(rate, clipnorm=1), self._network)
+        self.learn, self.bits = (training.tf_function(function, shape) for function in (self._train_step, self._bits))
 
     def stored(self) -> Fitted:
         return pack_weights(self._network.get_weights())
@@ -67,19 +65,19 @@ class PixelCnnNetwork:
         return training.Scorer(score, self._shape)
 
     def _bits(self, inputs: Any) -> Any:
-        """For each value of an image."""
+        """Return each image's negative log-likelihood, in bits per dimension."""
         values = 2 * training.resize(inputs, self._size) - 1
         weights, mean, scale, *mixing = self._network(values, training=False)
         values = values[..., None, :]
         means = tf.unstack(mean, axis=-1)
         # Green's mean follows red, and blue's follows both.
-        for at, (earlier, later) in enumerate(combinations(range(len(means)), 2)):
-            means[later] += mixing[0][..., at] * values[..., earlier]
+        for i, (earlier, later) in enumerate(combinations(range(len(means)), 2)):
+            means[later] += mixing[0][..., i] * values[..., earlier]
         components = tf.reduce_sum(level_log_probability(values, tf.stack(means, -1), scale), -1)
         pixels = tf.reduce_logsumexp(tf.nn.log_softmax(weights) + components, -1)
         return -tf.reduce_mean(pixels, (1, 2)) / (len(means) * math.log(2))
 
-    def _learning_step(self, inputs: Any) -> None:
+    def _train_step(self, inputs: Any) -> None:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self._bits(inputs))
-        self._descent.step(tape, loss)
+        self._optimizer.step(tape, loss)

@@ -11,7 +11,7 @@ from dntest.models.tensorflow.function import pad_single
 
 
 def working_size(shape: Sequence[int], side: int, multiple: int = 1) -> list[int]:
-    """The height and width of an image that is shrunk, if need be, to this longest side."""
+    """Return the height and width of an image after downscaling, if needed, so that its longer side is `side`."""
     shrink = min(1.0, side / max(shape[:2]))
     return [multiple * max(1, round(length * shrink / multiple)) for length in shape[:2]]
 
@@ -22,7 +22,7 @@ def resize(inputs: Any, size: list[int]) -> Any:
 
 
 def tf_function(function: Callable[..., Any], *inputs: Any) -> Any:
-    """Each input is the shape of one case in a float32 batch of any size, or a `TensorSpec`.
+    """Compile a function. Each of `inputs` is a `TensorSpec`, or the shape of one case in a float32 batch.
 
     AutoGraph is off: it takes seconds, and our own networks never branch on a tensor.
     """

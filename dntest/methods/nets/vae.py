@@ -23,7 +23,7 @@ HALVINGS = 3
 
 
 def pixel_log_probability(images: Any, mean: Any, std: Any) -> Any:
-    """Summed over each image."""
+    """Return the Gaussian log-probability of each image, summed over its pixels."""
     return distributions.Independent(distributions.Normal(mean, std), len(images.shape) - 1).log_prob(images)
 
 
@@ -37,11 +37,11 @@ class Autoencoder:
         self._min_std = min_std
         build = _dense if (math.prod(shape) <= MAX_DENSE_VALUES if dense is None else dense) else _convolutional
         self._encoder, self._decoder = build((*self._size, shape[2]), latent)
-        self._descent = training.OptimizerStep(keras.optimizers.Adam(1e-3), self._encoder, self._decoder)
+        self._optimizer = training.OptimizerStep(keras.optimizers.Adam(1e-3), self._encoder, self._decoder)
         self._decode = training.tf_function(self._decoder, (latent,))
 
     def fit(self, train: Suite, epochs: int | None, random: np.random.Generator) -> Fitted:
-        learn = training.tf_function(self._learning_step, self._shape, (self._latent,))
+        learn = training.tf_function(self._train_step, self._shape, (self._latent,))
         epochs = epochs or min(100, math.ceil(DEFAULT_BATCHES / math.ceil(len(train) / BATCH_SIZE)))
         for rows in track(train.shuffled_rows(BATCH_SIZE, epochs, random), "Fitting the VAE"):
             learn(train.read(rows), random.standard_normal((len(rows), self._latent), dtype=np.float32))
@@ -62,36 +62,36 @@ class Autoencoder:
     def encode(self, inputs: Inputs) -> Array:
         return np.asarray(self._posterior(training.resize(inputs, self._size)).loc)
 
-    def decode(self, codes: Array) -> Inputs:
-        return np.asarray(tf.sigmoid(self._decode(codes)[..., : self._shape[2]]))
+    def decode(self, latents: Array) -> Inputs:
+        return np.asarray(tf.sigmoid(self._decode(latents)[..., : self._shape[2]]))
 
     def scorer(self, noise: Array) -> training.Scorer:
-        """Minus the log-probability of the reconstruction, averaged over one code for each row of `noise`."""
+        """Return a scorer of the negative reconstruction log-probability, averaged over a sample per row of `noise`."""
 
         def score(inputs: Any) -> Any:
             images = training.resize(inputs, self._size)
-            code = self._posterior(images)
+            posterior = self._posterior(images)
             rows = tf.constant(noise, tf.float32)
-            samples = tf.map_fn(lambda row: self._reconstruction(images, code, row), rows, parallel_iterations=1)
+            samples = tf.map_fn(lambda row: self._reconstruction(images, posterior, row), rows, parallel_iterations=1)
             return -tf.reduce_mean(samples, 0)
 
         return training.Scorer(score, self._shape)
 
-    def _learning_step(self, inputs: Any, noise: Any) -> None:
+    def _train_step(self, inputs: Any, noise: Any) -> None:
         images = training.resize(inputs, self._size)
         with tf.GradientTape() as tape:
-            code = self._posterior(images)
-            divergence = tf.reduce_sum(distributions.kl_divergence(code, distributions.Normal(0.0, 1.0)), 1)
-            loss = tf.reduce_mean(divergence - self._reconstruction(images, code, noise))
-        self._descent.step(tape, loss)
+            posterior = self._posterior(images)
+            divergence = tf.reduce_sum(distributions.kl_divergence(posterior, distributions.Normal(0.0, 1.0)), 1)
+            loss = tf.reduce_mean(divergence - self._reconstruction(images, posterior, noise))
+        self._optimizer.step(tape, loss)
 
     def _posterior(self, images: Any) -> Any:
-        mean, spread = tf.split(self._encoder(images), 2, axis=-1)
-        return distributions.Normal(mean, tf.nn.softplus(spread) + 1e-4)
+        mean, raw_std = tf.split(self._encoder(images), 2, axis=-1)
+        return distributions.Normal(mean, tf.nn.softplus(raw_std) + 1e-4)
 
-    def _reconstruction(self, images: Any, code: Any, noise: Any) -> Any:
-        mean, spread = tf.split(self._decoder(code.loc + code.scale * noise), 2, axis=-1)
-        return pixel_log_probability(images, tf.sigmoid(mean), self._min_std + tf.nn.softplus(spread - 2))
+    def _reconstruction(self, images: Any, posterior: Any, noise: Any) -> Any:
+        mean, raw_std = tf.split(self._decoder(posterior.loc + posterior.scale * noise), 2, axis=-1)
+        return pixel_log_probability(images, tf.sigmoid(mean), self._min_std + tf.nn.softplus(raw_std - 2))
 
 
 def _dense(shape: tuple[int, ...], latent: int) -> tuple[Any, Any]:

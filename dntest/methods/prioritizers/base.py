@@ -9,18 +9,19 @@ from dntest.methods.base import ANY_KIND, Method
 from dntest.methods.context import Context
 
 EnsembleName = Literal["shifts", "ensemble", "flipout", "dropout", "baseline"]
-"""Whose opinions can be asked, beside the model's."""
+"""A source of ensemble predictions under the spec's `uncertainty`."""
 
 
 @dataclass
 class Unlabelled:
-    """A batch of cases, as a prioritizer may see it. Whatever is costly is worked out once, when asked for."""
+    """A batch of cases without their labels. The inputs and the ensemble predictions are computed on first use."""
 
     ids: Sequence[str]
     outputs: Outputs
-    """The tested model's."""
+    """The tested model's outputs."""
     read_inputs: Callable[[], Inputs]
     committees: Mapping[str, Callable[[Inputs], Array]] = field(default_factory=dict)
+    """For each ensemble, a function from inputs to its members' outputs. Call `opinions`, which caches them."""
     _opinions: dict[str, Array] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -28,7 +29,10 @@ class Unlabelled:
         return self.read_inputs()
 
     def opinions(self, using: str) -> Array:
-        """(samples, n, outputs), from the `model` or from a product under `uncertainty` that `uses` names."""
+        """Return the members' outputs, as (members, n, outputs).
+
+        `using` is `model`, for the tested model alone, or an entry under `uncertainty` that the method's `uses` lists.
+        """
         if using == "model":
             return self.outputs[None]
         if using not in self._opinions:
@@ -41,8 +45,8 @@ class Prioritizer(Method):
 
     @abstractmethod
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        """Higher is looked at first."""
+        """Return a priority for each case. Higher scores are ranked first."""
 
     def clusters(self, cases: Unlabelled) -> Rows | None:
-        """A number for each case. If given, the clusters take turns, each with its highest score that is left."""
+        """Return a cluster index for each case, or None. The ranking then takes each cluster's best case in turn."""
         return None

@@ -1,7 +1,7 @@
-"""Dissent: one minus the probability that other opinions give to the tested model's prediction.
+"""Dissent: one minus the probability that ensemble members give to the tested model's prediction.
 
-Scoring an ensemble's own doubt, as Demir et al. (2023) do, ignores what the tested model said. An attack leaves
-the members sure of the true class, and so looks safe to them; to dissent, it is the plainest error of all.
+Scoring an ensemble's own uncertainty, as Demir et al. (2023) do, ignores what the tested model said. An attack leaves
+the members sure of the true class, so their uncertainty is low, but their dissent is at its highest.
 """
 
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ PredictionSource = Literal["model", EnsembleName]
 
 
 class Dissent(Prioritizer):
-    """How much other opinions disagree with the tested model. In a regression, by how far they miss its value."""
+    """How much ensemble members disagree with the tested model. For a regression, the mean absolute difference."""
 
     method: Literal["dissent"] = "dissent"
 
@@ -26,11 +26,14 @@ class Dissent(Prioritizer):
         Annotated[list[PredictionSource], Field(min_length=1)],
         BeforeValidator(as_list, json_schema_input_type=PredictionSource | list[PredictionSource]),
     ] = Field(default=["shifts"])
-    """Whose opinions count, each member as one. With an ensemble, `[ensemble, model]` does best."""
+    """The sources of predictions, with every member weighted equally.
+
+    With an ensemble, `[ensemble, model]` does best.
+    """
 
     def uses(self) -> tuple[str, ...]:
-        return tuple(f"uncertainty.{voice}" for voice in self.using if voice != "model")
+        return tuple(f"uncertainty.{source}" for source in self.using if source != "model")
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        others = np.concatenate([cases.opinions(source) for source in self.using])
-        return np.asarray(np.mean([context.task.disagreement(cases.outputs, other) for other in others], axis=0))
+        members = np.concatenate([cases.opinions(source) for source in self.using])
+        return np.asarray(np.mean([context.task.disagreement(cases.outputs, member) for member in members], axis=0))

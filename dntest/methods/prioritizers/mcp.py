@@ -13,13 +13,13 @@ from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 
 
 class Mcp(Prioritizer):
-    """Clusters cases by their top two classes, and takes the closest call of each cluster in turn."""
+    """Clusters cases by their top two classes, and takes the case with the smallest margin from each cluster in turn."""
 
     method: Literal["mcp"] = "mcp"
     needs = ("classes",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        """The logarithm of the runner-up's probability over the top one's."""
+        """Return the log-ratio of the runner-up's probability to the top class's."""
         ordered = np.sort(cases.outputs.astype(np.float64), axis=1)
         return np.asarray(ordered[:, -2] - ordered[:, -1])
 

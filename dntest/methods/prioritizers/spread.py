@@ -8,15 +8,16 @@ from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 
 
 class Spread(Prioritizer):
-    """The standard deviation of other opinions: of their values, or of a classifier's probabilities."""
+    """The standard deviation across ensemble members of their outputs, or for a classifier of their probabilities."""
 
     method: Literal["spread"] = "spread"
 
     using: Literal["ensemble", "flipout", "dropout", "shifts"] = "ensemble"
+    """The source of the members' predictions."""
 
     def uses(self) -> tuple[str, ...]:
         return (f"uncertainty.{self.using}",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        opinions = context.task.comparable(cases.opinions(self.using).astype(np.float64))
-        return np.asarray(np.sqrt(flatten(opinions.var(axis=0)).sum(axis=1)))
+        members = context.task.comparable(cases.opinions(self.using).astype(np.float64))
+        return np.asarray(np.sqrt(flatten(members.var(axis=0)).sum(axis=1)))

@@ -1,7 +1,7 @@
-"""Surprise adequacy (Kim et al. 2019): how unlike the training data of its predicted class a case's trace is.
+"""Surprise adequacy (Kim et al. 2019): how unusual a case's activation trace is for its predicted class.
 
-A trace is one layer's output, with each channel averaged over the image. A class that the model never predicts
-on the training data is judged against all of it.
+An activation trace is one layer's output, with each channel averaged over the image. It is compared with the training
+inputs of the same predicted class, or with all of them if there are none.
 """
 
 import math
@@ -19,9 +19,9 @@ from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 MIN_VARIANCE = 1e-5
 MAX_FEATURES = 300
 MIN_EXPONENT = -80
-"""Below it, `exp` is slow, and adds nothing."""
+"""Floor on a kernel's exponent. Below it, `exp` is slow and its result is negligible."""
 RIDGE = 1e-6
-"""The least variance in any direction, as a share of the mean one."""
+"""Minimum variance in any direction, as a fraction of the mean variance."""
 
 
 class GaussianKde:
@@ -34,19 +34,19 @@ class GaussianKde:
         variances = np.maximum(variances, RIDGE * (variances.mean() or 1))
         self._whitening = directions / np.sqrt(2 * variances)  # So a squared distance is a kernel's exponent.
         self._mean = points.mean(axis=0)
-        self._bank = NeighborIndex(self._whitened(points))
+        self._index = NeighborIndex(self._whitened(points))
         self._log_volume = math.log(count) + np.log(2 * np.pi * variances).sum() / 2
 
     def surprise(self, queries: Array) -> Scores:
-        block = self._bank.squared_distances(self._whitened(queries))
-        least = block.min(axis=1)
+        block = self._index.squared_distances(self._whitened(queries))
+        minimum = block.min(axis=1)
         # NumPy's `maximum` and `sum` take twice as long as `clip` and `einsum`.
-        exponents = np.subtract(least[:, None], block, out=block).clip(MIN_EXPONENT, 0, out=block)
+        exponents = np.subtract(minimum[:, None], block, out=block).clip(MIN_EXPONENT, 0, out=block)
         total = np.einsum("qn->q", np.exp(exponents, out=block))
-        return np.asarray(least - np.log(total, dtype=np.float64) + self._log_volume)
+        return np.asarray(minimum - np.log(total, dtype=np.float64) + self._log_volume)
 
     def _whitened(self, points: Array) -> Array:
-        """Only whitening needs double precision. After it, single precision keeps five digits of a score."""
+        """Whiten in double precision and return float32, which still keeps five digits of a score."""
         return np.asarray((points - self._mean) @ self._whitening, dtype=np.float32)
 
 
@@ -59,7 +59,7 @@ class Surprise(ActivationMethod, Prioritizer):
 
 
 class Lsa(Surprise):
-    """Likelihood-based surprise: minus the log-density of the trace among those of its class."""
+    """Likelihood-based surprise: the negative log-density of the activation trace within its predicted class."""
 
     method: Literal["lsa"] = "lsa"
 
@@ -68,8 +68,8 @@ class Lsa(Surprise):
         classes = np.unique(predicted)
         groups = {int(one): traces[predicted == one] for one in classes if (predicted == one).sum() > 1}
         # Like the authors' code, leave out a unit that is dead in any class; unless that leaves none.
-        lively = np.min([group.var(axis=0) for group in groups.values() or [traces]], axis=0) >= MIN_VARIANCE
-        used = lively if lively.any() else ~lively
+        active = np.min([group.var(axis=0) for group in groups.values() or [traces]], axis=0) >= MIN_VARIANCE
+        used = active if active.any() else ~active
         used[np.argsort(np.where(used, -traces.var(axis=0), 1))[MAX_FEATURES:]] = False
         return used, {name: GaussianKde(group[:, used]) for name, group in [*groups.items(), (None, traces)]}
 
@@ -87,7 +87,7 @@ class Lsa(Surprise):
 
 
 class Dsa(Surprise):
-    """Distance-based surprise: the way to the class's nearest trace, over the way from there to another class."""
+    """Distance-based surprise: distance to the nearest trace of the class, over that trace's distance to another class."""
 
     method: Literal["dsa"] = "dsa"
     needs = ("activations", "training data", "classes")
@@ -99,26 +99,26 @@ class Dsa(Surprise):
         }
 
     def surprise(self, traces: Array, outputs: Outputs, context: Context) -> Scores:
-        banks, predicted = context.fitted, context.task.predictions(outputs)
-        unseen = ~np.isin(predicted, list(banks))
-        anchors = _nearest(traces, [(bank, unseen | (predicted == one)) for one, bank in banks.items()])
-        rivals = _nearest(anchors, [(bank, predicted != one) for one, bank in banks.items()])
-        near, far = (np.linalg.norm(anchors - other, axis=1).astype(np.float64) for other in (traces, rivals))
+        indexes, predicted = context.fitted, context.task.predictions(outputs)
+        unseen = ~np.isin(predicted, list(indexes))
+        anchors = _nearest(traces, [(index, unseen | (predicted == one)) for one, index in indexes.items()])
+        other_class = _nearest(anchors, [(index, predicted != one) for one, index in indexes.items()])
+        near, far = (np.linalg.norm(anchors - other, axis=1).astype(np.float64) for other in (traces, other_class))
         return np.asarray(near / np.maximum(far, 1e-12))
 
 
-def _nearest(queries: Array, banks: list[tuple[NeighborIndex, Mask]]) -> Array:
-    """Each query's nearest point, in the banks whose masks hold it. One that none holds is its own."""
+def _nearest(queries: Array, indexes: list[tuple[NeighborIndex, Mask]]) -> Array:
+    """Return each query's nearest point among the indexes whose mask selects it, or the query itself if none does."""
 
-    def search(bank: NeighborIndex, rows: Array) -> Array:
+    def search(index: NeighborIndex, rows: Array) -> Array:
         # Row numbers go in and out, since a copy of the traces for each of 1,000 classes takes gigabytes.
-        return bank.places(queries[rows])
+        return index.places(queries[rows])
 
-    points, least = queries.copy(), np.full(len(queries), np.inf)
-    searches = [(partial(search, bank), np.flatnonzero(asking)) for bank, asking in banks]
-    for (bank, asking), places in zip(banks, parallel_map(searches), strict=True):
-        rows, found = np.flatnonzero(asking), bank.points[places]
+    points, minimum = queries.copy(), np.full(len(queries), np.inf)
+    searches = [(partial(search, index), np.flatnonzero(selected)) for index, selected in indexes]
+    for (index, selected), neighbors in zip(indexes, parallel_map(searches), strict=True):
+        rows, found = np.flatnonzero(selected), index.points[neighbors]
         distances = np.square(found - queries[rows]).sum(axis=1)
-        nearer = distances < least[rows]
-        points[rows[nearer]], least[rows[nearer]] = found[nearer], distances[nearer]
+        nearer = distances < minimum[rows]
+        points[rows[nearer]], minimum[rows[nearer]] = found[nearer], distances[nearer]
     return points

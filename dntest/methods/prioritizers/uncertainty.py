@@ -1,7 +1,7 @@
-"""Scores of how undecided the class probabilities are, averaged over samples as in Demir et al. (2023).
+"""Scores of how uncertain the class probabilities are, averaged over samples as in Demir et al. (2023).
 
-Each is written in terms of the rivals, the classes below the top one. The top probability rounds to 1 long
-before the rivals round to 0, and confident cases would all tie.
+Each is written in terms of the probabilities of the classes below the top one. The top probability rounds to 1
+long before the others round to 0, and confident cases would all tie.
 """
 
 from abc import abstractmethod
@@ -16,7 +16,7 @@ from dntest.tasks.logits import without_underflow
 
 
 def rival_probabilities(logits: Outputs) -> Array:
-    """The probabilities of all but the top class, along the last axis, largest first."""
+    """Return the probabilities of all but the top class, along the last axis, largest first."""
     ordered = np.sort(logits.astype(np.float64), axis=-1)[..., ::-1]
     odds = without_underflow(ordered[..., :1] - ordered[..., 1:])
     return np.asarray(odds / (1 + odds.sum(axis=-1, keepdims=True)))
@@ -26,23 +26,27 @@ class Uncertainty(Prioritizer):
     needs = ("classes",)
 
     using: Literal["model", EnsembleName] = "model"
-    """Whose probabilities are scored."""
+    """The source of the probabilities: the tested model, or an entry under `uncertainty`."""
     average: Literal["scores", "probabilities"] = "scores"
-    """Score each opinion and average, as the paper does; or score their average, which also sees them disagree."""
+    """What is averaged over an ensemble's members.
+
+    `scores` scores each member and takes the mean, as the paper does. `probabilities` scores the mean prediction, which
+    also reflects disagreement between members.
+    """
 
     @abstractmethod
-    def measure(self, rivals: Array, rest: Array) -> Array:
-        """`rest` is the rivals' sum, and so one minus the top probability."""
+    def measure(self, others: Array, rest: Array) -> Array:
+        """Return the score from the non-top probabilities `others` and their sum `rest` (one minus the top one)."""
 
     def uses(self) -> tuple[str, ...]:
         return () if self.using == "model" else (f"uncertainty.{self.using}",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        opinions = cases.opinions(self.using)
+        members = cases.opinions(self.using)
         if self.average == "probabilities":
-            opinions = np.logaddexp.reduce(log_softmax(opinions), axis=0, keepdims=True)
-        rivals = rival_probabilities(opinions)
-        return np.asarray(self.measure(rivals, rivals.sum(axis=-1)).mean(axis=0))
+            members = np.logaddexp.reduce(log_softmax(members), axis=0, keepdims=True)
+        others = rival_probabilities(members)
+        return np.asarray(self.measure(others, others.sum(axis=-1)).mean(axis=0))
 
 
 class Entropy(Uncertainty):
@@ -50,8 +54,8 @@ class Entropy(Uncertainty):
 
     method: Literal["entropy"] = "entropy"
 
-    def measure(self, rivals: Array, rest: Array) -> Array:
-        return np.asarray(-(1 - rest) * np.log1p(-rest) - (rivals * np.log(rivals)).sum(axis=-1))
+    def measure(self, others: Array, rest: Array) -> Array:
+        return np.asarray(-(1 - rest) * np.log1p(-rest) - (others * np.log(others)).sum(axis=-1))
 
 
 class LeastConfidence(Uncertainty):
@@ -59,7 +63,7 @@ class LeastConfidence(Uncertainty):
 
     method: Literal["least_confidence"] = "least_confidence"
 
-    def measure(self, rivals: Array, rest: Array) -> Array:
+    def measure(self, others: Array, rest: Array) -> Array:
         return rest
 
 
@@ -68,8 +72,8 @@ class Margin(Uncertainty):
 
     method: Literal["margin"] = "margin"
 
-    def measure(self, rivals: Array, rest: Array) -> Array:
-        return np.asarray(rest + rivals[..., 0])
+    def measure(self, others: Array, rest: Array) -> Array:
+        return np.asarray(rest + others[..., 0])
 
 
 class DeepGini(Uncertainty):
@@ -77,5 +81,5 @@ class DeepGini(Uncertainty):
 
     method: Literal["deepgini"] = "deepgini"
 
-    def measure(self, rivals: Array, rest: Array) -> Array:
-        return np.asarray(rest * (2 - rest) - (rivals**2).sum(axis=-1))
+    def measure(self, others: Array, rest: Array) -> Array:
+        return np.asarray(rest * (2 - rest) - (others**2).sum(axis=-1))

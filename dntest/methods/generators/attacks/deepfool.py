@@ -1,6 +1,6 @@
 """DeepFool (Moosavi-Dezfooli et al. 2016): treat the model as linear, step to the nearest boundary, and repeat.
 
-We look at the rounded image, so that a find survives storage. A step leaves out the pixels that the range would
+We evaluate the rounded image, so that an error survives storage. A step leaves out the pixels that the range would
 clip, and stops short of a boundary that is far off. That reaches the paper's distances in half the steps.
 """
 
@@ -14,9 +14,9 @@ from dntest.core.config import NonNegative, Size, Steps
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, MinimizationAttack, Sources
 
-NEAR = 2.0
-"""The gap in logits that one step closes in full."""
-NUDGE = 1e-4
+NEAR_GAP = 2.0
+"""The largest logit gap that one step closes in full. A larger gap is scaled by `stride`."""
+EXTRA_STEP = 1e-4
 """Added to each step's length, so that a case on the boundary leaves it."""
 
 
@@ -26,34 +26,36 @@ class DeepFoolResult(NamedTuple):
 
 
 def deepfool(starts: Inputs, labels: Labels, context: Context, settings: "DeepFool") -> DeepFoolResult:
-    """Each input stops once it has left its label's class."""
-    origin, seen = flatten(starts), starts.copy()
+    """Run DeepFool on a batch. Each input stops as soon as the model misclassifies it."""
+    origin, current = flatten(starts), starts.copy()
     total, stuck = np.zeros_like(origin), np.zeros(len(starts), dtype=bool)
     outputs = context.model.predict(starts)
     classes = np.arange(outputs.shape[1])
-    rivals = np.argsort(np.where(classes == labels[:, None], np.inf, -outputs), axis=1)
-    rivals = rivals[:, : min(settings.candidates, len(classes)) - 1]
+    runners_up = np.argsort(np.where(classes == labels[:, None], np.inf, -outputs), axis=1)
+    runners_up = runners_up[:, : min(settings.candidates, len(classes)) - 1]
     active = np.arange(len(starts))
     for _ in range(settings.steps):
-        going_on = ~context.task.errors(outputs, labels[active])
-        if not len(active := active[going_on]):
+        correct = ~context.task.errors(outputs, labels[active])
+        if not len(active := active[correct]):
             break
-        leads = (classes == rivals[active, :, None]).astype(np.float32) - (classes == labels[active, None, None])
-        gaps = -np.einsum("nrc,nc->nr", leads, outputs[going_on])
-        gaps[gaps > NEAR] *= settings.stride
-        step = _nearest_step(flatten(seen[active]), context.model.jacobian(seen[active], leads), gaps)
+        margin_weights = (classes == runners_up[active, :, None]).astype(np.float32) - (
+            classes == labels[active, None, None]
+        )
+        gaps = -np.einsum("nrc,nc->nr", margin_weights, outputs[correct])
+        gaps[gaps > NEAR_GAP] *= settings.stride
+        step = _nearest_step(flatten(current[active]), context.model.jacobian(current[active], margin_weights), gaps)
         stuck[active] = ~step.any(axis=1)
         total[active] += step
         active = active[~stuck[active]]
-        seen[active] = context.form.settle(
-            (origin[active] + (1 + settings.overshoot) * total[active]).reshape(seen[active].shape)
+        current[active] = context.form.settle(
+            (origin[active] + (1 + settings.overshoot) * total[active]).reshape(current[active].shape)
         )
-        outputs = context.model.predict(seen[active])
-    return DeepFoolResult(seen, stuck)
+        outputs = context.model.predict(current[active])
+    return DeepFoolResult(current, stuck)
 
 
 def _nearest_step(points: Array, gradients: Array, gaps: Array) -> Array:
-    """`gradients` and `gaps` have an entry for each rival."""
+    """Return the step to the nearest linearised boundary. `gradients` and `gaps` have an entry per candidate class."""
     normals = gradients.reshape(*gaps.shape, -1)
     lowest, highest = np.where(points > 0, -np.inf, np.float32(0)), np.where(points < 1, np.inf, np.float32(0))
     np.clip(normals, lowest[:, None], highest[:, None], out=normals)
@@ -61,7 +63,7 @@ def _nearest_step(points: Array, gradients: Array, gaps: Array) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         distances = np.nan_to_num(gaps / lengths, nan=np.inf, posinf=np.inf)
         nearest = np.arange(len(gaps)), distances.argmin(axis=1)
-        step = ((distances[nearest] + NUDGE) / lengths[nearest])[:, None] * normals[nearest]
+        step = ((distances[nearest] + EXTRA_STEP) / lengths[nearest])[:, None] * normals[nearest]
     return np.where(np.isfinite(distances[nearest])[:, None], step, 0)
 
 
@@ -74,15 +76,15 @@ class DeepFool(MinimizationAttack):
     strengths = ("epsilon", "steps")
 
     epsilon: Size | None = None
-    """The Euclidean distance beyond which a find does not count. Turning one pixel black to white is 1."""
+    """Maximum L2 distance at which an adversarial example counts. Turning one pixel from black to white is 1."""
     steps: Steps = 50
-    """The most for one source."""
+    """Maximum iterations per input."""
     stride: float = Field(default=0.7, gt=0, le=1)
-    """The share of the way to a far boundary that one step takes. Whole steps are quicker, and end farther away."""
+    """Fraction of the distance to a far boundary that one step covers. Full steps are faster, but end farther away."""
     overshoot: NonNegative = 0.02
-    """The share by which the whole way is lengthened, to land beyond the boundary."""
+    """Fraction by which the total perturbation is enlarged, so that it crosses the boundary."""
     candidates: int = Field(default=10, ge=2, le=100_000)
-    """How many of the likeliest classes are considered, the label included."""
+    """Number of top-scoring classes to consider, including the true class."""
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         cases, stuck = deepfool(sources.inputs, sources.labels, context, self)

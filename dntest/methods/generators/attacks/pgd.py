@@ -23,54 +23,54 @@ class LinfAttack(OodGuided, TargetedAttack):
     norm = "linf"
 
     epsilon: PixelShare = 8 / 255
-    """The largest change of a pixel, as a share of the pixel range."""
+    """L-infinity radius: the maximum change of a pixel, as a fraction of the pixel range."""
 
     def start(self, sources: Sources, radius: float) -> Inputs:
         return sources.inputs
 
     def climb(self, sources: Sources, context: Context, steps: int, step: float, stop_early: bool) -> Cases:
-        radius, aims = context.images.reachable(self.epsilon), self.aims(sources, context)
-        goals, sign = (sources.labels, 1) if aims is None else (aims, -1)
+        radius, targets = context.images.reachable(self.epsilon), self.aims(sources, context)
+        goals, sign = (sources.labels, 1) if targets is None else (targets, -1)
         cases = self.start(sources, radius).copy()
-        stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
-        # The sources that are still climbing, and their boxes.
+        zero_gradient, rejected = np.zeros((2, len(sources)), dtype=bool)
+        # The sources that are still under attack, and the bounds of their pixels.
         active, low, high = np.arange(len(sources)), *np.clip([sources.inputs - radius, sources.inputs + radius], 0, 1)
-        moving = np.clip(cases, low, high)
+        current = np.clip(cases, low, high)
         for _ in range(steps):
-            # Looking at the rounded case lets one pass both judge it and give the next step.
-            seen = context.form.settle(moving) if stop_early else moving
-            outputs, gradient = context.model.gradient(seen, partial(context.task.worsening, labels=goals[active]))
+            # Evaluating the rounded case lets one pass both test it and give the next step.
+            evaluated = context.form.settle(current) if stop_early else current
+            outputs, gradient = context.model.gradient(evaluated, partial(context.task.worsening, labels=goals[active]))
             if stop_early:
-                there = context.task.errors(outputs, goals[active]) == (aims is None)
-                done = self.accepted(there, seen, context)
-                rejected[active] |= there & ~done
-                cases[active[done]] = seen[done]
-                active, moving, low, high, seen, gradient = (
-                    one[~done] for one in (active, moving, low, high, seen, gradient)
+                succeeded = context.task.errors(outputs, goals[active]) == (targets is None)
+                done = self.accepted(succeeded, evaluated, context)
+                rejected[active] |= succeeded & ~done
+                cases[active[done]] = evaluated[done]
+                active, current, low, high, evaluated, gradient = (
+                    one[~done] for one in (active, current, low, high, evaluated, gradient)
                 )
                 if not len(active):
                     break
             direction = signs(gradient)
-            stuck[active] |= ~flatten(direction).any(axis=1)
+            zero_gradient[active] |= ~flatten(direction).any(axis=1)
             if self.guide:
-                direction = signs(self.steered(sign * np.nan_to_num(gradient), seen, context)) * sign
-            moving += np.float32(sign * step) * direction
-            np.maximum(np.minimum(moving, high, out=moving), low, out=moving)
-        cases[active] = moving
+                direction = signs(self.steered(sign * np.nan_to_num(gradient), evaluated, context)) * sign
+            current += np.float32(sign * step) * direction
+            np.maximum(np.minimum(current, high, out=current), low, out=current)
+        cases[active] = current
         if self.guide:
-            seen, _, errors = context.judge(cases, sources.labels)
-            refused = errors & ~self.accepted(errors, seen, context)
+            evaluated, _, errors = context.judge(cases, sources.labels)
+            refused = errors & ~self.accepted(errors, evaluated, context)
             cases[refused], rejected = sources.inputs[refused], rejected | refused
-        return build_cases(cases, stuck, rejected, aims, sources, context)
+        return build_cases(cases, zero_gradient, rejected, targets, sources, context)
 
 
 def signs(gradient: Inputs) -> Inputs:
-    """As bytes, with 0 for NaN. This is many times as fast as `numpy.sign`."""
+    """Return the signs as int8, with 0 for NaN. This is many times as fast as `numpy.sign`."""
     return np.asarray((gradient > 0).view(np.int8) - (gradient < 0).view(np.int8))
 
 
 class Fgsm(LinfAttack):
-    """The fast gradient sign method: one step to a corner of the box."""
+    """The fast gradient sign method: a single step of size `epsilon`."""
 
     method: Literal["fgsm"] = "fgsm"
 
@@ -80,9 +80,9 @@ class Fgsm(LinfAttack):
 
 class IteratedAttack(LinfAttack):
     steps: Steps = 10
-    """Each takes one gradient."""
+    """Number of gradient steps."""
     step_size: PixelShare | None = None
-    """By default 2.5 * epsilon / steps, which is enough to cross the box."""
+    """Change of a pixel per step. By default 2.5 * epsilon / steps, which is enough to cross the L-infinity ball."""
     stop_early: bool = False
     """Stop each case at its first error. This is faster, and gives errors that lie near the boundary."""
 
@@ -98,11 +98,11 @@ class Bim(IteratedAttack):
 
 
 class Pgd(IteratedAttack):
-    """Projected gradient descent: small steps from a random point in the box."""
+    """Projected gradient descent: small steps from a random point in the L-infinity ball."""
 
     method: Literal["pgd"] = "pgd"
     steps: Steps = 40
-    """Each takes one gradient."""
+    """Number of gradient steps."""
 
     def start(self, sources: Sources, radius: float) -> Inputs:
         noise = [random.uniform(-radius, radius, sources.inputs.shape[1:]) for random in sources.random]

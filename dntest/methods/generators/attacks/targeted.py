@@ -14,13 +14,14 @@ class TargetedAttack(Generator):
     moves_pixels = False
 
     target: ClassName | None = None
-    """The class to reach, or `random` for another class for each source. By default any wrong one will do."""
+    """The target class, or `random` for a random wrong class per source. By default the attack is untargeted."""
 
     @property
     def all_needs(self) -> set[Need]:
         return super().all_needs if self.target is None else {*super().all_needs, "classes"}
 
     def aims(self, sources: Sources, context: Context) -> Labels | None:
+        """Return the target class of each source, or None for an untargeted attack."""
         if self.target is None:
             return None
         from dntest.data.labels import find_class
@@ -31,17 +32,24 @@ class TargetedAttack(Generator):
             return np.full(len(sources), index)
         if self.target != "random":
             raise DntestError(f"the model has no class '{self.target}'. {suggest(self.target, [*classes, 'random'])}")
-        steps = np.array([random.integers(1, len(classes)) for random in sources.random], dtype=np.int64)
-        return np.asarray((sources.labels + steps) % len(classes))
+        offsets = np.array([random.integers(1, len(classes)) for random in sources.random], dtype=np.int64)
+        return np.asarray((sources.labels + offsets) % len(classes))
 
 
 def build_cases(
-    made: Inputs, stuck: Mask, rejected: Mask, aims: Labels | None, sources: Sources, context: Context
+    inputs: Inputs, stuck: Mask, rejected: Mask, targets: Labels | None, sources: Sources, context: Context
 ) -> Cases:
-    """A source of the target class itself stays as it is, and unjudged."""
-    if aims is None:
-        return Cases(made, zero_gradient=stuck, rejected=rejected)
-    idle = aims == sources.labels
-    made[idle] = sources.inputs[idle]
-    hits = ~idle & (context.task.predictions(context.judge(made, sources.labels).outputs) == aims)
-    return Cases(made, None, stuck & ~idle, rejected | idle, {"target": aims}, {"target_hits": hits.sum()})
+    """Wrap an attack's results. A source that already has the target class is left unchanged, and unjudged."""
+    if targets is None:
+        return Cases(inputs, zero_gradient=stuck, rejected=rejected)
+    already_target = targets == sources.labels
+    inputs[already_target] = sources.inputs[already_target]
+    hits = ~already_target & (context.task.predictions(context.judge(inputs, sources.labels).outputs) == targets)
+    return Cases(
+        inputs,
+        None,
+        stuck & ~already_target,
+        rejected | already_target,
+        {"target": targets},
+        {"target_hits": hits.sum()},
+    )

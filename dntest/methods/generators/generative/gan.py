@@ -23,7 +23,7 @@ from dntest.models.config import ModelSettings
 BATCH_SIZE = 64
 
 
-def _codes(random: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Array:
+def _latents(random: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Array:
     return np.array([one.standard_normal(shape) for one in random], dtype=np.float32).reshape(-1, *shape)
 
 
@@ -33,33 +33,33 @@ class GanSampler(GenerativeSampler):
     conditional: ClassVar[bool] = False
 
     steps: Steps = 3000
-    """Of training, each on 64 images."""
+    """Number of training steps (batch size 64)."""
     latent: LatentSize = 100
-    """The size of the random code."""
+    """Dimension of the latent vector."""
     side: Side = 32
-    """Larger images are learnt at this size, and the samples are enlarged."""
+    """Maximum length of an image's longer side in training, in pixels. Samples are upscaled to the data's size."""
 
     def fit(self, context: Context) -> Fitted:
         train = context.train.labelled() if self.conditional else context.train
         if not len(train):
             raise DntestError("it learns each class from `data.train`, which has no labels.")
         classes = np.unique(train.labels) if self.conditional else np.zeros(0, dtype=np.int64)
-        rivals, random = self._build(context, classes), context.random("training")
+        networks, random = self._build(context, classes), context.random("training")
         for _ in track(range(self.steps), f"Training the {self.method.upper()}"):
             rows = random.integers(len(train), size=BATCH_SIZE)
-            codes = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
-            rivals.learn(train.read(rows), np.searchsorted(classes, train.labels[rows]), codes)
-        return {"classes": classes, **rivals.stored()}
+            latents = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
+            networks.learn(train.read(rows), np.searchsorted(classes, train.labels[rows]), latents)
+        return {"classes": classes, **networks.stored()}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
         return self._build(context, fitted["classes"]).restored(fitted), fitted["classes"]
 
     def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
-        rivals, classes = context.fitted
-        asked = np.array([one.integers(max(1, len(classes))) for one in random])
-        images = rivals.draw(_codes(random, (self.latent,)), asked)
+        networks, classes = context.fitted
+        conditions = np.array([one.integers(max(1, len(classes))) for one in random])
+        images = networks.draw(_latents(random, (self.latent,)), conditions)
         return Samples(
-            np.array([context.images.conform(image) for image in images]), classes[asked] if len(classes) else None
+            np.array([context.images.conform(image) for image in images]), classes[conditions] if len(classes) else None
         )
 
     def _build(self, context: Context, classes: Array) -> Any:
@@ -69,7 +69,7 @@ class GanSampler(GenerativeSampler):
 
 
 class Gan(GanSampler):
-    """Dense layers (Goodfellow et al. 2014)."""
+    """A GAN of dense layers (Goodfellow et al. 2014)."""
 
     method: Literal["gan"] = "gan"
     convolutional = False
@@ -77,13 +77,13 @@ class Gan(GanSampler):
 
 
 class Dcgan(GanSampler):
-    """Strided convolutions (Radford et al. 2016)."""
+    """A GAN of strided convolutions (Radford et al. 2016)."""
 
     method: Literal["dcgan"] = "dcgan"
 
 
 class Acgan(GanSampler):
-    """A DCGAN that is asked for a class (Odena et al. 2017). That class is a hint, and no label."""
+    """A class-conditional DCGAN (Odena et al. 2017). The requested class is recorded as a hint, not as a label."""
 
     method: Literal["acgan"] = "acgan"
     needs = ("training data", "classes")
@@ -91,12 +91,12 @@ class Acgan(GanSampler):
 
 
 class Pretrained(GenerativeSampler, ModelSettings):
-    """Your own model, from standard normal codes to images. `pixels` says how its output is scaled."""
+    """Your own generator, from standard normal latent vectors to images. `pixels` says how its output is scaled."""
 
     method: Literal["pretrained"] = "pretrained"
 
     latent: LatentSize | None = None
-    """The size of the code, for a model that does not state it."""
+    """Dimension of the latent vector, for a model that does not state its input shape."""
 
     @model_validator(mode="after")
     def _described(self) -> Self:
@@ -120,7 +120,7 @@ class Pretrained(GenerativeSampler, ModelSettings):
         shape = (self.latent,) if self.latent else context.fitted.input_shape
         if not shape or None in shape:
             raise DntestError("the model does not say what size its code has. Set `latent`.")
-        drawn = context.fitted.forward(_codes(random, shape))
+        drawn = context.fitted.forward(_latents(random, shape))
         drawn = drawn[..., None] if drawn.ndim == 3 else drawn
         if drawn.ndim == 4 and drawn.shape[1] in (1, 3) and drawn.shape[3] > 4:
             drawn = drawn.transpose(0, 2, 3, 1)

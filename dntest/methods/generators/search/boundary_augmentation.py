@@ -17,11 +17,11 @@ from dntest.methods.generators.attacks.deepfool import DeepFool, deepfool
 from dntest.methods.generators.base import Cases, PopulationSearch, Shard, Sources
 
 VISIBLE = 0.1
-"""The change from which a pixel counts as changed."""
+"""The change in value above which a pixel counts as changed."""
 
 
 class BoundaryAugmentation(PopulationSearch):
-    """Yields sources and their descendants, right or wrong, with the `age` of each."""
+    """Moves inputs toward the decision boundary. Yields sources and descendants, right or wrong, with their `age`."""
 
     method: Literal["boundary_augmentation"] = "boundary_augmentation"
     needs = ("gradients", "classes")
@@ -30,22 +30,30 @@ class BoundaryAugmentation(PopulationSearch):
     step_size: Repeats = 5
     """The number of DeepFool steps from a parent to its child."""
     reading: Literal["steps", "multiple"] = "steps"
-    """With `multiple`, a child is its parent plus `step_size` times one whole DeepFool perturbation, as printed."""
+    """How `step_size` is interpreted.
+
+    With `steps`, it counts DeepFool steps. With `multiple`, a child is its parent plus `step_size` times one whole
+    DeepFool perturbation, as the paper prints it.
+    """
     rounds: int = Field(default=6, ge=1, le=100)
-    """Each adds a generation."""
+    """Number of rounds, each of which adds a generation of children."""
     sampled: Share = Field(default=0.5, gt=0)
-    """The share of each class that has a child in each round."""
+    """Fraction of each class's cases that get a child in each round."""
     deformation: Share = 0.1429
-    """A child that lies this far from its source, or farther, is thrown away."""
+    """Limit on a child's deformation from its source. A child at or above it is discarded."""
     measure: Literal["mean", "changed", "relative"] = "mean"
-    """Of deformation: the mean change, the share of values changed by over 0.1, or L2 over the source's own."""
+    """How deformation is measured.
+
+    `mean` is the mean absolute change, `changed` the fraction of values that change by over 0.1, and `relative` the L2
+    distance divided by the source's L2 norm.
+    """
     growth: Positive = 2.0
-    """The most cases that are kept, for each source."""
+    """Maximum size of the suite, as a multiple of the number of sources."""
     old: Share = 0.8
-    """The share of them that is taken from above the median age, as far as there are so many."""
+    """Fraction of the suite that is drawn from the cases above the median age, if there are enough of those."""
 
     def shards(self, sources: Suite, context: Context) -> list[Shard]:
-        """Each class grows apart, which keeps the sampling and the result balanced."""
+        """Return one shard per class, which keeps the sampling and the suite balanced."""
         return [Shard(np.flatnonzero(sources.labels == label)) for label in np.unique(sources.labels)]
 
     def generate(self, sources: Sources, context: Context) -> Cases:
@@ -57,18 +65,18 @@ class BoundaryAugmentation(PopulationSearch):
             for parents in (sample[rows] for rows in batch_rows(len(sample), context.form.batch_size)):
                 children, unmoved = self._children(corpus[parents], sources.labels[roots[parents]], context)
                 stuck[roots[parents[unmoved]]] = True
-                sound = np.flatnonzero(self.deformed(children, sources.inputs[roots[parents]]) < self.deformation)
+                valid = np.flatnonzero(self.deformed(children, sources.inputs[roots[parents]]) < self.deformation)
                 # A parent that has crossed the boundary is its own child.
-                by_id = dict(zip(context.form.ids(children[sound]), sound, strict=True))
-                new = [at for case, at in by_id.items() if case not in known]
+                by_id = dict(zip(context.form.ids(children[valid]), valid, strict=True))
+                new = [i for case, i in by_id.items() if case not in known]
                 known.update(by_id)
                 corpus = np.concatenate([corpus, children[new]])
                 roots, ages = np.append(roots, roots[parents[new]]), np.append(ages, ages[parents[new]] + 1)
         kept = by_age(ages, round(self.growth * len(sources)), self.old, random)
         childless = ~np.isin(np.arange(len(sources)), roots[kept][ages[kept] > 0])
         wrong = context.judge(corpus, sources.labels[roots]).errors
-        unshown = np.isin(np.arange(len(sources)), np.setdiff1d(roots[wrong], roots[kept][wrong[kept]]))
-        return Cases(corpus[kept], roots[kept], stuck, rejected=childless | unshown, columns={"age": ages[kept]})
+        error_dropped = np.isin(np.arange(len(sources)), np.setdiff1d(roots[wrong], roots[kept][wrong[kept]]))
+        return Cases(corpus[kept], roots[kept], stuck, rejected=childless | error_dropped, columns={"age": ages[kept]})
 
     def deformed(self, images: Inputs, sources: Inputs) -> Scores:
         change = np.abs(flatten(images - sources))
@@ -85,8 +93,8 @@ class BoundaryAugmentation(PopulationSearch):
 
 
 def by_age(ages: Array, size: int, old: float, random: np.random.Generator) -> Rows:
-    """The median itself counts as young, and a short pool is topped up from the other."""
+    """Sample `size` rows, a fraction `old` of them above the median age. Either pool tops up the other if short."""
     order = random.permutation(len(ages))
-    elders, young = order[ages[order] > np.median(ages)], order[ages[order] <= np.median(ages)]
-    count = min(len(elders), max(round(old * size), size - len(young)))
-    return np.sort(np.concatenate([elders[:count], young[: size - count]]))
+    older, young = order[ages[order] > np.median(ages)], order[ages[order] <= np.median(ages)]
+    count = min(len(older), max(round(old * size), size - len(young)))
+    return np.sort(np.concatenate([older[:count], young[: size - count]]))

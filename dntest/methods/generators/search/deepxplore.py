@@ -1,7 +1,7 @@
-"""DeepXplore (Pei et al. 2017): turn the model from its answer and excite a new neuron, by one kind of change.
+"""DeepXplore (Pei et al. 2017): change the prediction and activate an uncovered neuron, under an image constraint.
 
-With other models it also keeps them to the answer. Their disagreeing would not prove the model wrong, so a find
-must be an error by the label, on which most of the others are right.
+With reference models, the objective also keeps them on the label. Disagreement alone would not prove the model wrong,
+so a case counts only if the model misses the label and at least half of the reference models get it right.
 """
 
 from functools import partial
@@ -22,7 +22,7 @@ PATCHES = {"light": 1.0, "occlusion": 10 / 28, "blackout": 6 / 28}
 
 
 class DeepXplore(OodGuided):
-    """Yields each source's first error."""
+    """Follows gradients that change the prediction and raise neuron coverage. Yields each source's first error."""
 
     method: Literal["deepxplore"] = "deepxplore"
     needs = ("layers",)
@@ -31,19 +31,27 @@ class DeepXplore(OodGuided):
     finds_only = True
 
     constraint: Literal["light", "occlusion", "blackout"] = "light"
-    """Change every pixel alike; or those of one patch freely; or darken a new small patch at each step."""
+    """The kind of change that is allowed.
+
+    `light` changes every pixel equally, `occlusion` changes one patch freely, and `blackout` darkens a new small patch
+    at each step.
+    """
     against: Literal["baseline", "ensemble"] | None = None
-    """Search for inputs that these still get right. The baseline's own search runs against the tested model."""
+    """Reference models that must still get a case right. The baseline's own search runs against the tested model."""
     steps: Steps = 50
+    """Maximum gradient steps per source."""
     step_size: PixelShare = 0.1
+    """Size of each step along the normalised gradient, as a fraction of the pixel range."""
     patch: Share | None = Field(default=None, gt=0)
-    """As a share of each side. By default 10/28 for occlusion, and 6/28 for blackout."""
+    """Size of the patch, as a fraction of each side. By default 10/28 for occlusion, and 6/28 for blackout."""
     place: Literal["corner", "random"] = "corner"
-    """Of an occlusion: the top left, as in the paper, or anywhere."""
+    """Position of the occlusion patch: the top left corner, as in the paper, or random."""
     model_weight: NonNegative = 3.0
+    """Weight in the objective of lowering the tested model's score for the label."""
     neuron_weight: NonNegative = 0.5
+    """Weight in the objective of activating the chosen neuron."""
     threshold: Share = 0.25
-    """The level above which a neuron is covered."""
+    """Activation above which a neuron is covered, after min-max scaling to 0-1 within its layer."""
 
     def uses(self) -> tuple[str, ...]:
         return (*super().uses(), *([f"uncertainty.{self.against}"] if self.against else []))
@@ -53,31 +61,33 @@ class DeepXplore(OodGuided):
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         task, models = context.task, [context.model, *context.others]
-        neurons = [NeuronCoverageTracker(model, sources.inputs, self.threshold) for model in models]
-        chosen = [self.neuron_weight * own.choose(sources, own.hits == 0, 1) for own in neurons]
+        trackers = [NeuronCoverageTracker(model, sources.inputs, self.threshold) for model in models]
+        chosen = [self.neuron_weight * tracker.choose(sources, tracker.hits == 0, 1) for tracker in trackers]
         factors = [self.model_weight, *[-1.0] * len(context.others)]
-        searched = ~task.errors(neurons[0].outputs, sources.labels)
-        active, cases, finds = np.flatnonzero(searched), sources.inputs.copy(), ErrorCollector(sources)
+        searched = ~task.errors(trackers[0].outputs, sources.labels)
+        active, cases, collector = np.flatnonzero(searched), sources.inputs.copy(), ErrorCollector(sources)
         occluded = self._patches(sources, np.arange(len(sources)), anywhere=self.place == "random")
 
         for _ in range(self.steps + 1):
             if not len(active):
                 break
-            seen, labels = context.form.settle(cases[active]), sources.labels[active]
-            looks = [
-                own.ascend(active, seen, partial(_objective, context, labels, factor), picked[active])
-                for own, picked, factor in zip(neurons, chosen, factors, strict=True)
+            quantized, labels = context.form.settle(cases[active]), sources.labels[active]
+            results = [
+                tracker.ascend(active, quantized, partial(_objective, context, labels, factor), picked[active])
+                for tracker, picked, factor in zip(trackers, chosen, factors, strict=True)
             ]
-            errors, *others = (task.errors(look.outputs, labels) for look in looks)
+            errors, *others = (task.errors(result.outputs, labels) for result in results)
             errors &= 2 * np.sum(others, axis=0) <= len(others)
-            accepted = self.accepted(errors, seen, context)
-            gradient = np.sum([look.gradient for look in looks], axis=0)
-            finds.note(active, seen, errors, accepted, gradient)
+            accepted = self.accepted(errors, quantized, context)
+            gradient = np.sum([result.gradient for result in results], axis=0)
+            collector.note(active, quantized, errors, accepted, gradient)
 
-            active, seen, gradient = active[~accepted], seen[~accepted], gradient[~accepted]
-            step = self._constrained(rms_normalize(self.steered(gradient, seen, context)), sources, active, occluded)
+            active, quantized, gradient = active[~accepted], quantized[~accepted], gradient[~accepted]
+            step = self._constrained(
+                rms_normalize(self.steered(gradient, quantized, context)), sources, active, occluded
+            )
             cases[active] = np.clip(cases[active] + self.step_size * step, 0, 1)
-        return finds.cases(searched)
+        return collector.cases(searched)
 
     def _constrained(self, gradient: Inputs, sources: Sources, rows: Rows, occluded: Inputs) -> Inputs:
         if self.constraint == "light":

@@ -1,4 +1,4 @@
-"""DLFuzz (Guo et al. 2018): raise the runners-up over the answer while exciting chosen neurons, in small steps.
+"""DLFuzz (Guo et al. 2018): raise the runner-up classes above the label while activating chosen neurons, in small steps.
 
 A mutant that covers a new neuron and stays close to its source joins that source's queue.
 """
@@ -18,11 +18,11 @@ from dntest.methods.generators.search.neuron_guidance import ErrorCollector, Neu
 from dntest.models.model import Model
 
 RUNNERS_UP = 4
-HEAVY_SHARE = 0.1
+HEAVY_FRACTION = 0.1
 
 
 class DlFuzz(OodGuided):
-    """Yields every error that it meets."""
+    """Follows gradients that raise the runner-up classes and chosen neurons. Yields every error that it finds."""
 
     method: Literal["dlfuzz"] = "dlfuzz"
     needs = ("layers",)
@@ -31,18 +31,23 @@ class DlFuzz(OodGuided):
     finds_only = True
 
     steps: Steps = 5
-    """From each queued input."""
+    """Number of gradient steps from each queued input."""
     step_size: PixelShare = 0.02
-    """The root mean square of one step."""
+    """Root mean square of one step, as a fraction of the pixel range."""
     rounds: Repeats = 5
-    """The most inputs that a source's queue hands out."""
+    """Maximum number of inputs taken from each source's queue."""
     neurons: Count = 5
+    """Number of neurons to activate in each round."""
     strategy: Literal["heavy", "often", "rarely", "near"] = "heavy"
-    """Among the tenth with the largest weights; those covered most, or least; or those nearest the threshold."""
+    """How the neurons are chosen.
+
+    `heavy` picks among the 10% with the largest weights, `often` and `rarely` pick those covered most and least often,
+    and `near` picks those nearest the threshold.
+    """
     threshold: Share = 0.5
-    """The level above which a neuron is covered."""
+    """Activation above which a neuron is covered, after min-max scaling to 0-1 within its layer."""
     closeness: Positive = 0.02
-    """A mutant is queued only within this share of its source's length. Errors may lie farther."""
+    """Maximum L2 distance of a queued mutant from its source, relative to the source's norm. Errors may lie farther."""
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
@@ -53,10 +58,13 @@ class DlFuzz(OodGuided):
         model.neuron_layers()
 
     def generate(self, sources: Sources, context: Context) -> Cases:
-        neurons, finds = NeuronCoverageTracker(context.model, sources.inputs, self.threshold), ErrorCollector(sources)
+        neurons, collector = (
+            NeuronCoverageTracker(context.model, sources.inputs, self.threshold),
+            ErrorCollector(sources),
+        )
         searched = ~context.task.errors(neurons.outputs, sources.labels)
         queues = [[image] if wanted else [] for image, wanted in zip(sources.inputs, searched, strict=True)]
-        reach = self.closeness * np.linalg.norm(flatten(sources.inputs), axis=1)
+        max_distance = self.closeness * np.linalg.norm(flatten(sources.inputs), axis=1)
 
         for _ in range(self.rounds):
             if not len(rows := np.flatnonzero([len(queue) for queue in queues])):
@@ -64,21 +72,23 @@ class DlFuzz(OodGuided):
             cases, labels = np.array([queues[row].pop(0) for row in rows]), sources.labels[rows]
             chosen = neurons.choose(sources, self._preference(neurons), self.neurons)[rows] / 2
             for step in range(self.steps + 1):
-                seen, covered = context.form.settle(cases), (neurons.hits[rows] > 0).sum(axis=1)
-                outputs, _, gradient = neurons.ascend(rows, seen, partial(_objective, context, labels), chosen)
+                quantized, covered = context.form.settle(cases), (neurons.hits[rows] > 0).sum(axis=1)
+                outputs, _, gradient = neurons.ascend(rows, quantized, partial(_objective, context, labels), chosen)
                 errors = context.task.errors(outputs, labels) & (step > 0)
-                finds.note(rows, seen, errors, self.accepted(errors, seen, context), gradient)
+                collector.note(rows, quantized, errors, self.accepted(errors, quantized, context), gradient)
 
-                close = context.form.distance(seen, sources.inputs[rows], "l2") < reach[rows]
-                for at in np.flatnonzero(close & ((neurons.hits[rows] > 0).sum(axis=1) > covered)):
-                    queues[rows[at]].append(seen[at])
+                close = context.form.distance(quantized, sources.inputs[rows], "l2") < max_distance[rows]
+                for i in np.flatnonzero(close & ((neurons.hits[rows] > 0).sum(axis=1) > covered)):
+                    queues[rows[i]].append(quantized[i])
                 if step < self.steps:
-                    cases = np.clip(cases + self.step_size * rms_normalize(self.steered(gradient, seen, context)), 0, 1)
-        return finds.cases(searched)
+                    cases = np.clip(
+                        cases + self.step_size * rms_normalize(self.steered(gradient, quantized, context)), 0, 1
+                    )
+        return collector.cases(searched)
 
     def _preference(self, neurons: NeuronCoverageTracker) -> Array:
         preferences: dict[str, Array] = {
-            "heavy": neurons.weights >= np.quantile(neurons.weights, 1 - HEAVY_SHARE),
+            "heavy": neurons.weights >= np.quantile(neurons.weights, 1 - HEAVY_FRACTION),
             "often": neurons.hits,
             "rarely": -neurons.hits,
             "near": -np.abs(neurons.levels - self.threshold),
@@ -87,8 +97,11 @@ class DlFuzz(OodGuided):
 
 
 def _objective(context: Context, labels: Labels, outputs: Outputs) -> Outputs:
-    weights, rivals = context.task.undermining(outputs, labels), context.task.runners_up(outputs, labels, RUNNERS_UP)
-    if not rivals.shape[1]:
+    weights, runners_up = (
+        context.task.undermining(outputs, labels),
+        context.task.runners_up(outputs, labels, RUNNERS_UP),
+    )
+    if not runners_up.shape[1]:
         return weights / 2
-    np.put_along_axis(weights, rivals, 0.5, axis=1)
+    np.put_along_axis(weights, runners_up, 0.5, axis=1)
     return weights

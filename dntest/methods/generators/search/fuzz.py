@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing (Xie et al. 2019), with Berend's guidance by an out-of-distribution filter.
 
-A mutant that the model gets wrong is a find, and one that it gets right joins the queue if it covers something
+A mutant that the model gets wrong is reported, and one that it gets right joins the queue if it covers something
 new. The papers take one entry at a time; we take several, so that the model sees whole batches.
 """
 
@@ -28,7 +28,7 @@ from dntest.methods.registry import one_of
 
 
 class Fuzz(MutationSearch):
-    """Yields every distinct error that it meets, with its chain of mutations."""
+    """Coverage-guided fuzzing. Yields every distinct error that it finds, with its chain of mutations."""
 
     method: Literal["fuzz"] = "fuzz"
     needs = ("model",)
@@ -36,21 +36,21 @@ class Fuzz(MutationSearch):
     after_fit = ("queue", "budget", "mutants", "entries", "guide", *MutationSearch.model_fields)
 
     count: Count = 200
-    """The number of sources. They are all held in memory."""
+    """Number of source inputs, which are all held in memory."""
     criterion: Annotated[Criterion, one_of(Criterion, CRITERIA, bare_name=True, plugins=False)] = Field(
         default_factory=Kmnc
     )
-    """Any method of the section `coverage`, by its name or with its settings."""
+    """The coverage criterion that guides the search: any method of the `coverage` section, by name or with settings."""
     queue: Literal["deephunter", "deeptest", "tensorfuzz"] = "deephunter"
-    """The order in which queued inputs are taken up."""
+    """The strategy that selects seeds from the queue."""
     budget: int = Field(default=20_000, ge=1, le=100_000_000)
-    """The number of mutants, over all sources."""
+    """Total number of mutants to generate, over all sources."""
     mutants: Repeats = 20
-    """Of each entry that is taken from the queue."""
+    """Number of mutants generated per seed that is taken from the queue."""
     entries: Count = 50
-    """How many are taken at once. With 1, the search is the papers' own."""
+    """Number of seeds taken from the queue at once. With 1, the search is as in the papers."""
     guide: FilterRef | None = None
-    """A mutant that this filter rejects is no find, joins no queue, and uses up no coverage."""
+    """A filter that mutants must pass. One that it rejects is not reported or queued, and adds no coverage."""
 
     def parts(self) -> tuple[Method, ...]:
         return (self.criterion,)
@@ -88,11 +88,11 @@ class _Fuzzer:
         self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
         self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
 
-        outputs, marks = settings.criterion.observe(sources.inputs, context)
+        outputs, hits = settings.criterion.observe(sources.inputs, context)
         right = np.flatnonzero(~context.task.errors(outputs, sources.labels))
-        self.tally.add(marks[right])
+        self.tally.add(hits[right])
         starts = self._mutator.start(sources.inputs)
-        entries = [Entry(starts[at : at + 1], at) for at in self._random.permutation(right)]
+        entries = [Entry(starts[i : i + 1], i) for i in self._random.permutation(right)]
         self.queue = QUEUES[settings.queue](entries, self._random) if entries else None
 
     def step(self) -> Cases:
@@ -106,20 +106,20 @@ class _Fuzzer:
         self._mutator.mutate(mutants, self._random)
 
         inputs = mutants["inputs"]
-        outputs, marks = settings.criterion.observe(inputs, context)
+        outputs, hits = settings.criterion.observe(inputs, context)
         wrong = context.task.errors(outputs, self._labels[sources])
         kept = context.filters[settings.guide.filter].keeps(inputs) if settings.guide else np.ones_like(wrong)
         candidates = np.flatnonzero(kept & ~wrong)
-        queued = candidates[self.tally.add(marks[candidates])]
+        queued = candidates[self.tally.add(hits[candidates])]
 
-        operators, lines = mutants["operator"].tolist(), [taken[parent].chain for parent in parents.tolist()]
+        operators, chains = mutants["operator"].tolist(), [taken[parent].chain for parent in parents.tolist()]
 
-        def chain(at: int) -> str:
-            step = "" if operators[at] == UNCHANGED else self._mutator.operators[operators[at]]
-            return f"{lines[at]} {step}".strip()
+        def chain(i: int) -> str:
+            step = "" if operators[i] == UNCHANGED else self._mutator.operators[operators[i]]
+            return f"{chains[i]} {step}".strip()
 
         self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
-        self.queue.add([Entry(mutants.take([at]), sources[at], chain(at)) for at in queued.tolist()])
+        self.queue.add([Entry(mutants.take([i]), sources[i], chain(i)) for i in queued.tolist()])
         first = kept & ~self.reached[sources]
         note_changes(self.reached, inputs[first], sources[first], self._starts)
         self.refused[sources[wrong & ~kept]] = True
@@ -127,6 +127,10 @@ class _Fuzzer:
 
         errors = np.flatnonzero(wrong & kept)
         distinct = dict(zip(context.form.ids(inputs[errors]), errors, strict=True))
-        finds = np.array([at for case, at in distinct.items() if case not in self.found], dtype=np.intp)
+        new_errors = np.array([i for case, i in distinct.items() if case not in self.found], dtype=np.intp)
         self.found.update(distinct)
-        return Cases(inputs[finds], sources[finds], columns={"mutations": np.array([*map(chain, finds)], dtype=str)})
+        return Cases(
+            inputs[new_errors],
+            sources[new_errors],
+            columns={"mutations": np.array([*map(chain, new_errors)], dtype=str)},
+        )

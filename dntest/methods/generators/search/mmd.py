@@ -10,7 +10,7 @@ from dntest.core.arrays import Array, Scores, batch_slices, flatten
 
 KERNELS = 5
 BLOCK_VALUES = 2**16
-"""What the processor's cache holds."""
+"""Distances per block, chosen to fit in the CPU cache."""
 
 
 class Mmd:
@@ -18,36 +18,38 @@ class Mmd:
         self._centre = target.mean(axis=0)
         self._target = self.placed(target)
         self._size = len(target)
-        self._within = _squared(self._target, self._target)[np.triu_indices(self._size, 1)][None]
+        self._within = _squared_distances(self._target, self._target)[np.triu_indices(self._size, 1)][None]
 
     def placed(self, points: Array) -> Array:
-        """Near the origin, where products keep small distances."""
+        """Return the points centred on the target's mean, where matrix products do not round small distances away."""
         return np.asarray(points - self._centre, dtype=np.float32)
 
-    def reach(self, placed: Array) -> Array:
-        """Each point's squared distance to each of the target's. It holds for as long as the point stays."""
-        return _squared(placed, self._target)
+    def reach(self, centred: Array) -> Array:
+        """Return each centred point's squared distance to each target point, which the caller can cache."""
+        return _squared_distances(centred, self._target)
 
-    def of(self, suites: Array, placed: Array, reach: Array) -> Scores:
-        """`suites` has a row of point numbers for each suite."""
-        own, other = suites.shape[1], self._size
-        found, within_sum = np.empty(len(suites)), 2 * self._within.sum()
-        for rows in batch_slices(len(suites), max(1, BLOCK_VALUES // (own * max(own, other)))):
-            points = placed[suites[rows]]
-            inner, across = flatten(_squared(points, points)), flatten(reach[suites[rows]])
-            mean = (inner.sum(axis=1) + 2 * across.sum(axis=1) + within_sum) / ((own + other) * (own + other - 1))
-            rate = (-1 / (4 * np.maximum(mean, 1e-12)))[:, None]
-            theirs = 2 * _kernel_sums(self._within * rate) + KERNELS * other
-            found[rows] = (
-                _kernel_sums(inner * rate) / own**2
-                + theirs / other**2
-                - 2 * _kernel_sums(across * rate) / (own * other)
+    def of(self, suites: Array, centred: Array, target_distances: Array) -> Scores:
+        """Return the MMD of each suite, which is a row of indexes into the centred points and their target distances."""
+        suite_size, target_size = suites.shape[1], self._size
+        discrepancies, within_sum = np.empty(len(suites)), 2 * self._within.sum()
+        for rows in batch_slices(len(suites), max(1, BLOCK_VALUES // (suite_size * max(suite_size, target_size)))):
+            points = centred[suites[rows]]
+            inner, across = flatten(_squared_distances(points, points)), flatten(target_distances[suites[rows]])
+            mean = (inner.sum(axis=1) + 2 * across.sum(axis=1) + within_sum) / (
+                (suite_size + target_size) * (suite_size + target_size - 1)
             )
-        return found
+            rate = (-1 / (4 * np.maximum(mean, 1e-12)))[:, None]
+            target_sums = 2 * _kernel_sums(self._within * rate) + KERNELS * target_size
+            discrepancies[rows] = (
+                _kernel_sums(inner * rate) / suite_size**2
+                + target_sums / target_size**2
+                - 2 * _kernel_sums(across * rate) / (suite_size * target_size)
+            )
+        return discrepancies
 
 
-def _squared(first: Array, second: Array) -> Array:
-    """One matrix product, with the norms as two more coordinates."""
+def _squared_distances(first: Array, second: Array) -> Array:
+    """Return pairwise squared distances by one matrix product, with the norms as two more coordinates."""
 
     def extended(points: Array, order: int) -> Array:
         norms = np.einsum("...c,...c->...", points, points)[..., None]
@@ -58,7 +60,7 @@ def _squared(first: Array, second: Array) -> Array:
 
 
 def _kernel_sums(exponents: Array) -> Array:
-    """Of the widest kernel. Each next one is half as wide, and so is its square."""
+    """Return each row's sum over all kernels, from the widest one's exponents. Halving a bandwidth squares a kernel."""
     values = np.exp(exponents, out=exponents)
     sums = (values @ np.ones(values.shape[1], values.dtype)).astype(np.float64) + np.vecdot(values, values)
     for _ in range(KERNELS - 2):

@@ -1,6 +1,6 @@
 """DeepHunter's image mutations (Xie et al. 2019), a batch at a time, under its rule for keeping an image's meaning.
 
-A line of mutants takes one affine step at most. All its other changes together either touch few pixels, or
+A chain of mutations takes one affine step at most. All its other changes together either touch few pixels, or
 change none by much. The authors' code exempts contrast, brightness and blur from that; the paper does not.
 """
 
@@ -23,7 +23,7 @@ UNCHANGED = -1
 LEVEL = 1 / 255
 
 Mutants = Array
-"""Records with the fields `inputs` and `operator` (of the last step), and whatever the rule has to remember."""
+"""A structured array with the fields `inputs`, `operator` (of the last step), and the mutator's own state."""
 
 Random = np.random.Generator
 
@@ -35,15 +35,15 @@ class Mutator(Protocol):
     def start(self, inputs: Inputs) -> Mutants: ...
 
     def mutate(self, mutants: Mutants, random: Random) -> None:
-        """In place. One that finds no allowed change stays as it is."""
+        """Mutate each record in place. One for which no allowed change is found stays as it is."""
 
 
 class ImageMutator:
     def __init__(self, form: ImageModality, operators: Sequence[Operator], few: float, faint: float) -> None:
-        """`few` is a share of the values, and `faint` a share of the pixel range."""
+        """`few` is a fraction of an image's values, and `faint` is a fraction of the pixel range."""
         self.operators: Sequence[str] = sorted(set(operators), key=OPERATORS.index)
         self._form = form
-        self._first_plain = sum(name in AFFINE for name in self.operators)
+        self._first_non_affine = sum(name in AFFINE for name in self.operators)
         self._few, self._faint = int(few * np.prod(form.shape)), faint - 1e-6
 
     def start(self, inputs: Inputs) -> Mutants:
@@ -56,13 +56,13 @@ class ImageMutator:
 
     def mutate(self, mutants: Mutants, random: Random) -> None:
         mutants["operator"] = UNCHANGED
-        lowest = np.where(mutants["moved"], self._first_plain, 0)
-        waiting = np.flatnonzero(lowest < len(self.operators))
+        lowest = np.where(mutants["moved"], self._first_non_affine, 0)
+        pending = np.flatnonzero(lowest < len(self.operators))
         for _ in range(MAX_DRAWS):
-            drawn = random.integers(lowest[waiting], len(self.operators))
+            drawn = random.integers(lowest[pending], len(self.operators))
             for operator in np.unique(drawn):
-                self._apply(operator, mutants, waiting[drawn == operator], random)
-            if not len(waiting := waiting[mutants["operator"][waiting] == UNCHANGED]):
+                self._apply(operator, mutants, pending[drawn == operator], random)
+            if not len(pending := pending[mutants["operator"][pending] == UNCHANGED]):
                 return
 
     def allows(self, changed: Array, largest: Array) -> Mask:
@@ -127,7 +127,7 @@ def _blur(images: Inputs, random: Random) -> Array:
 
 
 def _noise(images: Inputs, random: Random) -> Array:
-    """Faint and Gaussian, speckled, or salt and pepper."""
+    """Add one of three kinds of noise to each image: faint Gaussian, speckle, or salt and pepper."""
     noisy, kinds = flatten(images).copy(), random.integers(3, size=len(images))
     faint, speckled, salted = (np.flatnonzero(kinds == kind) for kind in range(3))
     noisy[faint] += 0.1**0.5 * LEVEL * random.standard_normal((len(faint), noisy.shape[1]), np.float32)

@@ -25,13 +25,13 @@ class MutationSearch(WordBudget, PopulationSearch):
     takes = ANY_KIND
 
     operators: Annotated[list[Operator], Field(min_length=1)] = Field(default=list(OPERATORS))
-    """The mutations of an image. Leave out those that change a label, such as `rotation` for a steering angle."""
+    """The image mutations to use. Leave out those that change a label, such as `rotation` for a steering angle."""
     few: Share = 0.02
-    """Beside one affine step, a mutant changes less than this share of an image's values, or stays `faint`."""
+    """L0 limit: apart from one affine step, a mutant changes less than this fraction of values, or meets `faint`."""
     faint: PixelShare = 0.2
-    """A change below this may touch any number of pixels."""
+    """L-infinity limit: a mutant whose largest change is below this may change any number of pixels."""
     synonyms: ProjectPath | None = None
-    """For texts: a WordNet folder or a table. Without one, every mutation is a typo."""
+    """Path of the thesaurus for texts: a WordNet folder or a CSV. Without one, every mutation is a typo."""
 
     def own_files(self) -> Mapping[str, list[Path]]:
         return {"synonyms": [Path(self.synonyms)]} if self.synonyms else {}
@@ -42,7 +42,7 @@ class MutationSearch(WordBudget, PopulationSearch):
         return ImageMutator(context.images, self.operators, self.few, self.faint)
 
 
-def note_changes(changed: Mask, mutants: Inputs, owners: Rows, sources: Inputs) -> None:
-    """Marks the sources of the mutants that differ from them. Any other has not been tested."""
-    rows = np.flatnonzero(~changed[owners])
-    changed[owners[rows][flatten(mutants[rows] != sources[owners[rows]]).any(axis=1)]] = True
+def note_changes(changed: Mask, mutants: Inputs, source_rows: Rows, sources: Inputs) -> None:
+    """Set `changed` for each source that has a mutant which differs from it. Other sources count as untested."""
+    rows = np.flatnonzero(~changed[source_rows])
+    changed[source_rows[rows][flatten(mutants[rows] != sources[source_rows[rows]]).any(axis=1)]] = True

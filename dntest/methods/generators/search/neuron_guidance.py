@@ -1,4 +1,4 @@
-"""What DeepXplore and DLFuzz share: neurons to excite, and the errors that turn up on the way.
+"""What DeepXplore and DLFuzz share: choosing neurons to activate, and collecting the errors found.
 
 The papers keep one coverage table for all sources. Here each source has its own, so that no case depends on the
 sources that came before it.
@@ -14,7 +14,7 @@ from dntest.models.model import ActivationGradient, Model
 
 
 class NeuronCoverageTracker:
-    """A model's hidden units, or channels, and how often each source's search has excited each."""
+    """Counts, for each source, how often its search has activated each hidden unit or channel of a model."""
 
     def __init__(self, model: Model, sources: Inputs, threshold: float) -> None:
         self._model, self._threshold = model, threshold
@@ -23,22 +23,22 @@ class NeuronCoverageTracker:
         """Each neuron's mean incoming weight."""
         self.hits = np.zeros((len(sources), len(self.weights)), dtype=np.int32)
         self.levels = np.zeros(self.hits.shape, dtype=np.float32)
-        """At the last look, scaled to 0-1 within each layer."""
+        """The activations at the latest step, min-max scaled to 0-1 within each layer."""
         self.outputs = self.ascend(np.arange(len(sources)), sources, np.zeros_like, self.levels).outputs
 
     def ascend(
         self, rows: Rows, inputs: Inputs, objective: Callable[[Outputs], Outputs], chosen: Array
     ) -> ActivationGradient:
-        """The gradient of `objective` plus the neurons, as `chosen` weighs them. Also notes what `inputs` cover."""
+        """Return the gradient of `objective` plus the activations weighted by `chosen`, and update the coverage."""
         found = self._model.trace_gradient(inputs, list(self._layers), lambda outputs, _: (objective(outputs), chosen))
         ends = np.cumsum([len(weights) for weights in self._layers.values()])
-        raised = [layer - layer.min(axis=1, keepdims=True) for layer in np.split(found.traces, ends[:-1], axis=1)]
-        self.levels[rows] = np.hstack([layer / (layer.max(axis=1, keepdims=True) + 1e-12) for layer in raised])
+        shifted = [layer - layer.min(axis=1, keepdims=True) for layer in np.split(found.traces, ends[:-1], axis=1)]
+        self.levels[rows] = np.hstack([layer / (layer.max(axis=1, keepdims=True) + 1e-12) for layer in shifted])
         self.hits[rows] += self.levels[rows] > self._threshold
         return found
 
     def choose(self, sources: Sources, preference: Array, count: int) -> Array:
-        """1 for each source's `count` neurons of highest preference, with ties drawn at random; else 0."""
+        """Return a 0/1 mask of each source's `count` most preferred neurons. Ties are broken at random."""
         chosen = np.zeros(self.hits.shape, dtype=np.float32)
         for row, wanted, random in zip(chosen, np.broadcast_to(preference, chosen.shape), sources.random, strict=True):
             row[np.lexsort((random.random(len(row)), wanted))[-count:]] = 1
@@ -46,7 +46,7 @@ class NeuronCoverageTracker:
 
 
 def rms_normalize(gradient: Inputs) -> Inputs:
-    """To a root mean square of one."""
+    """Scale each input's gradient to a root mean square of one."""
     gradient = np.nan_to_num(gradient)
     return np.asarray(gradient / per_sample(np.sqrt(np.square(flatten(gradient)).mean(axis=1)) + 1e-5, gradient))
 

@@ -1,4 +1,4 @@
-"""The orders in which a fuzzer takes up the inputs that it has queued."""
+"""Seed selection strategies: the order in which a fuzzer takes inputs from its queue."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -9,13 +9,13 @@ import numpy as np
 from dntest.methods.generators.search.mutation import Mutants
 
 MAX_BYTES = 2**29
-"""Past this, a queue forgets what it has held for longest."""
+"""Maximum size of a queue. Beyond it, the oldest entries are dropped."""
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
     mutant: Mutants
-    """One record."""
+    """The seed, as an array of one record."""
     source: int
     chain: str = ""
     uses: int = 0
@@ -32,8 +32,8 @@ class Queue(ABC):
     def add(self, entries: list[Entry]) -> None:
         self._entries.extend(entries)
 
-    def give_back(self, fruitful: list[Entry]) -> None:  # noqa: B027
-        """Those of the last taken whose mutants covered something new."""
+    def give_back(self, productive: list[Entry]) -> None:  # noqa: B027
+        """Receive the entries from the last `take` whose mutants increased coverage."""
 
 
 class DeepTest(Queue):
@@ -44,12 +44,12 @@ class DeepTest(Queue):
             self._entries.extend(self._sources)
         return [self._entries.pop() for _ in range(min(count, len(self._entries)))]
 
-    def give_back(self, fruitful: list[Entry]) -> None:
-        self._entries.extend(reversed(fruitful))
+    def give_back(self, productive: list[Entry]) -> None:
+        self._entries.extend(reversed(productive))
 
 
 class DeepHunter(Queue):
-    """Xie et al. (2019): go round the queue, and pass over an entry the more often, the more it was used."""
+    """Xie et al. (2019): cycle through the queue, and skip an entry with a probability that grows with its uses."""
 
     def take(self, count: int) -> list[Entry]:
         taken: list[Entry] = []
@@ -68,7 +68,7 @@ class TensorFuzz(Queue):
     def take(self, count: int) -> list[Entry]:
         size = len(self._entries)
         back = self._random.integers(min(5, size) + 1, size=count)
-        return [self._entries[at] for at in np.where(back, size - back, self._random.integers(size, size=count))]
+        return [self._entries[i] for i in np.where(back, size - back, self._random.integers(size, size=count))]
 
 
 QUEUES: dict[str, type[Queue]] = {"deeptest": DeepTest, "deephunter": DeepHunter, "tensorfuzz": TensorFuzz}

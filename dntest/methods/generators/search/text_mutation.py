@@ -23,13 +23,18 @@ class TextMutator:
         return mutants
 
     def mutate(self, mutants: Mutants, random: Random) -> None:
-        """A change starts from the source's word, so typos never pile up. At the cap, no other word changes."""
+        """Change one word of each mutant in place. At the cap, only words that were already changed can change.
+
+        Each change starts from the source's word, so that typos never accumulate.
+        """
         for mutant in mutants:
-            text, own = TokenizedText(mutant["inputs"]), TokenizedText(mutant["reference"]).words
-            changed = [place for place, word in enumerate(text.words) if word != own[place]]
+            text, original = TokenizedText(mutant["inputs"]), TokenizedText(mutant["reference"]).words
+            changed = [index for index, word in enumerate(text.words) if word != original[index]]
             mutant["operator"] = UNCHANGED
-            for place in random.permutation(changed if len(changed) >= text.allowance(self._changed) else len(own)):
+            for index in random.permutation(
+                changed if len(changed) >= text.allowance(self._changed) else len(original)
+            ):
                 operator = random.integers(len(self._changes))
-                if (word := self._changes[operator](own[place], random)) != own[place]:
-                    mutant["inputs"], mutant["operator"] = text.replaced({place: word}), operator
+                if (word := self._changes[operator](original[index], random)) != original[index]:
+                    mutant["inputs"], mutant["operator"] = text.replaced({index: word}), operator
                     break

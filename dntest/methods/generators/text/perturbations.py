@@ -1,4 +1,4 @@
-"""Typos and synonyms, under a cap on the share of a text's words that change."""
+"""Typos and synonyms, with a cap on the fraction of a text's words that change."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -18,21 +18,21 @@ from dntest.methods.generators.base import Cases, Generator, Sources
 
 Random = np.random.Generator
 Change = Callable[[str, Random], str]
-"""Gives the word itself where it has no other."""
+"""Returns a replacement for a word, or the word itself if there is none."""
 KEY_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
-NEIGHBOURS = {key: row[max(0, at - 1) : at] + row[at + 1 : at + 2] for row in KEY_ROWS for at, key in enumerate(row)}
+NEIGHBOURS = {key: row[max(0, i - 1) : i] + row[i + 1 : i + 2] for row in KEY_ROWS for i, key in enumerate(row)}
 
 
 def typo(word: str, random: Random) -> str:
-    """Inside a word of at least four letters, which then stays readable (Pruthi et al. 2019)."""
+    """Return the word with an inner typo (Pruthi et al. 2019), or unchanged if it has fewer than four letters."""
     if len(word) < 4 or not word.isalpha():
         return word
-    at = int(random.integers(1, len(word) - 1))
-    before, letter, after = word[:at], word[at], word[at + 1 :]
-    slips = [before + after, before + 2 * letter + after]
-    slips += [before + key + after for key in NEIGHBOURS.get(letter, "")]
-    slips += [before + after[0] + letter + after[1:]] * (len(after) > 1 and after[0] != letter)
-    return slips[random.integers(len(slips))]
+    i = int(random.integers(1, len(word) - 1))
+    before, letter, after = word[:i], word[i], word[i + 1 :]
+    typos = [before + after, before + 2 * letter + after]
+    typos += [before + key + after for key in NEIGHBOURS.get(letter, "")]
+    typos += [before + after[0] + letter + after[1:]] * (len(after) > 1 and after[0] != letter)
+    return typos[random.integers(len(typos))]
 
 
 def synonym(thesaurus: Thesaurus, word: str, random: Random) -> str:
@@ -42,12 +42,12 @@ def synonym(thesaurus: Thesaurus, word: str, random: Random) -> str:
 
 class WordBudget(Method):
     changed: Share = Field(default=0.1, gt=0)
-    """The largest share of a text's words that change. One always may."""
+    """Maximum fraction of a text's words that may change. At least one word is always allowed."""
 
 
 class WithSynonyms(WordBudget):
     synonyms: ProjectPath
-    """A WordNet folder, or a CSV with the columns `word` and `synonyms`."""
+    """Path of the thesaurus: a WordNet folder, or a CSV with the columns `word` and `synonyms`."""
 
     def own_files(self) -> Mapping[str, list[Path]]:
         return {"synonyms": [Path(self.synonyms)]}
@@ -61,18 +61,18 @@ class TextPerturbation(WordBudget, Generator):
     def change(self, word: str, random: Random, context: Context) -> str: ...
 
     def generate(self, sources: Sources, context: Context) -> Cases:
-        made = []
+        texts = []
         for text, random in zip(map(TokenizedText, sources.inputs), sources.random, strict=True):
             changes, wanted = dict[int, str](), random.integers(text.allowance(self.changed)) + 1
-            for place in random.permutation(len(text.words)):
+            for index in random.permutation(len(text.words)):
                 if (
                     len(changes) < wanted
-                    and (word := self.change(text.words[place], random, context)) != text.words[place]
+                    and (word := self.change(text.words[index], random, context)) != text.words[index]
                 ):
-                    changes[place] = word
-            made.append(text.replaced(changes))
+                    changes[index] = word
+            texts.append(text.replaced(changes))
         # A text that offers nothing to change has not been tested.
-        return Cases(as_batch(made), rejected=as_batch(made) == sources.inputs)
+        return Cases(as_batch(texts), rejected=as_batch(texts) == sources.inputs)
 
 
 class Typos(TextPerturbation):

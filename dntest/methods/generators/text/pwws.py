@@ -19,7 +19,7 @@ from dntest.methods.word_masking import predict_swaps
 
 class PwwsSettings(WithSynonyms):
     candidates: Count = 20
-    """The most synonyms that are tried for a word."""
+    """Maximum number of synonyms to try per word."""
 
 
 class Pwws(PwwsSettings, Generator):
@@ -34,34 +34,36 @@ class Pwws(PwwsSettings, Generator):
         return read_thesaurus(self.synonyms)
 
     def generate(self, sources: Sources, context: Context) -> Cases:
-        made, outputs, wrong = context.judge(sources.inputs, sources.labels)
+        texts, outputs, wrong = context.judge(sources.inputs, sources.labels)
         untried = np.zeros(len(sources), dtype=bool)
-        for at in np.flatnonzero(~wrong):
-            text, label = TokenizedText(made[at]), sources.labels[at]
-            swaps = self._swaps(text, outputs[at : at + 1], label, context)[: text.allowance(self.changed)]
-            untried[at] = not swaps
-            steps = as_batch([made[at], *(text.replaced(dict(swaps[: count + 1])) for count in range(len(swaps)))])
+        for i in np.flatnonzero(~wrong):
+            text, label = TokenizedText(texts[i]), sources.labels[i]
+            swaps = self._swaps(text, outputs[i : i + 1], label, context)[: text.allowance(self.changed)]
+            untried[i] = not swaps
+            steps = as_batch([texts[i], *(text.replaced(dict(swaps[: count + 1])) for count in range(len(swaps)))])
             errors = context.judge(steps, np.full(len(steps), label)).errors
-            made[at] = steps[errors.argmax() if errors.any() else -1]
-        return Cases(made, rejected=untried)
+            texts[i] = steps[errors.argmax() if errors.any() else -1]
+        return Cases(texts, rejected=untried)
 
-    def _swaps(self, text: TokenizedText, whole: Outputs, label: int, context: Context) -> list[tuple[int, str]]:
-        """Each word's most harmful synonym, in the order of use."""
+    def _swaps(self, text: TokenizedText, original: Outputs, label: int, context: Context) -> list[tuple[int, str]]:
+        """Return each word's index and most harmful synonym, in the order in which to apply them."""
 
-        def falls(swaps: list[tuple[int, str]]) -> Scores:
-            return np.asarray(_doubt(predict_swaps(text, swaps, context), label) - _doubt(whole, label))
+        def probability_drops(swaps: list[tuple[int, str]]) -> Scores:
+            return np.asarray(
+                _error_probability(predict_swaps(text, swaps, context), label) - _error_probability(original, label)
+            )
 
         words = enumerate(text.words[:MAX_WORDS])
-        swaps = [(place, one) for place, word in words for one in context.fitted.of(word)[: self.candidates]]
+        swaps = [(index, one) for index, word in words for one in context.fitted.of(word)[: self.candidates]]
         if not swaps:
             return []
-        harm, owners = falls(swaps), np.array([place for place, _ in swaps])
-        places = np.unique(owners)
-        best = np.array([np.where(owners == place, harm, -np.inf).argmax() for place in places])
-        saliency = softmax(falls([(int(place), UNKNOWN) for place in places]))
-        return [swaps[best[at]] for at in np.argsort(-saliency * harm[best], kind="stable")]
+        harm, word_indexes = probability_drops(swaps), np.array([index for index, _ in swaps])
+        indexes = np.unique(word_indexes)
+        best = np.array([np.where(word_indexes == index, harm, -np.inf).argmax() for index in indexes])
+        saliency = softmax(probability_drops([(int(index), UNKNOWN) for index in indexes]))
+        return [swaps[best[i]] for i in np.argsort(-saliency * harm[best], kind="stable")]
 
 
-def _doubt(outputs: Outputs, label: int) -> Scores:
-    """One minus the label's probability, which keeps its digits where that is close to one."""
+def _error_probability(outputs: Outputs, label: int) -> Scores:
+    """Return one minus the label's probability, without losing precision where that probability is close to one."""
     return np.asarray(np.exp(np.delete(log_softmax(outputs), label, axis=1)).sum(axis=1))
