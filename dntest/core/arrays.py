@@ -1,4 +1,4 @@
-"""Shapes and units, stated once. `n` is the number of cases in a batch."""
+"""Array types, with their shapes and units, and helpers for batches. `n` is the number of cases in a batch."""
 
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ Labels: TypeAlias = Array
 """(n,): class indexes, or target values."""
 
 Scores: TypeAlias = Array
-"""(n,): higher is stranger for a filter, and sooner for a prioritizer."""
+"""(n,): higher is more anomalous for a filter, and ranked earlier for a prioritizer."""
 
 Maps: TypeAlias = Array
 """(n, height, width), or for texts (n, words), in 0-1: higher is more support for the prediction."""
@@ -27,30 +27,31 @@ Rows: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
 Fitted: TypeAlias = dict[str, Array]
-"""What a method has learnt, in a form that can be stored without pickling."""
+"""A method's fitted state as named arrays, which can be stored without pickling."""
 
 
 def per_sample(values: Array, like: Array) -> Array:
-    """One value for each case, shaped to broadcast over that case's entries in `like`."""
+    """Reshape one value per case so that it broadcasts against the batch `like`."""
     return values.reshape(len(values), *[1] * (like.ndim - 1))
 
 
 def flatten(batch: Array) -> Array:
-    """(n, everything else), also when n is 0."""
+    """Reshape a batch to (n, features), even when n is 0."""
     return batch.reshape(len(batch), int(np.prod(batch.shape[1:])))
 
 
 def batch_rows(count: int, size: int) -> list[Rows]:
+    """Split the indexes below `count` into consecutive batches of at most `size`."""
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def batch_slices(count: int, size: int) -> list[slice]:
-    """As `batch_rows`, for views."""
+    """Return the same batches as `batch_rows`, but as slices, which index without copying."""
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def softmax(logits: Array) -> Array:
-    """Over the last axis, in float64, so that confident cases do not tie."""
+    """Return the softmax over the last axis, in float64 so that confident cases do not tie."""
     return np.asarray(scipy.special.softmax(logits.astype(np.float64), axis=-1))
 
 

@@ -1,4 +1,4 @@
-"""The base of everything that a user writes in a spec, and the kinds of value that recur there."""
+"""The base class of all spec settings, and the value types that they share."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ MAX_ENTRIES = 1000
 
 
 def invalid(message: str, at: Sequence[str | int] = ()) -> PydanticCustomError:
-    """A validation error in our own words. `at` points below the value that is being validated."""
+    """Return a validation error with this message. `at` is the path of the fault within the validated value."""
     return PydanticCustomError("invalid", "{message}", {"at": tuple(at), "message": message})
 
 
@@ -58,8 +58,8 @@ class NamedConfig(Settings):
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core_schema)
-        own = handler.resolve_ref_schema(schema)
-        own["required"] = sorted({"method", *own.get("required", [])})
+        resolved = handler.resolve_ref_schema(schema)
+        resolved["required"] = sorted({"method", *resolved.get("required", [])})
         return schema
 
 
@@ -67,6 +67,7 @@ AnyConfig = TypeVar("AnyConfig", bound=NamedConfig)
 
 
 def by_name(*choices: type[AnyConfig]) -> dict[str, type[AnyConfig]]:
+    """Return the classes keyed by their `method` name."""
     return {choice.model_fields["method"].default: choice for choice in choices}
 
 
@@ -80,7 +81,7 @@ def as_list(written: Any) -> Any:
     return written if isinstance(written, list) else [written]
 
 
-def _fraction(written: Any) -> Any:
+def _parse_fraction(written: Any) -> Any:
     if isinstance(written, str) and (parts := re.fullmatch(r"\s*(\d+\.?\d*)\s*/\s*([1-9]\d*)\s*", written)):
         return float(parts[1]) / float(parts[2])
     return written
@@ -95,13 +96,13 @@ def _within_pixel_range(size: float) -> float:
     return size
 
 
-def _at_most_one(share: float) -> float:
-    if share > 1:
-        raise invalid(f"is a share from 0 to 1, but got {share:g}. For {share:g}%, write {share / 100:g}.")
-    return share
+def _at_most_one(fraction: float) -> float:
+    if fraction > 1:
+        raise invalid(f"is a share from 0 to 1, but got {fraction:g}. For {fraction:g}%, write {fraction / 100:g}.")
+    return fraction
 
 
-def _path(written: str) -> str:
+def _check_path(written: str) -> str:
     if "${" in written:
         raise invalid("a path cannot hold '${', which DVC would expand. Write the path out.")
     if "\0" in written:
@@ -114,18 +115,18 @@ def _path(written: str) -> str:
     return path
 
 
-def _name(written: str) -> str:
+def _check_name(written: str) -> str:
     # DVC cannot track a key with a dot, and several other characters break its stage names.
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", written):
         raise invalid("a name starts with a letter, and has at most 64 letters, digits, '_' or '-'.")
     return written
 
 
-# Every number that sets an amount of work or memory has a ceiling, so that a slip of the keyboard is refused at once.
+# Every number that sets an amount of work or memory has a ceiling, so that a typo is refused at once.
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
-"""How many to take of things that exist, such as inputs or neurons. A count above their number takes them all."""
+"""A number of existing things to take, such as inputs or neurons. If there are fewer, all are taken."""
 CaseCount = Annotated[int, Field(ge=1, le=10_000_000)]
-"""How many cases to make. Each has a row in memory."""
+"""A number of cases to generate. Each takes a table row in memory."""
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 """Iterations of an attack, or batches of training."""
 Repeats = Annotated[int, Field(ge=1, le=10_000)]
@@ -133,32 +134,32 @@ Repeats = Annotated[int, Field(ge=1, le=10_000)]
 BatchSize = Annotated[int, Field(ge=1, le=100_000)]
 LatentSize = Annotated[int, Field(ge=1, le=4096)]
 Side = Annotated[int, Field(ge=8, le=4096)]
-"""The longer side, in pixels, at which one of dntest's own networks sees an image."""
+"""The length in pixels to which an image's longer side is reduced for one of dntest's own networks."""
 
 Positive = Annotated[float, Field(gt=0, le=MAX_MAGNITUDE)]
 NonNegative = Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)]
 PixelValue = Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)]
-"""A pixel as it is stored or fed, which must fit in a float32."""
+"""A stored or preprocessed pixel value, which must fit in a float32."""
 Share = Annotated[float, Field(ge=0, json_schema_extra={"maximum": 1}), AfterValidator(_at_most_one)]
 
-Size = Annotated[Positive, BeforeValidator(_fraction, json_schema_input_type=Positive | str)]
+Size = Annotated[Positive, BeforeValidator(_parse_fraction, json_schema_input_type=Positive | str)]
 """A positive number, which may be written as a fraction such as 8/255."""
 PixelShare = Annotated[
     float,
     Field(gt=0),
-    BeforeValidator(_fraction, json_schema_input_type=Annotated[float, Field(gt=0, le=1)] | str),
+    BeforeValidator(_parse_fraction, json_schema_input_type=Annotated[float, Field(gt=0, le=1)] | str),
     AfterValidator(_within_pixel_range),
 ]
-"""A `Size` of at most 1, the whole range of a pixel."""
+"""A fraction of the pixel range, above 0 and at most 1, which may be written as 8/255."""
 
-Name = Annotated[str, AfterValidator(_name)]
-ProjectPath = Annotated[str, Field(min_length=1), AfterValidator(_path)]
+Name = Annotated[str, AfterValidator(_check_name)]
+ProjectPath = Annotated[str, Field(min_length=1), AfterValidator(_check_path)]
 
 Entry = TypeVar("Entry")
 
 
 def empty_as_map(written: Any) -> Any:
-    """A section whose entries are all commented out."""
+    """Read None as an empty map, which is what YAML gives for a section whose entries are all commented out."""
     return {} if written is None else written
 
 

@@ -19,24 +19,30 @@ results_console = Console(markup=False, highlight=False, emoji=False, width=None
 
 
 def printable(text: str) -> str:
-    """A file's name cannot steer the terminal."""
+    """Replace control characters and lone surrogates, so that a file name cannot send escape codes to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
 
 
 def one_line(text: str) -> str:
-    """Nor can a class's name start a line of a log with `::`, which GitHub reads as a command. A table may wrap it."""
+    """Escape newlines and `::`, so that a name from the data cannot inject a GitHub Actions command into a log.
+
+    Every `::` is escaped, since wrapping in a table can move it to the start of a line.
+    """
     return re.sub(":(?=:)", ":\u200b", printable(text).replace("\n", "\ufffd"))
 
 
 def log(line: str, style: str | None = None) -> None:
+    """Print a line of progress to standard error."""
     _console.print(printable(line), style=style, soft_wrap=True)
 
 
 def echo(line: str, style: str | None = None) -> None:
+    """Print a line of results to standard output."""
     results_console.print(printable(line), style=style, soft_wrap=True)
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Iterate over the items, with a progress bar if on a terminal and not in CI."""
     if not _console.is_terminal or os.environ.get("CI"):
         return iter(items)
     return iter(track_with_bar(items, escape(description), total=total, console=_console, transient=True))

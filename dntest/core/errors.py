@@ -1,4 +1,4 @@
-"""The one exception that users see, and the wording that its messages share."""
+"""The exception that users see, and helpers for wording its messages."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,12 +11,12 @@ MAX_BYTES = 2**32
 
 
 class DntestError(Exception):
-    """Something that the user can put right. The message names the key or file, and the remedy."""
+    """An error that the user can fix. The message names the key or file, and the remedy."""
 
 
 @contextmanager
 def error_context(subject: str) -> Iterator[None]:
-    """Put the key or file that is being worked on in front of an error's message."""
+    """Prefix the message of any `DntestError` in the block with `subject`, a spec key or a file."""
     try:
         yield
     except DntestError as error:
@@ -31,13 +31,13 @@ def refuse_special_file(path: Path) -> None:
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse to build something of `size` bytes that grows with both a setting and the user's data."""
+    """Raise if `size` bytes exceed the memory limit. This is for allocations that grow with a setting and the data."""
     if size > MAX_BYTES:
         raise DntestError(f"{what} take {size / 2**30:,.1f} GB, and the limit is {MAX_BYTES // 2**30}. {remedy}")
 
 
 def short_message(error: BaseException) -> str:
-    """Another library's error, cut down to fit in a message of ours."""
+    """Return the type and the most useful line of another library's exception, to quote in an error message."""
     text = re.sub(r"\x1b\[\d+m", "", str(error)).strip()
     lines = re.split(r"\s*\n\s*", re.split(r"\s*(?:Call a|A)rguments received by", text)[0])
     # TensorFlow and Keras put the cause below a traceback of their own.
@@ -46,15 +46,20 @@ def short_message(error: BaseException) -> str:
 
 
 def format_list(items: Sequence[object], most: int = 12, separator: str = ", ") -> str:
+    """Join the first `most` items, and say how many more there are."""
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else lists them."""
+    """Return a sentence that suggests the choice closest to `word`, or lists the choices if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    shortened = [choice for choice in by_lower_case if len(word) > 2 and choice.startswith(word.lower())]
-    if close := shortened if len(shortened) == 1 else get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65):
+    completions = [choice for choice in by_lower_case if len(word) > 2 and choice.startswith(word.lower())]
+    if (
+        close := completions
+        if len(completions) == 1
+        else get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65)
+    ):
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     if not by_lower_case:
         return "There are none to choose from."

@@ -1,4 +1,4 @@
-"""The one way in which dntest changes a file: whole or not at all, through links, and keeping its permissions."""
+"""Safe file changes: atomic, under a lock, following symlinks and keeping permissions."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from dntest.core.console import log
 
 MAX_LINKS = 40
 DVC_OBJECT = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}$")
-"""How the path of a file in DVC's cache ends."""
+"""Matches the end of the path of an object in DVC's cache."""
 
 
 def location(path: Path) -> Path:
@@ -31,7 +31,7 @@ def location(path: Path) -> Path:
 
 
 def overlap(first: Path, second: Path) -> bool:
-    """Whether two paths lead to the same place, or one lies inside the other."""
+    """Return whether two paths resolve to the same place, or one lies inside the other."""
     first, second = location(first), location(second)
     return first.is_relative_to(second) or second.is_relative_to(first)
 
@@ -44,8 +44,8 @@ def locked(path: Path, waiting: str = "") -> Iterator[None]:
     """
     real = location(path)
     real.parent.mkdir(parents=True, exist_ok=True)
-    marker = real.with_name(f".{real.name}.lock")
-    lock = FileLock(marker, is_singleton=True)  # So that one process can take it twice.
+    lock_file = real.with_name(f".{real.name}.lock")
+    lock = FileLock(lock_file, is_singleton=True)  # So that one process can take it twice.
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -56,13 +56,13 @@ def locked(path: Path, waiting: str = "") -> Iterator[None]:
     finally:
         if lock.lock_counter == 1:
             with suppress(OSError):  # Windows cannot delete an open file.
-                marker.unlink()
+                lock_file.unlink()
         lock.release()
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a place to draft a file or folder, which is renamed to `path` only if the block succeeds.
+    """Yield a temporary path for a file or folder, which is renamed to `path` only if the block succeeds.
 
     A file replaces a file. A folder replaces only an empty folder.
     """
@@ -97,7 +97,7 @@ def remove(path: Path) -> None:
 
 def _copy_permissions(old: Path, new: Path) -> None:
     status = old.stat()
-    with suppress(PermissionError, AttributeError):  # Not everyone may give a file away, and Windows has no owners.
+    with suppress(PermissionError, AttributeError):  # Changing the owner may need root, and Windows has no owners.
         os.chown(new, -1, status.st_gid)
         os.chown(new, status.st_uid, -1)
     is_link = old.is_symlink() or status.st_nlink > 1  # DVC makes the files that it links read-only.

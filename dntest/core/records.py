@@ -10,12 +10,14 @@ from dntest.core.files import write_text
 
 
 class FrozenModel(BaseModel):
-    """A piece of a record."""
+    """Base class of immutable data that is stored as part of a record."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
 
 class VersionedRecord(FrozenModel):
+    """Base class of the content of a stored JSON file."""
+
     version: Literal[1] = 1
 
     @classmethod

@@ -9,7 +9,7 @@ from dntest.core.arrays import Scores
 
 
 def derive_seed(*keys: object) -> int:
-    """A 63-bit seed."""
+    """Return a 63-bit seed that depends only on the keys."""
     return int.from_bytes(_digest("\0".join(map(str, keys))), "big") >> 1
 
 
@@ -18,9 +18,9 @@ def rng_for(*keys: object) -> np.random.Generator:
 
 
 def hash_uniform(ids: Iterable[str], *keys: object) -> Scores:
-    """A uniform draw in 0-1 for each id: its `derive_seed`, after the keys."""
-    start = "".join(f"{key}\0" for key in keys)
-    digests = b"".join([_digest(f"{start}{one}") for one in ids])
+    """Return a uniform number in 0-1 for each id, equal to `derive_seed(*keys, id) / 2**63`."""
+    prefix = "".join(f"{key}\0" for key in keys)
+    digests = b"".join([_digest(f"{prefix}{one}") for one in ids])
     return np.asarray((np.frombuffer(digests, ">u8") >> 1) / 2**63)
 
 

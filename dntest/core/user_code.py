@@ -20,7 +20,7 @@ from dntest.core.errors import DntestError, short_message, suggest
 MODULE = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
 REFERENCE = rf"{MODULE}:[A-Za-z_]\w*"
 
-# As they are before any user code has run, so that every command finds the same files.
+# Copied before any user code has run, so that every command finds the same files.
 _SEARCH_PATH, _FINDERS = list(sys.path), list(sys.meta_path)
 _LIBRARIES = (f"{Path(__file__).parent}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}")
 
@@ -71,25 +71,25 @@ def repository_root() -> Path:
 
 
 def is_library(path: str) -> bool:
-    """Whether an absolute path belongs to Python, to an installed package or to dntest."""
+    """Return whether an absolute path belongs to Python, to an installed package or to dntest."""
     return path.startswith(_LIBRARIES) or "site-packages" in path or "dist-packages" in path
 
 
 def source_files(reference: str) -> list[Path]:
-    """The project's own files behind a reference: its module and whatever that imports. Nothing is run."""
+    """Return the project's source files behind a reference: its module and all that it imports. Nothing is run."""
     found: set[Path] = set()
-    homes: dict[str, set[Path]] = {}
-    waiting: list[tuple[Path | None, list[str]]] = [(None, reference.partition(":")[0].split("."))]
-    while waiting:
-        package, (top, *below) = waiting.pop()
-        if package is None and top not in homes:
-            homes[top] = _homes(top)
-        for home in homes[top] if package is None else [package / top]:
-            for module in (home.joinpath(*below[:depth]) for depth in range(len(below) + 1)):
+    locations: dict[str, set[Path]] = {}
+    pending: list[tuple[Path | None, list[str]]] = [(None, reference.partition(":")[0].split("."))]
+    while pending:
+        package, (top, *submodules) = pending.pop()
+        if package is None and top not in locations:
+            locations[top] = _module_locations(top)
+        for location in locations[top] if package is None else [package / top]:
+            for module in (location.joinpath(*submodules[:depth]) for depth in range(len(submodules) + 1)):
                 for file in (module / "__init__.py", Path(f"{module}.py")):
                     if file.is_file() and file not in found:
                         found.add(file)
-                        waiting += _imports(file)
+                        pending += _imports(file)
     return sorted(found)
 
 
@@ -97,7 +97,7 @@ def imported_packages(reference: str) -> set[str]:
     return {parts[0] for file in source_files(reference) for package, parts in _imports(file) if package is None}
 
 
-def _homes(name: str) -> set[Path]:
+def _module_locations(name: str) -> set[Path]:
     """Return the places in the project where a top-level module or package may lie, without a suffix."""
     if name == "dntest":
         return set()
@@ -126,7 +126,10 @@ def _imports(file: Path) -> Iterator[tuple[Path | None, list[str]]]:
 
 
 def _refresh_bytecode(files: list[Path]) -> None:
-    """Python trusts bytecode by its source's size and time in seconds, and so would miss a quick edit of one digit."""
+    """Recompile cached bytecode so that Python validates it by hash.
+
+    By default Python compares the source's size and its time in whole seconds, and so misses a quick one-digit edit.
+    """
     for file in files:
         if Path(cache_from_source(str(file))).exists():
             with suppress(OSError):  # A read-only project has no quick edits.

@@ -15,31 +15,31 @@ COLUMNS = (
     *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "words", "hash"),
     *("readable", "finite", "turned", "duplicate", "in_train"),
 )
-NEEDED_TO_FAIL = {
+REQUIRED_ARGUMENT = {
     "expect_column_kl_divergence_to_be_less_than": "threshold",
     "expect_column_distinct_values_to_contain_set": "value_set",
     "expect_column_values_to_not_be_in_set": "value_set",
     "expect_column_values_to_be_in_type_list": "type_list",
     "expect_column_values_to_match_regex": "regex",
 }
-"""Great Expectations lets these arguments be missing or empty, and then passes any data."""
+"""The argument that each of these expectations needs. If it is missing or empty, any data would pass."""
 
 
 class Expectation(Settings):
-    """One of Great Expectations' checks, on a table with a row for each input."""
+    """A Great Expectations check, which runs on a table with one row per input."""
 
     type: str = Field(pattern=r"^expect_\w+$")
-    """The expectation's name."""
+    """Name of the expectation, such as `expect_column_values_to_be_between`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Its arguments."""
+    """Keyword arguments of the expectation."""
     split: Split | None = None
-    """Check one split alone. By default the table holds them all."""
+    """The split to check. By default, all splits are checked together."""
     severity: Severity = "fail"
-    """What it does to the verdict when it does not hold."""
+    """Whether an unmet expectation fails the run or only warns."""
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        """The columns that it reads, by the argument that names them."""
+        """The columns that the expectation reads, keyed by the argument that names them."""
         named = {key: self.kwargs.get(key) for key in ("column", "column_A", "column_B", "column_list")}
         return {
             key: [str(one) for one in (value if isinstance(value, list) else [value])]
@@ -50,7 +50,7 @@ class Expectation(Settings):
     @model_validator(mode="before")
     @classmethod
     def _severity_from_kwargs(cls, written: Any) -> Any:
-        """Great Expectations' gallery writes the severity among the arguments. Ours wins where both are given."""
+        """Accept a severity inside `kwargs`, as Great Expectations' gallery writes it. The `severity` key wins."""
         kwargs = written.get("kwargs") if isinstance(written, dict) else None
         if isinstance(kwargs, dict) and kwargs.get("severity") in ("warning", "info"):
             return {"severity": "warn"} | written
@@ -67,33 +67,33 @@ class Expectation(Settings):
             raise invalid("this could never fail. Give `min_value` or `max_value`.", at=["kwargs"])
         if self.kwargs.get("mostly") == 0:
             raise invalid("this could never fail. Give the share of rows that must hold.", at=["kwargs", "mostly"])
-        if (needed := NEEDED_TO_FAIL.get(self.type)) and self.kwargs.get(needed) in (None, [], ""):
+        if (needed := REQUIRED_ARGUMENT.get(self.type)) and self.kwargs.get(needed) in (None, [], ""):
             raise invalid(f"this could never fail. Give `{needed}`.", at=["kwargs"])
         return self
 
 
 class BuiltInChecks(Settings):
-    """How seriously each built-in check is taken."""
+    """The severity of each built-in data check."""
 
     classes: Severity = "fail"
-    """Every class has inputs in every split."""
+    """Severity of the check that every class has inputs in every split."""
     finite: Severity = "fail"
-    """No input holds NaN or infinity. Those that do are left out."""
+    """Severity of the check that no input holds NaN or infinity. Such inputs are always left out."""
     duplicates: Severity = "warn"
-    """No input stands twice in one split."""
+    """Severity of the check that no input occurs twice in one split."""
     leakage: Severity = "warn"
-    """No test input is also in the training data."""
+    """Severity of the check that no test input is also in the training data."""
 
 
 class Check(FrozenModel):
     verdict: Literal["pass", "warn", "fail"]
-    """A warning leaves the run's verdict as it is."""
+    """The outcome of the check. A warning does not change the run's verdict."""
     reason: str
-    """In words."""
+    """A sentence that explains the outcome."""
     observed: float | None = None
-    """The figure that was checked."""
+    """The value that was checked."""
     files: list[str] = Field(default_factory=list)
-    """The first of the offending inputs."""
+    """The first few offending inputs."""
 
 
 class Checks(VersionedRecord):

@@ -17,16 +17,15 @@ CONDITION_KEYS = ("row_condition", "condition_parser")
 
 
 class Rule(NamedTuple):
+    """An expectation and its two messages, in which `{count}` stands for the number of offending rows."""
+
     expectation: Expectation
-    holds: str
-    broken: str
-    """May use `{count}`."""
+    if_met: str
+    if_unmet: str
 
 
 def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
-    tables = [
-        found.table.drop(columns=STRUCTURE, errors="ignore").assign(split=split) for split, found in scans.items()
-    ]
+    tables = [scan.table.drop(columns=STRUCTURE, errors="ignore").assign(split=split) for split, scan in scans.items()]
     if any(are_names(table["label"]) for table in tables):
         tables = [table.astype({"label": "string"}) for table in tables]
     table = pd.concat(tables, ignore_index=True)
@@ -54,7 +53,7 @@ def check_data(
 def _built_in_rules(
     scans: Mapping[Split, DatasetScan], table: pd.DataFrame, severity: BuiltInChecks
 ) -> dict[str, Rule]:
-    """Their names hold a colon, which no name of a user's can."""
+    """Return the built-in checks by name. The names hold a colon, so they cannot clash with the user's."""
 
     def every(column: str, value: bool, level: Severity, split: Split | None = None) -> Expectation:
         kwargs = {"column": column, "value_set": [value]}
@@ -92,7 +91,7 @@ def _built_in_rules(
         rules["data:readable"] = Rule(
             every("readable", True, "warn"), "no text is empty", "{count} empty texts were skipped"
         )
-    elif any(found.origin.in_files for found in scans.values()):
+    elif any(scan.origin.in_files for scan in scans.values()):
         rules["data:readable"] = Rule(
             every("readable", True, "warn"), "every file can be read", "{count} unreadable files were skipped"
         )
@@ -105,7 +104,7 @@ def _built_in_rules(
 
     classes = set(table["label"].dropna())
     if are_names(table["label"]):
-        classes.update(name for found in scans.values() for name in found.origin.class_folders)
+        classes.update(name for scan in scans.values() for name in scan.origin.class_folders)
     for split in scans:
         rules[f"data:{split}_size"] = Rule(
             Expectation(type="expect_table_row_count_to_be_between", kwargs={"min_value": 1}, split=split),
@@ -115,8 +114,8 @@ def _built_in_rules(
         present = set(table["label"][table["split"] == split].dropna())
         if present and not pd.api.types.is_float_dtype(table["label"]):
             # Cat and cat may be one class. The preflight, which knows the model, decides that.
-            spelt = {folded(str(label)) for label in present}
-            missing = {label for label in classes if folded(str(label)) not in spelt}
+            spellings = {folded(str(label)) for label in present}
+            missing = {label for label in classes if folded(str(label)) not in spellings}
             absent = format_list(sorted(missing)).replace("{", "{{").replace("}", "}}")
             rules[f"data:{split}_classes"] = Rule(
                 Expectation(
@@ -148,28 +147,33 @@ class _Validator:
         rows = table if expectation.split is None else table[table["split"] == expectation.split]
         columns = [column for named in expectation.columns.values() for column in named]
         # Great Expectations passes a check on values when there are none.
-        nothing = Check(verdict=expectation.severity, reason=f"there is no {' or '.join(columns)} to check")
+        no_values = Check(verdict=expectation.severity, reason=f"there is no {' or '.join(columns)} to check")
         if columns and not rows[columns].notna().any(axis=None):
-            return nothing
+            return no_values
         if columns and expectation.kwargs.get("row_condition") and not self._selects_values(name, expectation, rows):
-            return nothing.model_copy(update={"reason": f"{nothing.reason} in the rows that `row_condition` selects"})
+            return no_values.model_copy(
+                update={"reason": f"{no_values.reason} in the rows that `row_condition` selects"}
+            )
         if len(columns) > 1:  # It compares columns with NumPy, which cannot handle pandas' NA.
             rows = rows.assign(**{column: _without_na(rows[column]) for column in columns})
         outcome = self._validate(name, built, rows)
         if len(columns) > 1 and outcome.result.get("missing_percent") == 100:  # `ignore_row_if` left no row.
-            return nothing
+            return no_values
 
         offending = outcome.result.get("unexpected_index_list") or []
         observed = outcome.result.get("observed_value", outcome.result.get("unexpected_count"))
         return Check(
             verdict="pass" if outcome.success else expectation.severity,
-            reason=(rule.holds if outcome.success else rule.broken).format(count=len(offending)),
+            reason=(rule.if_met if outcome.success else rule.if_unmet).format(count=len(offending)),
             observed=observed if pd.api.types.is_number(observed) and pd.notna(observed) else None,
             files=[] if outcome.success else rows["file"].loc[offending[:MAX_FILES]].tolist(),
         )
 
     def _selects_values(self, name: str, expectation: Expectation, rows: pd.DataFrame) -> bool:
-        """Whether `row_condition` leaves anything to check. Great Expectations applies it, in any of its syntaxes."""
+        """Return whether `row_condition` selects any values.
+
+        Great Expectations evaluates it, in any of its syntaxes.
+        """
         columns = [column for named in expectation.columns.values() for column in named]
         checked = rows[columns].notna().any(axis=1) | expectation.type.endswith("_be_null")
         condition = {key: value for key, value in expectation.kwargs.items() if key in CONDITION_KEYS}
@@ -187,7 +191,7 @@ class _Validator:
 
 
 def _without_na(column: pd.Series) -> pd.Series:
-    """The same values in a type of NumPy's, with NaN or None for a missing one."""
+    """Convert a nullable column to a NumPy type, with NaN or None for missing values."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype("float64") if column.hasnans else column.astype(column.dtype.type)
     return column.astype(object).where(column.notna(), None)

@@ -19,15 +19,15 @@ def _from_dashed(written: Any) -> Any:
     return {"0-1": [0, 1], "0-255": [0, 255]}.get(written, written) if isinstance(written, str) else written
 
 
-def _rising(ends: list[float]) -> list[float]:
-    if ends[0] >= ends[1]:
+def _check_ascending(bounds: list[float]) -> list[float]:
+    if bounds[0] >= bounds[1]:
         raise invalid("must be [black, white], with black the smaller.")
-    return ends
+    return bounds
 
 
 Range = Annotated[
     Annotated[list[PixelValue], Field(min_length=2, max_length=2)],
-    AfterValidator(_rising),
+    AfterValidator(_check_ascending),
     BeforeValidator(_from_dashed, json_schema_input_type=Literal["0-1", "0-255"] | list[PixelValue]),
 ]
 
@@ -52,13 +52,13 @@ class Dataset(Settings):
     """
 
     path: ProjectPath
-    """From the project's root."""
+    """Path of the file or folder, relative to the project's root."""
     inputs: str | None = None
-    """The `.npz` key or CSV column that holds the inputs, if it has no usual name."""
+    """The `.npz` key or CSV column that holds the inputs. Needed only if it has none of the usual names."""
     labels: str | None = None
-    """Likewise for the labels. For `.npy` and IDX, the file that holds them."""
+    """The `.npz` key or CSV column that holds the labels, if not a usual name. For `.npy` and IDX, the labels' file."""
     range: Range | None = None
-    """Black and white in this array, where they differ from `data.range`."""
+    """The values of black and white in this array, if they differ from `data.range`."""
 
     @property
     def kind(self) -> Format:
@@ -82,29 +82,29 @@ class Dataset(Settings):
         return path.with_name(by_convention) if by_convention != path.name else None
 
     def files(self, holding: Kind) -> list[Path]:
-        """Every file and folder that is read: for a CSV, also the places that it lists."""
+        """Return every file and folder that is read, including those that hold the images which a CSV lists."""
         path = Path(self.path)
         others = [self.labels_file] if self.labels_file else []
         if holding == "images" and self.kind == "csv" and path.is_file():
             listed = list_csv(path, self.inputs, self.labels).files
-            others = _covering([Path(file) for file in listed], path.parent)
+            others = _covering_paths([Path(file) for file in listed], path.parent)
         for other in others:
             refuse_special_file(other)
         return [path, *others]
 
 
-def _covering(files: list[Path], home: Path) -> list[Path]:
-    """A few paths that hold all the files, but never the whole project, which holds the results too."""
+def _covering_paths(files: list[Path], csv_folder: Path) -> list[Path]:
+    """Return a few paths that contain all the files, but never the project's root, which also holds the results."""
     root = Path.cwd()
-    places: set[Path] = set()
+    paths: set[Path] = set()
     for folder in {file.parent for file in files}:
-        below_home = Path(os.path.relpath(folder, home)).parts
-        place = home / below_home[0] if below_home and below_home[0] != ".." else folder
-        if root.is_relative_to(os.path.realpath(place)):
-            places.update(file for file in files if file.parent == folder)
+        relative = Path(os.path.relpath(folder, csv_folder)).parts
+        path = csv_folder / relative[0] if relative and relative[0] != ".." else folder
+        if root.is_relative_to(os.path.realpath(path)):
+            paths.update(file for file in files if file.parent == folder)
         else:
-            places.add(place)
-    return sorted(places)
+            paths.add(path)
+    return sorted(paths)
 
 
 def _from_path(written: Any) -> Any:
@@ -118,14 +118,14 @@ class ReadOptions(Settings):
     """What the inputs are, and how stored images become pixels in 0-1."""
 
     kind: Kind = "images"
-    """What the model takes."""
+    """The kind of input that the model takes."""
     range: Range | None = None
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
     size: ImageSize | None = None
-    """Height and width. By default image files are resized to the model's input, and arrays are left alone."""
+    """Height and width to resize to. By default, image files take the model's input size and arrays keep theirs."""
     resize: Literal["bilinear", "nearest", "area", "bicubic"] = "bilinear"
-    """The default is that of `keras.utils.image_dataset_from_directory`."""
+    """Interpolation for resizing. The default matches `keras.utils.image_dataset_from_directory`."""
     exif: Literal["ignore", "apply"] = "ignore"
-    """Whether to turn photographs upright by their EXIF tag. Keras does not."""
+    """Whether to rotate photographs upright according to their EXIF tag. Keras ignores the tag."""
     unreadable: Literal["fail", "skip"] = "fail"
     """What to do about image files that cannot be decoded, and empty texts. Skipped ones are counted and named."""

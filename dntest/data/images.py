@@ -1,4 +1,4 @@
-"""The form of image inputs: their shape, how they are rounded and stored, and how far apart two are."""
+"""The image modality: the shape of images, how they are quantized and stored, and the distance between two."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class ImageModality(Modality):
 
     shape: tuple[int, int, int]
     eight_bit: bool = True
-    """Whether the test data has 256 levels. Generated cases then do too."""
+    """Whether the test data is 8-bit. If so, generated cases are rounded to the same 256 levels."""
     resize: str = "bilinear"
 
     def model_post_init(self, context: Any) -> None:
@@ -66,7 +66,7 @@ class ImageModality(Modality):
         return [_digest(image) for image in to_bytes(settled)] if self.eight_bit else super().ids(settled)
 
     def settle(self, inputs: Inputs) -> Inputs:
-        """Clip, and round to what can be stored."""
+        """Clip to 0-1, and for 8-bit data round to 256 levels."""
         clipped: Inputs = np.clip(inputs, 0, 1, dtype=np.float32)
         if self.eight_bit:
             clipped *= 255
@@ -75,7 +75,7 @@ class ImageModality(Modality):
         return clipped
 
     def reachable(self, size: float) -> float:
-        """The largest change of a pixel, up to `size`, that rounding cannot enlarge."""
+        """Round a perturbation size down to whole 8-bit levels, so that quantizing a case cannot exceed it."""
         if not self.eight_bit:
             return size
         if not (levels := math.floor(size * 255 + 1e-3)):
@@ -93,12 +93,12 @@ class ImageModality(Modality):
         return np.asarray(np.sqrt(np.vecdot(change, change)) if norm == "l2" else np.abs(change).max(axis=1))
 
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
-        """One step in each direction, in whole pixels, so that no copy is blurred."""
+        """Return shifts in eight directions by a fraction `amount` of the side, in whole pixels to avoid blur."""
         down, right = (max(1, round(amount * side)) for side in self.shape[:2])
         return [partial(moved, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
 
     def conform(self, image: Array) -> Array:
-        """Bring one image in 0-1 to this shape."""
+        """Resize one image in 0-1, and convert its channels, to match `shape`."""
         height, width, channels = self.shape
         if image.shape[2] == 3 and channels == 1:
             image = (image @ LUMA)[..., None]
@@ -106,7 +106,7 @@ class ImageModality(Modality):
 
 
 def moved(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
-    """The edge fills what comes in from outside."""
+    """Shift images by (down, right) pixels, repeating the edge to fill the gap."""
     for axis, step in enumerate(offset, start=1):
         inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")
     return inputs
@@ -129,7 +129,7 @@ def is_eight_bit(pixels: Array) -> bool:
 
 
 def content_id(image: Array, eight_bit: bool | None = None) -> str:
-    """A hash of one image in 0-1. It is the same whichever file format held these pixels."""
+    """Return a hash of one image in 0-1, which is the same whichever file format held the pixels."""
     eight_bit = is_eight_bit(image) if eight_bit is None else eight_bit
     return _digest(to_bytes(image) if eight_bit else image.astype("<f4"))
 

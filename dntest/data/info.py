@@ -1,4 +1,4 @@
-"""What all the suites of a spec share: the form of an input, and the classes."""
+"""What all the suites of a spec share: the modality and the classes."""
 
 from dntest.core.records import VersionedRecord
 from dntest.data.images import ImageModality
@@ -6,12 +6,15 @@ from dntest.data.texts import TextModality
 
 
 class DatasetInfo(VersionedRecord):
-    """Retraining leaves this unchanged, so the stages that need no more of the model do not run again."""
+    """The modality and the class names.
+
+    Retraining does not change them, so stages that depend only on these do not rerun for a new model.
+    """
 
     form: ImageModality | TextModality
     classes: list[str] | None = None
     by_index: bool = False
-    """Whether a label that is a number gives a class's place, even where a class has that number for its name."""
+    """Whether a numeric label is a class index, even if some class has that number as its name."""
 
     def name(self, label: float) -> str:
         if self.classes is None:

@@ -1,4 +1,4 @@
-"""Labels that people gave to cases, by the cases' content: a filled-in sheet, and the lasting file of them all."""
+"""Reading human labels, keyed by case id, from a filled-in labelling sheet or from the permanent label file."""
 
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -12,31 +12,31 @@ from dntest.data.labels import find_class, number, whole_number
 VERSION = 1
 COLUMNS = ["case", "label", "valid", "pick", "version"]
 PREFIX = "id-"
-"""Without it, a spreadsheet would take an id such as 12e4 for a number."""
+"""Prefix of case ids in a sheet. Without it, a spreadsheet would read an id such as 12e4 as a number."""
 PICKS = ("ranked", "random")
-MARKS = dict.fromkeys(("yes", "y", "true", "1", "1.0", "valid"), True)
-MARKS |= dict.fromkeys(("no", "n", "false", "0", "0.0", "invalid"), False)
+VALIDITY_WORDS = dict.fromkeys(("yes", "y", "true", "1", "1.0", "valid"), True)
+VALIDITY_WORDS |= dict.fromkeys(("no", "n", "false", "0", "0.0", "invalid"), False)
 EMPTY_IN_R = "NA"
 
 
 class HumanLabel(NamedTuple):
     line: int
     label: float | None
-    """A class's index, or a value."""
+    """The class index or regression target, if given."""
     valid: bool | None
-    """Whether the input is one that the model can fairly be asked about."""
+    """Whether the person judged the input a valid test of the model, if given."""
     pick: str
-    """One of `PICKS`, or `other`."""
+    """How the case was chosen for labelling: one of `PICKS`, or `other`."""
 
 
 class LabelFile(NamedTuple):
     sheet: CsvTable
     given: dict[str, HumanLabel]
-    """By case. A row with neither a label nor a mark gives none."""
+    """The labels by case id. Rows with neither `label` nor `valid` are left out."""
 
 
 def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
-    """Names every faulty row at once."""
+    """Read a label file. If any rows are faulty, raise one error that lists them."""
     sheet = read_sheet(path, ["case"], "Keep the header of the sheet that `dntest sheet` wrote.")
     sheet.require_version(VERSION)
     if sheet.column("label", "valid") is None:
@@ -48,12 +48,12 @@ def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
 
 
 def lines_of(sheet: CsvTable, cases: Container[str]) -> dict[int, str]:
-    """Return the case on each line that is about one of these cases. A merge can leave a case on several lines."""
+    """Return the case id by line number, for the lines about these cases. A merge can leave a case on several lines."""
     return {line: case for line, cell in sheet.values("case").items() if (case := _case_id(cell)) in cases}
 
 
 def merged(old: HumanLabel, new: HumanLabel) -> HumanLabel:
-    """What the new row says, and for the rest, what the old one said."""
+    """Return the old label, updated with whichever fields the new one gives."""
     label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
     return old._replace(label=label, valid=valid)
 
@@ -63,26 +63,28 @@ def conflicts(old: HumanLabel, new: HumanLabel) -> bool:
 
 
 def _parse(sheet: CsvTable, classes: Sequence[str] | None, given: dict[str, HumanLabel]) -> Iterator[str]:
-    cases, texts, marks, picks = (sheet.values(column) for column in COLUMNS[:4])
-    labels = {text: _label(text, classes) for text in set(texts.values()) if text}
-    marks = {line: "" if mark == EMPTY_IN_R else mark for line, mark in marks.items()}
+    cases, texts, validity, picks = (sheet.values(column) for column in COLUMNS[:4])
+    labels = {text: _parse_label(text, classes) for text in set(texts.values()) if text}
+    validity = {line: "" if mark == EMPTY_IN_R else mark for line, mark in validity.items()}
     for line, text in texts.items():
         if any(re.search(rf"\n.*{PREFIX}[0-9a-f]{{16}}", cell, re.IGNORECASE) for cell in sheet.rows[line]):
             yield f"{sheet.path}:{sheet.spans[line].start + 1}: a stray quotation mark swallows the rows below."
             continue
         text = "" if text == EMPTY_IN_R and labels[text] is None else text
-        if not (text or marks[line]):
+        if not (text or validity[line]):
             continue
         where, case, pick = f"{sheet.path}:{line}", _case_id(cases[line]), picks[line].lower()
-        row = HumanLabel(line, labels.get(text), MARKS.get(marks[line].lower()), pick if pick in PICKS else "other")
+        row = HumanLabel(
+            line, labels.get(text), VALIDITY_WORDS.get(validity[line].lower()), pick if pick in PICKS else "other"
+        )
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
         elif text and row.label is None and classes is None:
             yield f"{where}: a label is a number such as 0.25, with no thousands separator, but this is '{text}'."
         elif text and row.label is None:
             yield f"{where}: the model has no class called '{text}'. {suggest(text, classes or [])} Or leave it empty."
-        elif marks[line] and row.valid is None:
-            yield f"{where}: `valid` is yes, no or empty, but this is '{marks[line]}'."
+        elif validity[line] and row.valid is None:
+            yield f"{where}: `valid` is yes, no or empty, but this is '{validity[line]}'."
         elif conflicts(earlier := given.get(case, row), row):
             yield f"{where}: this conflicts with the same case on line {earlier.line}. Keep one."
         else:
@@ -93,8 +95,8 @@ def _case_id(cell: str) -> str:
     return cell.lower().removeprefix(PREFIX)
 
 
-def _label(text: str, classes: Sequence[str] | None) -> float | None:
-    """A class goes by its name alone: 3 in a sheet is more likely a slip than the fourth class."""
+def _parse_label(text: str, classes: Sequence[str] | None) -> float | None:
+    """Parse a label. Classes match only by name: 3 in a sheet is more likely a typo than the fourth class."""
     if classes is None:
         return number(text)
     whole = whole_number(text)

@@ -14,7 +14,7 @@ from dntest.data.formats.image_folder import R_MISSING
 
 
 def number(text: str) -> float | None:
-    """With a decimal point or comma. 1,250 could be either of two numbers, and so is none."""
+    """Parse a finite number with a decimal point or comma, or return None. The ambiguous 1,250 also gives None."""
     if not re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", text):
         with suppress(ValueError):
             return value if math.isfinite(value := float(text.replace(",", "."))) else None
@@ -22,24 +22,27 @@ def number(text: str) -> float | None:
 
 
 def whole_number(text: str) -> int | None:
-    """As a spreadsheet or `numpy.savetxt` writes one. 007 is a name."""
+    """Parse an integer as a spreadsheet or `numpy.savetxt` writes it, or return None. 007 counts as a name."""
     if not re.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE]\+0?[0-9])?", text):
         return None
     return int(value) if (value := float(text.replace(",", "."))).is_integer() else None
 
 
-def composed(name: str) -> str:
-    """With each accented letter as one character. macOS stores a folder's é as two, which look the same."""
+def _nfc(name: str) -> str:
+    """Return the name in Unicode NFC. macOS stores a folder's é as two code points, which look the same as one."""
     return unicodedata.normalize("NFC", name)
 
 
 def folded(name: str) -> str:
-    """The same for all spellings of a name that differ only in letter case, or in how accents are stored."""
-    return composed(name.casefold())
+    """Return a key that is equal for names which differ only in letter case or Unicode normalisation."""
+    return _nfc(name.casefold())
 
 
 def class_names(folders: Iterable[str], labels: Iterable[pd.Series], count: int) -> list[str]:
-    """Sorted as Keras sorts them. Where there are more than `count`, Cat and cat are one, in its commoner spelling."""
+    """Return the class names in the data, sorted as Keras sorts them.
+
+    If there are more than `count`, names that differ only in case are merged under the commoner spelling.
+    """
     seen = Counter(folders)
     for named in filter(are_names, labels):
         seen.update(named.value_counts().to_dict())
@@ -54,10 +57,10 @@ def are_names(labels: pd.Series) -> bool:
 
 
 def find_class(name: str, classes: Sequence[str]) -> int | None:
-    """In any letter case, unless that fits several."""
+    """Return the index of a class, or None. Letter case is ignored, unless that would match several classes."""
     if name in classes:
         return classes.index(name)
-    for spelling in (composed, folded):
+    for spelling in (_nfc, folded):
         if len(alike := [index for index, one in enumerate(classes) if spelling(one) == spelling(name)]) == 1:
             return alike[0]
     return None
@@ -68,13 +71,16 @@ def are_indexes(classes: Sequence[str]) -> bool:
 
 
 def numbers_are_indexes(labels: Iterable[pd.Series], classes: Sequence[str]) -> bool:
-    """They are the classes' names if all of them can be. Decided once, so that no two data sets read 7 differently."""
+    """Return whether numeric labels are class indexes, which they are unless all of them match class names.
+
+    This is decided once for all data sets, so that no two of them read 7 differently.
+    """
     numbers = {number for some in labels if not are_names(some) for number in some.dropna().unique()}
     return not {str(number) for number in numbers} <= set(classes)
 
 
 def encode(labels: pd.Series, classes: Sequence[str] | None, by_index: bool) -> pd.Series:
-    """Class indexes."""
+    """Return the labels as class indexes, or as floats if there are no classes."""
     if classes is None:
         return labels.astype("Float64")
     found = {label: find_class(str(label), classes) for label in labels.dropna().unique().tolist()}

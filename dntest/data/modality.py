@@ -1,4 +1,4 @@
-"""All that the steps need to know about a kind of input."""
+"""The interface through which the pipeline handles each kind of input."""
 
 import hashlib
 from abc import abstractmethod
@@ -25,22 +25,22 @@ class Modality(FrozenModel):
     @property
     @abstractmethod
     def map_shape(self) -> tuple[int, ...]:
-        """Of an explainer's map of one input."""
+        """The shape of an explainer's saliency map for one input."""
 
     @abstractmethod
     def empty(self, count: int) -> Inputs: ...
 
     @abstractmethod
     def accept(self, made: Inputs, count: int) -> Inputs:
-        """What a generator proposes, if it is so many of these."""
+        """Validate that a generator made `count` inputs of this modality, and return them as a batch."""
 
     @abstractmethod
     def settle(self, inputs: Inputs) -> Inputs:
-        """As they can be stored."""
+        """Quantize or normalise the inputs, so that storing them and reading them back changes nothing."""
 
     @abstractmethod
     def identify(self, original: Any) -> str:
-        """A hash of one input, which is the same whichever file format held it."""
+        """Return a content hash of one input, which is the same whichever file format held it."""
 
     def ids(self, settled: Inputs) -> list[str]:
         return [self.identify(one) for one in settled]
@@ -50,7 +50,7 @@ class Modality(FrozenModel):
 
     @abstractmethod
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
-        """Eight slight changes, none of which should change a prediction."""
+        """Return eight small perturbations for test-time augmentation, none of which should change a prediction."""
 
 
 def digest(content: bytes) -> str:

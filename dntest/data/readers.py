@@ -1,4 +1,4 @@
-"""One way to read every kind of data set: a row at a time, as pixels in 0-1."""
+"""Reading images by row, from arrays or from files, as pixels in 0-1."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,19 +14,19 @@ from dntest.data.formats.arrays import open_array, open_npz, release
 from dntest.data.formats.images import Decoded, decode, require_image_shape
 from dntest.data.images import ImageModality
 
-ROWS_HELD = 256
-BYTES_HELD = 64 * 2**20
-"""A smaller array stays in memory, since training reads it again and again."""
+RELEASE_EVERY_ROWS = 256
+MAX_RESIDENT_BYTES = 64 * 2**20
+"""Arrays up to this size stay in memory, since training reads them repeatedly. Larger ones are released."""
 
 
 class Reader(ABC):
     @abstractmethod
     def stored(self, row: int) -> Decoded:
-        """One image at its own size, with the values that its file holds."""
+        """Return one image at its original size, with the pixel values as stored."""
 
     @abstractmethod
     def original(self, row: int) -> Array:
-        """The same, in 0-1."""
+        """Return one image at its original size, scaled to 0-1."""
 
     @abstractmethod
     def read(self, rows: Rows, form: ImageModality) -> Inputs: ...
@@ -43,7 +43,7 @@ class ArrayReader(Reader):
         self.inputs = _as_images(inputs, dataset.path, reading.size)
 
     def stored(self, row: int) -> Decoded:
-        if row % ROWS_HELD == 0:
+        if row % RELEASE_EVERY_ROWS == 0:
             release(self.inputs)
         return Decoded(np.asarray(self.inputs[row]), turned=False)
 
@@ -52,7 +52,7 @@ class ArrayReader(Reader):
 
     def read(self, rows: Rows, form: ImageModality) -> Inputs:
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
-        if self.inputs.nbytes > BYTES_HELD:
+        if self.inputs.nbytes > MAX_RESIDENT_BYTES:
             release(self.inputs)
         return batch if batch.shape[1:] == form.shape else _conformed(list(batch), form)
 
@@ -74,7 +74,7 @@ class FileReader(Reader):
 
 
 def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tuple[float, float]:
-    """The stored values of black and white. `data.range` is about arrays: image files bring their own."""
+    """Return the stored values of black and white. `data.range` applies only to arrays, not to image files."""
     if reading and reading.range:
         return reading.range[0], reading.range[1]
     if dtype.kind in "fb":

@@ -1,4 +1,4 @@
-"""One pass over a user's data set, which makes the table with a row for each input."""
+"""Scanning a user's data set once, to build a table with a row of statistics for each input."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_r
 from dntest.data.suite import STRUCTURE
 from dntest.data.texts import WORD, TextModality
 
-MEASURES = {
+STATISTICS = {
     "row": "int64",
     "readable": "bool",
     "finite": "bool",
@@ -38,7 +38,7 @@ MEASURES = {
 
 
 class DatasetSource(FrozenModel):
-    """Where a user's inputs lie, and what they look like. They are read in place, never copied."""
+    """The location and properties of a user's data set, which is read in place and never copied."""
 
     dataset: Dataset
     split: str
@@ -58,7 +58,7 @@ class DatasetSource(FrozenModel):
 class DatasetScan:
     origin: DatasetSource
     table: pd.DataFrame
-    """`file`, `label` and the `MEASURES`. For arrays, `file` is the path and the row. Texts also have `text`."""
+    """The columns `file`, `label` and `STATISTICS`, and `text` for texts. For arrays, `file` is `path[row]`."""
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -70,7 +70,7 @@ class DatasetScan:
 
 
 class ReadsTargets(Protocol):
-    """What a scan needs of a task."""
+    """The part of `Task` that a scan uses."""
 
     def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> pd.Series: ...
 
@@ -88,7 +88,7 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
     elif dataset.kind in ("folder", "csv"):
         found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
         files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, task)
-        table = _measure(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
+        table = _measure_images(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
         arrays = ArrayReader(dataset, split, reading)
         files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
@@ -97,23 +97,23 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
             if np.shape(stored)[:1] != (len(files),):
                 raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
             labels = task.read_targets(np.asarray(stored))
-        table = _measure(arrays, files, dataset, reading, skip_unreadable=False)
+        table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
     table.insert(0, "file", pd.Series(files, dtype="string"))
     if labels.dtype == object:
         table[STRUCTURE], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
     table.insert(1, "label", labels)
 
-    seen = table[table["readable"] & table["finite"]]
-    sizes = seen[["height", "width"]].dropna().drop_duplicates()
+    usable = table[table["readable"] & table["finite"]]
+    sizes = usable[["height", "width"]].dropna().drop_duplicates()
     origin = DatasetSource(
         dataset=dataset,
         split=split,
         reading=reading,
         class_folders=class_folders,
         size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
-        channels=max(seen["channels"].dropna(), default=1),
-        eight_bit=bool(seen["eight_bit"].all()),
+        channels=max(usable["channels"].dropna(), default=1),
+        eight_bit=bool(usable["eight_bit"].all()),
     )
     return DatasetScan(origin, table.drop(columns="eight_bit"))
 
@@ -123,18 +123,18 @@ def _labels(found: FileList, dataset: Dataset, task: ReadsTargets) -> pd.Series:
         return task.read_targets(found.labels, are_names=found.by_name)  # Keras sorts folders 1, 10, 2 as text.
 
 
-def _measure_texts(texts: list[str], places: list[str], skip_empty: bool) -> pd.DataFrame:
-    if not skip_empty and (empty := [place for place, text in zip(places, texts, strict=True) if not text]):
+def _measure_texts(texts: list[str], locations: list[str], skip_empty: bool) -> pd.DataFrame:
+    if not skip_empty and (empty := [location for location, text in zip(locations, texts, strict=True) if not text]):
         raise DntestError(f"{format_list(empty)}: the text is empty. Remove the row, or set `data.unreadable: skip`.")
     identify = TextModality().identify
     rows = [
         (row, bool(text), True, False, True, *[None] * 5, identify(text) if text else None, len(WORD.findall(text)))
         for row, text in enumerate(texts)
     ]
-    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES).assign(text=pd.array(texts, dtype="string"))
+    return pd.DataFrame(rows, columns=list(STATISTICS)).astype(STATISTICS).assign(text=pd.array(texts, dtype="string"))
 
 
-def _measure(
+def _measure_images(
     reader: Reader, files: list[str], dataset: Dataset, reading: ReadOptions | None, skip_unreadable: bool
 ) -> pd.DataFrame:
     rows: list[tuple[Any, ...]] = []
@@ -157,8 +157,8 @@ def _measure(
         in_range &= black - slack <= low and high <= white + slack
         lowest, highest = min(lowest, low), max(highest, high)
         eight_bit = (stored.dtype.kind in "iu" and (black, white) == (0, 255)) or is_eight_bit(image)
-        looks = (image.mean(), image.std(), content_id(image, eight_bit), None)
-        rows.append((row, True, True, turned, eight_bit, *image.shape, *looks))
+        statistics = (image.mean(), image.std(), content_id(image, eight_bit), None)
+        rows.append((row, True, True, turned, eight_bit, *image.shape, *statistics))
 
     if unreadable and not skip_unreadable:
         raise DntestError(
@@ -176,4 +176,4 @@ def _measure(
             f"{dataset.path}: pixels run from {lowest:g} to {highest:g}, which on {black:g} to {white:g} is all black. "
             f"Give the range that they are stored in, as in {{path: {dataset.path}, range: 0-1}}."
         )
-    return pd.DataFrame(rows, columns=list(MEASURES)).astype(MEASURES)
+    return pd.DataFrame(rows, columns=list(STATISTICS)).astype(STATISTICS)

@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     import pandas as pd  # Every method imports this module, and reading a spec should not wait for pandas.
 
 STRUCTURE = "structured_label"
-"""The column of targets that are lists or maps, such as boxes. `label` then holds one number about each."""
+"""The column for targets that are lists or maps, such as boxes. `label` then holds a one-number summary of each."""
 
 
 @dataclass(frozen=True)
 class Suite:
     table: "pd.DataFrame"
-    """`case`, `source`, `label` and `row`; then `file` for a user's data, `distance` for generated cases.
+    """The columns `case`, `source`, `label` and `row`, with `file` for a user's data or `distance` for generated cases.
 
-    Texts lie in the table itself, as `text`.
+    Texts are stored in the table itself, in the column `text`.
     """
     form: Modality
     read_rows: Callable[[Rows], Inputs]
@@ -38,7 +38,7 @@ class Suite:
 
     @cached_property
     def labels(self) -> Labels:
-        """An unknown class is -1, an unknown number is NaN, and an unknown structure is None."""
+        """The label of each case. A missing class is -1, a missing number is NaN, and a missing structure is None."""
         if STRUCTURE in self.table:
             return np.asarray(self.table[STRUCTURE], dtype=object)
         if self.table["label"].dtype.kind in "iu":
@@ -53,10 +53,11 @@ class Suite:
         return self.read_rows(self._rows[rows])
 
     def one(self, position: int) -> Any:
+        """Return the input at one position."""
         return self.read(np.array([position]))[0]
 
     def original(self, position: int) -> Any:
-        """One input before any resizing: what its id is a hash of."""
+        """Return one input before any resizing. This is what its id is a hash of."""
         if self.read_original is None:
             return self.one(position)
         return self.read_original(self.table["row"].iloc[position])
@@ -68,6 +69,7 @@ class Suite:
         return (self.read(rows) for rows in self.batch_rows())
 
     def draw(self, size: int, random: np.random.Generator) -> Inputs:
+        """Return `size` random inputs, drawn with replacement."""
         return self.read(random.integers(len(self), size=size))
 
     def shuffled_rows(self, size: int, epochs: int, random: np.random.Generator) -> list[Rows]:
@@ -78,7 +80,7 @@ class Suite:
         return [order[rows] for order in orders for rows in batch_rows(len(self), size)]
 
     def take(self, rows: Array) -> "Suite":
-        """By position, or by mask."""
+        """Return the suite of the cases that these positions, or this mask, select."""
         return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
 
     def labelled(self) -> "Suite":
@@ -102,8 +104,9 @@ def concat_suites(suites: Sequence[Suite]) -> Suite:
 def read_pieces(
     read: Callable[[int, Rows], Inputs], starts: Sequence[int] | Array, rows: Rows, form: Modality
 ) -> Inputs:
+    """Read rows that span several shards or suites, given each one's first row and `read(piece, local_rows)`."""
     inputs = form.empty(len(rows))
-    homes = np.searchsorted(starts, rows, side="right") - 1
-    for home in np.unique(homes):
-        inputs[homes == home] = read(home, rows[homes == home] - starts[home])
+    pieces = np.searchsorted(starts, rows, side="right") - 1
+    for piece in np.unique(pieces):
+        inputs[pieces == piece] = read(piece, rows[pieces == piece] - starts[piece])
     return inputs

@@ -24,12 +24,12 @@ SHARD_BYTES = 64 * 2**20
 
 class SuiteRecord(VersionedRecord):
     origin: DatasetSource | None = None
-    """For a user's own data. Generated inputs lie in shards beside the table."""
+    """The source of a user's data set. It is None for generated inputs, which are stored in shards beside the table."""
     shard_starts: Sequence[int] = ()
 
 
 def suite_table(found: DatasetScan) -> pd.DataFrame:
-    """Each of a user's inputs is its own source."""
+    """Return the table of cases for a scanned data set, in which each input is its own source."""
     table = found.usable.filter(["hash", "label", STRUCTURE, "row", "file", "text"]).rename(columns={"hash": "case"})
     return table.assign(source=table["case"]).reset_index(drop=True)
 
@@ -41,7 +41,7 @@ def save_scan(found: DatasetScan, folder: Path) -> None:
 
 
 def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
-    """A user's data as `save_scan` left it, with the labels as the user wrote them."""
+    """Return the source and the table that `save_scan` stored, with the labels still as the user wrote them."""
     origin = SuiteRecord.read(folder / "suite.json").origin
     assert origin is not None
     return origin, _read_table(folder)
@@ -56,7 +56,7 @@ def open_suite(folder: Path, info: DatasetInfo) -> Suite:
         return text_suite(table, form)
 
     def read_shard(number: int, rows: Rows) -> Inputs:
-        with _stage_file(_shard(folder, number)) as path:
+        with _stage_file(_shard_path(folder, number)) as path:
             return form.unpack(np.load(path, mmap_mode="r")[rows])
 
     return Suite(table, form, lambda rows: read_pieces(read_shard, record.shard_starts, rows, form))
@@ -89,7 +89,7 @@ class ShardWriter:
     def __init__(self, folder: Path, form: Modality) -> None:
         self._folder = folder
         self._form = form
-        self._waiting: list[Array] = []
+        self._pending: list[Array] = []
         self._starts: list[int] = []
         self._written = 0
         self._tables: list[pd.DataFrame] = []
@@ -98,10 +98,10 @@ class ShardWriter:
         if not isinstance(self._form, ImageModality):
             table = table.assign(text=pd.array(settled, dtype="string"))
         elif len(settled):
-            self._waiting.append(self._form.pack(settled))
+            self._pending.append(self._form.pack(settled))
         if len(settled) or not self._tables:
             self._tables.append(table.assign(case=pd.array(self._form.ids(settled), dtype="string")))
-        if sum(batch.nbytes for batch in self._waiting) >= SHARD_BYTES:
+        if sum(batch.nbytes for batch in self._pending) >= SHARD_BYTES:
             self._flush()
 
     def finish(self) -> None:
@@ -111,17 +111,17 @@ class ShardWriter:
         table.assign(row=np.arange(len(table))).to_parquet(self._folder / "cases.parquet", index=False)
 
     def _flush(self) -> None:
-        if self._waiting:
-            shard = np.concatenate(self._waiting)
-            np.save(_shard(self._folder, len(self._starts)), shard)
+        if self._pending:
+            shard = np.concatenate(self._pending)
+            np.save(_shard_path(self._folder, len(self._starts)), shard)
             self._starts.append(self._written)
             self._written += len(shard)
-            self._waiting = []
+            self._pending = []
 
 
 @contextmanager
 def _stage_file(path: Path) -> Iterator[Path]:
-    """Name a stage's file if reading it fails, as it does after an interrupted copy."""
+    """Turn a failure to read a stage's file, as after an interrupted copy, into an error that names the file."""
     try:
         yield path
     except (OSError, ValueError, EOFError, IndexError) as error:
@@ -133,5 +133,5 @@ def _read_table(folder: Path) -> pd.DataFrame:
         return pd.read_parquet(path)
 
 
-def _shard(folder: Path, number: int) -> Path:
+def _shard_path(folder: Path, number: int) -> Path:
     return folder / f"inputs-{number:05}.npy"

@@ -1,4 +1,4 @@
-"""The form of text inputs, and their words."""
+"""The text modality, and splitting texts into words."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -14,14 +14,14 @@ from dntest.data.modality import Modality, Norm, digest
 
 WORD = re.compile(r"(\w+(?:['\u2019]\w+)*)")
 UNKNOWN = "[UNK]"
-"""Stands in for a word. BERT's tokenizers know it, and a Keras vocabulary has no entry for it."""
+"""The token that masks a word. BERT's tokenizers know it, and to a Keras vocabulary it is out of vocabulary."""
 MAX_WORDS = 256
-"""What looks at each word in turn stops after so many."""
-NUDGES = 8
+"""Word-level methods read only this many words from the start of a text."""
+MASK_STRIDE = 8
 
 
 class TokenizedText:
-    """A text, cut so that a word can be replaced and all else stay."""
+    """A text split into words, so that some can be replaced while all other characters stay as they are."""
 
     def __init__(self, text: str) -> None:
         self.pieces = WORD.split(text)
@@ -29,13 +29,13 @@ class TokenizedText:
 
     def replaced(self, changes: Mapping[int, str]) -> str:
         pieces = self.pieces.copy()
-        for place, word in changes.items():
-            pieces[2 * place + 1] = word
+        for index, word in changes.items():
+            pieces[2 * index + 1] = word
         return "".join(pieces)
 
-    def allowance(self, share: float) -> int:
-        """How many words may change: this share of them, or one."""
-        return max(1, int(share * len(self.words) + 1e-9))
+    def max_changes(self, fraction: float) -> int:
+        """Return how many words may change: this fraction of them, and at least one."""
+        return max(1, int(fraction * len(self.words) + 1e-9))
 
 
 class TextModality(Modality):
@@ -64,12 +64,12 @@ class TextModality(Modality):
         return digest(original.encode())
 
     def distance(self, first: Inputs, second: Inputs, norm: Norm) -> Scores:
-        """The share of the words that differ."""
+        """Return the fraction of word positions at which each pair of texts differs."""
         pairs = (zip_longest(WORD.findall(one), WORD.findall(other)) for one, other in zip(first, second, strict=True))
         return np.array([np.mean([ours != theirs for ours, theirs in words] or [0]) for words in pairs])
 
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
-        return [partial(_thinned, first=first) for first in range(NUDGES)]
+        return [partial(_mask_words, first=first) for first in range(MASK_STRIDE)]
 
 
 def as_batch(texts: Iterable[str]) -> Inputs:
@@ -77,10 +77,12 @@ def as_batch(texts: Iterable[str]) -> Inputs:
 
 
 def normalize_text(text: str) -> str:
-    """As it comes back from a CSV."""
+    """Normalise line endings and strip outer whitespace, as a round trip through a CSV would."""
     return re.sub(r"\r\n?", "\n", text).strip()
 
 
-def _thinned(texts: Inputs, first: int) -> Inputs:
-    cut = map(TokenizedText, texts)
-    return as_batch(one.replaced(dict.fromkeys(range(first, len(one.words), NUDGES), UNKNOWN)) for one in cut)
+def _mask_words(texts: Inputs, first: int) -> Inputs:
+    tokenized = map(TokenizedText, texts)
+    return as_batch(
+        one.replaced(dict.fromkeys(range(first, len(one.words), MASK_STRIDE), UNKNOWN)) for one in tokenized
+    )

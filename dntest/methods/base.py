@@ -1,7 +1,5 @@
 """What every generator, filter, prioritizer and explainer has in common."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
@@ -44,7 +42,7 @@ class Method(NamedConfig):
         """Return the spec keys of the artifacts that the method depends on, such as `filters.familiar`."""
         return ()
 
-    def parts(self) -> tuple[Method, ...]:
+    def parts(self) -> tuple["Method", ...]:
         """Return the methods nested in this one's settings. Their `needs` are added to its own."""
         return ()
 

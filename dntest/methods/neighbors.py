@@ -85,9 +85,9 @@ class NeighborIndex:
 
     def nearest(self, queries: Array, rank: int = 1) -> Array:
         """Return the nearest point, or the `rank`-th nearest, for each query in a block."""
-        return np.asarray(self.points[self.places(queries, rank)])
+        return np.asarray(self.points[self.nearest_indexes(queries, rank)])
 
-    def places(self, queries: Array, rank: int = 1) -> Array:
+    def nearest_indexes(self, queries: Array, rank: int = 1) -> Array:
         """Return the indexes in `points` of the neighbours that `nearest` returns."""
         rank, block = min(rank, len(self.points)), self.squared_distances(queries)
         return np.asarray(block.argmin(axis=1) if rank == 1 else _top_k(block, rank)[:, -1])

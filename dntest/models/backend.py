@@ -14,13 +14,13 @@ from dntest.models.layers import Layer
 Head = Literal["softmax", "sigmoid"]
 
 Pooling = Literal["mean", "scaled", "none"]
-"""How activations are returned: as each channel's mean; as that after stretching a layer to 0-1; or whole."""
+"""How activations are pooled: `mean` per channel, `scaled` for that after min-max scaling the layer, or `none`."""
 
 CotangentFn = Callable[..., Sequence[Array]]
-"""Takes a batch's outputs and then its pooled activations, and returns an objective's gradient by each of them."""
+"""Maps a batch's outputs and pooled activations to an objective's gradient with respect to each of them."""
 
 TrainStep = Callable[[Array, Callable[[Array], Array]], None]
-"""Updates the weights on one batch, given a function from the batch's outputs to the loss's gradient by them."""
+"""Updates the weights on one batch, given a function from its outputs to the loss's gradient with respect to them."""
 
 Capability = Literal["activations", "gradients", "dropout", "training", "flipout"]
 PROVIDED_BY: dict[Capability, str] = {
@@ -30,7 +30,7 @@ PROVIDED_BY: dict[Capability, str] = {
     "training": "start_training",
     "flipout": "flipout",
 }
-"""A backend has a capability if it overrides this method."""
+"""The method that a backend must override to have each capability."""
 
 
 class Vjp(NamedTuple):
@@ -52,12 +52,12 @@ class Posterior(Protocol):
 class Backend(ABC):
     """One loaded model. `x` is a batch that is already scaled and shaped as the model takes it.
 
-    Only `forward` is required. Each group of methods below it adds a capability, and with it dntest's methods that
-    need no more.
+    Only `forward` is required. Each group of methods below it adds a capability, which enables the dntest methods
+    that need it.
     """
 
     kind: ClassVar[str] = "this model"
-    """How messages refer to it."""
+    """How error messages refer to this kind of model."""
     input_shape: tuple[int | None, ...] = ()
     """The shape of one input. It is empty if the model does not state it."""
     reopen: Callable[[], "Backend"]
@@ -75,7 +75,7 @@ class Backend(ABC):
         return getattr(type(self), PROVIDED_BY[capability]) is not getattr(Backend, PROVIDED_BY[capability])
 
     def require(self, capability: Capability) -> None:
-        """Raise `DntestError` unless this very model has the capability."""
+        """Raise `DntestError` unless this particular model has the capability."""
         if not self.has(capability):
             self._refuse(capability)
 
@@ -88,9 +88,9 @@ class Backend(ABC):
         self._refuse("activations")
 
     def vjp(self, x: Array, cotangent: CotangentFn, layers: Sequence[str] = (), wrt: str | None = None) -> Vjp:
-        """Return the outputs, the layers' mean activations, and an objective's gradient by `x`, from one pass.
+        """Return the outputs, the layers' mean activations and an objective's gradient for `x`, from one pass.
 
-        With `wrt`, the gradient is by that layer's output instead, and that output is added to the activations, whole.
+        With `wrt`, the gradient is for that layer's output instead, which is appended to the activations unpooled.
         """
         self._refuse("gradients")
 
@@ -113,7 +113,7 @@ class Backend(ABC):
         return copy
 
     def start_training(self, learning_rate: float) -> TrainStep:
-        """Return a step of Adam on this model's own weights."""
+        """Return a training step that updates this model's weights with Adam."""
         self._refuse("training")
 
     def reset(self, random: np.random.Generator) -> None:
@@ -131,7 +131,7 @@ class Backend(ABC):
         self._refuse("training")
 
     def flipout(self, scale: float, seed: int, learning_rate: float, data_size: int) -> Posterior:
-        """Return a Gaussian posterior around the current weights, with `scale` as its first standard deviation."""
+        """Return a Gaussian posterior around the current weights, with `scale` as its initial standard deviation."""
         self._refuse("flipout")
 
     def _refuse(self, capability: Capability) -> NoReturn:

@@ -33,7 +33,9 @@ class Scaling(Settings):
     """The model is fed (pixel - mean) / std, with pixels on 0-255."""
 
     mean: PerChannel = Field(default=[0.0])
+    """The value to subtract, on the scale 0-255: one number, or one per channel."""
     std: PerChannel = Field(default=[1.0])
+    """The value to divide by, on the scale 0-255: one number, or one per channel."""
     order: Literal["rgb", "bgr"] = "rgb"
     """The order of the channels that the model is fed, and of `mean` and `std`."""
 
@@ -85,11 +87,11 @@ class ModelSettings(Settings):
     load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
     """`module:function`, which returns a Keras model or any callable from a batch to scores."""
     pixels: Pixels | None = None
-    """What the model is fed: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255."""
+    """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255."""
     classes: Classes | None = None
     """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
     outputs: OutputKind | None = None
-    """By default this is recognised from the last layer, or else from the values."""
+    """Whether the model returns logits or probabilities. By default this is detected from its last layer or values."""
     imports: list[Annotated[str, Field(pattern=rf"^{user_code.MODULE}$")]] = Field(default_factory=list)
     """Modules that define the model's custom layers and functions."""
     allow_code: bool = False
@@ -106,14 +108,16 @@ class ModelSettings(Settings):
 
 class Training(Settings):
     epochs: Repeats = 5
+    """Number of training epochs."""
     batch_size: BatchSize = 64
+    """Number of inputs per training batch."""
     learning_rate: Positive = 1e-3
-    """For Adam."""
+    """Learning rate of the Adam optimiser."""
 
 
 class UncertaintySource(Settings):
     needs: ClassVar[Capability | None] = None
-    """What the model's backend must provide for it."""
+    """The capability that the model's backend must have."""
 
 
 class Ensemble(Training, UncertaintySource):
@@ -122,8 +126,9 @@ class Ensemble(Training, UncertaintySource):
     needs = "training"
 
     members: int = Field(default=5, ge=2, le=MAX_MODELS)
+    """Number of members to train."""
     paths: Annotated[list[ProjectPath], Field(min_length=2, max_length=MAX_MODELS)] | None = None
-    """Trained members, which are loaded and fed as the tested model is."""
+    """Files of already trained members, which are loaded and preprocessed as the tested model is."""
 
     @model_validator(mode="after")
     def _trained_or_given(self) -> Self:
@@ -138,29 +143,32 @@ class Flipout(Training, UncertaintySource):
     needs = "flipout"
 
     samples: int = Field(default=5, ge=2, le=1000)
+    """Number of weight samples to draw from the posterior."""
     epochs: Repeats = 2
+    """Number of fine-tuning epochs."""
     scale: Positive = 0.01
     """The weights' initial standard deviation. After a short fine-tune, it sets the uncertainty."""
 
 
 class Dropout(UncertaintySource):
-    """The model itself, with its Dropout layers switched on."""
+    """Monte Carlo dropout: the tested model, with its Dropout layers switched on."""
 
     needs = "dropout"
 
     samples: int = Field(default=30, ge=2, le=10_000)
+    """Number of forward passes, each with different dropout masks."""
 
 
 class Shifts(UncertaintySource):
-    """The model itself, on copies of the input that are moved a little. It needs no training, and no layers."""
+    """Test-time augmentation: the tested model on slightly shifted inputs. It needs no training and no layers."""
 
     amount: Share = Field(default=1 / 32, gt=0)
-    """As a share of the side. Each copy of a text loses every eighth word instead."""
+    """Size of a shift, as a fraction of the image's side. For texts, each copy has every eighth word masked instead."""
 
 
 class BaselineMember(UncertaintySource):
-    """The baseline, or until there is one, the model itself."""
+    """The baseline's predictions, or the tested model's own while there is no baseline."""
 
 
-def is_trained(committee: UncertaintySource) -> bool:
-    return isinstance(committee, Flipout) or (isinstance(committee, Ensemble) and not committee.paths)
+def is_trained(source: UncertaintySource) -> bool:
+    return isinstance(source, Flipout) or (isinstance(source, Ensemble) and not source.paths)

@@ -25,7 +25,7 @@ class Layer(NamedTuple):
 
 
 def cam_layer(layers: list[Layer], wanted: str | None) -> str:
-    """Return the full name of `wanted`, or else of the layer that ends the last convolution."""
+    """Return the full name of `wanted`, or by default of the last layer of the final convolutional block."""
     spatial = [layer for layer in layers if layer.is_spatial]
     if wanted is not None:
         return _find(wanted, spatial, "has a spatial output")
@@ -35,8 +35,8 @@ def cam_layer(layers: list[Layer], wanted: str | None) -> str:
             "the model has no convolutional layer to draw a map from. "
             "Name a layer with a spatial output in `layer`, or remove the explainer."
         )
-    # That is after its normalisation, its activation, and any sum or concatenation with other branches.
-    rest = _computing(spatial[convolutions[-1] :])
+    # The block ends after its normalisation, its activation, and any sum or concatenation with other branches.
+    rest = _without_passthrough(spatial[convolutions[-1] :])
     return [layer for layer in rest if layer.shape[:2] == rest[0].shape[:2]][-1].name
 
 
@@ -45,14 +45,14 @@ def embedding_layer(layers: list[Layer], wanted: str | None) -> str:
     if wanted is not None:
         return _find(wanted, layers, "gives one tensor")
     last = max((index for index, layer in enumerate(layers) if layer.mean_weights is not None), default=0)
-    if not (before := _computing(layers[:last])):
+    if not (before := _without_passthrough(layers[:last])):
         raise DntestError("the model has no hidden layer before its last weights. Name one in `layer`.")
     return before[-1].name
 
 
 def hidden_layers(layers: list[Layer]) -> list[tuple[Layer, Layer]]:
-    """Return each layer with weights but the last, together with the layer that ends its activation."""
-    layers = _computing(layers)
+    """Return a pair for each layer with weights but the last: that layer, and the one that outputs its activations."""
+    layers = _without_passthrough(layers)
     starts = [index for index, layer in enumerate(layers) if layer.mean_weights is not None]
     if len(starts) < 2:
         raise DntestError("the model has no hidden layer, and so no neurons to excite. Use `pgd` instead.")
@@ -63,7 +63,7 @@ def hidden_layers(layers: list[Layer]) -> list[tuple[Layer, Layer]]:
     return found
 
 
-def _computing(layers: list[Layer]) -> list[Layer]:
+def _without_passthrough(layers: list[Layer]) -> list[Layer]:
     """Leave out the layers that, at inference, only repeat another's output."""
     return [layer for layer in layers if layer.kind not in ("dropout", "container")]
 

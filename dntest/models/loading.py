@@ -17,7 +17,7 @@ from dntest.models.config import ModelSettings
 
 
 class Framework(Protocol):
-    """What a framework's package offers. It imports the framework only once one of its models turns up."""
+    """The interface of a framework's package, which imports the framework only when one of its models is loaded."""
 
     SAVED_SUFFIXES: tuple[str, ...]
     """The suffixes of the files that its backends' `save` writes."""
@@ -33,7 +33,7 @@ class Framework(Protocol):
 
 
 FRAMEWORKS: list[Framework] = [tensorflow]
-"""They are asked in turn. The last one takes any file that is left, and says what is wrong with it."""
+"""The frameworks, tried in order. The last one takes any remaining file, and reports what is wrong with it."""
 
 
 def open_backend(settings: ModelSettings) -> Backend:
@@ -105,10 +105,13 @@ class LoadedCallable(CallableBackend):
         return scores
 
     def _is_intact(self) -> bool:
-        """Its old answers prove nothing if the model that was loaded last gives the same ones."""
+        """Return whether the callable still gives its earlier outputs on the probe batch.
+
+        That proves nothing, and so the result is false, if the model that was loaded last gives the same outputs.
+        """
         if self._probe is None or not np.allclose(super().forward(self._probe[0]), self._probe[1], rtol=1e-4):
             return False
         with suppress(DntestError, ValueError):  # That model may take or give another shape.
-            theirs = CallableBackend(LoadedCallable.latest[1]).forward(self._probe[0])
-            return not np.allclose(theirs, self._probe[1], rtol=1e-4)
+            latest_outputs = CallableBackend(LoadedCallable.latest[1]).forward(self._probe[0])
+            return not np.allclose(latest_outputs, self._probe[1], rtol=1e-4)
         return True

@@ -18,7 +18,7 @@ from dntest.models.outputs import ReadsOutputs, probe_outputs
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
 
 Objective = Callable[[Outputs], Outputs]
-"""Takes a batch's outputs, and returns the gradient by them of whatever is to be maximised."""
+"""Maps a batch's outputs to the gradient, with respect to them, of the quantity to maximise."""
 
 CAPABILITIES: dict[str, tuple[Capability, ...]] = {
     "activations": ("activations",),
@@ -26,7 +26,7 @@ CAPABILITIES: dict[str, tuple[Capability, ...]] = {
     "layers": ("activations", "gradients"),
     "training": ("training",),
 }
-"""What a backend must provide for each need that a method can declare."""
+"""The backend capabilities that each of a method's `needs` requires."""
 
 
 class Gradient(NamedTuple):
@@ -53,12 +53,12 @@ class ActivationGradient(NamedTuple):
 
 
 class Model:
-    """Takes pixels in 0-1 or strings, and runs in inference mode. A classifier gives logits, whatever it ends in."""
+    """A model in inference mode, which takes pixels in 0-1 or strings. A classifier always returns logits."""
 
     def __init__(
         self, backend: Backend, settings: ModelSettings, form: Modality, probe: Inputs, task: ReadsOutputs
     ) -> None:
-        """`probe` is a few real inputs, on which the kind of output and the layers are found."""
+        """Wrap a backend. `probe` is a few real inputs, which are used to detect the kind of output and the layers."""
         self.network, self._form = backend, form
         self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
         if isinstance(form, ImageModality):
@@ -95,11 +95,11 @@ class Model:
 
     def copy(self, seed: int | None = None) -> "Model":
         """Return a freshly loaded copy, which the caller may train. `seed` fixes its dropout during training."""
-        twin = copy.copy(self)
-        twin.network = self.network.clone(seed)
+        clone = copy.copy(self)
+        clone.network = self.network.clone(seed)
         if self.head:
-            twin.network.expose_logits(self._probe)
-        return twin
+            clone.network.expose_logits(self._probe)
+        return clone
 
     def match_classes(self, own: Sequence[str], wanted: Sequence[str]) -> None:
         """From now on, give the logits in the order of `wanted`."""
@@ -118,15 +118,15 @@ class Model:
         return outputs
 
     def thinned(self, inputs: Inputs, seed: int) -> Outputs:
-        """Return one batch's outputs under one draw of the dropout masks."""
+        """Return one batch's outputs with Monte Carlo dropout, under the masks that `seed` draws."""
         return self.reader.read(self.network.sample_dropout(self.feeder.feed(inputs), seed))
 
     def weigh(self, objective: Objective) -> Callable[[Array], Array]:
-        """Return the objective as a function of the backend's raw outputs."""
+        """Return a function from the backend's raw outputs to the objective's gradient with respect to them."""
         return lambda raw: self.reader.pull(raw, objective(self.reader.read(raw)))
 
     def gradient(self, inputs: Inputs, objective: Objective) -> Gradient:
-        """Return one batch's outputs, and the objective's gradient by each input, from a single pass."""
+        """Return one batch's outputs and the objective's gradient with respect to each input, from a single pass."""
         outputs, _, gradient = self.trace_gradient(inputs, (), lambda outputs, none: (objective(outputs), none))
         return Gradient(outputs, gradient)
 
@@ -153,18 +153,18 @@ class Model:
         return self.network.activations(self.feeder.feed(inputs), [layer], "none")[1][0]
 
     def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
-        """Return `feature_maps` together with the objective's gradient by them."""
+        """Return `feature_maps` together with the objective's gradient with respect to them."""
         found = self.network.vjp(self.feeder.feed(inputs), lambda raw: [self.weigh(objective)(raw)], wrt=layer)
         return Features(found.activations[-1], found.gradient)
 
     def trace_layer(self, wanted: str | None = None) -> str:
-        """Return the full name of any layer: by default, of the one that feeds the model's last weights."""
+        """Return the full name of a layer to take activations from: by default, the input to the last weights."""
         return embedding_layer(self._layers, wanted)
 
     def traces(self, inputs: Inputs, *layers: str, scaled: bool = False) -> Activations:
-        """Return the outputs, and side by side the mean activation of each channel of these layers.
+        """Return the outputs, and the activations of these layers: each channel's mean, concatenated.
 
-        With `scaled`, each layer's output is first stretched to 0-1 for each input.
+        With `scaled`, each layer's output is first min-max scaled to 0-1, per input.
         """
         batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
         pooling: Pooling = "scaled" if scaled else "mean"
@@ -175,22 +175,25 @@ class Model:
     def trace_gradient(
         self, inputs: Inputs, layers: Sequence[str], objective: Callable[[Outputs, Array], tuple[Outputs, Array]]
     ) -> ActivationGradient:
-        """As `gradient`, for an objective that takes the outputs and the layers' `traces`, and differentiates both."""
+        """Like `gradient`, for an objective that takes the outputs and activations, and returns both gradients."""
         self.network.require("gradients")
 
-        def side_by_side(raw: Array, activations: Sequence[Array]) -> Array:
+        def concatenated(raw: Array, activations: Sequence[Array]) -> Array:
             return np.hstack([np.empty((len(raw), 0), np.float32), *activations])
 
         def cotangent(raw: Array, *activations: Array) -> list[Array]:
-            by_outputs, by_traces = objective(self.reader.read(raw), side_by_side(raw, activations))
+            output_gradient, activation_gradient = objective(self.reader.read(raw), concatenated(raw, activations))
             ends = np.cumsum([one.shape[1] for one in activations], dtype=np.intp)
-            return [self.reader.pull(raw, by_outputs), *np.split(by_traces.astype(np.float32), ends, axis=1)[:-1]]
+            return [
+                self.reader.pull(raw, output_gradient),
+                *np.split(activation_gradient.astype(np.float32), ends, axis=1)[:-1],
+            ]
 
         if not len(inputs):
             traces = np.empty((0, sum(self.widths(layers).values())), np.float32)
             return ActivationGradient(self.predict(inputs), traces, inputs)
         raw, activations, gradient = self.network.vjp(self.feeder.feed(inputs), cotangent, layers)
-        return ActivationGradient(self.reader.read(raw), side_by_side(raw, activations), self.feeder.pull(gradient))
+        return ActivationGradient(self.reader.read(raw), concatenated(raw, activations), self.feeder.pull(gradient))
 
     def widths(self, layers: Iterable[str] | None = None) -> dict[str, int]:
         """Return the number of channels of these layers, by their full names. By default, of the hidden layers."""

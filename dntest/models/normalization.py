@@ -1,4 +1,4 @@
-"""Finding out how a model is fed, by trying the usual pixel scalings on a sample of the test data."""
+"""Inferring a model's input normalisation, by trying the usual ones on a sample of the test data."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,21 +20,23 @@ PUBLISHED: dict[int, dict[str, Any]] = {
         "CIFAR-10's mean and std": {"mean": [125.307, 122.95, 113.865], "std": [62.9932, 62.0887, 66.7048]},
     },
 }
-"""By the number of channels."""
+"""Well-known normalisation constants, by the number of channels."""
 OWN = "the data's mean and std"
 
 
 class Trial(NamedTuple):
     name: str
     pixels: Any
-    """As a spec writes it."""
+    """The normalisation, as a spec's `pixels` would give it."""
     right: Mask
     loss: float
 
     @classmethod
     def of(cls, name: str, pixels: Any, logits: Outputs, labels: Labels) -> "Trial":
-        given = np.nan_to_num(softmax(logits))[np.arange(len(labels)), labels]
-        return cls(name, pixels, logits.argmax(axis=1) == labels, float(-np.log(np.maximum(given, 1e-30)).mean()))
+        label_probability = np.nan_to_num(softmax(logits))[np.arange(len(labels)), labels]
+        return cls(
+            name, pixels, logits.argmax(axis=1) == labels, float(-np.log(np.maximum(label_probability, 1e-30)).mean())
+        )
 
     @property
     def accuracy(self) -> float:
@@ -42,6 +44,7 @@ class Trial(NamedTuple):
 
 
 def usual(sample: Suite) -> dict[str, Any]:
+    """Return the candidate normalisations by name, including the sample's own mean and standard deviation."""
     levels = (255 * batch.astype(np.float64) for batch in sample.batches())
     sums = np.sum([[(batch**power).mean(axis=(1, 2)).sum(axis=0) for power in (1, 2)] for batch in levels], axis=0)
     mean, square = sums / len(sample)
@@ -51,16 +54,16 @@ def usual(sample: Suite) -> dict[str, Any]:
 
 
 def feed(model: Model, test: Suite, pixels: object) -> None:
-    """Make a model scale its inputs by these `pixels`, as a spec writes them."""
+    """Set a model's preprocessing to this value of a spec's `pixels`."""
     scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
     assert scaling is not None
     model.feeder = ImagePreprocessor(scaling, test.one(0).shape, model.network.input_shape)
 
 
 def fitting(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that the sample cannot tell from the best, likeliest first.
+    """Return the trials that are statistically indistinguishable from the best one, likeliest first.
 
-    Accuracy alone will not do: a ReLU network is about as accurate on 0-255 as on 0-1, only far too sure.
+    The loss is compared too, since a ReLU network is about as accurate on 0-255 as on 0-1, but far overconfident.
     """
     best = max(trials, key=lambda trial: trial.accuracy)
 
@@ -69,7 +72,7 @@ def fitting(trials: Sequence[Trial]) -> list[Trial]:
         return bool(lost - won <= 2 * np.sqrt(lost + won))
 
     accurate = [trial for trial in trials if within_noise(trial)]
-    least = min(trial.loss for trial in accurate)
-    fit = [trial for trial in accurate if trial.loss <= 1.5 * least + 0.05]
+    best_loss = min(trial.loss for trial in accurate)
+    plausible = [trial for trial in accurate if trial.loss <= 1.5 * best_loss + 0.05]
     # A plain scaling is the commonest, and published constants are likelier than our own estimate of them.
-    return sorted(fit, key=lambda trial: (trial.name == OWN, 0 if trial.name in PLAIN else trial.loss + 1))
+    return sorted(plausible, key=lambda trial: (trial.name == OWN, 0 if trial.name in PLAIN else trial.loss + 1))

@@ -1,4 +1,4 @@
-"""From what a backend returns to the outputs that a task reads, and back for gradients."""
+"""Converting a backend's raw outputs to a task's outputs, and gradients in the other direction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ from dntest.models.config import ModelSettings, OutputKind
 
 @dataclass(frozen=True)
 class OutputAdapter:
-    """Passes the values on unchanged."""
+    """Converts raw outputs to a task's outputs. This base class changes no values."""
 
     flattens: bool = True
-    """Whether each input's outputs are made into one row."""
+    """Whether each input's outputs are flattened to one row."""
     kind: OutputKind | None = None
-    """What a classifier's backend returns."""
+    """Whether a classifier's backend returns logits or probabilities."""
     head: Head | None = None
     """The activation that was removed from the end of a classifier."""
 
@@ -27,7 +27,7 @@ class OutputAdapter:
         return flatten(raw) if self.flattens else raw
 
     def pull(self, raw: Array, cotangent: Outputs) -> Array:
-        """Turn a gradient by the outputs into one by the backend's raw outputs."""
+        """Backpropagate a gradient with respect to the outputs to the backend's raw outputs."""
         return cotangent.reshape(raw.shape).astype(np.float32)
 
     def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> "OutputAdapter":
@@ -36,13 +36,13 @@ class OutputAdapter:
 
 
 class ReadsOutputs(Protocol):
-    """What a model needs of a task."""
+    """The part of `Task` that a model uses."""
 
     def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter: ...
 
 
 def probe_outputs(backend: Backend, x: Array) -> Array:
-    """Return the raw outputs on a few real inputs, and raise if they are of no use to any task."""
+    """Return the raw outputs on a few real inputs, and raise if they are empty or not finite."""
     raw = backend.forward(x)
     if not raw.size:
         raise DntestError(f"the model gives no outputs, but shape {raw.shape}. It must score each input.")

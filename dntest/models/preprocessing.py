@@ -1,4 +1,4 @@
-"""Between pixels in 0-1 and what a network is fed, and back for gradients."""
+"""Converting inputs to what a network takes, and gradients in the other direction."""
 
 import math
 
@@ -16,7 +16,7 @@ def channels_first(input_shape: Shape) -> bool:
 
 
 def image_shape(input_shape: Shape) -> Shape:
-    """The height, width and channels that a network asks for, each None where it does not say."""
+    """Return the height, width and channels that a network expects, with None for any that it leaves open."""
     if len(input_shape) == 2:
         return (*input_shape, 1)
     if len(input_shape) != 3:
@@ -50,7 +50,7 @@ class ImagePreprocessor:
             if len(values) not in (1, shape[2]):
                 raise DntestError(f"`pixels.{name}` has {len(values)} values, for {shape[2]} channels.")
         std = np.array(scaling.std)
-        # In full, since NumPy broadcasts slowly along a short last axis.
+        # Expanded to the image's shape, since NumPy broadcasts slowly along a short last axis.
         self._factor, self._offset = (
             np.broadcast_to(one, shape).astype(np.float32) for one in (255 / std, -np.array(scaling.mean) / std)
         )

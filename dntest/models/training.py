@@ -22,7 +22,7 @@ def train(
     description: str,
     step: TrainStep | None = None,
 ) -> None:
-    """Train the model in place. By default each step is one of Adam on its own weights."""
+    """Train the model in place. The default `step` updates its own weights with Adam."""
     step = step or model.network.start_training(settings.learning_rate)
 
     def mean_loss_gradient(outputs: Outputs, labels: Labels) -> Outputs:

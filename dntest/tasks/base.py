@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 
 class Task(NamedConfig):
-    """A task must define `predictions`, `errors` and `loss_gradient`. All else follows from its three flags.
+    """Base class of tasks. A subclass must define `predictions`, `errors` and `loss_gradient`.
 
-    Everything here is plain NumPy. No code outside this package reads the flags: it calls the method that it needs.
+    The other methods have defaults, which follow from the three `has_` flags. Code outside this package calls the
+    methods and never reads the flags. Everything here is plain NumPy.
     """
 
     has_classes: ClassVar[bool] = False
@@ -31,16 +32,16 @@ class Task(NamedConfig):
     has_structure: ClassVar[bool] = False
     """If true, a target or a prediction is a list or a map, such as an image's boxes, and outputs keep their shape."""
     has_positions: ClassVar[bool] = False
-    """If true, targets lie at places in the image, and `warp_targets` must move them with it."""
+    """If true, targets have positions in the image, and `warp_targets` must move them with it."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Which of `mae` and `rmse` it has. For any other metric, override `define_metrics`."""
+    """Which of the metrics `mae` and `rmse` the task reports. For any other metric, override `define_metrics`."""
 
     # Reading the data and the model
 
     def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> "pd.Series":
         """Return the target of each input, from an array or from the texts of a table's column.
 
-        `are_names` says that a text such as 7 is the name of a class, and no index.
+        `are_names` says that a text such as 7 is a class name, not an index.
         """
         from dntest.tasks import targets  # It imports pandas, which reading a spec does not need.
 
@@ -49,7 +50,7 @@ class Task(NamedConfig):
         return targets.read_classes(stored, are_names) if self.has_classes else targets.read_numbers(stored)
 
     def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
-        """Return what turns a backend's raw outputs into this task's. `x` is a few real inputs."""
+        """Return the adapter from a backend's raw outputs to this task's. `x` is a few real inputs."""
         if self.has_classes:
             return LogitAdapter.detect(backend, x, settings.outputs)
         return OutputAdapter(flattens=not self.has_structure)
@@ -116,18 +117,18 @@ class Task(NamedConfig):
 
     @abstractmethod
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """Return the gradient of each case's training loss by its outputs."""
+        """Return the gradient of each case's training loss with respect to its outputs."""
 
     def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """Return the direction in which the outputs get more wrong, at any length. Attacks follow it."""
+        """Return the gradient that attacks ascend: the direction, at any scale, in which the outputs get more wrong."""
         return self.loss_gradient(outputs, labels)
 
     def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
-        """Return the direction in which the right answer weakens, whatever replaces it."""
+        """Return the direction in the outputs that suppresses the true label, without favouring any wrong answer."""
         return self.worsening(outputs, labels)
 
     def focus(self, outputs: Outputs) -> Outputs:
-        """Return weights on the outputs. Their weighted sum is the score that an explainer accounts for."""
+        """Return weights on the outputs, whose weighted sum is the score that an explainer explains."""
         return np.ones_like(outputs)
 
     def runners_up(self, outputs: Outputs, labels: Labels, count: int) -> Array:
@@ -135,9 +136,8 @@ class Task(NamedConfig):
         if not self.has_classes:
             return np.empty((len(outputs), 0), dtype=np.intp)
         is_label = np.arange(outputs.shape[1]) == labels[:, None]
-        return np.argsort(np.where(is_label, np.inf, -outputs), axis=1, kind="stable")[
-            :, : min(count, outputs.shape[1] - 1)
-        ]
+        order = np.argsort(np.where(is_label, np.inf, -outputs), axis=1, kind="stable")
+        return order[:, : min(count, outputs.shape[1] - 1)]
 
     # Comparing outputs
 
@@ -150,7 +150,11 @@ class Task(NamedConfig):
         return outputs - outputs.mean(axis=-1, keepdims=True) if self.has_classes else outputs
 
     def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
-        """Return how far another model's outputs are from these: the probability that it gives to another class."""
+        """Return how much another model's outputs disagree with these.
+
+        For a classifier, this is the probability that `other` gives to all classes but the one predicted here.
+        Otherwise it is the mean absolute difference.
+        """
         if not self.has_classes:
             return np.asarray(flatten(np.abs(other - outputs)).mean(axis=1))
         # Summing the other classes keeps the order of cases on which one minus the probability would be 0.

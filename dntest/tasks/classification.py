@@ -7,7 +7,7 @@ from dntest.tasks.base import Task
 
 
 class Classification(Task):
-    """Each input belongs to one class. An error is any other class on top."""
+    """Each input belongs to one class. A case is an error if any other class has the highest output."""
 
     method: Literal["classification"] = "classification"
     has_classes = True
@@ -28,10 +28,10 @@ class Classification(Task):
         return softmax(np.where(own, -np.inf, outputs)) - own
 
     def undermining(self, outputs: Outputs, labels: Labels) -> Outputs:
-        return -_support(labels, outputs)
+        return -_class_weights(labels, outputs)
 
     def focus(self, outputs: Outputs) -> Outputs:
-        return _support(self.predictions(outputs), outputs)
+        return _class_weights(self.predictions(outputs), outputs)
 
     def confidence(self, outputs: Outputs) -> Scores:
         return np.asarray(softmax(outputs).max(axis=1))
@@ -41,7 +41,10 @@ def one_hot(classes: Labels, like: Outputs) -> Outputs:
     return np.asarray(np.arange(like.shape[1]) == classes[:, None], dtype=np.float32)
 
 
-def _support(classes: Labels, like: Outputs) -> Outputs:
-    """Picks each class's logit; of two, its lead. A single output z stands for [0, z], and that 0 has no gradient."""
+def _class_weights(classes: Labels, like: Outputs) -> Outputs:
+    """Return output weights that select each class's logit, or with two classes its logit margin.
+
+    The margin is needed because a single output z stands for the logits [0, z], and that 0 has no gradient.
+    """
     own = one_hot(classes, like)
     return own - own[:, ::-1] if like.shape[1] == 2 else own

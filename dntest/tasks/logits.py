@@ -40,11 +40,11 @@ def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | Non
 
 def class_order(own: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Return the index of each wanted class among the model's own, or -1; then the indexes that are left over."""
-    place = {normalize("NFC", name): at for at, name in enumerate(own)}
-    order = [place.pop(normalize("NFC", name), -1) for name in wanted]
-    if len(place) == len(own):
+    indexes = {normalize("NFC", name): index for index, name in enumerate(own)}
+    order = [indexes.pop(normalize("NFC", name), -1) for name in wanted]
+    if len(indexes) == len(own):
         raise DntestError("it shares no class name with the tested model. List its classes in `classes`.")
-    return [*order, *place.values()]
+    return [*order, *indexes.values()]
 
 
 @dataclass(frozen=True)

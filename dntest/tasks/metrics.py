@@ -14,7 +14,7 @@ from dntest.core.arrays import Array, Labels, Outputs
 class Metric(NamedTuple):
     description: str
     reduce: Callable[[Array], float] | None = None
-    """Takes the statistics of the judged cases, as (n, k). A count that describes the suite itself has none."""
+    """Reduces the (n, k) statistics of the judged cases to one value. None for a count that describes the suite."""
     statistics: Callable[[Outputs, Labels], Array] | None = None
     """Returns (n, k) statistics for a batch of labelled cases. Only a task's own metrics have this."""
     higher_is_better: bool = True
@@ -47,4 +47,4 @@ def root_mean_square(statistics: Array) -> float:
 
 
 MONOTONIC = (mean, total, median, root_mean_square)
-"""These take one statistic that is never negative, and rise with it. That bounds them when some rows are unknown."""
+"""Reductions that increase with one non-negative statistic, and so can be bounded when some rows are unknown."""

@@ -10,13 +10,13 @@ from dntest.tasks.base import Task
 
 
 class Regression(Task):
-    """Each input has one number, such as a steering angle. An error misses it by more than the tolerance."""
+    """Each input has one target, such as a steering angle. A case is an error if it misses by over `tolerance`."""
 
     method: Literal["regression"] = "regression"
     metrics = ("mae", "rmse")
 
     tolerance: float = Field(gt=0)
-    """In the labels' own unit."""
+    """Largest absolute error that still counts as correct, in the unit of the labels."""
 
     @model_validator(mode="before")
     @classmethod
@@ -40,5 +40,5 @@ class Regression(Task):
         return np.where(outputs < labels[:, None], -1, 1).astype(np.float32)
 
     def focus(self, outputs: Outputs) -> Outputs:
-        """What moved the output away from zero, in whichever direction it went."""
+        """Return the output's sign, so that explainers show what pushed it away from zero."""
         return np.where(outputs < 0, -1, 1).astype(np.float32)

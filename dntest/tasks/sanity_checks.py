@@ -1,4 +1,4 @@
-"""Is a classifier any better than guessing? If not, the spec more likely misdescribes it than not."""
+"""Checks that a model beats guessing. If it does not, the spec probably describes it wrongly."""
 
 import pandas as pd
 
@@ -6,7 +6,7 @@ from dntest.core.errors import format_list
 from dntest.data.check_config import Check
 
 MARGIN = 0.1
-"""The share of the way from chance to perfect that a working model exceeds."""
+"""A working model's accuracy exceeds chance by at least this fraction of the gap between chance and 100%."""
 
 
 def balanced_accuracy(labels: pd.Series, errors: pd.Series) -> float:
@@ -27,27 +27,27 @@ def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
 
 
 def class_order_check(test: pd.DataFrame) -> Check | None:
-    """Return a failed check if the model takes some classes for each other in a ring, as when they are misordered."""
+    """Return a failed check if the model's confusions form a cycle of classes, as they do when those are misordered."""
     counts = test.dropna(subset="label").groupby(["label_name", "prediction_name"]).size()
-    taken_for = {}
+    mistaken_for = {}
     for label, name in counts.groupby(level=0).idxmax():
-        theirs, own = counts[label, name], counts.get((label, label), 0)
-        if theirs - own > 3 * (theirs + own) ** 0.5:
-            taken_for[label] = name
-    while ends := [label for label, name in taken_for.items() if name not in taken_for]:
+        confused, correct = counts[label, name], counts.get((label, label), 0)
+        if confused - correct > 3 * (confused + correct) ** 0.5:
+            mistaken_for[label] = name
+    while ends := [label for label, name in mistaken_for.items() if name not in mistaken_for]:
         for label in ends:
-            del taken_for[label]
-    if not taken_for:
+            del mistaken_for[label]
+    if not mistaken_for:
         return None
-    swaps = format_list([f"{label} for {name}" for label, name in taken_for.items()], most=4)
+    swaps = format_list([f"{label} for {name}" for label, name in mistaken_for.items()], most=4)
     return Check(verdict="fail", reason=f"it takes {swaps}. List its own order of classes under `baseline.classes`")
 
 
 def constant_check(key: str, test: pd.DataFrame) -> Check:
-    """Is a regression any better than always giving the mean?"""
+    """Check that a regression has a lower RMSE than always predicting the mean label."""
     rmse = float(((test["prediction"] - test["label"]) ** 2).mean() ** 0.5)
-    spread = float(test["label"].std(ddof=0))
-    stated = f"the RMSE is {rmse:.4g}, and the labels' own mean gives {spread:.4g}"
-    if rmse < spread or not spread:
+    label_std = float(test["label"].std(ddof=0))
+    stated = f"the RMSE is {rmse:.4g}, and the labels' own mean gives {label_std:.4g}"
+    if rmse < label_std or not label_std:
         return Check(verdict="pass", reason=stated, observed=rmse)
     return Check(verdict="fail", reason=f"{stated}. Check `{key}.pixels`, and the labels' unit", observed=rmse)

@@ -41,7 +41,7 @@ def open_npz(path: Path, inputs: str | None, labels: str | None, split: str) -> 
 
 
 def release(mapped: Array) -> None:
-    """Hand back the pages that were read, or a whole pass would leave the file in the process's memory."""
+    """Release a memory map's cached pages. Otherwise one pass would leave the whole file in the process's memory."""
     owner: Any = mapped
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -86,7 +86,7 @@ def _open_member(archive: zipfile.ZipFile, key: str) -> Array:
 
 @contextmanager
 def _unpacked(packed: Any) -> Iterator[IO[bytes]]:
-    """A nameless copy on disk, which lasts for as long as something maps it."""
+    """Decompress to an anonymous temporary file, which lasts for as long as something maps it."""
     with tempfile.TemporaryFile() as file:
         shutil.copyfileobj(packed, file)
         file.seek(0)
@@ -95,10 +95,10 @@ def _unpacked(packed: Any) -> Iterator[IO[bytes]]:
 
 def _map_npy(file: IO[bytes]) -> Array:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, by_columns, dtype = read_header(file)
+    shape, fortran_order, dtype = read_header(file)
     if dtype.hasobject:
         raise DntestError("it holds pickled Python objects, which are never loaded. Save numbers or strings.")
-    return _map(file, dtype, shape, "F" if by_columns else "C")
+    return _map(file, dtype, shape, "F" if fortran_order else "C")
 
 
 def _map_idx(file: IO[bytes]) -> Array:

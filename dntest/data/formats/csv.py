@@ -1,4 +1,4 @@
-"""CSV files that pass through people's hands and spreadsheets."""
+"""Reading and editing CSV files, with tolerance for what people and spreadsheets do to them."""
 
 import csv
 import io
@@ -12,9 +12,9 @@ from dntest.core.files import write_text
 
 SEPARATORS = ",;\t|"
 MAX_CELL = 10_000_000
-"""In characters."""
+"""Maximum length of a cell, in characters."""
 FORMULA = r"'*(?![+-]?\d[\d.]*(e[+-]?\d+)?$)[=+\-@]"
-"""How a cell starts that a spreadsheet would run. One more apostrophe in front keeps it text."""
+"""Matches the start of a cell that a spreadsheet would run as a formula. A leading apostrophe escapes it."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,15 @@ class CsvTable:
     path: Path
     header: list[str]
     rows: dict[int, list[str]]
-    """By line number, each as wide as the header."""
+    """The rows by line number, each padded to the width of the header."""
     separator: str = ","
     spans: dict[int, range] = field(default_factory=dict)
     """The indexes of the lines that the header and each row take up. A quoted cell can hold line breaks."""
 
     def column(self, *names: str) -> int | None:
-        """The place of the first of these that the header has, however it is spelt."""
+        """Return the index of the first of these columns that exists, ignoring case, separators and a plural s."""
         for wanted in names:
-            found = [at for at, name in enumerate(self.header) if _plain(name) == _plain(wanted)]
+            found = [index for index, name in enumerate(self.header) if _column_key(name) == _column_key(wanted)]
             if len(found) > 1:
                 raise DntestError(f"{self.path}: {len(found)} columns are called '{wanted}'. Rename all but one.")
             if found:
@@ -38,9 +38,9 @@ class CsvTable:
         return None
 
     def values(self, *names: str) -> dict[int, str]:
-        """By line number. All are empty where there is no such column."""
-        at = self.column(*names)
-        return {line: "" if at is None else row[at] for line, row in self.rows.items()}
+        """Return a column's cells by line number. If there is no such column, all are empty."""
+        index = self.column(*names)
+        return {line: "" if index is None else row[index] for line, row in self.rows.items()}
 
     def require_version(self, known: int) -> None:
         if any(version.isdecimal() and int(version) > known for version in self.values("version").values()):
@@ -56,21 +56,21 @@ def read_text(path: Path) -> str:
 
 
 def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
-    """The header is the first row that has a known column. `remedy` is for a file without one."""
+    """Read a CSV whose header is the first row with a known column. `remedy` ends the error if there is none."""
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
-    known = {_plain(name) for name in known_columns}
+    known = {_column_key(name) for name in known_columns}
     lines = io.StringIO(read_text(path)).readlines()
     headers = [
         (start, separator, sum(map(bool, cells)))
         for start, line in enumerate(lines[:100])
         for separator in SEPARATORS
-        if known.intersection(map(_plain, cells := _cells(path, line, separator)))
+        if known.intersection(map(_column_key, cells := _cells(path, line, separator)))
     ]
     if not headers:
         raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
     start, separator, width = headers[0]
     if width == 1:  # A title such as 'Reviews' is a column's name too, and then the header is the next row.
-        after = next((at for at in range(start + 1, len(lines)) if lines[at].strip(SEPARATORS + " \n")), None)
+        after = next((index for index in range(start + 1, len(lines)) if lines[index].strip(SEPARATORS + " \n")), None)
         start, separator, _ = next((one for one in headers if one[0] == after and one[2] > 1), headers[0])
     spans, below = {}, {}
     for span, cells in _records(path, ["\n"] * start + lines[start:], separator, strict=True):
@@ -80,7 +80,7 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTabl
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    write_text(path, "".join(f"{_line(map(_as_text, row), ',')}\n" for row in [header, *rows]))
+    write_text(path, "".join(f"{_line(map(_escape_formula, row), ',')}\n" for row in [header, *rows]))
 
 
 def update_sheet(
@@ -97,28 +97,28 @@ def update_sheet(
     text = path.read_bytes().decode() if sheet.spans else _line(sheet.header, separator) + "\n"
     lines = io.StringIO(text, newline="").readlines()
     newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
-    more = [name for name in columns if sheet.column(name) is None]
-    wide = CsvTable(path, sheet.header + more, {})
+    new_columns = [name for name in columns if sheet.column(name) is None]
+    wide = CsvTable(path, sheet.header + new_columns, {})
 
     def filled(cells: Mapping[str, object], stored: Sequence[str] = ()) -> str:
-        """`stored` are the row's lines in the file. Its other cells stay as they are there."""
+        """Return a row's text with these cells set. Its other cells come from `stored`, its lines in the file."""
         row = next(csv.reader(stored, delimiter=separator, skipinitialspace=True), [])
-        given = dict(enumerate(row)) | {wide.column(name): _as_text(cell) for name, cell in cells.items()}
+        given = dict(enumerate(row)) | {wide.column(name): _escape_formula(cell) for name, cell in cells.items()}
         return _line([given.get(index, "") for index in range(len(wide.header))], separator)
 
     for number, span in sheet.spans.items():
         if number in changed:
             edited = filled(changed[number], lines[span.start : span.stop]) + newline
             lines[span.start : span.stop] = [edited, *[""] * (len(span) - 1)]
-        elif more and not lines[span.start].startswith("#"):
-            cells = [""] * len(more) if number in sheet.rows else more
+        elif new_columns and not lines[span.start].startswith("#"):
+            cells = [""] * len(new_columns) if number in sheet.rows else new_columns
             lines[span[-1]] = lines[span[-1]].rstrip("\r\n") + separator + separator.join(cells) + newline
     kept = "".join(lines)
     kept += "" if kept.endswith(("\n", "\r")) else newline
     write_text(path, kept + "".join(filled(cells) + newline for cells in added))
 
 
-def _as_text(cell: object) -> str:
+def _escape_formula(cell: object) -> str:
     return re.sub(f"^(?={FORMULA})", "'", "" if cell is None else str(cell))
 
 
@@ -146,7 +146,7 @@ def _cells(path: Path, line: str, separator: str) -> list[str]:
 
 
 def _fit_to_header(path: Path, header: list[str], rows: dict[int, list[str]]) -> dict[int, list[str]]:
-    width = max(at for at, name in enumerate(header) if name) + 1
+    width = max(index for index, name in enumerate(header) if name) + 1
     for line, row in rows.items():
         if any(row[width:]):
             raise DntestError(
@@ -156,5 +156,5 @@ def _fit_to_header(path: Path, header: list[str], rows: dict[int, list[str]]) ->
     return {line: (row + [""] * len(header))[: len(header)] for line, row in rows.items() if row != header}
 
 
-def _plain(name: str) -> str:
+def _column_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower().removesuffix("s")

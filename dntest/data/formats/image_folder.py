@@ -21,7 +21,7 @@ class FileList:
     labels: list[str | None]
     class_folders: list[str] = field(default_factory=list)
     by_name: bool = False
-    """Whether a label such as 7 is sure to be a class's name, and no index."""
+    """Whether a label such as 7 is known to be a class name, and not an index."""
 
 
 def is_hidden(name: str) -> bool:
@@ -29,7 +29,7 @@ def is_hidden(name: str) -> bool:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """The files below a folder, sorted, with links followed.
+    """Return the files below a folder, sorted, following symlinks.
 
     Hidden entries, pipes, sockets, devices and links that loop back to a folder above them are left out. A link that
     leads nowhere is listed, so that whoever reads the files can name it.
@@ -38,14 +38,14 @@ def visible_files(folder: Path) -> list[Path]:
     followed: set[Path] = set()
     for top, folders, names in os.walk(folder, followlinks=True):
         parent = Path(top)
-        folders[:] = [name for name in sorted(folders) if _enters(parent / name, folder, followed)]
+        folders[:] = [name for name in sorted(folders) if _should_enter(parent / name, folder, followed)]
         files = (parent / name for name in sorted(names) if not is_hidden(name))
         found += [file for file in files if file.is_file() or not file.exists()]
     return found
 
 
-def _enters(path: Path, top: Path, followed: set[Path]) -> bool:
-    """Whether a walk from `top` goes into this folder. Each link is followed once, or a web of them would take ages."""
+def _should_enter(path: Path, top: Path, followed: set[Path]) -> bool:
+    """Return whether a walk from `top` should enter this folder. Each link is followed once, to bound the work."""
     if is_hidden(path.name) or not path.is_symlink():
         return not is_hidden(path.name)
     link, target = path.parent.resolve() / path.name, path.resolve()
@@ -57,10 +57,10 @@ def _enters(path: Path, top: Path, followed: set[Path]) -> bool:
 
 
 def list_folder(folder: Path) -> FileList:
-    """Each subfolder is a class. A folder without subfolders is unlabelled."""
+    """List the images in a folder, with each subfolder as a class. Without subfolders, they are unlabelled."""
     if not folder.is_dir():
         raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX or CSV file.")
-    classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and _enters(entry, folder, set()))
+    classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and _should_enter(entry, folder, set()))
     images = [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
     paths = [*(folder / name for name in classes), *images]
     if garbled := [os.fsencode(path) for path in paths if re.search(r"[\ud800-\udfff]", str(path))]:
@@ -76,7 +76,7 @@ def list_folder(folder: Path) -> FileList:
 
 
 def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvTable:
-    """Read a CSV of inputs and labels. One that was pasted from a chat may end in a Markdown fence, which is no row."""
+    """Read a CSV of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left."""
     sheet = read_sheet(path, input_columns, remedy)
     rows = list(sheet.rows.items())
     is_fenced = rows and re.fullmatch("```+|~~~+", "".join(rows[-1][1]))
@@ -84,7 +84,7 @@ def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvT
 
 
 def list_csv(path: Path, file_column: str | None = None, label_column: str | None = None) -> FileList:
-    """Files are relative to the CSV, or else to the project's root. An empty label means unlabelled."""
+    """List the images that a CSV names, relative to the CSV or else to the project's root. Labels may be empty."""
     file_columns = [file_column] if file_column else FILE_COLUMNS
     remedy = "Add one, such as 'file,label', or name the column under `inputs`. For texts, set `data.kind: texts`."
     sheet = read_manifest(path, file_columns, remedy)
@@ -106,19 +106,24 @@ def listed_labels(
         if label_column:
             hint = suggest(label_column, sheet.header)
             raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
-        if others := [name for at, name in enumerate(sheet.header) if name and at != sheet.column(*input_columns)]:
+        if others := [
+            name for index, name in enumerate(sheet.header) if name and index != sheet.column(*input_columns)
+        ]:
             raise DntestError(
                 f"{path}: no column is called 'label'. Name the one that holds the labels, "
                 f"as in {{path: {path}, labels: {others[-1]}}}, or add an empty 'label' column."
             )
-    is_ours = all(sheet.column(name) is not None for name in ("suite", "source", "version"))
+    is_export = all(sheet.column(name) is not None for name in ("suite", "source", "version"))
     labels = list(sheet.values(*label_columns).values())
-    missing = ("", R_MISSING) if not is_ours and _marks_missing_as_r_does(path, set(labels)) else ("",)
-    return FileList(files, [None if label in missing else label for label in labels], by_name=is_ours)
+    missing = ("", R_MISSING) if not is_export and _na_means_missing(path, set(labels)) else ("",)
+    return FileList(files, [None if label in missing else label for label in labels], by_name=is_export)
 
 
-def _marks_missing_as_r_does(path: Path, labels: set[str]) -> bool:
-    """Whether NA means no label: it stands bare, among numbers or quoted names. Otherwise it may be a class."""
+def _na_means_missing(path: Path, labels: set[str]) -> bool:
+    """Return whether NA means a missing label, as in R: unquoted, among numbers or quoted names.
+
+    Otherwise it may be the name of a class.
+    """
     if R_MISSING not in labels:
         return False
     text = read_text(path)

@@ -37,17 +37,17 @@ def require_image_shape(shape: tuple[int, ...]) -> None:
 
 
 def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
-    """The content decides the format, not the name. Alpha is dropped, and only the first frame is read."""
+    """Decode an image file by its content, whatever its suffix. Alpha is dropped, and only the first frame is read."""
     refuse_special_file(path)
     try:
         if path.suffix == ".npy":
             return Decoded(_load_array(path), turned=False)
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
             require_image_shape((image.height, image.width, 1))
-            deep = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+            is_16_bit = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
             turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-            if deep:
-                pixels = _deep_colour(path, apply_exif)
+            if is_16_bit:
+                pixels = _decode_16_bit(path, apply_exif)
             elif turned and apply_exif:
                 pixels = _convert(ImageOps.exif_transpose(image), grey)
             elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
@@ -68,7 +68,7 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
 
 
 def encode(image: Array) -> tuple[bytes, str]:
-    """One image in 0-1 as a file's content and suffix: a PNG where that loses nothing, and else an array."""
+    """Return the file content and suffix for one image in 0-1: PNG if that is lossless, and otherwise `.npy`."""
     content = io.BytesIO()
     if is_eight_bit(image) and image.shape[2] in (1, 3):
         Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image)).save(content, "png")
@@ -85,8 +85,8 @@ def _load_array(path: Path) -> Array:
     return np.array(np.atleast_3d(mapped))
 
 
-def _deep_colour(path: Path, apply_exif: bool) -> Array:
-    """Pillow keeps 16 bits of grey, but only 8 of colour."""
+def _decode_16_bit(path: Path, apply_exif: bool) -> Array:
+    """Decode a 16-bit colour image with OpenCV, since Pillow keeps only 8 bits of colour."""
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
     if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
         raise DntestError("damaged")

@@ -13,7 +13,7 @@ MAX_CHARACTERS = 100_000
 
 
 def list_texts(path: Path, inputs: str | None, labels: str | None, is_table: bool) -> tuple[FileList, list[str]]:
-    """Return the place of each text, as `file:line`, with its label; and the texts. `inputs` names their column."""
+    """Return each text's location (`file:line`) with its label, and the texts. `inputs` names their column."""
     columns = [inputs] if inputs else TEXT_COLUMNS
     remedy = "Call it so, or name it under `inputs`."
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
@@ -27,12 +27,12 @@ def list_texts(path: Path, inputs: str | None, labels: str | None, is_table: boo
     texts = sheet.values(*columns)
     if long := [line for line, text in texts.items() if len(text) > MAX_CHARACTERS]:
         raise DntestError(f"{path}:{long[0]}: the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    places = [f"{path.as_posix()}:{line}" for line in texts]
-    return listed_labels(sheet, places, columns, labels), [normalize_text(text) for text in texts.values()]
+    locations = [f"{path.as_posix()}:{line}" for line in texts]
+    return listed_labels(sheet, locations, columns, labels), [normalize_text(text) for text in texts.values()]
 
 
 def _read_lines(path: Path) -> CsvTable:
-    """Each line's object as a row."""
+    """Read a JSON Lines file as a table, with a row for each object."""
     objects: dict[int, dict[str, str]] = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if line.strip():
@@ -47,4 +47,4 @@ def _read_lines(path: Path) -> CsvTable:
 
 def _cell(value: object) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
-    return text.encode(errors="replace").decode().strip()  # Half of a surrogate pair can be stored nowhere.
+    return text.encode(errors="replace").decode().strip()  # A lone surrogate cannot be stored as UTF-8.

@@ -17,7 +17,7 @@ class Thesaurus:
         self._entries = entries
 
     def of(self, word: str) -> list[str]:
-        """In the word's own letter case."""
+        """Return a word's synonyms, capitalised as the word is."""
         found = self._entries.get(word.lower(), [])
         if len(word) > 1 and word.isupper():
             return [one.upper() for one in found]
@@ -27,7 +27,7 @@ class Thesaurus:
 def read_thesaurus(path: str) -> Thesaurus:
     entries: dict[str, dict[str, None]] = defaultdict(dict)
     for word, synonym in _wordnet(Path(path)) if Path(path).is_dir() else _table(Path(path)):
-        # A phrase would move every later word, and with it the count of those that changed.
+        # A phrase would shift every later word, and so inflate the count of changed words.
         if synonym.lower() != word.lower() and WORD.fullmatch(synonym):
             entries[word.lower()][synonym] = None
     if not entries:
@@ -45,7 +45,7 @@ def _table(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _wordnet(folder: Path) -> Iterator[tuple[str, str]]:
-    """Every sense counts, the commonest first. Names are left out, and so are words such as 'in' and 'not'."""
+    """Yield (word, synonym) pairs for every sense, commonest first. Proper nouns and stop words are left out."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     for part in PARTS_OF_SPEECH:

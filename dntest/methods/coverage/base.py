@@ -49,7 +49,8 @@ class Criterion(Method):
     is_fraction: ClassVar[bool] = True
 
     @abstractmethod
-    def observe(self, inputs: Inputs, context: Context) -> CoverageHits: ...
+    def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
+        """Run the model on a batch, and return its outputs and what each input covers."""
 
     @abstractmethod
     def tally(self, context: Context) -> CoverageMap:

@@ -33,7 +33,7 @@ class Profile(NamedTuple):
     def neurons(self) -> Array:
         return np.arange(sum(self.widths.values()), dtype=np.int32)
 
-    def beyond(self, activations: Array) -> tuple[Array, Array]:
+    def out_of_range(self, activations: Array) -> tuple[Array, Array]:
         slack = ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
         return activations < self.low - slack, activations > self.high + slack
 
@@ -141,7 +141,7 @@ class Nbc(RangeCriterion):
         return 2
 
     def cells(self, activations: Array, profile: Profile) -> Array:
-        below, above = profile.beyond(activations)
+        below, above = profile.out_of_range(activations)
         return np.where(below | above, 2 * profile.neurons + above, NO_CELL)
 
 
@@ -151,4 +151,4 @@ class Snac(RangeCriterion):
     method: Literal["snac"] = "snac"
 
     def cells(self, activations: Array, profile: Profile) -> Array:
-        return np.where(profile.beyond(activations)[1], profile.neurons, NO_CELL)
+        return np.where(profile.out_of_range(activations)[1], profile.neurons, NO_CELL)

@@ -23,7 +23,7 @@ Z_THRESHOLD = 1.281552
 """The 10th percentile of a normal distribution, in standard deviations below its mean."""
 
 
-class Attacked(NamedTuple):
+class AttackResult(NamedTuple):
     costs: Array
     inputs: Inputs
 
@@ -78,7 +78,7 @@ class A2d(Defence):
         near = gaps <= np.partition(gaps, voters - 1, axis=1)[:, voters - 1 : voters]
         return np.asarray(2 * near[:, : len(adversarial)].sum(axis=1) > near.sum(axis=1))
 
-    def attack(self, inputs: Inputs, context: Context) -> Attacked:
+    def attack(self, inputs: Inputs, context: Context) -> AttackResult:
         images, costs = inputs.copy(), np.full(len(inputs), self.steps)
         values, active = flatten(images), np.arange(len(inputs))
         outputs = context.model.predict(inputs)
@@ -97,7 +97,7 @@ class A2d(Defence):
             pixels = active, _ = active[continuing], strongest[continuing]
             values[pixels] = np.maximum(values[pixels] - STEP_SIZE, 0)
             changes_left[pixels] = (changes_left[pixels] - 1) * (values[pixels] > 0)
-        return Attacked(costs, images)
+        return AttackResult(costs, images)
 
 
 def _unusually_low(costs: Array, clean: Array) -> Mask:

@@ -25,7 +25,8 @@ class Defence(Method):
         """Return a score for each input. Higher is more suspicious."""
 
     @abstractmethod
-    def flags(self, scores: Scores, context: Context) -> Mask: ...
+    def flags(self, scores: Scores, context: Context) -> Mask:
+        """Return which inputs the defence flags, given their scores."""
 
 
 def correct_samples(count: int, context: Context) -> Suite:

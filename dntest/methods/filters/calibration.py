@@ -6,7 +6,7 @@ from dntest.core.arrays import Mask, Scores
 from dntest.core.records import FrozenModel
 from dntest.core.seeding import hash_uniform
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_FRACTION = 0.2
 MAX_HELD_OUT = 5000
 
 
@@ -23,7 +23,7 @@ class Calibration(FrozenModel):
 def held_out(ids: list[str], seed: int) -> Mask:
     """Return which training rows are held out for calibration. Copies of one input fall on the same side."""
     draws = hash_uniform(ids, seed, "held out")
-    chosen: Mask = draws <= np.quantile(draws, min(HELD_OUT_SHARE, MAX_HELD_OUT / len(ids)))
+    chosen: Mask = draws <= np.quantile(draws, min(HELD_OUT_FRACTION, MAX_HELD_OUT / len(ids)))
     return chosen
 
 

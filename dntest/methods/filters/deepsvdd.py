@@ -40,10 +40,10 @@ class DeepSvdd(NetworkFilter):
         network, train, random = self._build(context), context.train, context.random("training")
         for _ in track(range(self.steps), "Pretraining Deep SVDD"):
             network.pretrain(train.draw(BATCH_SIZE, random))
-        network.place_centre([train.draw(BATCH_SIZE, random) for _ in range(20)])
+        network.init_centre([train.draw(BATCH_SIZE, random) for _ in range(20)])
         for step in track(range(self.steps), "Fitting Deep SVDD"):
-            network.learn(train.draw(BATCH_SIZE, random), moves_radius=step >= WARM_UP * self.steps)
-        fitted: Fitted = network.stored()
+            network.train_step(train.draw(BATCH_SIZE, random), moves_radius=step >= WARM_UP * self.steps)
+        fitted: Fitted = network.state_dict()
         return fitted
 
     def restore(self, fitted: Fitted, context: Context) -> Any:

@@ -35,7 +35,9 @@ class OutlierExposure(Filter, Training):
     examples: Count = 20_000
     """Maximum number of training inputs per epoch. Each epoch has as many outliers again."""
     epochs: Repeats = 2
+    """Number of fine-tuning epochs."""
     batch_size: BatchSize = 128
+    """Number of inputs per training batch."""
 
     def fit(self, context: Context) -> Fitted:
         random, labelled = context.random("training"), context.train.labelled()

@@ -42,9 +42,9 @@ class PixelCnn(NetworkFilter):
     def fit(self, context: Context) -> Fitted:
         network, train, random = self._build(context), context.train, context.random("training")
         for _ in track(range(self.steps), "Fitting the PixelCNN"):
-            network.learn(train.draw(BATCH_SIZE, random))
+            network.train_step(train.draw(BATCH_SIZE, random))
         bits = [network.bits(train.draw(BATCH_SIZE, random)) for _ in range(min(self.steps, MEASURED_BATCHES))]
-        fitted: Fitted = network.stored() | {"centiles": np.quantile(bits, [0.05, 0.5, 0.95])}
+        fitted: Fitted = network.state_dict() | {"centiles": np.quantile(bits, [0.05, 0.5, 0.95])}
         return fitted
 
     def restore(self, fitted: Fitted, context: Context) -> Any:

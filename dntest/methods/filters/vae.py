@@ -38,7 +38,7 @@ class Vae(NetworkFilter):
     def restore(self, fitted: Fitted, context: Context) -> Any:
         # Every case gets the same noise, so that its score does not depend on its batch.
         noise = context.random("scoring").standard_normal((self.samples, self.latent))
-        return self._build(context).restored(fitted).scorer(noise)
+        return self._build(context).load_state_dict(fitted).scorer(noise)
 
     def _build(self, context: Context) -> Any:
         dense = None if self.network is None else self.network == "dense"

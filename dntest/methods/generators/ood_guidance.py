@@ -27,14 +27,14 @@ class OodGuided(Generator):
     def uses(self) -> tuple[str, ...]:
         return (f"filters.{self.guide.filter}",) if self.guide else ()
 
-    def steered(self, ascent: Inputs, inputs: Inputs, context: Context) -> Inputs:
+    def guided_gradient(self, ascent: Inputs, inputs: Inputs, context: Context) -> Inputs:
         """Return the joint objective's gradient, given the gradient `ascent` of the generator's own objective."""
         if self.guide is None or not self.guide.weight:
             return ascent
         score_gradient = context.filters[self.guide.filter].gradient(inputs)
         return np.asarray(ascent - self.guide.weight * np.nan_to_num(score_gradient), dtype=np.float32)
 
-    def accepted(self, errors: Mask, inputs: Inputs, context: Context) -> Mask:
+    def passes_filter(self, errors: Mask, inputs: Inputs, context: Context) -> Mask:
         """Return which of the errors the guiding filter keeps: all of them, if there is no guide."""
         accepted = errors.copy()
         if self.guide and errors.any():

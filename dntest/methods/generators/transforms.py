@@ -91,7 +91,7 @@ class Warp(Transform):
     """How to fill the pixels that come from outside the image."""
 
     @abstractmethod
-    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+    def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         """Draw a 2 x 3 affine map of (x, y) in pixels, with the origin at the centre. `size` is (width, height)."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
@@ -106,10 +106,10 @@ class Warp(Transform):
         """Return the warped image, and its map as `Cases.warps` takes it."""
         height, width = image.shape[:2]
         size = np.array([width, height])
-        motion = np.array(self.motion(random, size), dtype=np.float64)
+        matrix = np.array(self.affine_map(random, size), dtype=np.float64)
 
         def about(centre: Array) -> Array:
-            return np.column_stack([motion[:, :2], motion[:, 2] + (centre - motion[:, :2] @ centre)])
+            return np.column_stack([matrix[:, :2], matrix[:, 2] + (centre - matrix[:, :2] @ centre)])
 
         # OpenCV counts from the middle of the first pixel, and targets from its corner.
         warped = cv2.warpAffine(image, about((size - 1) / 2), (width, height), borderMode=BORDERS[self.fill])
@@ -123,7 +123,7 @@ class Translation(Warp):
     amount: Share = Field(default=0.1, gt=0)
     """Maximum shift, as a fraction of the image's width or height."""
 
-    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+    def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         right, down = random.uniform(-self.amount, self.amount, 2) * size
         return [[1, 0, right], [0, 1, down]]
 
@@ -135,7 +135,7 @@ class Rotation(Warp):
     degrees: float = Field(default=20, gt=0, le=180)
     """Maximum angle of rotation, in either direction."""
 
-    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+    def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         angle = np.radians(random.uniform(-self.degrees, self.degrees))
         return [[np.cos(angle), np.sin(angle), 0], [-np.sin(angle), np.cos(angle), 0]]
 
@@ -147,7 +147,7 @@ class Scale(Warp):
     amount: Share = Field(default=0.2, gt=0, lt=1)
     """Maximum relative change: the factor is drawn from 1 ± amount."""
 
-    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+    def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         factor = 1 + random.uniform(-self.amount, self.amount)
         return [[factor, 0, 0], [0, factor, 0]]
 
@@ -159,5 +159,5 @@ class Shear(Warp):
     amount: Share = Field(default=0.3, gt=0)
     """Maximum shear factor: the horizontal shift per pixel of height."""
 
-    def motion(self, random: np.random.Generator, size: Array) -> list[list[float]]:
+    def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
         return [[1, random.uniform(-self.amount, self.amount), 0], [0, 1, 0]]

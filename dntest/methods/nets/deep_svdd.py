@@ -41,19 +41,21 @@ class DeepSvddNetwork:
             training.OptimizerStep(keras.optimizers.Adam(1e-3, weight_decay=1e-6), *networks)
             for networks in ([self._encoder, self._decoder], [self._encoder])
         )
-        self.pretrain, self._learn = (training.tf_function(step, shape) for step in (self._pretrain, self._train_step))
+        self.pretrain, self._compiled_step = (
+            training.tf_function(step, shape) for step in (self._pretrain, self._train_step)
+        )
 
-    def place_centre(self, batches: Sequence[Inputs]) -> None:
+    def init_centre(self, batches: Sequence[Inputs]) -> None:
         mean = np.mean([self._encoder(self._normalised(batch), training=False) for batch in batches], axis=(0, 1))
         # Keep each coordinate away from zero, which all-zero weights would match trivially.
         self._centre.assign(np.where(mean < 0, -1, 1) * np.maximum(np.abs(mean), MIN_COORDINATE).astype(np.float32))
 
-    def learn(self, inputs: Inputs, moves_radius: bool) -> None:
-        squared = self._learn(inputs)
+    def train_step(self, inputs: Inputs, moves_radius: bool) -> None:
+        squared = self._compiled_step(inputs)
         if self._nu and moves_radius:
             self._radius.assign(np.sqrt(np.quantile(squared, 1 - self._nu)))
 
-    def stored(self) -> Fitted:
+    def state_dict(self) -> Fitted:
         return pack_weights(self._encoder.get_weights()) | {
             "centre": self._centre.numpy(),
             "radius": self._radius.numpy(),

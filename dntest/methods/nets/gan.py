@@ -41,16 +41,16 @@ class GanNetworks:
             training.OptimizerStep(keras.optimizers.Adam(4e-4 if convolutional else 2e-4, beta_1=0.5), network)
             for network in (self._generator, self._discriminator)
         ]
-        self.learn = training.tf_function(self._train_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
+        self.train_step = training.tf_function(self._train_step, shape, tf.TensorSpec((None,), tf.int64), (latent,))
 
-    def stored(self) -> Fitted:
+    def state_dict(self) -> Fitted:
         return pack_weights(self._generator.get_weights())
 
-    def restored(self, fitted: Fitted) -> Self:
+    def load_state_dict(self, fitted: Fitted) -> Self:
         self._generator.set_weights(unpack_weights(fitted))
         return self
 
-    def draw(self, latents: Array, classes: Array) -> Inputs:
+    def sample(self, latents: Array, classes: Array) -> Inputs:
         return np.asarray((self._generate(latents, classes, training=False) + 1) / 2)
 
     def _generate(self, latents: Any, classes: Any, training: bool) -> Any:

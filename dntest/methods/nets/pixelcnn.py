@@ -49,9 +49,11 @@ class PixelCnnNetwork:
         self._network = self.distribution.network
         rate = tf_keras.optimizers.schedules.CosineDecay(3e-3, steps)
         self._optimizer = training.OptimizerStep(tf_keras.optimizers.Adam(rate, clipnorm=1), self._network)
-        self.learn, self.bits = (training.tf_function(function, shape) for function in (self._train_step, self._bits))
+        self.train_step, self.bits = (
+            training.tf_function(function, shape) for function in (self._train_step, self._bits)
+        )
 
-    def stored(self) -> Fitted:
+    def state_dict(self) -> Fitted:
         return pack_weights(self._network.get_weights())
 
     def scorer(self, fitted: Fitted) -> training.Scorer:

@@ -41,13 +41,13 @@ class Autoencoder:
         self._decode = training.tf_function(self._decoder, (latent,))
 
     def fit(self, train: Suite, epochs: int | None, random: np.random.Generator) -> Fitted:
-        learn = training.tf_function(self._train_step, self._shape, (self._latent,))
+        train_step = training.tf_function(self._train_step, self._shape, (self._latent,))
         epochs = epochs or min(100, math.ceil(DEFAULT_BATCHES / math.ceil(len(train) / BATCH_SIZE)))
         for rows in track(train.shuffled_rows(BATCH_SIZE, epochs, random), "Fitting the VAE"):
-            learn(train.read(rows), random.standard_normal((len(rows), self._latent), dtype=np.float32))
+            train_step(train.read(rows), random.standard_normal((len(rows), self._latent), dtype=np.float32))
         return pack_weights(self.get_weights())
 
-    def restored(self, fitted: Fitted) -> Self:
+    def load_state_dict(self, fitted: Fitted) -> Self:
         self.set_weights(unpack_weights(fitted))
         return self
 

@@ -13,7 +13,7 @@ from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
 
 
 class Mcp(Prioritizer):
-    """Clusters cases by their top two classes, and takes the case with the smallest margin from each cluster in turn."""
+    """Clusters cases by their top two classes, and takes each cluster's smallest-margin case in turn."""
 
     method: Literal["mcp"] = "mcp"
     needs = ("classes",)

@@ -87,7 +87,10 @@ class Lsa(Surprise):
 
 
 class Dsa(Surprise):
-    """Distance-based surprise: distance to the nearest trace of the class, over that trace's distance to another class."""
+    """Distance-based surprise: how far the activation trace is from its predicted class.
+
+    The distance to the nearest training trace of that class is divided by the distance from there to another class.
+    """
 
     method: Literal["dsa"] = "dsa"
     needs = ("activations", "training data", "classes")
@@ -112,7 +115,7 @@ def _nearest(queries: Array, indexes: list[tuple[NeighborIndex, Mask]]) -> Array
 
     def search(index: NeighborIndex, rows: Array) -> Array:
         # Row numbers go in and out, since a copy of the traces for each of 1,000 classes takes gigabytes.
-        return index.places(queries[rows])
+        return index.nearest_indexes(queries[rows])
 
     points, minimum = queries.copy(), np.full(len(queries), np.inf)
     searches = [(partial(search, index), np.flatnonzero(selected)) for index, selected in indexes]

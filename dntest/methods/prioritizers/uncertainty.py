@@ -15,7 +15,7 @@ from dntest.methods.prioritizers.base import EnsembleName, Prioritizer, Unlabell
 from dntest.tasks.logits import without_underflow
 
 
-def rival_probabilities(logits: Outputs) -> Array:
+def non_top_probabilities(logits: Outputs) -> Array:
     """Return the probabilities of all but the top class, along the last axis, largest first."""
     ordered = np.sort(logits.astype(np.float64), axis=-1)[..., ::-1]
     odds = without_underflow(ordered[..., :1] - ordered[..., 1:])
@@ -45,7 +45,7 @@ class Uncertainty(Prioritizer):
         members = cases.opinions(self.using)
         if self.average == "probabilities":
             members = np.logaddexp.reduce(log_softmax(members), axis=0, keepdims=True)
-        others = rival_probabilities(members)
+        others = non_top_probabilities(members)
         return np.asarray(self.measure(others, others.sum(axis=-1)).mean(axis=0))
 
 

@@ -22,7 +22,7 @@ _paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 
 @cache
 def start_tensorflow() -> None:
-    """Import TensorFlow without its start-up messages, and make its results repeat. This affects the whole process."""
+    """Import TensorFlow without its start-up messages, and make it deterministic. This affects the whole process."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if platform.machine() == "x86_64":
         # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
@@ -66,7 +66,7 @@ def wrap(loaded: Any, path: str | None) -> Backend | None:
 
 @contextmanager
 def _suppress_stderr() -> Iterator[None]:
-    """Some lines are written from C++ before logging is set up, so only the file descriptor can stop them."""
+    """Silence standard error at the file descriptor, since TensorFlow's C++ writes before logging is set up."""
     sys.stderr.flush()
     original = os.dup(2)
     try:

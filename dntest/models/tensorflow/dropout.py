@@ -1,4 +1,4 @@
-"""Monte Carlo dropout (Gal and Ghahramani 2016). Dropout alone is switched on, and nothing else that training does."""
+"""Monte Carlo dropout (Gal and Ghahramani 2016). Only Dropout layers are switched to training behaviour."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,7 +20,7 @@ def dropout_layers(layers: Mapping[str, Any]) -> list[Any]:
 
 @contextmanager
 def mc_dropout(layers: Mapping[str, Any], seed: Any) -> Iterator[None]:
-    """The whole batch shares each mask, so that a case's samples do not depend on the other cases in it."""
+    """Switch dropout on. The batch shares each mask, so that a case's samples do not depend on the other cases."""
     with ExitStack() as stack:
         for number, layer in enumerate(dropout_layers(layers)):
             stack.enter_context(patch_call(layer, partial(_drop, layer, tf.stack([seed, number]))))

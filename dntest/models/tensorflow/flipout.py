@@ -40,7 +40,7 @@ class FlipoutLayer:
         return self._layer.activation(outputs)
 
     def divergence(self) -> Any:
-        """The Kullback-Leibler divergence from a standard normal prior."""
+        """Return the Kullback-Leibler divergence from a standard normal prior."""
         from tensorflow_probability import distributions
 
         posterior = distributions.Normal(tf.cast(self.mean, tf.float32), self.scale)
@@ -53,13 +53,13 @@ class FlipoutLayer:
         return tf.matmul(inputs, kernel)
 
     def _signs(self, like: Any) -> Any:
-        """One for each input and channel."""
+        """Return a random sign for each input and channel."""
         shape = [tf.shape(like)[0], *[1] * (len(like.shape) - 2), like.shape[-1]]
         return tf.cast(2 * self._random.uniform(shape, 0, 2, dtype=tf.int32) - 1, like.dtype)
 
 
 def convertible_layers(named: Mapping[str, Any]) -> list[Any]:
-    """Subclasses are left alone, since their `call` may do anything."""
+    """Return the trainable Dense and Conv2D layers. Subclasses are left out, since their `call` may do anything."""
     layers = {id(layer): layer for layer in named.values()}.values()
     found = [
         layer
@@ -77,7 +77,7 @@ def convertible_layers(named: Mapping[str, Any]) -> list[Any]:
 
 
 class FlipoutPosterior:
-    """Its `step` trains the model's kernels as the means, and a standard deviation for each of their weights."""
+    """A Gaussian posterior over a model's kernels. `step` trains the kernels as its means, and their deviations."""
 
     def __init__(
         self, backend: TensorFlowBackend, model: Any, scale: float, seed: int, learning_rate: float, data_size: int

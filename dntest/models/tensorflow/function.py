@@ -14,7 +14,7 @@ HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
 
 
 def pad_single(batch: Array) -> Array:
-    """Repeat a lone row. With AVX2, oneDNN convolves a batch of one up to 350 times as slowly as a batch of two."""
+    """Pad a batch of one to two rows. With AVX2, oneDNN convolves one row up to 350 times as slowly as two."""
     return batch.repeat(2, axis=0) if len(batch) == 1 else batch
 
 
@@ -26,10 +26,10 @@ def head_operation(output: Any) -> Any:
 
 
 class TensorFlowBackend(Backend):
-    """Compiles each kind of pass once, for every batch size."""
+    """A backend for a TensorFlow function. It compiles each kind of pass once, for all batch sizes."""
 
     autograph = False
-    """AutoGraph takes up to a second in each stage, and Keras 3's own `__call__` shields a model from it anyway."""
+    """Whether to use AutoGraph. It takes up to a second per stage, and Keras 3's own `__call__` bypasses it anyway."""
 
     def __init__(self, function: Callable[..., Any], inputs: list[Any]) -> None:
         if len(inputs) > 1:
@@ -69,11 +69,11 @@ class TensorFlowBackend(Backend):
         return self.call(x), {}
 
     def pooled(self, values: Any, pooling: Pooling) -> Any:
-        """Return a layer's tensor, or a gradient by it, as float32 with the channels last."""
+        """Return a layer's output, or its gradient, pooled and as float32 with the channels last."""
         return values
 
     def expose_logits(self, x: Array) -> Head | None:
-        """Find a head that is no layer, such as `keras.ops.softmax`, in the compiled graph."""
+        """Remove a softmax or sigmoid that is not a layer, such as `keras.ops.softmax`, from the compiled graph."""
         head = head_operation(self._compile(self.call, x).get_concrete_function().outputs[0])
         if head is None:
             return None
@@ -99,7 +99,7 @@ class TensorFlowBackend(Backend):
         return Vjp(*self.run(("vjp", wrt, *layers), differentiate, x, cotangent))
 
     def jacobian(self, x: Array, cotangents: Callable[[Array], Array], count: int) -> Array:
-        """Unlike the default, this runs the forward pass only once."""
+        """Return the same gradients as `Backend.jacobian`, from a single forward pass."""
 
         def differentiate(batch: Any) -> Any:
             with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:

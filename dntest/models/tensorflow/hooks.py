@@ -18,9 +18,9 @@ class LayerCall(NamedTuple):
 
 
 def named_layers(parent: Any, prefix: str = "") -> dict[str, Any]:
-    """Every layer by its path, as in `base/block_1/conv`. Children come before their parent."""
+    """Return every layer by its path, as in `base/block_1/conv`. Children come before their parent."""
     found: dict[str, Any] = {}
-    # Only models have a public `layers`; this also reaches inside custom blocks, in both generations.
+    # Only models have a public `layers`; this also reaches inside custom blocks, in Keras 2 and 3.
     for layer in parent._flatten_layers(include_self=False, recursive=False):
         found |= named_layers(layer, f"{prefix}{layer.name}/")
         found[prefix + layer.name] = layer
@@ -59,7 +59,7 @@ def record_outputs(layers: Mapping[str, Any]) -> Iterator[list[LayerCall]]:
 
 
 def isinstance_by_name(layer: Any, *class_names: str) -> bool:
-    """`isinstance`, for the classes of either Keras."""
+    """Like `isinstance`, but by class name, so that it works for both Keras 2 and Keras 3."""
     return any(base.__name__ in class_names for base in type(layer).__mro__)
 
 

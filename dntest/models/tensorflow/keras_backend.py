@@ -21,7 +21,7 @@ from dntest.models.tensorflow.function import TensorFlowBackend, pad_single
 
 
 class KerasBackend(TensorFlowBackend):
-    """Owns its Keras model, and edits it."""
+    """A backend for a Keras model, which it may edit in place."""
 
     kind = "a Keras model"
 
@@ -76,7 +76,7 @@ class KerasBackend(TensorFlowBackend):
     def call_with_layers(self, x: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         with hooks.record_outputs({layer: self._layers[layer] for layer in layers}) as calls:
             outputs = self.call(x)
-        # Of a layer that is called several times, the last call counts. One with a spatial output goes first.
+        # Of a layer that is called several times, the last call counts. A call with a spatial output is preferred.
         return outputs, {call.name: call.output for call in sorted(calls, key=lambda call: len(call.output.shape) == 4)}
 
     def pooled(self, values: Any, pooling: Pooling) -> Any:
@@ -131,8 +131,8 @@ class KerasBackend(TensorFlowBackend):
         return tf.Variable(0, dtype=tf.int64)
 
     def _channels_last(self, values: Any) -> Any:
-        is_turned = len(values.shape) == 4 and any(map(hooks.puts_channels_first, self._layers.values()))
-        return tf.transpose(values, (0, 2, 3, 1)) if is_turned else values
+        is_channels_first = len(values.shape) == 4 and any(map(hooks.puts_channels_first, self._layers.values()))
+        return tf.transpose(values, (0, 2, 3, 1)) if is_channels_first else values
 
     def _calls(self, x: Array) -> list[hooks.LayerCall]:
         with hooks.record_outputs(self._layers) as calls:

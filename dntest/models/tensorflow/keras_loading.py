@@ -57,7 +57,7 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
 
 
 def _describe(path: Path) -> tuple[str, Any]:
-    """The version of Keras that saved the file, and the model's configuration."""
+    """Return the version of Keras that saved the file, and the model's configuration."""
     try:
         # A file can be both, and what is inspected must be what Keras will load.
         if h5py.is_hdf5(path) and not (path.suffix == ".keras" and zipfile.is_zipfile(path)):
@@ -80,14 +80,14 @@ def _describe(path: Path) -> tuple[str, Any]:
 
 
 def _objects(config: Any) -> Iterator[dict[str, Any]]:
-    waiting = [config]
-    while waiting:
-        node = waiting.pop()
+    pending = [config]
+    while pending:
+        node = pending.pop()
         if isinstance(node, dict):
             yield node
-            waiting += node.values()
+            pending += node.values()
         elif isinstance(node, list):
-            waiting += node
+            pending += node
 
 
 def _layers_with_code(config: Any) -> Iterator[str]:
@@ -132,7 +132,7 @@ def _unknown_layers(config: Any, library: Any, custom: dict[str, Any]) -> Iterat
 
 
 def _custom_objects(modules: list[str], library: Any) -> dict[str, Any]:
-    """The layers that these modules hold and the functions that they define, registered with Keras or not."""
+    """Return the layer classes in these modules and the functions that they define, registered with Keras or not."""
     return {
         name: value
         for module in map(user_code.import_module, modules)

@@ -28,7 +28,7 @@ class SavedModelBackend(TensorFlowBackend):
         super().__init__(lambda x: serve(**dict.fromkeys(inputs, x)), list(inputs.values()))
 
     def expose_logits(self, x: Array) -> Head | None:
-        """The head lies inside nested functions, which freezing inlines. TensorFlow has no public way to do that."""
+        """Remove a final softmax or sigmoid. Freezing inlines the functions that hide it, and has no public API."""
         from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
         self.forward(x)

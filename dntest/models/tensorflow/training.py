@@ -42,7 +42,7 @@ def adam_step(
         return ()
 
     def step(x: Array, loss_gradient: Callable[[Array], Array]) -> None:
-        copies = 2 if len(x) == 1 else 1  # A lone input is run twice, and must not count twice.
+        copies = 2 if len(x) == 1 else 1  # A batch of one is padded to two, and must not count twice.
         backend.run(update, update, x, lambda outputs: [loss_gradient(outputs) / copies])
 
     return step
@@ -61,7 +61,7 @@ def reinitialise(model: Any, layers: Iterable[Any], random: np.random.Generator)
             if layer.trainable and hasattr(initializer, "get_config"):
                 weight.assign(_reseeded(initializer, random)(weight.shape, dtype=weight.dtype))
             elif id(weight) in trainable:
-                # With no initializer to ask, shuffling keeps the scale and loses the knowledge.
+                # With no initializer to ask, shuffling keeps the scale and destroys what was learnt.
                 weight.assign(random.permutation(weight.numpy().ravel()).reshape(weight.shape))
 
 

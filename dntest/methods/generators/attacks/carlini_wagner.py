@@ -48,7 +48,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         best, nearest = sources.inputs.copy(), np.full(len(sources), np.inf)
-        constant, targets = np.full(len(sources), self.constant), self.aims(sources, context)
+        constant, targets = np.full(len(sources), self.constant), self.target_classes(sources, context)
         lower, upper = np.zeros(len(sources)), np.full(len(sources), np.inf)
         moved, rejected = np.zeros((2, len(sources)), dtype=bool)
         for _ in range(self.searches):
@@ -77,7 +77,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
         tanh_space = np.arctanh((2 * origin - 1) * INSIDE_TANH)
         weight = per_sample(constant.astype(np.float32), origin)
         adam = _Adam(self.learning_rate, tanh_space)
-        hinge = partial(self._hinge_gradient, labels=sources.labels, aims=targets, context=context)
+        hinge = partial(self._hinge_gradient, labels=sources.labels, targets=targets, context=context)
         for _ in range(self.steps):
             squashed = np.tanh(tanh_space)
             images = squashed / 2
@@ -88,7 +88,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
 
             distance = context.form.distance(quantized, origin, "l2")
             nearer = self._succeeds(outputs, sources.labels, targets, context) & (distance < nearest)
-            better = self.accepted(nearer, quantized, context)
+            better = self.passes_filter(nearer, quantized, context)
             refused |= nearer & ~better & (distance <= (self.epsilon or np.inf))
             best[better], nearest[better] = quantized[better], distance[better]
 
@@ -98,7 +98,7 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
             ascent -= weight * gradient
             squashed *= squashed
             slope = np.subtract(1, squashed, out=squashed)
-            slope *= self.steered(ascent, quantized, context)
+            slope *= self.guided_gradient(ascent, quantized, context)
             tanh_space += adam.step(slope)
         return best, nearest, had_gradient, refused
 

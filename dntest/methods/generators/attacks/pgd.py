@@ -28,8 +28,8 @@ class LinfAttack(OodGuided, TargetedAttack):
     def start(self, sources: Sources, radius: float) -> Inputs:
         return sources.inputs
 
-    def climb(self, sources: Sources, context: Context, steps: int, step: float, stop_early: bool) -> Cases:
-        radius, targets = context.images.reachable(self.epsilon), self.aims(sources, context)
+    def attack(self, sources: Sources, context: Context, steps: int, step: float, stop_early: bool) -> Cases:
+        radius, targets = context.images.reachable(self.epsilon), self.target_classes(sources, context)
         goals, sign = (sources.labels, 1) if targets is None else (targets, -1)
         cases = self.start(sources, radius).copy()
         zero_gradient, rejected = np.zeros((2, len(sources)), dtype=bool)
@@ -42,7 +42,7 @@ class LinfAttack(OodGuided, TargetedAttack):
             outputs, gradient = context.model.gradient(evaluated, partial(context.task.worsening, labels=goals[active]))
             if stop_early:
                 succeeded = context.task.errors(outputs, goals[active]) == (targets is None)
-                done = self.accepted(succeeded, evaluated, context)
+                done = self.passes_filter(succeeded, evaluated, context)
                 rejected[active] |= succeeded & ~done
                 cases[active[done]] = evaluated[done]
                 active, current, low, high, evaluated, gradient = (
@@ -53,13 +53,13 @@ class LinfAttack(OodGuided, TargetedAttack):
             direction = signs(gradient)
             zero_gradient[active] |= ~flatten(direction).any(axis=1)
             if self.guide:
-                direction = signs(self.steered(sign * np.nan_to_num(gradient), evaluated, context)) * sign
+                direction = signs(self.guided_gradient(sign * np.nan_to_num(gradient), evaluated, context)) * sign
             current += np.float32(sign * step) * direction
             np.maximum(np.minimum(current, high, out=current), low, out=current)
         cases[active] = current
         if self.guide:
             evaluated, _, errors = context.judge(cases, sources.labels)
-            refused = errors & ~self.accepted(errors, evaluated, context)
+            refused = errors & ~self.passes_filter(errors, evaluated, context)
             cases[refused], rejected = sources.inputs[refused], rejected | refused
         return build_cases(cases, zero_gradient, rejected, targets, sources, context)
 
@@ -75,7 +75,7 @@ class Fgsm(LinfAttack):
     method: Literal["fgsm"] = "fgsm"
 
     def generate(self, sources: Sources, context: Context) -> Cases:
-        return self.climb(sources, context, steps=1, step=self.epsilon, stop_early=False)
+        return self.attack(sources, context, steps=1, step=self.epsilon, stop_early=False)
 
 
 class IteratedAttack(LinfAttack):
@@ -88,7 +88,7 @@ class IteratedAttack(LinfAttack):
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         step = self.step_size or 2.5 * self.epsilon / self.steps
-        return self.climb(sources, context, self.steps, step, self.stop_early)
+        return self.attack(sources, context, self.steps, step, self.stop_early)
 
 
 class Bim(IteratedAttack):

@@ -20,7 +20,7 @@ class TargetedAttack(Generator):
     def all_needs(self) -> set[Need]:
         return super().all_needs if self.target is None else {*super().all_needs, "classes"}
 
-    def aims(self, sources: Sources, context: Context) -> Labels | None:
+    def target_classes(self, sources: Sources, context: Context) -> Labels | None:
         """Return the target class of each source, or None for an untargeted attack."""
         if self.target is None:
             return None

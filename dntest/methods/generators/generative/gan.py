@@ -48,16 +48,16 @@ class GanSampler(GenerativeSampler):
         for _ in track(range(self.steps), f"Training the {self.method.upper()}"):
             rows = random.integers(len(train), size=BATCH_SIZE)
             latents = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
-            networks.learn(train.read(rows), np.searchsorted(classes, train.labels[rows]), latents)
-        return {"classes": classes, **networks.stored()}
+            networks.train_step(train.read(rows), np.searchsorted(classes, train.labels[rows]), latents)
+        return {"classes": classes, **networks.state_dict()}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        return self._build(context, fitted["classes"]).restored(fitted), fitted["classes"]
+        return self._build(context, fitted["classes"]).load_state_dict(fitted), fitted["classes"]
 
     def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
         networks, classes = context.fitted
         conditions = np.array([one.integers(max(1, len(classes))) for one in random])
-        images = networks.draw(_latents(random, (self.latent,)), conditions)
+        images = networks.sample(_latents(random, (self.latent,)), conditions)
         return Samples(
             np.array([context.images.conform(image) for image in images]), classes[conditions] if len(classes) else None
         )
@@ -74,6 +74,7 @@ class Gan(GanSampler):
     method: Literal["gan"] = "gan"
     convolutional = False
     steps: Steps = 10_000
+    """Number of training steps (batch size 64)."""
 
 
 class Dcgan(GanSampler):

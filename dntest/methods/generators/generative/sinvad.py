@@ -42,7 +42,7 @@ class Sinvad(Generator):
         return fitted
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
-        return self._build(context).restored(fitted)
+        return self._build(context).load_state_dict(fitted)
 
     def generate(self, sources: Sources, context: Context) -> Cases:
         def decoded(latents: Array) -> Inputs:

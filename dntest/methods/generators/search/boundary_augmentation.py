@@ -65,7 +65,9 @@ class BoundaryAugmentation(PopulationSearch):
             for parents in (sample[rows] for rows in batch_rows(len(sample), context.form.batch_size)):
                 children, unmoved = self._children(corpus[parents], sources.labels[roots[parents]], context)
                 stuck[roots[parents[unmoved]]] = True
-                valid = np.flatnonzero(self.deformed(children, sources.inputs[roots[parents]]) < self.deformation)
+                valid = np.flatnonzero(
+                    self.measure_deformation(children, sources.inputs[roots[parents]]) < self.deformation
+                )
                 # A parent that has crossed the boundary is its own child.
                 by_id = dict(zip(context.form.ids(children[valid]), valid, strict=True))
                 new = [i for case, i in by_id.items() if case not in known]
@@ -78,7 +80,7 @@ class BoundaryAugmentation(PopulationSearch):
         error_dropped = np.isin(np.arange(len(sources)), np.setdiff1d(roots[wrong], roots[kept][wrong[kept]]))
         return Cases(corpus[kept], roots[kept], stuck, rejected=childless | error_dropped, columns={"age": ages[kept]})
 
-    def deformed(self, images: Inputs, sources: Inputs) -> Scores:
+    def measure_deformation(self, images: Inputs, sources: Inputs) -> Scores:
         change = np.abs(flatten(images - sources))
         if self.measure == "relative":
             return np.asarray(np.linalg.norm(change, axis=1) / (np.linalg.norm(flatten(sources), axis=1) + 1e-12))

@@ -62,7 +62,7 @@ class DeepXplore(OodGuided):
     def generate(self, sources: Sources, context: Context) -> Cases:
         task, models = context.task, [context.model, *context.others]
         trackers = [NeuronCoverageTracker(model, sources.inputs, self.threshold) for model in models]
-        chosen = [self.neuron_weight * tracker.choose(sources, tracker.hits == 0, 1) for tracker in trackers]
+        neuron_weights = [self.neuron_weight * tracker.choose(sources, tracker.hits == 0, 1) for tracker in trackers]
         factors = [self.model_weight, *[-1.0] * len(context.others)]
         searched = ~task.errors(trackers[0].outputs, sources.labels)
         active, cases, collector = np.flatnonzero(searched), sources.inputs.copy(), ErrorCollector(sources)
@@ -73,18 +73,18 @@ class DeepXplore(OodGuided):
                 break
             quantized, labels = context.form.settle(cases[active]), sources.labels[active]
             results = [
-                tracker.ascend(active, quantized, partial(_objective, context, labels, factor), picked[active])
-                for tracker, picked, factor in zip(trackers, chosen, factors, strict=True)
+                tracker.gradient(active, quantized, partial(_objective, context, labels, factor), weights[active])
+                for tracker, weights, factor in zip(trackers, neuron_weights, factors, strict=True)
             ]
             errors, *others = (task.errors(result.outputs, labels) for result in results)
             errors &= 2 * np.sum(others, axis=0) <= len(others)
-            accepted = self.accepted(errors, quantized, context)
+            accepted = self.passes_filter(errors, quantized, context)
             gradient = np.sum([result.gradient for result in results], axis=0)
-            collector.note(active, quantized, errors, accepted, gradient)
+            collector.record(active, quantized, errors, accepted, gradient)
 
             active, quantized, gradient = active[~accepted], quantized[~accepted], gradient[~accepted]
             step = self._constrained(
-                rms_normalize(self.steered(gradient, quantized, context)), sources, active, occluded
+                rms_normalize(self.guided_gradient(gradient, quantized, context)), sources, active, occluded
             )
             cases[active] = np.clip(cases[active] + self.step_size * step, 0, 1)
         return collector.cases(searched)

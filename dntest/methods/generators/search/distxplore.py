@@ -17,7 +17,7 @@ from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Shard, Sources
 from dntest.methods.generators.search.mmd import Mmd
 from dntest.methods.generators.search.mutation import Mutants, Mutator
-from dntest.methods.generators.search.mutation_search import MutationSearch, note_changes
+from dntest.methods.generators.search.mutation_search import MutationSearch, mark_changed
 
 
 class DistXplore(MutationSearch):
@@ -166,7 +166,7 @@ class _Pool:
             self._count, self._source_rows[new] = new.stop, self._source_rows[parents[part]]
             self._mutants[new] = self._mutants.take(parents[part])
             self._mutator.mutate(self._mutants[new], random)
-            note_changes(self._changed, self._mutants["inputs"][new], self._source_rows[new], self._sources.inputs)
+            mark_changed(self._changed, self._mutants["inputs"][new], self._source_rows[new], self._sources.inputs)
             outputs = context.model.predict(self._mutants["inputs"][new])
             self.wrong[new] = context.task.errors(outputs, self._sources.labels[self._source_rows[new]])
             self._hits[new] = context.task.predictions(outputs) == self._sources.target

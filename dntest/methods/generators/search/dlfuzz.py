@@ -1,4 +1,4 @@
-"""DLFuzz (Guo et al. 2018): raise the runner-up classes above the label while activating chosen neurons, in small steps.
+"""DLFuzz (Guo et al. 2018): take small steps that raise the runner-up classes and activate chosen neurons.
 
 A mutant that covers a new neuron and stays close to its source joins that source's queue.
 """
@@ -73,16 +73,16 @@ class DlFuzz(OodGuided):
             chosen = neurons.choose(sources, self._preference(neurons), self.neurons)[rows] / 2
             for step in range(self.steps + 1):
                 quantized, covered = context.form.settle(cases), (neurons.hits[rows] > 0).sum(axis=1)
-                outputs, _, gradient = neurons.ascend(rows, quantized, partial(_objective, context, labels), chosen)
+                outputs, _, gradient = neurons.gradient(rows, quantized, partial(_objective, context, labels), chosen)
                 errors = context.task.errors(outputs, labels) & (step > 0)
-                collector.note(rows, quantized, errors, self.accepted(errors, quantized, context), gradient)
+                collector.record(rows, quantized, errors, self.passes_filter(errors, quantized, context), gradient)
 
                 close = context.form.distance(quantized, sources.inputs[rows], "l2") < max_distance[rows]
                 for i in np.flatnonzero(close & ((neurons.hits[rows] > 0).sum(axis=1) > covered)):
                     queues[rows[i]].append(quantized[i])
                 if step < self.steps:
                     cases = np.clip(
-                        cases + self.step_size * rms_normalize(self.steered(gradient, quantized, context)), 0, 1
+                        cases + self.step_size * rms_normalize(self.guided_gradient(gradient, quantized, context)), 0, 1
                     )
         return collector.cases(searched)
 
@@ -91,7 +91,7 @@ class DlFuzz(OodGuided):
             "heavy": neurons.weights >= np.quantile(neurons.weights, 1 - HEAVY_FRACTION),
             "often": neurons.hits,
             "rarely": -neurons.hits,
-            "near": -np.abs(neurons.levels - self.threshold),
+            "near": -np.abs(neurons.activations - self.threshold),
         }
         return preferences[self.strategy]
 

@@ -22,7 +22,7 @@ from dntest.methods.coverage.neurons import Kmnc
 from dntest.methods.generators.base import Cases, Sources
 from dntest.methods.generators.ood_guidance import FilterRef
 from dntest.methods.generators.search.mutation import UNCHANGED
-from dntest.methods.generators.search.mutation_search import MutationSearch, note_changes
+from dntest.methods.generators.search.mutation_search import MutationSearch, mark_changed
 from dntest.methods.generators.search.seed_queues import QUEUES, Entry
 from dntest.methods.registry import one_of
 
@@ -118,10 +118,10 @@ class _Fuzzer:
             step = "" if operators[i] == UNCHANGED else self._mutator.operators[operators[i]]
             return f"{chains[i]} {step}".strip()
 
-        self.queue.give_back([taken[parent] for parent in np.unique(parents[queued])])
+        self.queue.requeue([taken[parent] for parent in np.unique(parents[queued])])
         self.queue.add([Entry(mutants.take([i]), sources[i], chain(i)) for i in queued.tolist()])
         first = kept & ~self.reached[sources]
-        note_changes(self.reached, inputs[first], sources[first], self._starts)
+        mark_changed(self.reached, inputs[first], sources[first], self._starts)
         self.refused[sources[wrong & ~kept]] = True
         self.counts.update(mutants=len(mutants), queued=len(queued), wrong=(wrong & kept).sum(), rejected=(~kept).sum())
 

@@ -29,7 +29,7 @@ class Mmd:
         return _squared_distances(centred, self._target)
 
     def of(self, suites: Array, centred: Array, target_distances: Array) -> Scores:
-        """Return the MMD of each suite, which is a row of indexes into the centred points and their target distances."""
+        """Return the MMD of each suite. A suite is a row of indexes into `centred` and `target_distances`."""
         suite_size, target_size = suites.shape[1], self._size
         discrepancies, within_sum = np.empty(len(suites)), 2 * self._within.sum()
         for rows in batch_slices(len(suites), max(1, BLOCK_VALUES // (suite_size * max(suite_size, target_size)))):

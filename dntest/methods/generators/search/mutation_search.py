@@ -42,7 +42,7 @@ class MutationSearch(WordBudget, PopulationSearch):
         return ImageMutator(context.images, self.operators, self.few, self.faint)
 
 
-def note_changes(changed: Mask, mutants: Inputs, source_rows: Rows, sources: Inputs) -> None:
+def mark_changed(changed: Mask, mutants: Inputs, source_rows: Rows, sources: Inputs) -> None:
     """Set `changed` for each source that has a mutant which differs from it. Other sources count as untested."""
     rows = np.flatnonzero(~changed[source_rows])
     changed[source_rows[rows][flatten(mutants[rows] != sources[source_rows[rows]]).any(axis=1)]] = True

@@ -22,19 +22,19 @@ class NeuronCoverageTracker:
         self.weights = np.concatenate(list(self._layers.values()))
         """Each neuron's mean incoming weight."""
         self.hits = np.zeros((len(sources), len(self.weights)), dtype=np.int32)
-        self.levels = np.zeros(self.hits.shape, dtype=np.float32)
+        self.activations = np.zeros(self.hits.shape, dtype=np.float32)
         """The activations at the latest step, min-max scaled to 0-1 within each layer."""
-        self.outputs = self.ascend(np.arange(len(sources)), sources, np.zeros_like, self.levels).outputs
+        self.outputs = self.gradient(np.arange(len(sources)), sources, np.zeros_like, self.activations).outputs
 
-    def ascend(
+    def gradient(
         self, rows: Rows, inputs: Inputs, objective: Callable[[Outputs], Outputs], chosen: Array
     ) -> ActivationGradient:
         """Return the gradient of `objective` plus the activations weighted by `chosen`, and update the coverage."""
         found = self._model.trace_gradient(inputs, list(self._layers), lambda outputs, _: (objective(outputs), chosen))
         ends = np.cumsum([len(weights) for weights in self._layers.values()])
         shifted = [layer - layer.min(axis=1, keepdims=True) for layer in np.split(found.traces, ends[:-1], axis=1)]
-        self.levels[rows] = np.hstack([layer / (layer.max(axis=1, keepdims=True) + 1e-12) for layer in shifted])
-        self.hits[rows] += self.levels[rows] > self._threshold
+        self.activations[rows] = np.hstack([layer / (layer.max(axis=1, keepdims=True) + 1e-12) for layer in shifted])
+        self.hits[rows] += self.activations[rows] > self._threshold
         return found
 
     def choose(self, sources: Sources, preference: Array, count: int) -> Array:
@@ -56,7 +56,7 @@ class ErrorCollector:
         self._inputs, self._rows = [sources.inputs[:0]], [np.empty(0, dtype=np.intp)]
         self._moved, self._rejected = np.zeros((2, len(sources)), dtype=bool)
 
-    def note(self, rows: Rows, inputs: Inputs, errors: Mask, accepted: Mask, gradient: Inputs) -> None:
+    def record(self, rows: Rows, inputs: Inputs, errors: Mask, accepted: Mask, gradient: Inputs) -> None:
         self._inputs.append(inputs[accepted])
         self._rows.append(rows[accepted])
         self._rejected[rows] |= errors & ~accepted

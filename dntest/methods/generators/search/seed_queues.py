@@ -32,7 +32,7 @@ class Queue(ABC):
     def add(self, entries: list[Entry]) -> None:
         self._entries.extend(entries)
 
-    def give_back(self, productive: list[Entry]) -> None:  # noqa: B027
+    def requeue(self, productive: list[Entry]) -> None:  # noqa: B027
         """Receive the entries from the last `take` whose mutants increased coverage."""
 
 
@@ -44,7 +44,7 @@ class DeepTest(Queue):
             self._entries.extend(self._sources)
         return [self._entries.pop() for _ in range(min(count, len(self._entries)))]
 
-    def give_back(self, productive: list[Entry]) -> None:
+    def requeue(self, productive: list[Entry]) -> None:
         self._entries.extend(reversed(productive))
 
 

@@ -32,7 +32,7 @@ class TextMutator:
             changed = [index for index, word in enumerate(text.words) if word != original[index]]
             mutant["operator"] = UNCHANGED
             for index in random.permutation(
-                changed if len(changed) >= text.allowance(self._changed) else len(original)
+                changed if len(changed) >= text.max_changes(self._changed) else len(original)
             ):
                 operator = random.integers(len(self._changes))
                 if (word := self._changes[operator](original[index], random)) != original[index]:

@@ -63,7 +63,7 @@ class TextPerturbation(WordBudget, Generator):
     def generate(self, sources: Sources, context: Context) -> Cases:
         texts = []
         for text, random in zip(map(TokenizedText, sources.inputs), sources.random, strict=True):
-            changes, wanted = dict[int, str](), random.integers(text.allowance(self.changed)) + 1
+            changes, wanted = dict[int, str](), random.integers(text.max_changes(self.changed)) + 1
             for index in random.permutation(len(text.words)):
                 if (
                     len(changes) < wanted

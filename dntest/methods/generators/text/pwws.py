@@ -38,7 +38,7 @@ class Pwws(PwwsSettings, Generator):
         untried = np.zeros(len(sources), dtype=bool)
         for i in np.flatnonzero(~wrong):
             text, label = TokenizedText(texts[i]), sources.labels[i]
-            swaps = self._swaps(text, outputs[i : i + 1], label, context)[: text.allowance(self.changed)]
+            swaps = self._swaps(text, outputs[i : i + 1], label, context)[: text.max_changes(self.changed)]
             untried[i] = not swaps
             steps = as_batch([texts[i], *(text.replaced(dict(swaps[: count + 1])) for count in range(len(swaps)))])
             errors = context.judge(steps, np.full(len(steps), label)).errors
