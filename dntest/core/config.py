@@ -90,7 +90,7 @@ def _parse_fraction(written: Any) -> Any:
 def _within_pixel_range(size: float) -> float:
     if size > 1:
         raise invalid(
-            f"is a share of the pixel range, from 0 to 1, but got {size:g}. "
+            f"is a fraction of the pixel range, from 0 to 1, but got {size:g}. "
             f"For {size:g} levels out of 255, write {size:g}/255."
         )
     return size

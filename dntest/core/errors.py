@@ -27,7 +27,7 @@ def refuse_special_file(path: Path) -> None:
     """Refuse a pipe, socket or device, since reading one may never end. A missing path is left to the caller."""
     with suppress(OSError, ValueError):
         if S_IFMT(path.stat().st_mode) not in (S_IFREG, S_IFDIR):
-            raise DntestError(f"{path} is a pipe, socket or device, and no file. Save its content to a file.")
+            raise DntestError(f"{path} is a pipe, socket or device, not a file. Save its content to a file.")
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

@@ -66,7 +66,7 @@ class Expectation(Settings):
         if self.type.endswith("_between") and all(bound is None for bound in bounds):
             raise invalid("this could never fail. Give `min_value` or `max_value`.", at=["kwargs"])
         if self.kwargs.get("mostly") == 0:
-            raise invalid("this could never fail. Give the share of rows that must hold.", at=["kwargs", "mostly"])
+            raise invalid("this could never fail. Give the fraction of rows that must pass.", at=["kwargs", "mostly"])
         if (needed := REQUIRED_ARGUMENT.get(self.type)) and self.kwargs.get(needed) in (None, [], ""):
             raise invalid(f"this could never fail. Give `{needed}`.", at=["kwargs"])
         return self

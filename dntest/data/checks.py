@@ -147,18 +147,16 @@ class _Validator:
         rows = table if expectation.split is None else table[table["split"] == expectation.split]
         columns = [column for named in expectation.columns.values() for column in named]
         # Great Expectations passes a check on values when there are none.
-        no_values = Check(verdict=expectation.severity, reason=f"there is no {' or '.join(columns)} to check")
+        empty = Check(verdict=expectation.severity, reason=f"there is no {' or '.join(columns)} to check")
         if columns and not rows[columns].notna().any(axis=None):
-            return no_values
+            return empty
         if columns and expectation.kwargs.get("row_condition") and not self._selects_values(name, expectation, rows):
-            return no_values.model_copy(
-                update={"reason": f"{no_values.reason} in the rows that `row_condition` selects"}
-            )
+            return empty.model_copy(update={"reason": f"{empty.reason} in the rows that `row_condition` selects"})
         if len(columns) > 1:  # It compares columns with NumPy, which cannot handle pandas' NA.
             rows = rows.assign(**{column: _without_na(rows[column]) for column in columns})
         outcome = self._validate(name, built, rows)
         if len(columns) > 1 and outcome.result.get("missing_percent") == 100:  # `ignore_row_if` left no row.
-            return no_values
+            return empty
 
         offending = outcome.result.get("unexpected_index_list") or []
         observed = outcome.result.get("observed_value", outcome.result.get("unexpected_count"))

@@ -63,19 +63,19 @@ def conflicts(old: HumanLabel, new: HumanLabel) -> bool:
 
 
 def _parse(sheet: CsvTable, classes: Sequence[str] | None, given: dict[str, HumanLabel]) -> Iterator[str]:
-    cases, texts, validity, picks = (sheet.values(column) for column in COLUMNS[:4])
+    cases, texts, valid, picks = (sheet.values(column) for column in COLUMNS[:4])
     labels = {text: _parse_label(text, classes) for text in set(texts.values()) if text}
-    validity = {line: "" if mark == EMPTY_IN_R else mark for line, mark in validity.items()}
+    valid = {line: "" if word == EMPTY_IN_R else word for line, word in valid.items()}
     for line, text in texts.items():
         if any(re.search(rf"\n.*{PREFIX}[0-9a-f]{{16}}", cell, re.IGNORECASE) for cell in sheet.rows[line]):
             yield f"{sheet.path}:{sheet.spans[line].start + 1}: a stray quotation mark swallows the rows below."
             continue
         text = "" if text == EMPTY_IN_R and labels[text] is None else text
-        if not (text or validity[line]):
+        if not (text or valid[line]):
             continue
         where, case, pick = f"{sheet.path}:{line}", _case_id(cases[line]), picks[line].lower()
         row = HumanLabel(
-            line, labels.get(text), VALIDITY_WORDS.get(validity[line].lower()), pick if pick in PICKS else "other"
+            line, labels.get(text), VALIDITY_WORDS.get(valid[line].lower()), pick if pick in PICKS else "other"
         )
         if not re.fullmatch("[0-9a-f]{16}", case):
             yield f"{where}: '{cases[line]}' is no case's id. Restore it from the sheet."
@@ -83,8 +83,8 @@ def _parse(sheet: CsvTable, classes: Sequence[str] | None, given: dict[str, Huma
             yield f"{where}: a label is a number such as 0.25, with no thousands separator, but this is '{text}'."
         elif text and row.label is None:
             yield f"{where}: the model has no class called '{text}'. {suggest(text, classes or [])} Or leave it empty."
-        elif validity[line] and row.valid is None:
-            yield f"{where}: `valid` is yes, no or empty, but this is '{validity[line]}'."
+        elif valid[line] and row.valid is None:
+            yield f"{where}: `valid` is yes, no or empty, but this is '{valid[line]}'."
         elif conflicts(earlier := given.get(case, row), row):
             yield f"{where}: this conflicts with the same case on line {earlier.line}. Keep one."
         else:

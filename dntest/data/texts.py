@@ -82,7 +82,5 @@ def normalize_text(text: str) -> str:
 
 
 def _mask_words(texts: Inputs, first: int) -> Inputs:
-    tokenized = map(TokenizedText, texts)
-    return as_batch(
-        one.replaced(dict.fromkeys(range(first, len(one.words), MASK_STRIDE), UNKNOWN)) for one in tokenized
-    )
+    split = map(TokenizedText, texts)
+    return as_batch(one.replaced(dict.fromkeys(range(first, len(one.words), MASK_STRIDE), UNKNOWN)) for one in split)

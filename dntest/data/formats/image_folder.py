@@ -106,9 +106,7 @@ def listed_labels(
         if label_column:
             hint = suggest(label_column, sheet.header)
             raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
-        if others := [
-            name for index, name in enumerate(sheet.header) if name and index != sheet.column(*input_columns)
-        ]:
+        if others := [name for i, name in enumerate(sheet.header) if name and i != sheet.column(*input_columns)]:
             raise DntestError(
                 f"{path}: no column is called 'label'. Name the one that holds the labels, "
                 f"as in {{path: {path}, labels: {others[-1]}}}, or add an empty 'label' column."

@@ -95,9 +95,7 @@ class Tknc(NeuronCriterion):
 
     def cells(self, activations: Array, profile: Profile) -> Array:
         layers = np.split(profile.neurons, np.cumsum(list(profile.widths.values()))[:-1])
-        return np.hstack(
-            [layer[np.argsort(-activations[:, layer], axis=1, kind="stable")[:, : self.k]] for layer in layers]
-        )
+        return np.hstack([own[np.argsort(-activations[:, own], axis=1, kind="stable")[:, : self.k]] for own in layers])
 
 
 class RangeCriterion(NeuronCriterion):

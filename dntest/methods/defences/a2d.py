@@ -59,11 +59,11 @@ class A2d(Defence):
         for i, attack in enumerate((Fgsm(epsilon=self.epsilon), Bim(epsilon=self.epsilon), DeepFool(stride=1))):
             errors += [adversarial_samples(attack, clean.take(order[i::4]), context)] if i < len(order) else []
         adversarial = np.concatenate(errors)
-        adversarial_costs = [
+        adv_costs = [
             self.attack(adversarial[rows], context).costs
             for rows in batch_slices(len(adversarial), context.form.batch_size)
         ]
-        return {"clean": costs, "attacked": np.concatenate([costs[:0], *adversarial_costs])}
+        return {"clean": costs, "attacked": np.concatenate([costs[:0], *adv_costs])}
 
     def score(self, inputs: Inputs, context: Context) -> Scores:
         return -self.attack(inputs, context).costs.astype(np.float64)

@@ -92,10 +92,8 @@ class ScoreCam(Cam):
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
         focus = context.task.focus(context.model.predict(inputs))
         channels = features.maps.transpose(0, 3, 1, 2)
-        input_rows, maps = (
-            np.repeat(np.arange(len(inputs)), channels.shape[1]),
-            channels.reshape(-1, *channels.shape[2:]),
-        )
+        input_rows = np.repeat(np.arange(len(inputs)), channels.shape[1])
+        maps = channels.reshape(-1, *channels.shape[2:])
         by_logit, scores = self.weighting == "softmax", np.empty(len(maps))
         for rows in batch_slices(len(maps), context.form.batch_size):
             masked = inputs[input_rows[rows]]

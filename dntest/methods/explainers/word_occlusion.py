@@ -17,10 +17,8 @@ class WordOcclusion(Explainer):
     takes = ("texts",)
 
     def explain(self, inputs: Inputs, context: Context) -> Maps:
-        maps, unmasked = (
-            np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32),
-            context.model.predict(inputs),
-        )
+        maps = np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32)
+        unmasked = context.model.predict(inputs)
         focus = context.task.centred(context.task.focus(unmasked))
         for i, outputs in enumerate(predict_masked(inputs, context)):
             drops = np.maximum((unmasked[i] - outputs) @ focus[i], 0)

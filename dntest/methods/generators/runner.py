@@ -55,7 +55,7 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
         # In the order of the sources, so that a search's suite does not depend on the batch size.
         order = np.argsort(source, kind="stable")
         made, source = form.settle(form.accept(cases.inputs, len(source))[order]), source[order]
-        zero_gradient, rejected = (
+        stuck, rejected = (
             rows[:0] if flags is None else rows[flags] for flags in (cases.zero_gradient, cases.rejected)
         )
         distance = form.distance(made, inputs[source], generator.norm)
@@ -65,7 +65,7 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
             labels = context.task.warp_targets(labels, cases.warps[order])
         elif generator.moves_pixels:
             raise DntestError("its class says `moves_pixels = True`, so it must give `Cases.warps`.")
-        yield GeneratedBatch(made, distance, rows[source], zero_gradient, rejected, labels, columns, cases.notes)
+        yield GeneratedBatch(made, distance, rows[source], stuck, rejected, labels, columns, cases.notes)
 
 
 def sample(sampler: GenerativeSampler, indexes: Rows, context: Context) -> Samples:

@@ -38,12 +38,10 @@ def deepfool(starts: Inputs, labels: Labels, context: Context, settings: "DeepFo
         correct = ~context.task.errors(outputs, labels[active])
         if not len(active := active[correct]):
             break
-        margin_weights = (classes == runners_up[active, :, None]).astype(np.float32) - (
-            classes == labels[active, None, None]
-        )
-        gaps = -np.einsum("nrc,nc->nr", margin_weights, outputs[correct])
+        weights = (classes == runners_up[active, :, None]).astype(np.float32) - (classes == labels[active, None, None])
+        gaps = -np.einsum("nrc,nc->nr", weights, outputs[correct])
         gaps[gaps > NEAR_GAP] *= settings.stride
-        step = _nearest_step(flatten(current[active]), context.model.jacobian(current[active], margin_weights), gaps)
+        step = _nearest_step(flatten(current[active]), context.model.jacobian(current[active], weights), gaps)
         stuck[active] = ~step.any(axis=1)
         total[active] += step
         active = active[~stuck[active]]

@@ -32,36 +32,36 @@ class LinfAttack(OodGuided, TargetedAttack):
         radius, targets = context.images.reachable(self.epsilon), self.target_classes(sources, context)
         goals, sign = (sources.labels, 1) if targets is None else (targets, -1)
         cases = self.start(sources, radius).copy()
-        zero_gradient, rejected = np.zeros((2, len(sources)), dtype=bool)
+        stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
         # The sources that are still under attack, and the bounds of their pixels.
         active, low, high = np.arange(len(sources)), *np.clip([sources.inputs - radius, sources.inputs + radius], 0, 1)
         current = np.clip(cases, low, high)
         for _ in range(steps):
             # Evaluating the rounded case lets one pass both test it and give the next step.
-            evaluated = context.form.settle(current) if stop_early else current
-            outputs, gradient = context.model.gradient(evaluated, partial(context.task.worsening, labels=goals[active]))
+            x = context.form.settle(current) if stop_early else current
+            outputs, gradient = context.model.gradient(x, partial(context.task.worsening, labels=goals[active]))
             if stop_early:
                 succeeded = context.task.errors(outputs, goals[active]) == (targets is None)
-                done = self.passes_filter(succeeded, evaluated, context)
+                done = self.passes_filter(succeeded, x, context)
                 rejected[active] |= succeeded & ~done
-                cases[active[done]] = evaluated[done]
-                active, current, low, high, evaluated, gradient = (
-                    one[~done] for one in (active, current, low, high, evaluated, gradient)
+                cases[active[done]] = x[done]
+                active, current, low, high, x, gradient = (
+                    one[~done] for one in (active, current, low, high, x, gradient)
                 )
                 if not len(active):
                     break
             direction = signs(gradient)
-            zero_gradient[active] |= ~flatten(direction).any(axis=1)
+            stuck[active] |= ~flatten(direction).any(axis=1)
             if self.guide:
-                direction = signs(self.guided_gradient(sign * np.nan_to_num(gradient), evaluated, context)) * sign
+                direction = signs(self.guided_gradient(sign * np.nan_to_num(gradient), x, context)) * sign
             current += np.float32(sign * step) * direction
             np.maximum(np.minimum(current, high, out=current), low, out=current)
         cases[active] = current
         if self.guide:
-            evaluated, _, errors = context.judge(cases, sources.labels)
-            refused = errors & ~self.passes_filter(errors, evaluated, context)
+            x, _, errors = context.judge(cases, sources.labels)
+            refused = errors & ~self.passes_filter(errors, x, context)
             cases[refused], rejected = sources.inputs[refused], rejected | refused
-        return build_cases(cases, zero_gradient, rejected, targets, sources, context)
+        return build_cases(cases, stuck, rejected, targets, sources, context)
 
 
 def signs(gradient: Inputs) -> Inputs:

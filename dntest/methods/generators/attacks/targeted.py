@@ -42,14 +42,14 @@ def build_cases(
     """Wrap an attack's results. A source that already has the target class is left unchanged, and unjudged."""
     if targets is None:
         return Cases(inputs, zero_gradient=stuck, rejected=rejected)
-    already_target = targets == sources.labels
-    inputs[already_target] = sources.inputs[already_target]
-    hits = ~already_target & (context.task.predictions(context.judge(inputs, sources.labels).outputs) == targets)
+    skipped = targets == sources.labels
+    inputs[skipped] = sources.inputs[skipped]
+    hits = ~skipped & (context.task.predictions(context.judge(inputs, sources.labels).outputs) == targets)
     return Cases(
         inputs,
         None,
-        stuck & ~already_target,
-        rejected | already_target,
+        stuck & ~skipped,
+        rejected | skipped,
         {"target": targets},
         {"target_hits": hits.sum()},
     )

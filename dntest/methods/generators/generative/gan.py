@@ -120,13 +120,13 @@ class Pretrained(GenerativeSampler, ModelSettings):
     def sample(self, random: Sequence[np.random.Generator], context: Context) -> Samples:
         shape = (self.latent,) if self.latent else context.fitted.input_shape
         if not shape or None in shape:
-            raise DntestError("the model does not say what size its code has. Set `latent`.")
+            raise DntestError("the model does not say what size its latent vector has. Set `latent`.")
         drawn = context.fitted.forward(_latents(random, shape))
         drawn = drawn[..., None] if drawn.ndim == 3 else drawn
         if drawn.ndim == 4 and drawn.shape[1] in (1, 3) and drawn.shape[3] > 4:
             drawn = drawn.transpose(0, 2, 3, 1)
         if drawn.ndim != 4 or drawn.shape[3] not in (1, 3, context.images.shape[2]):
-            raise DntestError(f"the model must give images, but gives shape {drawn.shape[1:]} for each code.")
+            raise DntestError(f"the model must give images, but gives shape {drawn.shape[1:]} per latent vector.")
         assert self.pixels is not None
         images = ((drawn * self.pixels.std + self.pixels.mean) / 255).astype(np.float32)
         if images.min() < -0.25 or images.max() > 1.25:

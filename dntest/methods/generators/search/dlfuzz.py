@@ -58,10 +58,8 @@ class DlFuzz(OodGuided):
         model.neuron_layers()
 
     def generate(self, sources: Sources, context: Context) -> Cases:
-        neurons, collector = (
-            NeuronCoverageTracker(context.model, sources.inputs, self.threshold),
-            ErrorCollector(sources),
-        )
+        neurons = NeuronCoverageTracker(context.model, sources.inputs, self.threshold)
+        collector = ErrorCollector(sources)
         searched = ~context.task.errors(neurons.outputs, sources.labels)
         queues = [[image] if wanted else [] for image, wanted in zip(sources.inputs, searched, strict=True)]
         max_distance = self.closeness * np.linalg.norm(flatten(sources.inputs), axis=1)
@@ -97,10 +95,8 @@ class DlFuzz(OodGuided):
 
 
 def _objective(context: Context, labels: Labels, outputs: Outputs) -> Outputs:
-    weights, runners_up = (
-        context.task.undermining(outputs, labels),
-        context.task.runners_up(outputs, labels, RUNNERS_UP),
-    )
+    weights = context.task.undermining(outputs, labels)
+    runners_up = context.task.runners_up(outputs, labels, RUNNERS_UP)
     if not runners_up.shape[1]:
         return weights / 2
     np.put_along_axis(weights, runners_up, 0.5, axis=1)

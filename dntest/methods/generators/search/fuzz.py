@@ -88,9 +88,9 @@ class _Fuzzer:
         self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
         self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
 
-        outputs, hits = settings.criterion.observe(sources.inputs, context)
+        outputs, marks = settings.criterion.observe(sources.inputs, context)
         right = np.flatnonzero(~context.task.errors(outputs, sources.labels))
-        self.tally.add(hits[right])
+        self.tally.add(marks[right])
         starts = self._mutator.start(sources.inputs)
         entries = [Entry(starts[i : i + 1], i) for i in self._random.permutation(right)]
         self.queue = QUEUES[settings.queue](entries, self._random) if entries else None
@@ -106,11 +106,11 @@ class _Fuzzer:
         self._mutator.mutate(mutants, self._random)
 
         inputs = mutants["inputs"]
-        outputs, hits = settings.criterion.observe(inputs, context)
+        outputs, marks = settings.criterion.observe(inputs, context)
         wrong = context.task.errors(outputs, self._labels[sources])
         kept = context.filters[settings.guide.filter].keeps(inputs) if settings.guide else np.ones_like(wrong)
         candidates = np.flatnonzero(kept & ~wrong)
-        queued = candidates[self.tally.add(hits[candidates])]
+        queued = candidates[self.tally.add(marks[candidates])]
 
         operators, chains = mutants["operator"].tolist(), [taken[parent].chain for parent in parents.tolist()]
 
@@ -127,10 +127,10 @@ class _Fuzzer:
 
         errors = np.flatnonzero(wrong & kept)
         distinct = dict(zip(context.form.ids(inputs[errors]), errors, strict=True))
-        new_errors = np.array([i for case, i in distinct.items() if case not in self.found], dtype=np.intp)
+        new = np.array([i for case, i in distinct.items() if case not in self.found], dtype=np.intp)
         self.found.update(distinct)
         return Cases(
-            inputs[new_errors],
-            sources[new_errors],
-            columns={"mutations": np.array([*map(chain, new_errors)], dtype=str)},
+            inputs[new],
+            sources[new],
+            columns={"mutations": np.array([*map(chain, new)], dtype=str)},
         )

@@ -30,20 +30,16 @@ class Mmd:
 
     def of(self, suites: Array, centred: Array, target_distances: Array) -> Scores:
         """Return the MMD of each suite. A suite is a row of indexes into `centred` and `target_distances`."""
-        suite_size, target_size = suites.shape[1], self._size
+        m, n = suites.shape[1], self._size
         discrepancies, within_sum = np.empty(len(suites)), 2 * self._within.sum()
-        for rows in batch_slices(len(suites), max(1, BLOCK_VALUES // (suite_size * max(suite_size, target_size)))):
+        for rows in batch_slices(len(suites), max(1, BLOCK_VALUES // (m * max(m, n)))):
             points = centred[suites[rows]]
             inner, across = flatten(_squared_distances(points, points)), flatten(target_distances[suites[rows]])
-            mean = (inner.sum(axis=1) + 2 * across.sum(axis=1) + within_sum) / (
-                (suite_size + target_size) * (suite_size + target_size - 1)
-            )
+            mean = (inner.sum(axis=1) + 2 * across.sum(axis=1) + within_sum) / ((m + n) * (m + n - 1))
             rate = (-1 / (4 * np.maximum(mean, 1e-12)))[:, None]
-            target_sums = 2 * _kernel_sums(self._within * rate) + KERNELS * target_size
+            target_sums = 2 * _kernel_sums(self._within * rate) + KERNELS * n
             discrepancies[rows] = (
-                _kernel_sums(inner * rate) / suite_size**2
-                + target_sums / target_size**2
-                - 2 * _kernel_sums(across * rate) / (suite_size * target_size)
+                _kernel_sums(inner * rate) / m**2 + target_sums / n**2 - 2 * _kernel_sums(across * rate) / (m * n)
             )
         return discrepancies
 
