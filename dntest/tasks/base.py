@@ -12,7 +12,6 @@ from dntest.data.check_config import Check
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.outputs import OutputAdapter
-from dntest.tasks import sanity_checks
 from dntest.tasks.logits import LogitAdapter, without_underflow
 from dntest.tasks.metrics import Metric, mean, root_mean_square
 
@@ -88,6 +87,8 @@ class Task(NamedConfig):
 
     def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check | None:
         """Check on its test cases that the model under this spec key beats one that ignores its input."""
+        from dntest.tasks import sanity_checks  # It imports pandas too.
+
         if self.has_classes:
             return sanity_checks.chance_check(key, test, len(classes))
         return sanity_checks.constant_check(key, test) if "rmse" in self.metrics else None
