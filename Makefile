@@ -28,7 +28,7 @@ tutorial: setup
 	.venv/bin/pytest -m tutorial tests/test_docs.py
 
 coverage:
-	$(MAKE) test OPTIONS="--cov --cov-report term:skip-covered"
+	$(MAKE) test OPTIONS="-m 'not tutorial' --cov --cov-report term:skip-covered"
 
 bench: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
