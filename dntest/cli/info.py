@@ -62,7 +62,7 @@ def report(spec: SpecPath) -> None:
 
     with open_project(spec) as project:
         if not (page := project.folder / "report.html").is_file():
-            raise DntestError(f"{page} is missing. Run `dntest run {project.typed}`, or `dvc pull`.")
+            raise DntestError(f"{page} is missing. Run `dntest run {project.quoted_path}`, or `dvc pull`.")
         try:
             current_results(project)
         except DntestError as error:

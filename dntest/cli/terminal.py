@@ -42,7 +42,7 @@ def show_results(project: Project, current: CurrentResults) -> None:
             UNDECIDED,
         )
     if any(gate.awaits_baseline for gate in verdict.gates.values()):
-        echo(f"To make this model the baseline, run `dntest promote {project.typed}`.")
+        echo(f"To make this model the baseline, run `dntest promote {project.quoted_path}`.")
     echo(f"Report: {project.folder / 'report.html'}")
 
 

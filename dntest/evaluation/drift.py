@@ -1,4 +1,4 @@
-"""Does the baseline still do what it did when it was promoted?
+"""Check that the baseline still behaves as it did when it was promoted.
 
 If not, something that both models share has changed, such as preprocessing code. That hurts both alike, and a
 comparison of the two cannot see it.
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 
 MAX_CASES = 3000
 TOLERANCE = 0.005
-"""The share of cases that another processor or library version may flip without a warning."""
+"""Fraction of cases whose outcome another processor or library version may flip without causing a warning."""
 REMEDY = (
     "Something that both models use has changed: their code, a file beside them, or a setting under `data` or "
-    "`baseline`. Mend that; or if it is intended, run `dntest promote --force`"
+    "`baseline`. Fix that; or if it is intended, run `dntest promote --force`"
 )
 
 
 class RecordedOutcomes(FrozenModel):
-    """A sample of the test cases. Each is a short hash of its input and its label, and spaces separate them."""
+    """A model's outcomes on a sample of test cases, as space-separated short hashes of each input and its label."""
 
     right: str
     wrong: str
@@ -56,7 +56,7 @@ def drift_check(then: RecordedOutcomes, test: "pd.DataFrame") -> Check:
 
 
 def score_check(then: float, now: float, higher_is_better: bool) -> Check:
-    """For a promotion record without outcomes: compare the scores on test data that is unchanged as a whole."""
+    """Compare the baseline's score then and now on the same test data, for a promotion record without outcomes."""
     stated = f"the baseline scored {then:.4g} on this test data when it was promoted, and scores {now:.4g} now"
     has_dropped = (then - now if higher_is_better else now - then) > 2 * TOLERANCE * then
     return Check(verdict="fail" if has_dropped else "pass", reason=stated + f". {REMEDY}" * has_dropped, observed=now)

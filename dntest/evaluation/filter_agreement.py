@@ -1,7 +1,5 @@
 """How far each filter agrees with the cases that people marked valid or invalid. Valid is the positive class."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -28,39 +26,41 @@ def auroc(scores: Scores, positive: Mask) -> float:
 
 def agreement(marked: pd.DataFrame, filters: Sequence[str]) -> dict[str, dict[str, float]]:
     valid = marked["valid"].to_numpy(dtype=bool)
-    found = {
-        name: _figures(valid, marked[f"filter.{name}.kept"].to_numpy(bool), marked[f"filter.{name}.score"].to_numpy())
+    by_filter = {
+        name: _filter_metrics(
+            valid, marked[f"filter.{name}.kept"].to_numpy(bool), marked[f"filter.{name}.score"].to_numpy()
+        )
         for name in filters
     }
-    return found | {EVERYTHING: _figures(valid, np.ones_like(valid), np.zeros(len(valid)))}
+    return by_filter | {EVERYTHING: _filter_metrics(valid, np.ones_like(valid), np.zeros(len(valid)))}
 
 
-def _figures(valid: Mask, kept: Mask, scores: Scores) -> dict[str, float]:
+def _filter_metrics(valid: Mask, kept: Mask, scores: Scores) -> dict[str, float]:
     cells = {"tp": valid & kept, "fp": ~valid & kept, "tn": ~valid & ~kept, "fn": valid & ~kept}
-    figures: dict[str, float] = {name: int(cell.sum()) for name, cell in cells.items()}
-    figures["accuracy"] = float((valid == kept).mean())
+    metrics: dict[str, float] = {name: int(cell.sum()) for name, cell in cells.items()}
+    metrics["accuracy"] = float((valid == kept).mean())
     if valid.any() and not valid.all():
-        figures["balanced_accuracy"] = float(kept[valid].mean() + 1 - kept[~valid].mean()) / 2
-        figures["auroc"] = auroc(scores, ~valid)
-    return figures
+        metrics["balanced_accuracy"] = float(kept[valid].mean() + 1 - kept[~valid].mean()) / 2
+        metrics["auroc"] = auroc(scores, ~valid)
+    return metrics
 
 
-def recommendation(found: Mapping[str, Metrics]) -> str:
-    """Names a filter only where these marks show it to beat accepting everything."""
-    if "auroc" not in found[EVERYTHING]:
-        kind = "invalid" if found[EVERYTHING]["fp"] else "valid"
+def recommendation(by_filter: Mapping[str, Metrics]) -> str:
+    """Return advice on which filter to trust: the best, if it is significantly better than accepting everything."""
+    if "auroc" not in by_filter[EVERYTHING]:
+        kind = "invalid" if by_filter[EVERYTHING]["fp"] else "valid"
         return f"Every marked case is {kind}, so the filters cannot be compared."
-    filters = [name for name in found if name != EVERYTHING]
-    best = max(filters, key=lambda name: found[name]["balanced_accuracy"])
-    if _least_balanced_accuracy(found[best]) > 0.5:
+    filters = [name for name in by_filter if name != EVERYTHING]
+    best = max(filters, key=lambda name: by_filter[name]["balanced_accuracy"])
+    if _balanced_accuracy_bound(by_filter[best]) > 0.5:
         return f"Trust {best}: its balanced accuracy is the best, and is shown to beat accepting everything."
-    ranking = max(filters, key=lambda name: found[name]["auroc"])
-    hint = f" {ranking} ranks them best, so try another `keep` for it." if found[ranking]["auroc"] >= 0.75 else ""
+    ranking = max(filters, key=lambda name: by_filter[name]["auroc"])
+    hint = f" {ranking} ranks them best, so try another `keep` for it." if by_filter[ranking]["auroc"] >= 0.75 else ""
     return f"No filter is shown to beat accepting everything. Mark more cases, or set `drop: false`.{hint}"
 
 
-def _least_balanced_accuracy(figures: Metrics) -> float:
-    """A one-sided 95% bound, with one success and one failure added to each rate (Agresti and Caffo 2000)."""
-    sides = [(figures[hit] + 1, figures[hit] + figures[miss] + 2) for hit, miss in (("tp", "fn"), ("tn", "fp"))]
+def _balanced_accuracy_bound(metrics: Metrics) -> float:
+    """Return a one-sided 95% lower bound, adding a success and a failure to each rate (Agresti and Caffo 2000)."""
+    sides = [(metrics[hit] + 1, metrics[hit] + metrics[miss] + 2) for hit, miss in (("tp", "fn"), ("tn", "fp"))]
     variance = sum(hits / size * (1 - hits / size) / size for hits, size in sides)
     return (sum(hits / size for hits, size in sides) - Z * math.sqrt(variance)) / 2

@@ -9,20 +9,22 @@ from dntest.core.config import Settings, Share, invalid
 from dntest.tasks.metrics import Metric, mean, median, total
 
 METRICS = {
-    "sources": Metric("The inputs that the cases were made from."),
-    "cases": Metric("The size of the suite."),
-    "labelled": Metric("The cases that have a label."),
-    "kept": Metric("The cases that no filter dropped."),
-    "errors": Metric("The kept cases that the model gets wrong.", total, higher_is_better=False),
-    "accuracy": Metric("The share of the kept, labelled cases that the model gets right.", mean, is_fraction=True),
-    "accuracy_all": Metric("The same, ignoring the filters.", mean, is_fraction=True),
-    "robustness": Metric("The share of the judged sources that have no error.", mean, is_fraction=True),
-    "robustness_all": Metric("The same, ignoring the filters.", mean, is_fraction=True),
-    "median_distance": Metric("From a source to its nearest error, for `carlini_wagner` and `deepfool`.", median),
+    "sources": Metric("Number of inputs that the cases were made from."),
+    "cases": Metric("Number of cases in the suite."),
+    "labelled": Metric("Number of cases that have a label."),
+    "kept": Metric("Number of cases that no filter dropped."),
+    "errors": Metric("Number of kept cases that the model gets wrong.", total, higher_is_better=False),
+    "accuracy": Metric("Fraction of the kept, labelled cases that the model gets right.", mean, is_fraction=True),
+    "accuracy_all": Metric("Accuracy over all labelled cases, ignoring the filters.", mean, is_fraction=True),
+    "robustness": Metric("Fraction of the judged sources that have no error.", mean, is_fraction=True),
+    "robustness_all": Metric("Robustness over all cases, ignoring the filters.", mean, is_fraction=True),
+    "median_distance": Metric(
+        "Median distance from a source to its nearest error (`carlini_wagner`, `deepfool`).", median
+    ),
 }
 """The metrics of every task. `Task.define_metrics` adds to them."""
 COVERAGE = ("coverage", "coverage_all")
-"""Each has a figure for every criterion, as in `coverage.sections`."""
+"""Prefixes of the coverage metrics. Each is followed by a criterion's name, as in `coverage.sections`."""
 LIMITS = ("min", "max", "class_min", "max_drop")
 
 
@@ -34,23 +36,23 @@ class Gate(Settings):
     """A condition on one metric of one suite."""
 
     suite: str = "test"
-    """The suite that it reads."""
+    """Name of the suite that the gate reads."""
     metric: str = Field(default="accuracy", examples=[*METRICS, "mae", "rmse", "coverage.NAME"])
-    """A key under the suite in `metrics.json`."""
+    """The metric to test: a key under the suite in `metrics.json`."""
     min: float | None = None
-    """On the point value."""
+    """Lowest accepted value of the metric. It is compared with the point estimate, not with an interval."""
     max: float | None = None
-    """On the point value."""
+    """Highest accepted value of the metric. It is compared with the point estimate, not with an interval."""
     class_min: float | None = None
-    """A floor for every class."""
+    """Lowest accepted value of the metric within each class."""
     max_drop: float | None = Field(default=None, ge=0)
-    """The worsening against the baseline that is accepted, judged by an interval."""
+    """Largest accepted worsening from the baseline, in the metric's unit. It is tested with a confidence interval."""
     per_class: bool = False
     """Also fail when any one class is shown to drop by more than `max_drop`."""
     cases: Literal["kept", "all"] = "kept"
-    """With `all`, the filters are ignored."""
+    """Which cases count: those that the filters `kept`, or `all` of them."""
     min_kept: Share = 0.5
-    """The gate is inconclusive when a smaller share of its sources is judged."""
+    """Minimum fraction of the suite's sources that must be judged. Below it, the gate cannot pass."""
 
     @property
     def limits(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Judging one gate."""
+"""Evaluate one gate: its limits, its minimum per class, and its comparison with the baseline."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ from dntest.evaluation.intervals import (
     BootstrapInterval,
     PairedDifference,
     TangoInterval,
+    earlier_peers_allowance,
     seed_allowance,
-    spread_allowance,
 )
 from dntest.evaluation.metrics import SourceStatistics, SuiteResults, is_judged
 from dntest.evaluation.verdict import Comparison, GateResult, Outcome, format_difference, format_value, worst
@@ -25,7 +25,7 @@ from dntest.tasks.metrics import MONOTONIC, Metric, mean, median, total
 ALPHA = 0.05
 MAX_CLASSES_SHOWN = 10
 MIN_SAMPLED = 20
-"""Of a suite that is only partly labelled, a smaller sample can pass no gate."""
+"""Minimum number of randomly labelled cases with which a partly labelled suite can pass a gate."""
 
 
 class ConditionResult(NamedTuple):
@@ -41,58 +41,60 @@ def evaluate_gate(
     classes: Sequence[str],
     earlier_peers: bool = False,
 ) -> GateResult:
-    def view(outcomes: SuiteResults) -> SuiteResults:
-        return outcomes.unfiltered() if gate.cases == "all" else outcomes
+    def view(results: SuiteResults) -> SuiteResults:
+        return results.unfiltered() if gate.cases == "all" else results
 
     metric, value = tested.metrics[gate.metric], view(tested).value(gate.metric)
-    figures: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).value(gate.metric)}
+    fields: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).value(gate.metric)}
     if metric.statistics and metric.is_fraction:
-        figures["is_fraction"] = True
+        fields["is_fraction"] = True
 
-    def result(*findings: ConditionResult) -> GateResult:
-        verdict = worst(finding.verdict for finding in findings)
-        reason = "; ".join(finding.reason for finding in findings if finding.verdict == verdict)
+    def result(*conditions: ConditionResult) -> GateResult:
+        verdict = worst(condition.verdict for condition in conditions)
+        reason = "; ".join(condition.reason for condition in conditions if condition.verdict == verdict)
         return GateResult(
-            verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=gate.limits, **figures
+            verdict=verdict, reason=reason, suite=gate.suite, metric=gate.metric, limits=gate.limits, **fields
         )
 
     if metric.reduce is None:
         assert value is not None
         return result(*_limits(gate, metric, value))
 
-    units = view(tested).statistics(gate.metric)
-    judged = is_judged(units.values)
-    figures |= {"judged": int(judged.sum()), "sources": len(judged)}
+    statistics = view(tested).statistics(gate.metric)
+    judged = is_judged(statistics.values)
+    fields |= {"judged": int(judged.sum()), "sources": len(judged)}
     if not len(judged):
         return result(ConditionResult("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
 
-    runs = None
+    compared = None
     if gate.max_drop is not None and baseline is not None:
         values = [view(other).statistics(gate.metric).values for other in (baseline, *peers)]
-        runs = PairedStatistics(metric, units.values, values[0], values[1:], earlier_peers)
+        compared = PairedStatistics(metric, statistics.values, values[0], values[1:], earlier_peers)
     if shortfall := _shortfall(gate, tested, judged):
-        return result(shortfall, *_certain_failures(gate, metric, units, runs, classes))
+        return result(shortfall, *_certain_failures(gate, metric, statistics, compared, classes))
     if value is None or not judged.any():
         return result(ConditionResult("error", f"{gate.metric} is undefined: too few sources have a value"))
 
-    findings = [*_limits(gate, metric, value), *_class_floor(gate, metric, units, classes)]
+    conditions = [*_limits(gate, metric, value), *_class_floor(gate, metric, statistics, classes)]
     if gate.class_min is not None or gate.per_class:
-        findings += _unjudged_classes(gate, units.labels, runs.paired if runs and gate.per_class else judged, classes)
+        conditions += _unjudged_classes(
+            gate, statistics.labels, compared.paired if compared and gate.per_class else judged, classes
+        )
     if len(judged) < min(MIN_SAMPLED, len(tested.cases)) and tested.sources is None:
         counted = f"only {len(judged)} of {len(tested.cases):,} cases have a label that a gate can use"
-        findings.append(ConditionResult("inconclusive", f"{counted}. Label at least {MIN_SAMPLED} at random"))
-    if runs and (not runs.paired.any() or runs.paired.mean() < gate.min_kept):
-        findings += [_too_few(gate, runs.paired), *_certain_failures(gate, metric, units, runs, classes)]
-    elif runs:
-        findings.append(_drop(gate, runs, units, classes, figures))
+        conditions.append(ConditionResult("inconclusive", f"{counted}. Label at least {MIN_SAMPLED} at random"))
+    if compared and (not compared.paired.any() or compared.paired.mean() < gate.min_kept):
+        conditions += [_too_few(gate, compared.paired), *_certain_failures(gate, metric, statistics, compared, classes)]
+    elif compared:
+        conditions.append(_max_drop(gate, compared, statistics, classes, fields))
     elif gate.max_drop is not None:
-        figures["awaits_baseline"] = worst(finding.verdict for finding in findings) == "pass" or None
-        findings.append(ConditionResult("inconclusive", "there is no baseline yet"))
-    return result(*findings)
+        fields["awaits_baseline"] = worst(condition.verdict for condition in conditions) == "pass" or None
+        conditions.append(ConditionResult("inconclusive", "there is no baseline yet"))
+    return result(*conditions)
 
 
 def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResult | None:
-    """Return why the gate cannot pass, if a smaller share of the suite than `min_kept` was judged."""
+    """Return why the gate cannot pass, if a smaller fraction of the suite than `min_kept` was judged."""
     if len(tested.cases) < gate.min_kept * (size := len(tested.cases) + tested.left_out):
         return ConditionResult("inconclusive", f"{tested.left_out:,} of {size:,} inputs are unreadable or hold NaN")
     if judged.mean() < gate.min_kept:
@@ -103,7 +105,11 @@ def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResul
 
 
 def _certain_failures(
-    gate: Gate, metric: Metric, units: SourceStatistics, runs: "PairedStatistics | None", classes: Sequence[str]
+    gate: Gate,
+    metric: Metric,
+    statistics: SourceStatistics,
+    compared: "PairedStatistics | None",
+    classes: Sequence[str],
 ) -> Iterator[ConditionResult]:
     """Yield the conditions that fail however the unjudged sources would have turned out."""
     if metric.reduce not in MONOTONIC:
@@ -114,27 +120,33 @@ def _certain_failures(
     def filled(values: Array, value: float) -> Array:
         return np.where(np.isnan(values), value, values)
 
-    findings = [*_class_floor(gate, metric, units._replace(values=filled(units.values, highest)), classes)]
-    for other_limit, kindest in (("max", highest), ("min", lowest)):
-        if np.isfinite(values := filled(units.values, kindest)).all() or metric.reduce is median:
+    conditions = [*_class_floor(gate, metric, statistics._replace(values=filled(statistics.values, highest)), classes)]
+    for other_limit, best_case in (("max", highest), ("min", lowest)):
+        if np.isfinite(values := filled(statistics.values, best_case)).all() or metric.reduce is median:
             bound = metric.value(values)
-            findings += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
-    if runs:
-        bounded = replace(runs, tested=filled(runs.tested, best), baseline=filled(runs.baseline, worst_value))
+            conditions += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
+    if compared:
+        bounded = replace(
+            compared, tested=filled(compared.tested, best), baseline=filled(compared.baseline, worst_value)
+        )
         if np.isfinite([bounded.tested, bounded.baseline]).all():
-            findings.append(_drop(gate, bounded, units, classes, {}))
-    for finding in (finding for finding in findings if finding.verdict == "fail"):
-        yield ConditionResult("fail", f"even with every unjudged source counted in its favour, {finding.reason}")
+            conditions.append(_max_drop(gate, bounded, statistics, classes, {}))
+    for condition in (condition for condition in conditions if condition.verdict == "fail"):
+        yield ConditionResult("fail", f"even with every unjudged source counted in its favour, {condition.reason}")
 
 
 def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence[str]) -> list[ConditionResult]:
-    """A condition on every class says nothing of one that has next to no case left. A floor also needs every class."""
+    """Return an inconclusive result if a class has too few judged sources or, under `class_min`, no case at all."""
     sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
-    if gate.class_min is not None and (absent := [name for at, name in enumerate(classes) if not sizes[at]]):
+    if gate.class_min is not None and (absent := [name for index, name in enumerate(classes) if not sizes[index]]):
         return [
             ConditionResult("inconclusive", f"the suite has no labelled case of class {format_list(absent, most=5)}")
         ]
-    if few := [name for at, name in enumerate(classes) if sizes[at] and left[at] < max(1, gate.min_kept * sizes[at])]:
+    if few := [
+        name
+        for index, name in enumerate(classes)
+        if sizes[index] and left[index] < max(1, gate.min_kept * sizes[index])
+    ]:
         return [ConditionResult("inconclusive", f"too few sources of class {format_list(few, most=5)} were judged")]
     return []
 
@@ -149,24 +161,24 @@ def _too_few(gate: Gate, judged: Mask) -> ConditionResult:
 
 
 def _limits(gate: Gate, metric: Metric, value: float) -> Iterator[ConditionResult]:
-    show = partial(format_value, is_fraction=metric.is_fraction)
+    as_text = partial(format_value, is_fraction=metric.is_fraction)
     for name, limit, is_met, failure in (
         ("minimum", gate.min, operator.ge, "is below"),
         ("maximum", gate.max, operator.le, "is above"),
     ):
         if limit is not None:
             relation = "meets" if is_met(value, limit) else failure
-            reason = f"{gate.metric} {show(value)} {relation} the {name} of {show(limit)}"
+            reason = f"{gate.metric} {as_text(value)} {relation} the {name} of {as_text(limit)}"
             yield ConditionResult("pass" if is_met(value, limit) else "fail", reason)
 
 
 def _class_floor(
-    gate: Gate, metric: Metric, units: SourceStatistics, classes: Sequence[str]
+    gate: Gate, metric: Metric, statistics: SourceStatistics, classes: Sequence[str]
 ) -> Iterator[ConditionResult]:
     if gate.class_min is None:
         return
-    labels = np.unique(units.labels)
-    by_class = {classes[int(label)]: metric.value(units.values[units.labels == label]) for label in labels}
+    labels = np.unique(statistics.labels)
+    by_class = {classes[int(label)]: metric.value(statistics.values[statistics.labels == label]) for label in labels}
     floor = format_value(gate.class_min, metric.is_fraction)
     low = sorted((value, one) for one, value in by_class.items() if value is not None and value < gate.class_min)
     if low:
@@ -187,15 +199,16 @@ class PairedStatistics:
     baseline: Array
     peers: list[Array]
     earlier_peers: bool
-    """Whether they are retrains of an earlier baseline."""
+    """Whether the peers are retrains of an earlier baseline, rather than of the current one."""
 
     @property
     def paired(self) -> Mask:
         return is_judged(self.tested) & is_judged(self.baseline)
 
     def signed_metric(self, values: Array) -> float:
-        figure = self.metric.value(values)
-        return (1 if self.metric.higher_is_better else -1) * (np.inf if figure is None else figure)
+        """Return the metric with its sign set so that higher is better."""
+        value = self.metric.value(values)
+        return (1 if self.metric.higher_is_better else -1) * (np.inf if value is None else value)
 
     def drop(self, rows: Mask) -> PairedDifference:
         tested, baseline, metric = self.tested[rows], self.baseline[rows], self.metric
@@ -206,33 +219,35 @@ class PairedStatistics:
         return TangoInterval(int((worse > 0).sum()), int((worse < 0).sum()), len(worse), unit)
 
     def compare(self, rows: Mask, drop: PairedDifference, alpha: float) -> Comparison:
-        peers = [figure for peer in self.peers if np.isfinite(figure := self.signed_metric(peer[rows]))]
+        peers = [value for peer in self.peers if np.isfinite(value := self.signed_metric(peer[rows]))]
         allow = (
-            spread_allowance if self.earlier_peers else partial(seed_allowance, self.signed_metric(self.baseline[rows]))
+            earlier_peers_allowance
+            if self.earlier_peers
+            else partial(seed_allowance, self.signed_metric(self.baseline[rows]))
         )
         allowance = allow(peers, alpha) if peers else None
         return Comparison(pairs=rows.sum(), drop=drop.observed, interval=drop.bounds(alpha), allowance=allowance)
 
 
-def _drop(
-    gate: Gate, runs: PairedStatistics, units: SourceStatistics, names: Sequence[str], figures: dict[str, Any]
+def _max_drop(
+    gate: Gate, compared: PairedStatistics, statistics: SourceStatistics, names: Sequence[str], fields: dict[str, Any]
 ) -> ConditionResult:
-    """Adds the comparison to `figures`."""
+    """Evaluate `max_drop`, overall and per class, and add the details of the comparison to `fields`."""
     assert gate.max_drop is not None
-    limit, paired = gate.max_drop, runs.paired
-    drop = runs.drop(paired)
+    limit, paired = gate.max_drop, compared.paired
+    drop = compared.drop(paired)
     if not np.isfinite(drop.observed):
         return ConditionResult("error", f"the baseline's {gate.metric} is undefined")
 
-    # Half of the risk of a false alarm goes to the whole suite, and the classes share the other half.
-    labels = np.unique(units.labels[paired]) if gate.per_class else np.empty(0)
+    # Bonferroni correction: half of alpha goes to the whole suite, and the classes split the other half.
+    labels = np.unique(statistics.labels[paired]) if gate.per_class else np.empty(0)
     alpha = ALPHA / 2 if gate.per_class else ALPHA
-    whole = runs.compare(paired, drop, alpha)
+    whole = compared.compare(paired, drop, alpha)
     classes = {}
     for label in labels:
-        rows = paired & (units.labels == label)
-        if np.isfinite((own := runs.drop(rows)).observed):
-            classes[names[int(label)]] = runs.compare(rows, own, alpha / len(labels))
+        rows = paired & (statistics.labels == label)
+        if np.isfinite((own := compared.drop(rows)).observed):
+            classes[names[int(label)]] = compared.compare(rows, own, alpha / len(labels))
 
     def fails(comparison: Comparison) -> bool:
         return comparison.interval[0] > limit and comparison.drop > (comparison.allowance or 0)
@@ -240,36 +255,36 @@ def _drop(
     worst_first = sorted(classes, key=lambda one: (not fails(classes[one]), -classes[one].drop))
     # Passing is one comparison, and needs no correction.
     interval = (whole.interval[0], drop.bounds(ALPHA)[1])
-    least = drop.min_detectable_drop(limit, alpha)
-    figures |= whole.model_dump() | {
+    detectable = drop.min_detectable_drop(limit, alpha)
+    fields |= whole.model_dump() | {
         "interval": interval,
         "classes": {one: classes[one] for one in worst_first[:MAX_CLASSES_SHOWN]} or None,
-        "smallest_detectable_drop": least and max(least, whole.allowance or 0),
+        "smallest_detectable_drop": detectable and max(detectable, whole.allowance or 0),
     }
 
-    amount = partial(format_difference, is_fraction=runs.metric.is_fraction)
-    accepted = f"the accepted {amount(limit)}"
+    as_difference = partial(format_difference, is_fraction=compared.metric.is_fraction)
+    accepted = f"the accepted {as_difference(limit)}"
     failed = [one for one in worst_first if fails(classes[one])]
     if fails(whole):
         most = f", most in class {failed[0]}" if failed else ""
         return ConditionResult(
-            "fail", f"{gate.metric} worsened by {amount(whole.drop)}{most}, shown to exceed {accepted}"
+            "fail", f"{gate.metric} worsened by {as_difference(whole.drop)}{most}, shown to exceed {accepted}"
         )
     if failed:
-        by = amount(classes[failed[0]].drop)
+        by = as_difference(classes[failed[0]].drop)
         return ConditionResult(
             "fail", f"{gate.metric} of class {failed[0]} worsened by {by}, shown to exceed {accepted}"
         )
     if interval[1] <= limit:
         return ConditionResult("pass", f"any drop is shown to be within {accepted}")
     if interval[0] > limit:
-        spread = amount(whole.allowance or 0)
+        allowance = as_difference(whole.allowance or 0)
         return ConditionResult(
             "inconclusive",
-            f"{gate.metric} worsened by {amount(whole.drop)}, but the seed alone can cost {spread}",
+            f"{gate.metric} worsened by {as_difference(whole.drop)}, but the seed alone can cost {allowance}",
         )
-    needed = figures["cases_to_settle"] = drop.required_sample_size(limit, alpha if whole.drop > limit else ALPHA)
+    needed = fields["cases_to_settle"] = drop.required_sample_size(limit, alpha if whole.drop > limit else ALPHA)
     outlook = f"about {needed:,} cases would settle it" if needed else "no number of cases is likely to settle it"
     return ConditionResult(
-        "inconclusive", f"the drop could be as large as {amount(interval[1])}, over {accepted}; {outlook}"
+        "inconclusive", f"the drop could be as large as {as_difference(interval[1])}, over {accepted}; {outlook}"
     )

@@ -27,15 +27,15 @@ class PairedDifference(Protocol):
     def bounds(self, alpha: float) -> tuple[float, float]: ...
 
     def required_sample_size(self, limit: float, alpha: float) -> int | None:
-        """How many pairs like these would put `limit` outside the bounds."""
+        """Return how many pairs like these would put `limit` outside the bounds, or None if that is too many."""
 
     def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
-        """The smallest observed drop that this many pairs would show to exceed `limit`."""
+        """Return the smallest observed drop that this many pairs would show to exceed `limit`."""
 
 
 @dataclass(frozen=True)
 class TangoInterval:
-    """For outcomes that are right or wrong: Tango's score interval (1998), with a continuity correction.
+    """Tango's score interval (1998) for paired binary outcomes, with a continuity correction.
 
     Unlike a bootstrap, it keeps a width when the two models never disagree.
     """
@@ -44,7 +44,7 @@ class TangoInterval:
     fixed: float
     pairs: float
     unit: float = 1.0
-    """1 for a share, and `pairs` for a count."""
+    """Scale of the metric: 1 for a fraction, and `pairs` for a count."""
 
     @property
     def observed(self) -> float:
@@ -60,31 +60,31 @@ class TangoInterval:
             low, high = TangoInterval(self.broken * growth, self.fixed * growth, pairs, self.unit).bounds(alpha)
             return low > limit or high <= limit
 
-        return math.ceil(_first(settles, self.pairs, MAX_CASES)) if settles(MAX_CASES) else None
+        return math.ceil(_bisect(settles, self.pairs, MAX_CASES)) if settles(MAX_CASES) else None
 
     def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
         def shown(broken: float) -> bool:
             return _lower_bound(broken, self.fixed, self.pairs, alpha) * self.unit > limit
 
         most = self.pairs - self.fixed
-        return (math.ceil(_first(shown, 0, most)) - self.fixed) * self.unit / self.pairs if shown(most) else None
+        return (math.ceil(_bisect(shown, 0, most)) - self.fixed) * self.unit / self.pairs if shown(most) else None
 
 
 def _lower_bound(broken: float, fixed: float, pairs: float, alpha: float) -> float:
     z = NormalDist().inv_cdf(1 - alpha)
 
     def plausible(drop: float) -> bool:
-        # The likeliest share of fixed pairs, given this drop, solves a quadratic.
+        # The maximum-likelihood fraction of fixed pairs, given this drop, is the root of a quadratic.
         linear = (2 * pairs - broken + fixed) * drop - broken - fixed
         root = math.sqrt(max(0, linear**2 + 8 * pairs * fixed * drop * (1 - drop)))
         variance = pairs * ((root - linear) / (2 * pairs) + drop * (1 - drop))
         return broken - fixed - 0.5 - pairs * drop <= z * math.sqrt(max(0, variance))
 
-    return _first(plausible, -1, (broken - fixed) / pairs)
+    return _bisect(plausible, -1, (broken - fixed) / pairs)
 
 
-def _first(holds: Callable[[float], bool], low: float, high: float) -> float:
-    """By bisection, where a condition that holds at `high` starts to hold."""
+def _bisect(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """Return the point between `low` and `high` at which a condition starts to hold. It must hold at `high`."""
     for _ in range(50):
         middle = (low + high) / 2
         low, high = (low, middle) if holds(middle) else (middle, high)
@@ -93,7 +93,7 @@ def _first(holds: Callable[[float], bool], low: float, high: float) -> float:
 
 @dataclass(frozen=True)
 class BootstrapInterval:
-    """For any other figure: a percentile bootstrap over the pairs."""
+    """A paired percentile bootstrap, for metrics that are not a mean or a sum of binary outcomes."""
 
     tested: Array
     baseline: Array
@@ -105,8 +105,8 @@ class BootstrapInterval:
 
     @cached_property
     def _resampled(self) -> Array:
-        random, pairs = rng_for("bootstrap"), len(self.tested)
-        draws = (random.integers(pairs, size=pairs) for _ in range(RESAMPLES))
+        rng, pairs = rng_for("bootstrap"), len(self.tested)
+        draws = (rng.integers(pairs, size=pairs) for _ in range(RESAMPLES))
         drops = [self.signed_metric(self.baseline[rows]) - self.signed_metric(self.tested[rows]) for rows in draws]
         return np.sort(np.nan_to_num(drops))
 
@@ -116,8 +116,8 @@ class BootstrapInterval:
 
     def required_sample_size(self, limit: float, alpha: float) -> int | None:
         low, high = self.bounds(alpha)
-        reach = self.observed - low if self.observed > limit else high - self.observed
-        growth = reach / max(abs(self.observed - limit), 1e-12)
+        margin = self.observed - low if self.observed > limit else high - self.observed
+        growth = margin / max(abs(self.observed - limit), 1e-12)
         size = len(self.tested) * growth * growth
         return math.ceil(size) if size <= MAX_CASES else None
 
@@ -126,18 +126,18 @@ class BootstrapInterval:
 
 
 def seed_allowance(baseline: float, peers: list[float], alpha: float) -> float:
-    """The drop that one more seed-only retrain would exceed with probability `alpha`. Higher is better.
+    """Return the drop that one more seed-only retrain would exceed with probability `alpha`.
 
-    It is Student's prediction bound around the mean of all the runs, so a lucky baseline earns a larger
-    allowance, and so do few peers.
+    Higher metric values must be better. The result is Student's prediction bound around the mean of all the runs,
+    so a lucky baseline or a small number of peers gives a larger allowance.
     """
     runs = np.array([baseline, *peers])
-    reach = stdtrit(len(peers), 1 - alpha) * runs.std(ddof=1) * math.sqrt(1 + 1 / len(runs))
-    return max(0.0, float(baseline - runs.mean() + reach))
+    margin = stdtrit(len(peers), 1 - alpha) * runs.std(ddof=1) * math.sqrt(1 + 1 / len(runs))
+    return max(0.0, float(baseline - runs.mean() + margin))
 
 
-def spread_allowance(peers: list[float], alpha: float) -> float:
-    """The same, from retrains of an earlier baseline. Their level says nothing now, and their spread still does."""
+def earlier_peers_allowance(peers: list[float], alpha: float) -> float:
+    """Return `seed_allowance` for retrains of an earlier baseline, using their standard deviation but not mean."""
     if len(peers) < 2:
         return 0.0
     return float(stdtrit(len(peers) - 1, 1 - alpha) * np.std(peers, ddof=1) * math.sqrt(2))

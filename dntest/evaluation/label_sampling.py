@@ -1,7 +1,7 @@
-"""Which cases to label, and what those labels say about all the others.
+"""Choose cases to label, and estimate a suite's accuracy from those labels.
 
-Ranked picks find errors, and would slander the accuracy. So every case also holds a lot, drawn from its content
-alone, and the random picks are the lowest lots. They stay a uniform sample across models, reruns and sheets.
+Ranked picks find errors but bias accuracy downward, so a random sample is labelled too. Random picks are taken in
+the order of a hash of each case's content, so they stay a uniform sample across models, reruns and sheets.
 """
 
 import math
@@ -17,7 +17,7 @@ from dntest.evaluation.ranking import argsort_desc
 
 Z = 1.959964
 MIN_RESPONSE = 0.8
-"""A run of picks counts while this share of it is labelled. The gaps widen the interval to their worst case."""
+"""Fraction of the picks so far that must be labelled for them to count. Gaps widen the interval to the worst case."""
 
 
 class Pick(NamedTuple):
@@ -30,11 +30,11 @@ def hash_order(cases: Sequence[str]) -> Rows:
 
 
 def choose(cases: Sequence[str], priorities: Scores, labelled: Mask, random_share: float) -> Iterator[Pick]:
-    """The two kinds take turns, so that whoever stops early has still filled in a sound, smaller sheet."""
+    """Yield ranked and random picks interleaved, so that a partly filled sheet is still a valid, smaller sample."""
     taken = labelled.copy()
     queues = {"ranked": iter(argsort_desc(priorities)), "random": iter(hash_order(cases))}
-    for at in range(int((~labelled).sum())):
-        due = math.floor((at + 1) * random_share + 1e-9) > math.floor(at * random_share + 1e-9)
+    for index in range(int((~labelled).sum())):
+        due = math.floor((index + 1) * random_share + 1e-9) > math.floor(index * random_share + 1e-9)
         kind = "random" if due else "ranked"
         row = next(row for row in queues[kind] if not taken[row])
         taken[row] = True
@@ -42,33 +42,36 @@ def choose(cases: Sequence[str], priorities: Scores, labelled: Mask, random_shar
 
 
 def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]:
-    """`cases` are distinct, with `case`, `error` and `pick`. `rankings` are any that a sheet may have followed."""
+    """Return the hit rates of the picks, and the estimated accuracy with its 95% interval.
+
+    `cases` are distinct, with the columns `case`, `error` and `pick`. `rankings` are all that a sheet may have used.
+    """
     errors, picks = cases["error"].astype("Float64").to_numpy(dtype=float, na_value=np.nan), cases["pick"].fillna("")
     labelled = ~np.isnan(errors)
-    found: dict[str, float] = {"labelled": int(labelled.sum())}
-    lots, is_random = hash_order(cases["case"].tolist()), (picks == "random").to_numpy(dtype=bool)
+    results: dict[str, float] = {"labelled": int(labelled.sum())}
+    order, is_random = hash_order(cases["case"].tolist()), (picks == "random").to_numpy(dtype=bool)
     drawn, due = (
-        _labelled_prefix(lots, labelled, is_random),
-        lots[: max(np.flatnonzero(is_random[lots]), default=-1) + 1],
+        _labelled_prefix(order, labelled, is_random),
+        order[: max(np.flatnonzero(is_random[order]), default=-1) + 1],
     )
-    found["missing_picks"] = int((~labelled[due]).sum())
+    results["missing_picks"] = int((~labelled[due]).sum())
     is_ranked = (picks == "ranked").to_numpy(dtype=bool)
     for kind, rows in (("ranked", is_ranked & labelled), ("random", drawn & labelled)):
         if rows.any():
-            found |= {f"{kind}_picks": int(rows.sum()), f"{kind}_hit_rate": float(errors[rows].mean())}
+            results |= {f"{kind}_picks": int(rows.sum()), f"{kind}_hit_rate": float(errors[rows].mean())}
 
-    # The labelled top of the ranking is known case by case. The random picks stand for everything below it.
+    # The labelled top of the ranking is counted exactly. The rest is estimated from the random picks.
     tops = [_labelled_prefix(argsort_desc(scores), labelled, is_ranked) for scores in rankings]
     top = max(tops, key=np.count_nonzero, default=np.zeros_like(labelled))
     parts = [_errors_among(errors[top], int(top.sum())), _errors_among(errors[drawn & ~top], int((~top).sum()))]
     if np.isfinite(total := np.sum(parts, axis=0)).all():
         accuracy, high, low = (1 - total / len(cases)).tolist()
-        found |= {"accuracy": accuracy, "low": low, "high": high}
-    return found
+        results |= {"accuracy": accuracy, "low": low, "high": high}
+    return results
 
 
 def uniform_sample(cases: pd.DataFrame) -> Mask:
-    """The lowest lots, as far as they are labelled."""
+    """Return a mask of the random sample: the first cases in hash order, as far as they are labelled."""
     is_random = (cases["pick"].fillna("") == "random").to_numpy(dtype=bool)
     return _labelled_prefix(hash_order(cases["case"].tolist()), cases["error"].notna().to_numpy(), is_random)
 
@@ -89,7 +92,7 @@ def randomly_labelled(cases: pd.DataFrame) -> pd.DataFrame:
 
 
 def _labelled_prefix(order: Rows, labelled: Mask, picked: Mask) -> Mask:
-    """The cases up to where the labelling got, in this order."""
+    """Return a mask of the cases from the start of `order` to the point that labelling has reached."""
     response = np.cumsum(labelled[order]) / np.arange(1, len(order) + 1)
     ends = np.flatnonzero((response == 1) | (picked[order] & (response >= MIN_RESPONSE)))
     reached = np.zeros(len(order), dtype=bool)
@@ -98,16 +101,16 @@ def _labelled_prefix(order: Rows, labelled: Mask, picked: Mask) -> Mask:
 
 
 def _errors_among(sample: Scores, population: int) -> tuple[float, float, float]:
-    """How many of a population are errors, and at least and at most, at 95%. NaN in the sample is unlabelled."""
-    gaps, found = int(np.isnan(sample).sum()), float(np.nansum(sample))
+    """Return the estimated number of errors in a population, and its 95% bounds. NaN in `sample` is unlabelled."""
+    gaps, errors = int(np.isnan(sample).sum()), float(np.nansum(sample))
     if gaps == len(sample):
         return (np.nan, np.nan, np.nan) if population else (0, 0, 0)
 
     def bound(count: float, side: int) -> float:
-        # Agresti and Coull's interval. Its width is scaled to what is left unseen, and vanishes with that.
+        # The Agresti-Coull interval, with a finite-population correction: its width is 0 once all are labelled.
         size, unseen = len(sample) + Z**2, population - len(sample)
-        share = (count + Z**2 / 2) / size
-        reach = Z * math.sqrt(share * (1 - share) / size * population / max(unseen, 1))
-        return count + unseen * min(1, max(0, share + side * reach))
+        rate = (count + Z**2 / 2) / size
+        margin = Z * math.sqrt(rate * (1 - rate) / size * population / max(unseen, 1))
+        return count + unseen * min(1, max(0, rate + side * margin))
 
-    return population * found / (len(sample) - gaps), bound(found, -1), bound(found + gaps, 1)
+    return population * errors / (len(sample) - gaps), bound(errors, -1), bound(errors + gaps, 1)

@@ -15,10 +15,10 @@ STATISTICS = "statistic."
 
 
 class SourceStatistics(NamedTuple):
-    """A row for each source. In a suite without sources, a row for each labelled case."""
+    """A metric's statistics, with a row for each source or, in a suite without sources, for each labelled case."""
 
     values: Array
-    """(n, k), and NaN for a source that was not judged."""
+    """Shape (n, k). The row of a source that was not judged is NaN."""
     labels: Array
 
 
@@ -29,16 +29,16 @@ def is_judged(values: Array) -> Mask:
 @dataclass(frozen=True)
 class SuiteResults:
     cases: pd.DataFrame
-    """Has `source`, `label`, `error`, `distance`, and the task's statistics."""
+    """One row per case, with the columns `source`, `label`, `error` and `distance`, and the task's statistics."""
     kept: Mask
     metrics: Mapping[str, Metric]
     """The metrics that this kind of suite can have."""
     sources: pd.DataFrame | None = None
-    """Has `source`, `label`, `error` (of the source itself), `zero_gradient` and `rejected`."""
-    farthest: float | None = None
+    """One row per source, with `source`, `label`, `error` (of the source itself), `zero_gradient` and `rejected`."""
+    max_distance: float | None = None
     """The distance beyond which an attack's errors do not count."""
     coverage: Mapping[str, float] = field(default_factory=dict)
-    """By metric, as in `coverage_all.sections`."""
+    """Coverage values by metric name, such as `coverage_all.sections`."""
     left_out: int = 0
     """How many of the user's inputs were unreadable or held NaN, and so are not cases."""
 
@@ -88,26 +88,26 @@ class SuiteResults:
     def _by_source(self, metric: str, wrong: Mask) -> SourceStatistics:
         assert self.sources is not None
         count = len(self.sources)
-        of_case = pd.Index(self.sources["source"]).get_indexer(self.cases["source"])
+        source_index = pd.Index(self.sources["source"]).get_indexer(self.cases["source"])
 
-        def tally(cases: Mask) -> Array:
-            return np.bincount(of_case[cases], minlength=count)
+        def count_by_source(cases: Mask) -> Array:
+            return np.bincount(source_index[cases], minlength=count)
 
         wrong_itself = self.sources["error"].to_numpy(dtype=bool)
-        kept_errors = tally(wrong & self.kept)
+        kept_errors = count_by_source(wrong & self.kept)
         broken = wrong_itself | (kept_errors > 0)
-        all_dropped = (tally(~self.kept) > 0) & (tally(self.kept) == 0)
+        all_dropped = (count_by_source(~self.kept) > 0) & (count_by_source(self.kept) == 0)
         in_doubt = (
-            (tally(wrong & ~self.kept) > 0)
+            (count_by_source(wrong & ~self.kept) > 0)
             | all_dropped
             | self.sources.filter(["zero_gradient", "rejected"]).any(axis=1).to_numpy()
         )
 
         if metric == "median_distance":
-            # A source with no error counts as the farthest. Leaving it out would reward a weak model.
-            values = np.where(wrong_itself, 0.0, self.farthest or np.inf)
+            # A source with no error gets the maximum distance. Leaving it out would reward a weak model.
+            values = np.where(wrong_itself, 0.0, self.max_distance or np.inf)
             found = wrong & self.kept
-            np.minimum.at(values, of_case[found], self.cases["distance"].to_numpy(dtype=float)[found])
+            np.minimum.at(values, source_index[found], self.cases["distance"].to_numpy(dtype=float)[found])
         else:
             values = kept_errors if metric == "errors" else ~broken
         values = np.where(in_doubt & ~broken, np.nan, values)

@@ -1,4 +1,4 @@
-"""How early a prioritizer finds the errors."""
+"""Metrics for how early a prioritizer's ranking finds the errors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,12 +13,12 @@ RAUC_BUDGETS = (300, 500, 1000)
 
 
 def argsort_desc(scores: Scores) -> Rows:
-    """Highest first. Ties are shuffled, or the order of the suites would decide them."""
+    """Return the indexes by descending score. Ties are shuffled, so that the order of suites does not decide them."""
     return np.lexsort((rng_for("ties").permutation(len(scores)), -scores))
 
 
 def in_rounds(scores: Scores, clusters: Array) -> Scores:
-    """Priorities under which each cluster gives its best case, then each its second best, and so on."""
+    """Return round-robin priorities: the best case of each cluster first, then each one's second best, and so on."""
     order = argsort_desc(scores)
     rounds = pd.Series(clusters[order]).groupby(clusters[order]).cumcount().to_numpy()
     priorities = np.empty(len(scores))
@@ -27,14 +27,14 @@ def in_rounds(scores: Scores, clusters: Array) -> Scores:
 
 
 def priorities(cases: pd.DataFrame, prioritizer: str) -> Scores:
-    """Among just these cases, which matters where clusters take turns."""
+    """Return a prioritizer's priorities for these cases. A round-robin over clusters is redone among them alone."""
     if f"cluster.{prioritizer}" in cases:
         return in_rounds(cases[f"score.{prioritizer}"].to_numpy(), cases[f"cluster.{prioritizer}"].to_numpy())
     return np.asarray(cases[f"priority.{prioritizer}"], dtype=np.float64)
 
 
 class Ranking(NamedTuple):
-    """Labelled cases, the highest priority first."""
+    """The scores and error flags of labelled cases, sorted with the highest priority first."""
 
     scores: Scores
     errors: Mask
@@ -46,39 +46,39 @@ class Ranking(NamedTuple):
         return cls(scores[order := argsort_desc(scores)], judged["error"].to_numpy(dtype=bool)[order])
 
     def figures(self) -> dict[str, float]:
-        """Those that are defined; with no error, none is."""
+        """Return the ranking metrics that are defined (APFD, RAUC, correlations). With no error, none is."""
         if not self.errors.any():
             return {}
-        figures = {"apfd": apfd(self.errors), "ceiling": apfd_ceiling(self.errors)}
-        figures |= {f"rauc_{budget}": rauc(self.errors, budget) for budget in RAUC_BUDGETS}
-        figures["rauc"] = rauc(self.errors, len(self.errors))
+        metrics = {"apfd": apfd(self.errors), "ceiling": apfd_ceiling(self.errors)}
+        metrics |= {f"rauc_{budget}": rauc(self.errors, budget) for budget in RAUC_BUDGETS}
+        metrics["rauc"] = rauc(self.errors, len(self.errors))
         for name, scores in (("point_biserial", self.scores), ("spearman", pd.Series(self.scores).rank().to_numpy())):
-            # Against a flag, Pearson's correlation is the point-biserial one, and of ranks, Spearman's.
+            # Pearson's correlation with a binary variable is the point-biserial one. On ranks, it is Spearman's.
             with np.errstate(all="ignore"):
-                figures[name] = float(np.corrcoef(scores, self.errors)[0, 1]) if not self.errors.all() else np.nan
-        return {name: figure for name, figure in figures.items() if np.isfinite(figure)}
+                metrics[name] = float(np.corrcoef(scores, self.errors)[0, 1]) if not self.errors.all() else np.nan
+        return {name: value for name, value in metrics.items() if np.isfinite(value)}
 
 
 def rauc(errors_in_order: Mask, budget: int) -> float:
-    """The area under the detection curve over the first cases, as a share of a perfect order's."""
+    """Return the area under the detection curve for the first `budget` cases, relative to a perfect order's."""
     found = np.cumsum(errors_in_order[:budget])
     return float(found.sum() / np.minimum(np.arange(1, len(found) + 1), errors_in_order.sum()).sum())
 
 
 def apfd(errors_in_order: Mask) -> float:
-    """The average percentage of faults detected. There must be an error."""
+    """Return the average percentage of faults detected (APFD). There must be at least one error."""
     ranks = np.flatnonzero(errors_in_order) + 1
     return float(1 - (ranks.mean() - 0.5) / len(errors_in_order))
 
 
 def apfd_ceiling(errors: Mask) -> float:
-    """The APFD of a perfect order, which falls as errors get commoner."""
+    """Return the APFD of a perfect order, which falls as the error rate rises."""
     return float(1 - errors.mean() / 2)
 
 
-def detection_curve(errors_in_order: Mask, shares: Array) -> Array:
-    """The share of the errors that is found in each leading share of the cases. With none, it is 1."""
+def detection_curve(errors_in_order: Mask, fractions: Array) -> Array:
+    """Return the fraction of errors found after inspecting each fraction of the cases. With no errors, it is 1."""
     if not errors_in_order.any():
-        return np.ones_like(shares)
+        return np.ones_like(fractions)
     found = np.concatenate([[0], np.cumsum(errors_in_order)])
-    return np.asarray(found[np.ceil(shares * len(errors_in_order) - 1e-9).astype(int)] / found[-1])
+    return np.asarray(found[np.ceil(fractions * len(errors_in_order) - 1e-9).astype(int)] / found[-1])

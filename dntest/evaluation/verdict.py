@@ -1,4 +1,4 @@
-"""`verdict.json` and `passed.json`."""
+"""The formats of `verdict.json` and `passed.json`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal
@@ -17,53 +17,53 @@ BEST_TO_WORST: tuple[Outcome, ...] = ("pass", "inconclusive", "fail", "error")
 
 
 class Comparison(FrozenModel):
-    """The tested model against the baseline, on the sources that both had judged. A drop is a worsening."""
+    """The tested model compared with the baseline, on the sources judged for both. A positive drop is a worsening."""
 
     pairs: int
-    """The number of those sources."""
+    """Number of sources that were judged for both models."""
     drop: float
-    """In the metric's unit."""
+    """How much worse the tested model is than the baseline, in the metric's unit."""
     interval: tuple[float, float]
-    """The drop's bounds."""
+    """Lower and upper confidence bounds on the drop."""
     allowance: float | None = None
-    """The drop that the spread of `baseline.peers` explains."""
+    """The drop that the training seed alone can explain, estimated from `baseline.peers`."""
 
 
 class GateResult(FrozenModel):
     verdict: Outcome
-    """Of this gate alone."""
+    """The outcome of this gate."""
     reason: str
-    """In words."""
+    """A sentence that explains the outcome."""
     suite: str
     metric: str
     limits: dict[str, float]
-    """As the spec gives them."""
+    """The gate's limits, as the spec gives them."""
     value: float | None = None
-    """The tested model's figure."""
+    """The tested model's value of the metric."""
     judged: int | None = None
-    """The sources that it rests on."""
+    """Number of sources that were judged, and from which the value is computed."""
     sources: int | None = None
-    """All the suite's sources."""
+    """Number of sources in the suite, judged or not."""
     baseline: float | None = None
-    """The baseline's figure."""
+    """The baseline's value of the metric."""
     pairs: int | None = None
-    """The sources that both models had judged."""
+    """Number of sources that were judged for both models."""
     drop: float | None = None
-    """The worsening on those."""
+    """How much worse the tested model is than the baseline, on the sources judged for both."""
     interval: tuple[float, float] | None = None
-    """The drop's bounds."""
+    """Lower and upper confidence bounds on the drop."""
     allowance: float | None = None
-    """The drop that the spread of `baseline.peers` explains."""
+    """The drop that the training seed alone can explain, estimated from `baseline.peers`."""
     classes: dict[str, Comparison] | None = None
-    """With `per_class`: those that dropped most, worst first."""
+    """With `per_class`, the comparisons for the classes that dropped most, worst first."""
     cases_to_settle: int | None = None
-    """About how many would decide an inconclusive gate."""
+    """Estimated number of cases that would decide an inconclusive gate."""
     smallest_detectable_drop: float | None = None
-    """What a suite of this size can show."""
+    """The smallest drop that a suite of this size can show to exceed `max_drop`."""
     awaits_baseline: bool | None = None
-    """Inconclusive only because there is no baseline yet."""
+    """True if the gate is inconclusive only because there is no baseline yet."""
     is_fraction: bool | None = None
-    """True for a task's own metric that lies in 0-1."""
+    """True if the metric is defined by the task and is a fraction from 0 to 1."""
 
     @property
     def in_percent(self) -> bool:
@@ -75,10 +75,10 @@ class GateResult(FrozenModel):
             return False
         return self.interval[0] <= self.limits["max_drop"] < max(one.interval[0] for one in self.classes.values())
 
-    def show(self, figure: float | None, signed: bool = False) -> str:
-        return format_value(figure, self.in_percent, signed)
+    def format_value(self, value: float | None, signed: bool = False) -> str:
+        return format_value(value, self.in_percent, signed)
 
-    def amount(self, difference: float) -> str:
+    def format_difference(self, difference: float) -> str:
         return format_difference(difference, self.in_percent)
 
 
@@ -101,23 +101,23 @@ class StepProvenance(FrozenModel):
 
 class Verdict(VersionedRecord):
     verdict: Overall
-    """The worst of the gates and the checks."""
+    """The worst outcome of all gates and checks."""
     gates: dict[str, GateResult]
-    """By name."""
+    """The result of each gate, by name."""
     checks: dict[str, Check]
-    """On the data and on the models."""
+    """The result of each check on the data and on the models, by name."""
     inputs: dict[str, str]
     """The digests of what was tested, by spec key."""
     metrics: str
     """The digest of the `metrics.json` that belongs to this verdict."""
     dntest: str
-    """The release that wrote it."""
+    """The version of dntest that wrote this verdict."""
     worst_classes: list[ClassChange] = Field(default_factory=list)
-    """Those that lost most against the baseline."""
+    """The classes whose accuracy fell most from the baseline's."""
     notes: list[str] = Field(default_factory=list)
-    """What a reader must know so as not to misread it."""
+    """Caveats that are needed to interpret the verdict."""
     provenance: dict[str, StepProvenance] | None = None
-    """By stage, the digests of what it read and wrote. The gate checks this whole chain."""
+    """The digests of what each stage read and wrote, by stage. `dntest gate` verifies this whole chain."""
 
     def without_provenance(self) -> "Verdict":
         """Return what stays the same when another machine repeats the run."""
@@ -129,7 +129,7 @@ class Verdict(VersionedRecord):
 
     @property
     def reason(self) -> str:
-        """Of the first thing that is as bad as the verdict."""
+        """The explanation of the verdict, taken from the first check or gate that has the same outcome."""
         results: dict[str, GateResult | Check] = {**self.checks, **self.gates}
         if self.verdict == "ungated":
             return "the spec has no gates"
@@ -142,7 +142,7 @@ class Verdict(VersionedRecord):
 
 class Passed(VersionedRecord):
     verdict: Outcome
-    """`pass`, or `inconclusive` where that is let through."""
+    """`pass`, or `inconclusive` if `on_inconclusive` is `warn`."""
     inputs: dict[str, str]
     """The digests of what passed, by spec key."""
 

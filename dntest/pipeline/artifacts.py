@@ -1,4 +1,4 @@
-"""A step's view of what earlier steps made: suites, models, and the context that a method is handed."""
+"""Access to what earlier steps made: suites, models, and the context that is passed to a method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -31,7 +31,7 @@ PROBE_SIZE = 16
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
 
-Kept = TypeVar("Kept")
+Result = TypeVar("Kept")
 
 
 class StepMetrics(VersionedRecord):
@@ -40,7 +40,7 @@ class StepMetrics(VersionedRecord):
     metrics: dict[str, Any]
 
     def save(self, folder: Path) -> None:
-        self.write(folder / graph.FIGURES)
+        self.write(folder / graph.STEP_METRICS)
 
 
 class Artifacts:
@@ -50,11 +50,14 @@ class Artifacts:
         self._models: dict[str, Model] = project.loaded
         self._last: dict[Callable[..., Any], tuple[object, Any]] = {}
 
-    def recall(self, make: Callable[..., Kept], *arguments: object) -> Kept:
-        """`make(workspace, *arguments)`, which a run of jobs with the same arguments calls only once."""
+    def memoize(self, make: Callable[..., Result], *arguments: object) -> Result:
+        """Return `make(self, *arguments)`.
+
+        The last result of each function is cached, for consecutive jobs to reuse.
+        """
         if make not in self._last or self._last[make][0] != arguments:
             self._last[make] = arguments, make(self, *arguments)
-        made: Kept = self._last[make][1]
+        made: Result = self._last[make][1]
         return made
 
     @cached_property
@@ -87,7 +90,7 @@ class Artifacts:
         return self._models[role]
 
     def fresh_model(self, settings: ModelSettings, key: str, probe: str = "test") -> Model:
-        """A copy of its own, which the caller may train."""
+        """Load a new, uncached instance of a model, which the caller may modify or train."""
         inputs = sample(self.split(probe))
         with error_context(f"{key} ({settings.name})"):
             return load_model(settings, self.info, inputs, self.spec.task)
@@ -106,9 +109,9 @@ class Artifacts:
             declared_model=self.model(role, "train" if trains else "test") if reads_model else None,
             declared_train=self.split("train") if trains else None,
         )
-        return self.restored(key, context, self._fit_folder(key, role)) if fitted else context
+        return self.with_fitted_state(key, context, self._fit_folder(key, role)) if fitted else context
 
-    def restored(self, key: str, context: Context, folder: Path) -> Context:
+    def with_fitted_state(self, key: str, context: Context, folder: Path) -> Context:
         method = self.spec.method(key)
         with np.load(folder / FITTED) if method.is_fitted else nullcontext({}) as stored, method_errors(key):
             return replace(context, fitted=method.restore(dict(stored), context))
@@ -138,7 +141,7 @@ def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
 
 
 def evenly_spaced_rows(suite: Suite, size: int) -> Array:
-    """From end to end, since data is often sorted by class."""
+    """Return up to `size` evenly spaced row indexes. They span the suite, since data is often sorted by class."""
     return np.unique(np.linspace(0, len(suite) - 1, min(size, len(suite)), dtype=np.intp))
 
 
@@ -173,7 +176,7 @@ def check_scores(scores: Scores, count: int) -> Scores:
 
 @contextmanager
 def method_errors(key: str) -> Iterator[None]:
-    """Name the method in any error that it raises, and the line, since the method may be a user's own."""
+    """Add the method's key and the failing line to any error that it raises, since it may be a user's plugin."""
     with error_context(key):
         try:
             yield

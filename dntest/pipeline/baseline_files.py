@@ -1,7 +1,7 @@
-"""Replacing the baseline and its record, so that a kill at any point leaves the old pair or the new one.
+"""Replace the baseline and its promotion record, so that a kill at any point leaves the old pair or the new one.
 
-The new model is first copied into a hidden folder beside the baseline. Writing the record then decides the promotion.
-The hidden folder goes last, so whoever finds it knows to finish the job or to discard it.
+The new model is first copied into a hidden folder beside the baseline. Writing the record commits the promotion.
+The hidden folder is removed last, so its presence marks an interrupted promotion that must be finished or discarded.
 """
 
 import os
@@ -18,8 +18,8 @@ from dntest.pipeline.project import Project, Promotion
 
 
 def replace_baseline(baseline: Path, model: Path, promotion: Promotion) -> Path | None:
-    """Return where the old baseline is kept, unless there was none or Git and DVC hold it."""
-    record, copy, spare = Promotion.beside(baseline), _copy(baseline), _spare_name(baseline)
+    """Install the model as the baseline. Return the old one's backup, or None if there was none or DVC holds it."""
+    record, copy, backup = Promotion.beside(baseline), _staged_copy(baseline), _backup_path(baseline)
     old_record, is_versioned = record.read_bytes() if record.exists() else None, _is_versioned(baseline)
     remove(copy.parent)
     copy.parent.mkdir(parents=True)
@@ -28,25 +28,25 @@ def replace_baseline(baseline: Path, model: Path, promotion: Promotion) -> Path 
         (shutil.copytree if model.is_dir() else shutil.copyfile)(model, copy)
         if digest_files([copy]) != promotion.digest:
             raise DntestError(f"{model} has changed since it was tested, so nothing was promoted.")
-        _put(Promotion.beside(spare), old_record)
+        _write_or_remove(Promotion.beside(backup), old_record)
     except BaseException:
         remove(copy.parent)
         raise
 
     promotion.write(record)
-    _swap(baseline, spare)
-    if refusal := _add_to_dvc(baseline):
-        baseline.rename(copy)  # The same steps backwards.
-        if spare.exists():
-            spare.rename(baseline)
-        _put(record, old_record)
-    if refusal or is_versioned:
-        remove(spare)
-        remove(Promotion.beside(spare))
+    _swap(baseline, backup)
+    if error := _add_to_dvc(baseline):
+        baseline.rename(copy)  # Roll back.
+        if backup.exists():
+            backup.rename(baseline)
+        _write_or_remove(record, old_record)
+    if error or is_versioned:
+        remove(backup)
+        remove(Promotion.beside(backup))
     remove(copy.parent)
-    if refusal:
-        raise DntestError(f"`dvc add {baseline}` failed, so nothing was promoted.\n{refusal}")
-    return spare if spare.exists() else None
+    if error:
+        raise DntestError(f"`dvc add {baseline}` failed, so nothing was promoted.\n{error}")
+    return backup if backup.exists() else None
 
 
 def finish_promotion(project: Project) -> None:
@@ -55,27 +55,27 @@ def finish_promotion(project: Project) -> None:
     if (
         settings is None
         or settings.path is None
-        or not (copy := _copy(baseline := Path(settings.path))).parent.exists()
+        or not (copy := _staged_copy(baseline := Path(settings.path))).parent.exists()
     ):
         return
     with locked(Promotion.beside(baseline)):
         promotion = project.reopened().promotion
         if promotion and copy.exists() and digest_files([copy]) == promotion.digest:
-            _swap(baseline, _spare_name(baseline))
+            _swap(baseline, _backup_path(baseline))
         is_promoted = promotion and baseline.exists() and digest_files([baseline]) == promotion.digest
-        if is_promoted and (refusal := _add_to_dvc(baseline)):
-            raise DntestError(f"a promotion was interrupted, and `dvc add {baseline}` cannot finish it.\n{refusal}")
+        if is_promoted and (error := _add_to_dvc(baseline)):
+            raise DntestError(f"a promotion was interrupted, and `dvc add {baseline}` cannot finish it.\n{error}")
         remove(copy.parent)
 
 
-def _swap(baseline: Path, spare: Path) -> None:
+def _swap(baseline: Path, backup: Path) -> None:
     if baseline.exists():
-        baseline.rename(spare)
-    _copy(baseline).rename(baseline)
+        baseline.rename(backup)
+    _staged_copy(baseline).rename(baseline)
 
 
 def _is_versioned(baseline: Path) -> bool:
-    """Whether DVC's cache holds this baseline, under a pointer that is committed."""
+    """Return whether DVC's cache holds this baseline, under a `.dvc` file that is committed."""
     pointer = f"{baseline}.dvc"
     if not (commands.has_dvc() and baseline.exists() and Path(pointer).exists()) or _add_to_dvc(baseline):
         return False
@@ -85,20 +85,20 @@ def _is_versioned(baseline: Path) -> bool:
 def _add_to_dvc(baseline: Path) -> str | None:
     if not commands.has_dvc():
         return None
-    with commands.dvc_alone():
-        return commands.dvc_refusal("add", "--", str(baseline))
+    with commands.dvc_lock():
+        return commands.dvc_error("add", "--", str(baseline))
 
 
-def _copy(baseline: Path) -> Path:
+def _staged_copy(baseline: Path) -> Path:
     return baseline.with_name(f".{baseline.name}.promoting") / baseline.name
 
 
-def _spare_name(baseline: Path) -> Path:
+def _backup_path(baseline: Path) -> Path:
     names = (baseline.with_name(f"{baseline.stem}.old{number}{baseline.suffix}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
 
 
-def _put(path: Path, content: bytes | None) -> None:
+def _write_or_remove(path: Path, content: bytes | None) -> None:
     if content is None:
         remove(path)
     else:

@@ -1,4 +1,4 @@
-"""Jobs on Dask workers, which see the project's folder at the same path."""
+"""Run jobs on Dask workers, which must see the project's folder at the same path."""
 
 import logging
 import os
@@ -22,13 +22,13 @@ from dntest.pipeline.project import Project
 
 TIMEOUT_VARIABLE = "DNTEST_SCHEDULER_TIMEOUT"
 DEFAULT_TIMEOUT = 30
-"""In seconds: for the scheduler to answer, and for a cluster without workers to get one."""
+"""Seconds to wait for the scheduler to answer, and for a cluster without workers to get one."""
 
 Result = TypeVar("Result")
 
 
 class WorkerKey(NamedTuple):
-    """All that a worker's loaded models and imported code depend on."""
+    """Everything that a worker's loaded models and imported code depend on. A worker reloads when it changes."""
 
     release: str
     root: Path
@@ -36,10 +36,10 @@ class WorkerKey(NamedTuple):
     digests: tuple[str, ...]
 
 
-class Done(NamedTuple):
+class JobResult(NamedTuple):
     results: list[Any]
     opened_files: set[Path]
-    """What the worker's user code has read, for the step's receipt."""
+    """The files that user code has read on the worker, for the step's receipt."""
 
 
 @contextmanager
@@ -67,24 +67,24 @@ def connected(address: str) -> Iterator[Any]:
             raise
 
 
-def spread(
+def map_jobs(
     address: str, project: Project, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
     loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
     info = digest_files([project.stage_folder("preflight") / "info.json"])
     digests = (project.spec_digest, info, *project.digests(loaded).values())
-    setting, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
+    worker_key, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
     with connected(address) as client:
         # Results wait on the workers until their turn, so only a few jobs run ahead.
         ahead, running = 2 * len(client.nthreads()) + 2, deque[Any]()
 
         def next_results() -> list[Result]:
-            done: Done = _result(client, running.popleft())
+            done: JobResult = _result(client, running.popleft())
             project.opened_files.update(done.opened_files)
             return done.results
 
         for job in jobs:
-            running.append(client.submit(_work, setting, step, task, job, pure=False))
+            running.append(client.submit(_work, worker_key, step, task, job, pure=False))
             if len(running) > ahead:
                 yield from next_results()
         while running:
@@ -122,48 +122,52 @@ def _timeout() -> float:
 
 
 class _Worker:
-    """Keeps its models for as long as the setting stays, and its workspace for one step."""
+    """A worker's state. Models are cached until the `WorkerKey` changes, and artifacts until the step does."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()  # A model, and the current folder, serve one job at a time.
-        self._setting: WorkerKey | None = None
+        self._key: WorkerKey | None = None
         self._step = ""
         self._opened: dict[Path, str] = {}
         """The digest of each file that the loaded code has read."""
 
-    def run(self, setting: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> Done:
-        if setting != self._setting or (step != self._step and self._files_have_changed()):
+    def run(
+        self, worker_key: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]
+    ) -> JobResult:
+        if worker_key != self._key or (step != self._step and self._files_have_changed()):
             self._forget_user_code()
-            self._project, self._setting, self._step = Project.open(setting.spec, import_plugins=True), setting, ""
+            self._project, self._key, self._step = Project.open(worker_key.spec, import_plugins=True), worker_key, ""
             self._opened = {}
         project = self._project
         if step != self._step:
             self._artifacts, self._step = Artifacts(project), step
-        # The step's own process vouches for whichever of the spec's files it declares.
+        # Files that the spec names are ignored here, since the step's own process records their digests.
         with files_read([project.folder, *(path for paths in project.files.values() for path in paths)]) as seen:
             results = list(task(self._artifacts, *job))
         self._opened |= {path: digest_files([path]) for path in (seen | project.opened_files) - self._opened.keys()}
-        return Done(results, set(self._opened))
+        return JobResult(results, set(self._opened))
 
     def _files_have_changed(self) -> bool:
         return any(digest_files([path]) != digest for path, digest in self._opened.items())
 
     def _forget_user_code(self) -> None:
-        if self._setting is not None:
+        if self._key is not None:
             code = [path for key, paths in self._project.files.items() if key.endswith(".code") for path in paths]
-            files = {os.path.normpath(self._setting.root / path) for path in (*code, *self._opened)}
+            files = {os.path.normpath(self._key.root / path) for path in (*code, *self._opened)}
             for name in [name for name, module in sys.modules.items() if vars(module).get("__file__") in files]:
                 del sys.modules[name]
-            sys.path[:] = [entry for entry in sys.path if entry != str(self._setting.root)]
+            sys.path[:] = [entry for entry in sys.path if entry != str(self._key.root)]
 
 
 _worker = _Worker()
 
 
-def _work(setting: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> Done:
-    if setting.release != __version__:
-        raise DntestError(f"a Dask worker has dntest {__version__}, and this is {setting.release}. Install the same.")
-    if not (setting.root / setting.spec).exists():
-        raise DntestError(f"a Dask worker cannot see {setting.root}. Mount the project there on every worker.")
-    with _worker.lock, chdir(setting.root), user_code.no_exit():
-        return _worker.run(setting, step, task, job)
+def _work(worker_key: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
+    if worker_key.release != __version__:
+        raise DntestError(
+            f"a Dask worker has dntest {__version__}, and this is {worker_key.release}. Install the same."
+        )
+    if not (worker_key.root / worker_key.spec).exists():
+        raise DntestError(f"a Dask worker cannot see {worker_key.root}. Mount the project there on every worker.")
+    with _worker.lock, chdir(worker_key.root), user_code.no_exit():
+        return _worker.run(worker_key, step, task, job)

@@ -1,4 +1,4 @@
-"""SHA-256 digests of files and of settings. They go by content alone, and never by a file's time."""
+"""SHA-256 digests of files and of settings. They depend on content alone, never on timestamps."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from dntest.pipeline.file_reads import unwatched
 
 
 def digest_files(paths: Sequence[Path], files_in: Callable[[Path], Iterable[Path]] = visible_files) -> str:
-    """For a single file, what `sha256sum` prints. `files_in` says which files of a folder count."""
+    """Return one digest for these paths; for a single file, its `sha256sum`. `files_in` lists a folder's files."""
     digests = [digest_folder(path, files_in(path)) if path.is_dir() else _digest_file(path) for path in paths]
     return digests[0] if len(digests) == 1 else digest_value(digests)
 
@@ -22,23 +22,23 @@ def digest_folder(folder: Path, files: Iterable[Path]) -> str:
     return digest_value({file.relative_to(folder).as_posix(): _digest_file(file) for file in files})
 
 
-def digest_dataset(dataset: Dataset, holding: Kind) -> str:
+def digest_dataset(dataset: Dataset, kind: Kind) -> str:
     """Return the digest of just what is read, so that a stray `Thumbs.db` changes nothing."""
     path = Path(dataset.path)
-    if holding == "images" and dataset.kind == "csv":
-        below: dict[Path, list[Path]] = {place: [] for place in dataset.files(holding)}
+    if kind == "images" and dataset.kind == "csv":
+        below: dict[Path, list[Path]] = {root: [] for root in dataset.files(kind)}
         for file in map(Path, list_csv(path, dataset.inputs, dataset.labels).files):
-            next(below[place] for place in (file, *file.parents) if place in below).append(file)
+            next(below[root] for root in (file, *file.parents) if root in below).append(file)
         return digest_files(list(below), below.__getitem__)
-    if holding == "images" and path.is_dir():
+    if kind == "images" and path.is_dir():
         found = list_folder(path)
         empty_classes = set(found.class_folders) - set(found.labels)
         return digest_folder(path, [*map(Path, found.files), *(path / name for name in empty_classes)])
-    return digest_files(dataset.files(holding))
+    return digest_files(dataset.files(kind))
 
 
 def _digest_file(path: Path) -> str:
-    if not path.is_file():  # Such as a link that leads nowhere. Whatever reads it will name it.
+    if not path.is_file():  # Such as a broken link. The code that reads it reports the error.
         return "unreadable"
     with unwatched(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -49,7 +49,7 @@ def digest_value(value: Any) -> str:
 
 
 def _canonical(value: Any) -> Any:
-    """Equal wherever DVC sees no change in a param: the order of keys, and 1 against 1.0."""
+    """Normalize a value so that differences that DVC ignores in a param vanish: key order, and 1 against 1.0."""
     if isinstance(value, dict):
         return {str(key): _canonical(value[key]) for key in sorted(value, key=str)}
     if isinstance(value, list | tuple):

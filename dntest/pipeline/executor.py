@@ -3,12 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from dntest.pipeline.artifacts import Artifacts
-
-if TYPE_CHECKING:
-    pass
 
 SCHEDULER = "DNTEST_SCHEDULER"
 
@@ -18,18 +15,18 @@ Result = TypeVar("Result")
 def map_jobs(
     artifacts: Artifacts, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
-    """Whatever `task(workspace, *job)` yields, in the order of the jobs. A job may be run twice."""
+    """Yield the results of `task(artifacts, *job)` for each job, in order. A job may be run twice."""
     # A single job gains nothing from a cluster, and here its results can be stored as they come.
     if (address := os.environ.get(SCHEDULER)) and len(jobs) > 1:
         from dntest.pipeline import dask_executor
 
-        return dask_executor.spread(address, artifacts.project, task, jobs)
+        return dask_executor.map_jobs(address, artifacts.project, task, jobs)
     return (result for job in jobs for result in task(artifacts, *job))
 
 
 @contextmanager
 def use_scheduler(address: str | None) -> Iterator[None]:
-    """Name the scheduler to this process and to DVC's stages, once it is known to answer."""
+    """Check that the scheduler answers, and pass its address to this process and DVC's stages in the environment."""
     before = os.environ.get(SCHEDULER, "")
     if address:
         from dntest.pipeline import dask_executor

@@ -1,4 +1,4 @@
-"""Seeing which of the project's files user code opens, since a spec cannot name them all.
+"""Record which of the project's files user code opens, since a spec cannot name them all.
 
 This rests on Python's audit events, so it misses a file that only a compiled library opens.
 """
@@ -48,7 +48,7 @@ def files_read(ignored: Iterable[Path] = ()) -> Iterator[set[Path]]:
 
 @contextmanager
 def unwatched() -> Iterator[None]:
-    """For files that dntest opens on its own account, and on which no result depends."""
+    """Pause the recording, for files that dntest opens for its own purposes and on which no result depends."""
     paused, _listeners[:] = _listeners[:], []
     try:
         yield

@@ -27,19 +27,19 @@ class CurrentResults:
 
 
 def current_results(project: Project) -> CurrentResults:
-    """Refuses results that are missing, damaged, or about other inputs than today's."""
+    """Return the last run's results. Raise if they are missing, damaged, or stale with respect to their inputs."""
     project.require_own_folder()
-    remedy, today = project.rerun, provenance.Digests(project)
+    remedy, digests_now = project.rerun_hint, provenance.Digests(project)
     verdict = Verdict.read(project.folder / VERDICT, remedy)
     if verdict.dntest != __version__:
         raise DntestError(
             f"the results are from dntest {verdict.dntest}, and this is {__version__}. "
-            f"Run `dntest sync {project.typed}`, and then the pipeline."
+            f"Run `dntest sync {project.quoted_path}`, and then the pipeline."
         )
     steps = verdict.provenance or {}
-    if changed := _changed(project, verdict.inputs, today) or provenance.broken_links(steps, today):
+    if changed := _changed(project, verdict.inputs, digests_now) or provenance.broken_links(steps, digests_now):
         raise DntestError(
-            f"the results in {project.folder} are stale: {provenance.described(changed)} changed since. {remedy}"
+            f"the results in {project.folder} are stale: {provenance.format_keys(changed)} changed since. {remedy}"
         )
 
     try:
@@ -63,13 +63,13 @@ def is_current(project: Project) -> bool:
     return True
 
 
-def _changed(project: Project, inputs: Mapping[str, str], today: provenance.Digests) -> list[str]:
+def _changed(project: Project, inputs: Mapping[str, str], digests_now: provenance.Digests) -> list[str]:
     project.require_files(project.files)
-    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != today[key])
+    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != digests_now[key])
 
 
 def withdraw_pass(spec: Path) -> None:
-    """Goes by the folders' owners, since the spec itself may be unreadable."""
+    """Delete a spec's `passed.json`. Its folder is found through `owner.json`, since the spec may be unreadable."""
     path = from_root(spec, spec)
     with chdir(find_root(spec)):
         folders = [folder for folder, owner in owned_folders() if owner == path]
@@ -82,7 +82,10 @@ def withdraw_pass(spec: Path) -> None:
 
 @contextmanager
 def changing(spec: Path, import_plugins: bool = False) -> Iterator[Project]:
-    """Open a spec for a command that changes what is tested. Specs may share that, so every stale pass is withdrawn."""
+    """Open a spec for a command that changes what is tested, and afterwards delete every stale `passed.json`.
+
+    Other specs are checked too, since they may share the changed files.
+    """
     try:
         with open_project(spec, import_plugins) as project:
             yield project
@@ -104,7 +107,7 @@ def _still_passes(folder: Path, spec: Path) -> bool:
 
 
 def enforce(project: Project) -> tuple[CurrentResults, int]:
-    """Leaves `passed.json` in place exactly when the exit code is 0."""
+    """Return the current results and the exit code. `passed.json` exists afterwards only if that code is 0."""
     project.require_own_folder()
     remove(project.folder / PASSED)
     current = current_results(project)

@@ -1,4 +1,4 @@
-"""The steps of a spec, and exactly what each reads. All of it follows from what the methods declare."""
+"""The steps of a spec and the dependencies of each, derived from what the methods declare."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,34 +13,34 @@ from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
 PLAN, REPORT = "plan", "report"
-FIGURES = "figures.json"
-"""What a step adds to `metrics.json`."""
+STEP_METRICS = "figures.json"
+"""The file in which a step stores the metrics that it adds to `metrics.json`."""
 
 
 @dataclass(frozen=True)
 class Dependencies:
     keys: frozenset[str] = frozenset()
-    """Of the spec, and written in it: DVC cannot track an absent key."""
+    """Spec keys. Only those written in the spec are listed, since DVC cannot track an absent key."""
     files: frozenset[str] = frozenset()
     """Keys of `Project.files`."""
-    products: frozenset[Path] = frozenset()
-    """What other steps wrote."""
+    artifacts: frozenset[Path] = frozenset()
+    """Paths that other steps wrote."""
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
-        return Dependencies(self.keys | other.keys, self.files | other.files, self.products | other.products)
+        return Dependencies(self.keys | other.keys, self.files | other.files, self.artifacts | other.artifacts)
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     action: str
-    """`module.function` in `pipeline.steps`. Named, not imported, since only running it needs its libraries."""
+    """The `module.function` in `pipeline.steps` to call. It is a name, so that its imports wait until it runs."""
     reads: Dependencies
     arguments: tuple[str, ...] = ()
 
 
 def suite_step(project: Project, suite: str, role: str) -> str:
-    """A generator that needs the model runs once for each. Every other suite is shared."""
+    """Return the name of the step that makes a suite. Models share it, unless the generator runs on each model."""
     generator = project.spec.generators[suite]
     if isinstance(generator, Collected):
         return f"collect-{suite}"
@@ -66,7 +66,7 @@ def predict_step(role: str) -> str:
 
 
 def fit_step(project: Project, key: str, role: str = TESTED) -> str:
-    """`filters.familiar` is fitted by `fit-filter-familiar`, and `uncertainty.flipout` by `fit-flipout`."""
+    """Return a fit step's name: `fit-filter-vae` for `filters.vae`, or `fit-flipout` for `uncertainty.flipout`."""
     section, _, name = key.partition(".")
     if section == "uncertainty":
         return f"fit-{name}"
@@ -79,7 +79,7 @@ def _fitted_roles(project: Project, key: str) -> list[str]:
     return list(project.models) if each else [TESTED]
 
 
-def data_behind(project: Project, step: Step) -> dict[str, str]:
+def scanned_data(project: Project, step: Step) -> dict[str, str]:
     """Return the keys of the user's data that a step reads in place, each with the step that scanned it.
 
     The step depends on the scan's table, which holds a hash of every input, and so not on the files themselves.
@@ -88,12 +88,12 @@ def data_behind(project: Project, step: Step) -> dict[str, str]:
     for name, generator in project.spec.generators.items():
         if isinstance(generator, Collected):
             scans[f"generators.{name}.path"] = suite_step(project, name, TESTED), suite_folder(project, name, TESTED)
-    read = step.reads.products
+    read = step.reads.artifacts
     return {key: scan for key, (scan, folder) in scans.items() if any(map(folder.is_relative_to, read))}
 
 
 def steps(project: Project) -> list[Step]:
-    """In an order in which they can run."""
+    """Return the spec's steps in dependency order."""
     return list(_Graph(project).steps())
 
 
@@ -109,53 +109,55 @@ class _Graph:
         made = []
         for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.inspections()):
             made.append(step.name)
-            yield Step(step.name, step.action, step.reads | self.made(PLAN, "ready") | self.task, step.arguments)
+            yield Step(step.name, step.action, step.reads | self.output_of(PLAN, "ready") | self.task, step.arguments)
         # Keras puts the time into the files of the repaired models, which the report does not read.
-        read = self.each(self.made(name, FIGURES if name == REPAIR else "") for name in made)
+        read = self.union(self.output_of(name, STEP_METRICS if name == REPAIR else "") for name in made)
         yield Step(REPORT, "report.report", everything | read)
 
     def checks(self) -> Iterator[Step]:
-        yield Step("check", "check.check", self.written("data") | self.files("data"))
+        yield Step("check", "check.check", self.params("data") | self.files("data"))
 
         # What a method needs follows from its name, so no other setting has to repeat the preflight.
-        asked = self.each(
-            self.written(*(f"{key}.{one}" for one in ("method", "layer", "layers", "criterion")))
+        method_needs = self.union(
+            self.params(*(f"{key}.{one}" for one in ("method", "layer", "layers", "criterion")))
             | self.files(f"{key}.code")
             for key, method in self.spec.methods()
             if method.reads_model
         )
-        models = self.each(map(self.model_file, self.project.models))
-        data = self.each(map(self.split, self.spec.data.splits))
-        committees = self.written("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
-        committees |= self.files("uncertainty") | self.written("repair.arms", "data.checks.classes")
-        yield Step("preflight", "preflight.preflight", models | data | asked | committees)
+        models = self.union(map(self.model_file, self.project.models))
+        data = self.union(map(self.split, self.spec.data.splits))
+        uncertainty = self.params("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
+        uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes")
+        yield Step("preflight", "preflight.preflight", models | data | method_needs | uncertainty)
 
     def fits(self) -> Iterator[Step]:
         # Filters come first, since other methods may use them.
         for key, method in sorted(self.spec.methods(), key=lambda entry: not isinstance(entry[1], Filter)):
             if isinstance(method, Filter):
                 held_out = self.split("validation" if self.spec.data.validation else "train")
-                outliers = self.files(f"{key}.outliers") | (self.reading if method.outliers else Dependencies())
-                yield Step(self.fit_step(key), "fit.fit_filter", self.unfitted(key) | held_out | outliers, (key,))
+                outliers = self.files(f"{key}.outliers") | (self.read_options if method.outliers else Dependencies())
+                yield Step(
+                    self.fit_step(key), "fit.fit_filter", self.fit_dependencies(key) | held_out | outliers, (key,)
+                )
             elif method.is_fitted:
                 for role in _fitted_roles(self.project, key):
-                    reads = self.unfitted(key, role, with_model=method.fits_on_model)
+                    reads = self.fit_dependencies(key, role, with_model=method.fits_on_model)
                     yield Step(self.fit_step(key, role), "fit.fit", reads, (key, role))
-        for name, committee in self.spec.committees.items():
-            if is_trained(committee):
+        for name, source in self.spec.uncertainty_sources.items():
+            if is_trained(source):
                 key = f"uncertainty.{name}"
-                reads = self.written(key, "seed") | self.model(TESTED, probe="train")
+                reads = self.params(key, "seed") | self.model(TESTED, probe="train")
                 yield Step(self.fit_step(key), f"uncertainty.fit_{name}", reads)
 
     def suites(self) -> Iterator[Step]:
         for name, generator in self.spec.generators.items():
             key = f"generators.{name}"
             if isinstance(generator, Collected):
-                reads = self.written(key) | self.files(key) | self.reading | self.info
+                reads = self.params(key) | self.files(key) | self.read_options | self.info
                 yield Step(suite_step(self.project, name, TESTED), "generate.collect", reads, (name,))
                 continue
             for role in self.project.models if self.spec.runs_on_each_model(key) else [TESTED]:
-                reads, action = self.method(key, role) | self.written(key) | self.files(key), "generate.sample"
+                reads, action = self.method(key, role) | self.params(key) | self.files(key), "generate.sample"
                 if isinstance(generator, Generator):
                     reads, action = reads | self.split("test") | self.split(generator.sources), "generate.generate"
                 yield Step(suite_step(self.project, name, role), action, reads, (name, role))
@@ -164,33 +166,36 @@ class _Graph:
         roles = list(self.project.models)
         for role in roles:
             yield Step(predict_step(role), "predict.predict", self.model(role) | self.cases(role), (role,))
-        every_case = self.each(map(self.cases, roles))
+        every_case = self.union(map(self.cases, roles))
         scored = [predict_step(role) for role in roles]
 
         for name in self.spec.filters:
             scored += [f"filter-{name}", self.fit_step(f"filters.{name}")]
             yield Step(f"filter-{name}", "filter.score_filter", self.method(f"filters.{name}") | every_case, (name,))
 
-        rankers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
-        rankers += [self.product(f"uncertainty.{name}") for name in self.spec.committees]
-        if rankers:
+        prioritizers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
+        prioritizers += [self.artifact_dependencies(f"uncertainty.{name}") for name in self.spec.uncertainty_sources]
+        if prioritizers:
             scored.append("prioritize")
-            reads = self.each(rankers) | self.cases(TESTED) | self.made(predict_step(TESTED))
+            reads = self.union(prioritizers) | self.cases(TESTED) | self.output_of(predict_step(TESTED))
             yield Step("prioritize", "prioritize.prioritize", reads)
 
         yield Step(
             "tabulate",
             "tabulate.tabulate",
-            self.each(map(self.made, scored)) | every_case | self.written("filters", "labels") | self.files("labels"),
+            self.union(map(self.output_of, scored))
+            | every_case
+            | self.params("filters", "labels")
+            | self.files("labels"),
         )
 
     def inspections(self) -> Iterator[Step]:
-        """The steps that look at the judged cases."""
-        judged = self.made("tabulate") | self.cases(TESTED) | self.model(TESTED)
+        """Yield the steps that read the finished table of cases: explain, cover, defend and repair."""
+        judged = self.output_of("tabulate") | self.cases(TESTED) | self.model(TESTED)
 
         def section(name: str) -> Dependencies:
             keys = (f"{name}.{one}" for one in getattr(self.spec, name))
-            return judged | self.written(name) | self.each(map(self.method, keys))
+            return judged | self.params(name) | self.union(map(self.method, keys))
 
         if self.spec.explainers:
             baseline = self.model(BASELINE) if BASELINE in self.project.models else Dependencies()
@@ -200,21 +205,22 @@ class _Graph:
         if self.spec.defences:
             yield Step("defend", "defend.defend", section("defences"))
         if self.spec.repair:
-            reads = judged | self.split("train") | self.written("repair", "groups", "seed")
+            reads = judged | self.split("train") | self.params("repair", "groups", "seed")
             yield Step(REPAIR, "repair.repair", reads)
 
     def method(self, key: str, role: str = TESTED) -> Dependencies:
-        """What it takes to run a method."""
+        """Return the dependencies of running a method, including its fitted state."""
         method = self.spec.method(key)
-        fitted = self.made(self.fit_step(key, role)) if method.is_fitted else Dependencies()
-        return self.unfitted(key, role) | fitted
+        fitted = self.output_of(self.fit_step(key, role)) if method.is_fitted else Dependencies()
+        return self.fit_dependencies(key, role) | fitted
 
-    def unfitted(self, key: str, role: str = TESTED, with_model: bool = True) -> Dependencies:
+    def fit_dependencies(self, key: str, role: str = TESTED, with_model: bool = True) -> Dependencies:
+        """Return the dependencies of fitting a method."""
         method = self.spec.method(key)
         own = [f"{key}.{one}" for one in self.project.document.get(key) if one not in method.after_fit]
-        reads = self.written(*(own if method.after_fit else [key]), "seed")
-        reads |= self.each(self.files(f"{key}.{one}") for one in method.own_files() if one not in method.after_fit)
-        reads |= self.files(f"{key}.code") | self.info | self.each(map(self.product, method.uses()))
+        reads = self.params(*(own if method.after_fit else [key]), "seed")
+        reads |= self.union(self.files(f"{key}.{one}") for one in method.own_files() if one not in method.after_fit)
+        reads |= self.files(f"{key}.code") | self.info | self.union(map(self.artifact_dependencies, method.uses()))
         trains = "training data" in method.all_needs
         if trains:
             reads |= self.split("train")
@@ -222,15 +228,15 @@ class _Graph:
             reads |= self.model(role, probe="train" if trains else "test")
         return reads
 
-    def product(self, key: str) -> Dependencies:
-        """What it takes to use a calibrated filter, or a committee."""
+    def artifact_dependencies(self, key: str) -> Dependencies:
+        """Return the dependencies of using a calibrated filter or an uncertainty source."""
         if key.startswith("filters."):
-            return self.method(key) | self.written(key) | self.made(self.fit_step(key))
-        committee = self.spec.committees[key.partition(".")[2]]
-        members = self.made(self.fit_step(key)) if is_trained(committee) else self.files(key)
-        asks_baseline = isinstance(committee, BaselineMember) and BASELINE in self.project.models
+            return self.method(key) | self.params(key) | self.output_of(self.fit_step(key))
+        source = self.spec.uncertainty_sources[key.partition(".")[2]]
+        members = self.output_of(self.fit_step(key)) if is_trained(source) else self.files(key)
+        asks_baseline = isinstance(source, BaselineMember) and BASELINE in self.project.models
         return (
-            self.written(key, "seed")
+            self.params(key, "seed")
             | members
             | self.model(TESTED)
             | (self.model(BASELINE) if asks_baseline else Dependencies())
@@ -242,40 +248,40 @@ class _Graph:
     def model_file(self, role: str) -> Dependencies:
         key = model_key(role)
         files = {key, f"{key}.code"} | ({"baseline.promotion"} if role != TESTED else set())
-        described = self.written("model") if role == TESTED else self.written("model", "baseline")
+        described = self.params("model") if role == TESTED else self.params("model", "baseline")
         return described | Dependencies(files=frozenset(files & self.project.files.keys()))
 
     def cases(self, role: str) -> Dependencies:
         folders = frozenset(suite_folder(self.project, suite, role) for suite in self.spec.suites)
-        return Dependencies(products=folders) | self.info
+        return Dependencies(artifacts=folders) | self.info
 
     def split(self, split: str) -> Dependencies:
-        """The table holds every input's hash, so it stands for the data."""
-        return Dependencies(products=frozenset([split_folder(self.project, split)]))
+        """Return a dependency on a split's table, which holds every input's hash and so stands in for the data."""
+        return Dependencies(artifacts=frozenset([split_folder(self.project, split)]))
 
     @property
     def info(self) -> Dependencies:
-        return self.made("preflight", "info.json")
+        return self.output_of("preflight", "info.json")
 
     @property
-    def reading(self) -> Dependencies:
-        return self.written(*(f"data.{key}" for key in type(self.spec.data.reading).model_fields))
+    def read_options(self) -> Dependencies:
+        return self.params(*(f"data.{key}" for key in type(self.spec.data.reading).model_fields))
 
     @property
     def task(self) -> Dependencies:
-        return self.written("task") | self.files("task")
+        return self.params("task") | self.files("task")
 
-    def made(self, step: str, file: str = "") -> Dependencies:
-        return Dependencies(products=frozenset([self.project.stage_folder(step) / file]))
+    def output_of(self, step: str, file: str = "") -> Dependencies:
+        return Dependencies(artifacts=frozenset([self.project.stage_folder(step) / file]))
 
-    def written(self, *keys: str) -> Dependencies:
+    def params(self, *keys: str) -> Dependencies:
         return Dependencies(keys=frozenset(key for key in keys if self.project.document.get(key) is not None))
 
     def files(self, below: str) -> Dependencies:
         return Dependencies(files=frozenset(key for key in self.project.files if f"{key}.".startswith(f"{below}.")))
 
     @staticmethod
-    def each(parts: Iterable[Dependencies]) -> Dependencies:
+    def union(parts: Iterable[Dependencies]) -> Dependencies:
         reads = Dependencies()
         for part in parts:
             reads |= part

@@ -1,4 +1,4 @@
-"""A spec in its place: its results folder, its models and its files. Paths are relative to the current folder."""
+"""A spec together with its results folder, its models and its files. Paths are relative to the current folder."""
 
 import os
 import re
@@ -33,15 +33,15 @@ OWNER = "owner.json"
 IN_RUN = "DNTEST_IN_RUN"
 """Set in the environment of `dntest run` and of its stages."""
 MODEL_CONFIG_KEYS = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
-"""What a model needs beside its file."""
+"""The settings, other than `path`, that say how to load and run a model."""
 
 
 class Owner(VersionedRecord):
-    """Marks a results folder as one spec's."""
+    """`owner.json`, which marks a results folder as belonging to one spec."""
 
     spec: str
     baseline: str | None = None
-    """The path of a baseline that has existed, so that `first_run` no longer excuses its absence."""
+    """The baseline's path, once a model has existed there. From then on, `first_run` does not allow its absence."""
 
     @classmethod
     def of(cls, folder: Path) -> "Owner":
@@ -53,17 +53,17 @@ class Owner(VersionedRecord):
 
 
 class Promotion(VersionedRecord):
-    """Lies beside a promoted baseline."""
+    """The promotion record, which is stored beside a promoted baseline."""
 
     model: dict[str, Any]
-    """The `MODEL_CONFIG_KEYS`, in the spec's words."""
+    """The model's settings for `MODEL_CONFIG_KEYS`, as a spec would write them."""
     digest: str
     forced: bool
     verdict: Verdict
     earlier_peers: Sequence[str] = ()
     """The digests of the peers that were retrains of an earlier baseline."""
     outcomes: RecordedOutcomes | None = None
-    """How the model did on a sample of the test cases. As the baseline, it must still do so."""
+    """The model's outcomes on a sample of the test cases, which it must reproduce as the baseline."""
 
     @field_validator("model")
     @classmethod
@@ -84,14 +84,14 @@ def find_root(spec: Path | None = None) -> Path:
 
 
 def from_root(path: Path, spec: Path | None = None) -> Path:
-    """A path that was typed in the current folder, as the root sees it. An absolute one outside it stays so."""
+    """Convert a path from the current folder to one from the project's root. An absolute path outside it is kept."""
     relative = Path(os.path.relpath(path.parent.resolve() / path.name, find_root(spec)))
     return path if path.is_absolute() and relative.parts[:1] == ("..",) else relative
 
 
 @contextmanager
 def open_project(spec: Path, import_plugins: bool = False) -> Iterator["Project"]:
-    """Work in the project's root, as DVC does."""
+    """Open a spec, and change to the project's root for the duration of the block, as DVC does."""
     relative = from_root(spec, spec)
     with chdir(find_root(spec)), user_code.no_exit():
         yield Project.open(relative, import_plugins)
@@ -107,7 +107,7 @@ class Project:
     document: Document
     spec: Spec
     opened_files: set[Path] = field(default_factory=set)
-    """The files that this process has been seen to read, as user code may at any time. It grows with each step."""
+    """The files that this process has read so far. It grows across steps, since user code may cache what it reads."""
 
     @classmethod
     def open(cls, path: Path, import_plugins: bool = False) -> "Project":
@@ -117,7 +117,7 @@ class Project:
         return cls(path, document, spec, opened_files)
 
     def reopened(self) -> "Project":
-        """Return the same spec, with a new look at the files that it names."""
+        """Return a copy without cached properties, so that the files that the spec names are looked up again."""
         return replace(self)
 
     @property
@@ -125,23 +125,23 @@ class Project:
         return spec_name(self.path)
 
     @property
-    def typed(self) -> str:
-        """The spec's path, for a command that a message suggests."""
+    def quoted_path(self) -> str:
+        """The spec's path, quoted for a shell, for commands that messages suggest."""
         return shlex.quote(self.path.as_posix())
 
     @property
-    def rerun(self) -> str:
-        """The last sentence of a message about stale results."""
+    def rerun_hint(self) -> str:
+        """The advice that ends a message about stale results."""
         if os.environ.get(IN_RUN):
-            return "DVC had not seen that, or it changed during the run."
-        return f"Run `dntest run {self.typed}`."
+            return "DVC did not detect this change, or it happened during the run."
+        return f"Run `dntest run {self.quoted_path}`."
 
     @property
     def folder(self) -> Path:
         return Path(os.path.relpath(self.spec.output or f"results/{self.name}"))
 
     def stage_folder(self, step: str) -> Path:
-        """The repaired models are for the user to take. All else is internal."""
+        """Return a step's output folder. All are internal, under `stages/`, except that of the repaired models."""
         return self.folder / step if step == REPAIR else self.folder / "stages" / step
 
     @cached_property
@@ -170,7 +170,7 @@ class Project:
 
     @cached_property
     def models(self) -> dict[str, ModelSettings]:
-        """By role: `tested`, `baseline`, and `peer1` onwards."""
+        """The settings of each model, by role: `tested`, `baseline`, `peer1`, `peer2` and so on."""
         models = {TESTED: self.spec.model}
         baseline = self.spec.baseline
         if baseline is None or self._awaits_promotion(baseline):
@@ -185,14 +185,14 @@ class Project:
 
     @property
     def borrowed_description(self) -> list[str]:
-        """The keys that a baseline without a promotion takes from `model`, and that can quietly misdescribe it."""
+        """The keys that a baseline without a promotion record inherits from `model`, and that may be wrong for it."""
         if BASELINE not in self.models or self.promotion:
             return []
         keys = ("pixels", "classes")
         return [key for key in keys if getattr(self.spec.model, key) and not getattr(self.spec.baseline, key)]
 
     def has_earlier_peers(self, inputs: Mapping[str, str]) -> bool:
-        """Whether, by these digests, a peer is a retrain of a baseline before this one."""
+        """Return whether any peer among these input digests is a retrain of an earlier baseline."""
         peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
         return bool(self.promotion and peers.intersection(self.promotion.earlier_peers))
 
@@ -201,7 +201,10 @@ class Project:
 
     @property
     def known_baseline(self) -> str | None:
-        """The baseline's path, if there is or was a model at it. In a clone that has not pulled, only traces are."""
+        """The baseline's path, if a model is or was there.
+
+        Before `dvc pull`, only its `.dvc` file or records show it.
+        """
         if self.spec.baseline is None or (path := self.spec.baseline.path) is None:
             return None
         if any(os.path.lexists(one) for one in (path, f"{path}.dvc", str(Promotion.beside(path)))):
@@ -236,14 +239,14 @@ class Project:
 
     @cached_property
     def datasets(self) -> dict[str, Dataset]:
-        """By the spec key that names each."""
+        """Every dataset in the spec, by the key that names it."""
         splits = {f"data.{split}": dataset for split, dataset in self.spec.data.splits.items()}
         methods = self.spec.methods()
         return splits | {f"{key}.{name}": one for key, method in methods for name, one in method.datasets().items()}
 
     @property
     def undeclared_files(self) -> list[Path]:
-        """The `opened_files` but for the code that the spec names, of which each stage imports more than it runs."""
+        """The `opened_files` without the code that the spec names, since a stage imports more of that than it runs."""
         code = {path for key, paths in self.files.items() if key.endswith(".code") for path in paths}
         return sorted(self.opened_files - code)
 
@@ -288,5 +291,5 @@ class Project:
 
 
 def model_key(role: str) -> str:
-    """The spec key of the model in this role."""
+    """Return the spec key of the model in this role."""
     return {TESTED: "model", BASELINE: "baseline"}.get(role) or f"baseline.peers.{role.removeprefix('peer')}"

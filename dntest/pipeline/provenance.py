@@ -20,7 +20,7 @@ from dntest.data.formats.image_folder import visible_files
 from dntest.evaluation.verdict import StepProvenance
 from dntest.pipeline.digests import digest_files, digest_folder, digest_value
 from dntest.pipeline.file_reads import files_read
-from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, data_behind, steps
+from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, scanned_data, steps
 from dntest.pipeline.project import Project
 
 RECEIPT = "receipt.json"
@@ -29,16 +29,16 @@ MISSING = "missing"
 
 
 class Receipt(VersionedRecord):
-    """Lies in a step's folder."""
+    """`receipt.json`, which records in a step's folder what the step read and wrote."""
 
     inputs: dict[str, str]
-    """The digests of what it read."""
+    """The digests of what the step read, by key."""
     output: str
     """The digest of the rest of the folder."""
 
 
 class Digests(dict[str, str]):
-    """Today's digest for each key, computed from the content when it is first asked for."""
+    """The current digest for each key, computed from the content on first access."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -72,22 +72,24 @@ def declared_keys(project: Project, step: Step) -> list[str]:
     """Return the keys of all that the graph says a step reads."""
     settings = ["spec" if key == WHOLE_SPEC else SETTING + key for key in step.reads.keys]
     # What the plan writes never changes.
-    outputs = [output_key(project, path) for path in step.reads.products if path.parent != project.stage_folder(PLAN)]
+    outputs = [output_key(project, path) for path in step.reads.artifacts if path.parent != project.stage_folder(PLAN)]
     return ["release", *sorted(settings), *sorted(step.reads.files), *sorted(outputs)]
 
 
 @contextmanager
 def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
-    """Put a receipt for the block's work into its draft folder, or raise if its inputs cannot be vouched for."""
-    data = data_behind(project, step)
+    """Record the block's inputs in a receipt in its draft folder. Raise if they are missing, stale or modified."""
+    data = scanned_data(project, step)
     paths = [path for key in (*step.reads.files, *data) for path in project.files[key]]
-    before, today = _timestamps(paths), Digests(project)
-    read = {key: today[key] for key in declared_keys(project, step)}
+    before, digests_now = _timestamps(paths), Digests(project)
+    read = {key: digests_now[key] for key in declared_keys(project, step)}
     if missing := [key.removeprefix(OUTPUT) for key, digest in read.items() if digest == MISSING]:
-        raise DntestError(f"'{step.name}' needs {format_list(missing)}, which no stage has made yet. {project.rerun}")
+        raise DntestError(
+            f"'{step.name}' needs {format_list(missing)}, which no stage has made yet. {project.rerun_hint}"
+        )
     for key, scan in data.items():
-        if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != today[key]:
-            raise DntestError(f"{key} has changed since '{scan}' read it. {project.rerun}")
+        if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != digests_now[key]:
+            raise DntestError(f"{key} has changed since '{scan}' read it. {project.rerun_hint}")
 
     with files_read(ignored=[project.folder, *paths]) as seen:
         yield
@@ -95,36 +97,40 @@ def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
         raise DntestError(f"a file that '{step.name}' reads was changed while it ran. Start the run again.")
     project.opened_files.update(seen)
     keys = [FILE + path.as_posix() for path in project.undeclared_files]
-    Receipt(inputs=read | {key: today[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
+    Receipt(inputs=read | {key: digests_now[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
 
 
-def why_stale(project: Project, step: Step, today: Digests) -> list[str]:
-    """Return the keys that are no longer as a step read them. None are returned for a step that is current."""
+def why_stale(project: Project, step: Step, digests_now: Digests) -> list[str]:
+    """Return the keys whose digests have changed since a step ran. The list is empty if the step is current."""
     receipt, own = _receipt(project, step.name), output_key(project, project.stage_folder(step.name))
-    if receipt is None or receipt.output != today[own]:
+    if receipt is None or receipt.output != digests_now[own]:
         return [own]
     declared = declared_keys(project, step)
     keys = dict.fromkeys([*declared, *receipt.inputs])
     return [
-        key for key in keys if receipt.inputs.get(key) != today[key] or not (key in declared or key.startswith(FILE))
+        key
+        for key in keys
+        if receipt.inputs.get(key) != digests_now[key] or not (key in declared or key.startswith(FILE))
     ]
 
 
 def chain(project: Project) -> dict[str, StepProvenance]:
     """Return the provenance of every step up to the report, or raise if one of them is stale."""
-    today, read = Digests(project), {}
+    digests_now, read = Digests(project), {}
     for step in steps(project):
         if step.name == REPORT:
-            read[step.name] = {key: today[key] for key in declared_keys(project, step)}
+            read[step.name] = {key: digests_now[key] for key in declared_keys(project, step)}
         elif step.name != PLAN:
-            if changed := why_stale(project, step, today):
-                raise DntestError(f"the stage '{step.name}' is stale: {described(changed)} changed. {project.rerun}")
+            if changed := why_stale(project, step, digests_now):
+                raise DntestError(
+                    f"the stage '{step.name}' is stale: {format_keys(changed)} changed. {project.rerun_hint}"
+                )
             read[step.name] = Receipt.read(project.stage_folder(step.name) / RECEIPT).inputs
     outputs = sorted({key for digests in read.values() for key in digests if key.startswith(OUTPUT)})
 
     def wrote(step: str) -> dict[str, str]:
         folder = output_key(project, project.stage_folder(step))
-        return {key: today[key] for key in outputs if f"{key}/".startswith(f"{folder}/")}
+        return {key: digests_now[key] for key in outputs if f"{key}/".startswith(f"{folder}/")}
 
     return {step: StepProvenance(inputs=digests, outputs=wrote(step)) for step, digests in read.items()}
 
@@ -135,14 +141,16 @@ def tested_inputs(provenance: Mapping[str, StepProvenance]) -> dict[str, str]:
     return {key: digest for key, digest in sorted(read) if key != "release" and not key.startswith((SETTING, OUTPUT))}
 
 
-def broken_links(provenance: Mapping[str, StepProvenance], today: Digests) -> list[str]:
+def broken_links(provenance: Mapping[str, StepProvenance], digests_now: Digests) -> list[str]:
     """Return the keys at which a stored chain fails. This needs none of the steps' own files."""
     wrote = {key: digest for step in provenance.values() for key, digest in step.outputs.items()}
     read = (entry for step in provenance.values() for entry in step.inputs.items())
-    return sorted({key for key, digest in read if digest != (wrote.get(key) if key.startswith(OUTPUT) else today[key])})
+    return sorted(
+        {key for key, digest in read if digest != (wrote.get(key) if key.startswith(OUTPUT) else digests_now[key])}
+    )
 
 
-def described(keys: Iterable[str]) -> str:
+def format_keys(keys: Iterable[str]) -> str:
     return format_list(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), most=6)
 
 

@@ -1,4 +1,4 @@
-"""The results folder: what lies in it, and who keeps each file. Whatever is not named here is the user's."""
+"""The layout of the results folder, and whether Git or DVC tracks each file. Any other file there is the user's."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from dntest.pipeline.provenance import RECEIPT
 FIGURES = "plots/figures"
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
 RANKING_PLOTS = ("plots/detection.csv", "plots/curves.csv")
-"""DVC keeps these too, for a spec with a prioritizer."""
+"""Plots that DVC also tracks if the spec has a prioritizer."""
 METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
 HISTORY = "history.png"
@@ -24,7 +24,7 @@ FIGURE_NAME = r"(suites|drops|detection|(detection|filter)-[\w-]+)\.png"
 
 
 def owned_folders() -> Iterator[tuple[Path, Path]]:
-    """Each results folder under the current one, with its spec."""
+    """Yield each results folder under the current folder, with the path of its spec."""
     listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", f"*/{OWNER}")
     elsewhere = Path().glob(f"**/{OWNER}") if listed is None else map(Path, filter(None, listed.split("\0")))
     for marker in sorted({*Path().glob(f"results/*/{OWNER}"), *elsewhere}):
@@ -73,7 +73,7 @@ def publish(report: Path, project: Project) -> None:
 
 
 def _is_ranking_plot(path: Path) -> bool:
-    """A spec without a prioritizer does not write these, so a file of that name may be the user's."""
+    """Return whether dntest wrote this plot. In a spec without prioritizers, a file of this name may be the user's."""
     return path.is_file() and b"share inspected" in path.read_bytes().partition(b"\n")[0]
 
 

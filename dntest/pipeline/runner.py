@@ -20,7 +20,7 @@ from dntest.pipeline.results import PASSED, claim_folder, publish, require_no_us
 
 @contextmanager
 def running(project: Project) -> Iterator[None]:
-    """Hold the results folder for one whole run. A second run of the same spec waits."""
+    """Lock the results folder for one whole run. A second run of the same spec waits."""
     project.require_own_folder()
     with locked(project.folder / "run", f"Another run is writing to {project.folder}"):
         finish_promotion(project)
@@ -68,14 +68,14 @@ def reproduce(project: Project) -> Project:
     DVC also runs whichever of the user's own stages make the model and the data.
     """
     commands.require_dvc()
-    with commands.dvc_alone():
+    with commands.dvc_lock():
         stages.sync(project)
         succeeded, project = _reproduce(project, REPORT), project.reopened()
         if not stages.is_current(project) and stages.sync(project):  # A stage of the user's rewrote a list of files.
             succeeded = _reproduce(project, REPORT)
         project.require_files(project.files)
         # A stage that merely crashed is stale to DVC too, and is not tried twice.
-        if not is_current(project) if succeeded else status.overlooked(project, status.dvc_status(project)):
+        if not is_current(project) if succeeded else status.stale_unseen_by_dvc(project, status.dvc_status(project)):
             succeeded = _rerun_stale_steps(project) and _reproduce(project, REPORT)
     if not succeeded:
         raise DntestError("a stage could not run, so there is no verdict. Its message is above.")
@@ -84,13 +84,13 @@ def reproduce(project: Project) -> Project:
 
 def _rerun_stale_steps(project: Project) -> bool:
     """Run each step whose receipt is stale, whatever DVC's lock file and run cache say, until one fails."""
-    today = provenance.Digests(project)
+    digests_now = provenance.Digests(project)
     for step in (step for step in steps(project) if step.name not in (PLAN, REPORT)):
-        if changed := provenance.why_stale(project, step, today):
-            log(f"Running '{step.name}' again, since {provenance.described(changed)} changed.", style="dim")
+        if changed := provenance.why_stale(project, step, digests_now):
+            log(f"Running '{step.name}' again, since {provenance.format_keys(changed)} changed.", style="dim")
             if not _reproduce(project, step.name, "--single-item", "--force"):
                 return False
-            today = provenance.Digests(project)
+            digests_now = provenance.Digests(project)
     return _reproduce(project, REPORT, "--single-item", "--force")
 
 

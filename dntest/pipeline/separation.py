@@ -1,4 +1,4 @@
-"""A model that is compared with itself can never be found worse."""
+"""Check that the baseline and its peers are not the tested model, which could never be worse than itself."""
 
 from pathlib import Path
 
@@ -27,7 +27,10 @@ def require_separate_models(project: Project) -> None:
 
 
 def _share_files(first: Path, second: Path) -> bool:
-    """Two model folders may share a vocabulary or a frozen base. They are one model if their weights are all linked."""
+    """Return whether two paths are one model: they overlap, or have equal content and link to the same weights.
+
+    Two model folders may share a vocabulary or a frozen base and still be separate models.
+    """
     if overlap(first, second):
         return True
     ours, theirs = (list(visible_files(path)) if path.is_dir() else [path] for path in (first, second))

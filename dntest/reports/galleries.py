@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dntest.core.arrays import Array
-from dntest.evaluation.cases import Confusion, confusions, kept_errors, newly_broken, suites_in_turn
+from dntest.evaluation.cases import Confusion, confusions, interleave_suites, kept_errors, newly_broken
 from dntest.reports.data import ReportData
 from dntest.reports.thumbnails import Picture, beside, overlay, picture
 
@@ -34,7 +34,7 @@ def errors(run: ReportData) -> Iterator[Tile]:
     """The top-ranked errors, each with the maps of the explainers that chose it."""
     if not run.spec.explainers:
         by = next((f"priority.{name}" for name in run.spec.prioritizers), "confidence")
-        top = suites_in_turn(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
+        top = interleave_suites(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
         return (_tile(run, case) for case in _rows(top))
     maps: dict[tuple[str, int], dict[str, Array]] = defaultdict(dict)
     for name, explained in run.explanations.explainers.items():
@@ -83,7 +83,7 @@ def missed(run: ReportData, defence: str) -> Iterator[Tile]:
     assert run.defended is not None
     passed = run.defended[(run.defended["defence"] == defence) & ~run.defended["flagged"]]
     cases = run.tested.merge(passed[["suite", "position"]].assign(innocence=-passed["score"]))
-    return (_tile(run, case) for case in _rows(suites_in_turn(cases, "innocence").head(MISSED)))
+    return (_tile(run, case) for case in _rows(interleave_suites(cases, "innocence").head(MISSED)))
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[Any]:

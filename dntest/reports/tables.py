@@ -73,19 +73,23 @@ def gates(verdict: Verdict) -> Table:
 
 
 def figures(gate: GateResult) -> Row:
-    return {"Tested": gate.show(gate.value), "Baseline": gate.show(gate.baseline), "Drop [bounds]": _drop(gate)}
+    return {
+        "Tested": gate.format_value(gate.value),
+        "Baseline": gate.format_value(gate.baseline),
+        "Drop [bounds]": _drop(gate),
+    }
 
 
 def why(gate: GateResult) -> str:
     if gate.verdict == "inconclusive" and gate.smallest_detectable_drop is not None:
-        return f"{gate.reason}; this suite can detect a drop of {gate.amount(gate.smallest_detectable_drop)}"
+        return f"{gate.reason}; this suite can detect a drop of {gate.format_difference(gate.smallest_detectable_drop)}"
     return gate.reason
 
 
 def _drop(gate: GateResult) -> str:
     if gate.interval is None:
         return NOTHING
-    drop, low, high = (gate.show(one, signed=True).removeprefix("+") for one in (gate.drop, *gate.interval))
+    drop, low, high = (gate.format_value(one, signed=True).removeprefix("+") for one in (gate.drop, *gate.interval))
     return f"{drop} [{low}, {high}]"
 
 

@@ -11,21 +11,21 @@ from dntest.spec.yaml import MAX_CHARACTERS, Document
 
 SUFFIXES = (".yaml", ".yml")
 REQUIRED_KEYS = {"version", "model", "data"}
-TELLING_KEYS = {"gates", "generators", "on_inconclusive"}
-TELLING_SETTINGS = re.compile(r"""\bpixels["']?\s*:(?![ \t]*\d+[ \t]*[,}#\r\n])|\bkind["']?\s*:\s*["']?texts""")
-"""A scaling of pixels, unlike a number of them, or data that are texts."""
+DISTINCTIVE_KEYS = {"gates", "generators", "on_inconclusive"}
+DISTINCTIVE_SETTINGS = re.compile(r"""\bpixels["']?\s*:(?![ \t]*\d+[ \t]*[,}#\r\n])|\bkind["']?\s*:\s*["']?texts""")
+"""Matches settings that only a spec has: `pixels` set to a normalization rather than a count, or `kind: texts`."""
 
 
 def looks_like_spec(text: str) -> bool:
-    """Whether a YAML text is meant as a spec. One with a syntax error or a mistyped key still is."""
+    """Return whether a YAML text is meant as a spec, even if it has a syntax error or a mistyped key."""
     keys = _top_keys(text)
     # A training script's parameters often have `model` and `data` too, and sometimes `version` or `baseline`.
-    is_ours = keys & TELLING_KEYS or keys >= {*REQUIRED_KEYS, "baseline"} or TELLING_SETTINGS.search(text)
+    is_ours = keys & DISTINCTIVE_KEYS or keys >= {*REQUIRED_KEYS, "baseline"} or DISTINCTIVE_SETTINGS.search(text)
     return len(keys & REQUIRED_KEYS) >= 2 and bool(is_ours)
 
 
 def _top_keys(text: str) -> set[str]:
-    """Read line by line where the layout allows, which is quick and survives a syntax error."""
+    """Return the top-level keys. Block-style YAML is scanned by line, which is fast and survives a syntax error."""
     first = re.search(r"^( *)(?!---)([^\s#%])", text, re.MULTILINE)
     if first is None:
         return set()
@@ -39,7 +39,7 @@ def _top_keys(text: str) -> set[str]:
 
 def find_specs(folder: Path = Path()) -> list[Path]:
     """Return every spec below a folder, leaving out hidden folders and Python environments."""
-    return sorted(file for file in _yaml_files(folder) if looks_like_spec(_start_of(file)))
+    return sorted(file for file in _yaml_files(folder) if looks_like_spec(_read_head(file)))
 
 
 def _yaml_files(folder: Path) -> Iterator[Path]:
@@ -49,6 +49,6 @@ def _yaml_files(folder: Path) -> Iterator[Path]:
         yield from (file for name in names if name.endswith(SUFFIXES) and (file := Path(parent, name)).is_file())
 
 
-def _start_of(file: Path) -> str:
+def _read_head(file: Path) -> str:
     with file.open(encoding="utf-8-sig", errors="replace") as text:
         return text.read(MAX_CHARACTERS)

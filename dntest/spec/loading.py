@@ -1,4 +1,4 @@
-"""From a file to a validated spec, or to a message with the file, line and key of each problem."""
+"""Load and validate a spec, reporting the file, line and key of each problem."""
 
 import json
 from pathlib import Path
@@ -35,7 +35,7 @@ def read_document(path: Path) -> Document:
 
 
 def validate(document: Document, import_plugins: bool = False) -> Spec:
-    """Unless asked to import plugins, this runs no user code, and leaves a `Plugin` in place of each."""
+    """Return the validated spec. Without `import_plugins`, no user code runs and each plugin is a `Plugin` stub."""
     try:
         spec = Spec.model_validate(document.content, context={"import_plugins": import_plugins})
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""How a spec asks for a repair: copies of the model, each fine-tuned on the training data and on chosen cases."""
+"""The spec's `repair` section: copies of the model, each fine-tuned on the training data plus chosen cases."""
 
 from typing import Annotated, Literal
 
@@ -11,32 +11,34 @@ CONTROL = "control"
 
 
 class Arm(Settings):
-    """One way to choose the added cases."""
+    """One arm of a repair experiment: a rule for choosing the cases that are added to the training data."""
 
     suites: Annotated[
         Annotated[list[str], Field(min_length=1)], BeforeValidator(as_list, json_schema_input_type=str | list[str])
     ]
-    """Generators with `sources: train`."""
+    """The suites to take cases from. Each must come from a generator with `sources: train`."""
     choose: Literal["random", "in_distribution", "out_of_distribution"] = "random"
-    """Among all their cases, those that `repair.filter` keeps, or those that it drops."""
+    """Which cases to sample from: all (`random`), those that `repair.filter` keeps, or those that it drops."""
     only_errors: bool = True
-    """With `false`, cases that the model gets right are added too."""
+    """Add only cases that the model gets wrong. With `false`, cases that it gets right are added too."""
 
 
 class Repair(Training):
-    """Fine-tunes a copy of the model for each arm, and a control on the training data alone. It moves no gate."""
+    """Fine-tunes a copy of the model for each arm, and a control on the training data alone. No gate reads it."""
 
     arms: Annotated[Section[Arm], Field(min_length=1)]
-    """Your names, each with a choice of cases."""
+    """The arms to compare, under names of your choice."""
     filter: str | None = None
-    """The filter that says what is in distribution."""
+    """Name of the filter that decides which cases are in distribution."""
     count: CaseCount | None = None
-    """The cases that each arm adds. An arm that has fewer repeats them. By default, as many as the smallest has."""
+    """Number of cases that each arm adds, repeating some if it has fewer. By default, the smallest arm's size."""
     clean: Count | None = None
-    """The training inputs beside them. By default all."""
+    """Number of original training inputs to train on beside the added cases. By default, all of them."""
     held_out: Count = 2000
-    """The most errors of each other suite on which the copies are judged."""
+    """Maximum number of errors from each held-out suite on which the fine-tuned copies are evaluated."""
     epochs: Repeats = 3
+    """Number of fine-tuning epochs."""
     batch_size: BatchSize = 128
+    """Batch size for fine-tuning."""
     learning_rate: Positive = 3e-4
-    """For Adam."""
+    """Learning rate of the Adam optimizer."""

@@ -42,15 +42,15 @@ class Data(ReadOptions):
     """The user's data, and how it is read and checked."""
 
     test: DatasetSetting
-    """The suite `test`, and the sources of generated suites."""
+    """The test data. It is the suite `test`, and by default provides the sources of generated suites."""
     train: DatasetSetting | None = None
-    """Needed once something is fitted."""
+    """The training data. Required by any method that is fitted."""
     validation: DatasetSetting | None = None
-    """Calibrates the filters. By default some training rows are held out for that."""
+    """The data on which filters are calibrated. By default, some training rows are held out for that."""
     expect: Section[Expectation] = Field(default_factory=dict)
-    """Checks of your own."""
+    """Your own checks on the data, by name."""
     checks: BuiltInChecks = Field(default_factory=BuiltInChecks)
-    """The built-in checks."""
+    """Severity of each built-in check on the data."""
 
     @property
     def splits(self) -> dict[Split, Dataset]:
@@ -69,33 +69,33 @@ class Data(ReadOptions):
 class Baseline(ModelSettings):
     """The model that the tested one must not be worse than.
 
-    What is not written here comes from its promotion, or else from `model`.
+    Settings omitted here are taken from the baseline's promotion record or, if it has none, from `model`.
     """
 
     first_run: bool = False
-    """Allow the file to be missing, until the first promotion. Every `max_drop` is then inconclusive."""
+    """Allow the baseline's file to be missing until the first promotion. Every `max_drop` is then inconclusive."""
     peers: list[ProjectPath] = Field(default_factory=list, max_length=MAX_MODELS)
-    """Retrains of the baseline that differ only in their seed. A drop within their spread does not fail."""
+    """Retrains of the baseline that differ only in their seed. A drop within seed-to-seed variation does not fail."""
 
 
 class Uncertainty(Settings):
-    """Other opinions, for prioritizers. They never affect a verdict."""
+    """Sources of extra predictions, from which prioritizers estimate uncertainty. They never affect a verdict."""
 
     ensemble: Ensemble | None = None
-    """Other models."""
+    """An ensemble of other models, either given or trained by dntest."""
     flipout: Flipout | None = None
-    """Samples of a Bayesian twin."""
+    """Weight samples from a Bayesian copy of the model, trained with Flipout."""
     dropout: Dropout | None = None
-    """Samples with dropout on."""
+    """Monte Carlo dropout: predictions of the model with dropout left on."""
     shifts: Shifts | None = None
-    """The model on slightly changed inputs."""
+    """Test-time augmentation: predictions of the model on slightly changed inputs."""
 
 
 class Report(Settings):
     """What `report.html` shows."""
 
     pictures: bool = True
-    """With `false` no report holds an image, a text or the name of an input's file."""
+    """Show inputs in reports. With `false`, no report holds an image, a text or the name of an input's file."""
 
 
 UNTRAINED_SOURCES: dict[str, type[UncertaintySource]] = {
@@ -103,7 +103,7 @@ UNTRAINED_SOURCES: dict[str, type[UncertaintySource]] = {
     "shifts": Shifts,
     "baseline": BaselineMember,
 }
-"""These cost no training, so a prioritizer may use them with no entry under `uncertainty`."""
+"""Uncertainty sources that need no training, so a prioritizer may use them without an entry under `uncertainty`."""
 
 
 def _version(written: Any) -> Any:
@@ -117,13 +117,13 @@ class Spec(Settings):
     """What dntest tests, and the gates that decide its verdict."""
 
     version: Annotated[Literal[1], BeforeValidator(_version)]
-    """Of the spec's format."""
+    """Version of the spec format."""
     seed: int = 0
-    """All randomness is keyed by it."""
+    """The random seed from which all others are derived."""
     task: Annotated[Task, one_of(Task, TASKS, bare_name=True)] = Field(default_factory=Classification)
-    """`classification`, `{method: regression, tolerance: ...}`, or a class of your own."""
+    """The model's task: `classification`, `{method: regression, tolerance: ...}`, or a class of your own."""
     output: ProjectPath | None = None
-    """The folder for the results. By default `results/` and the spec's name."""
+    """The folder for the results. By default, `results/<spec name>`."""
 
     model: ModelSettings
     """The tested model."""
@@ -132,33 +132,33 @@ class Spec(Settings):
     data: Data
     """The inputs and their labels."""
     labels: ProjectPath | None = None
-    """Labels for cases that have none, by their content. `dntest label` writes this file, and no stage does."""
+    """CSV file of labels for unlabelled cases, keyed by content hash. Only `dntest label` writes it, never a stage."""
 
     generators: Section[Annotated[SuiteSource, one_of(Generator, GENERATORS)]] = Field(default_factory=dict)
-    """Each makes a suite."""
+    """Test generators, by name. Each makes a suite of the same name."""
     groups: Section[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
-    """Pools of suites on which the prioritizers are evaluated, beside `all`."""
+    """Pooled suites: named lists of suites on which prioritizers are evaluated together. `all` always exists."""
     filters: Section[Annotated[Filter, one_of(Filter, FILTERS)]] = Field(default_factory=dict)
-    """Each drops the cases that are unlike the training data."""
+    """Validity filters, by name. Each drops the cases that are unlike the training data."""
     uncertainty: Annotated[Uncertainty, BeforeValidator(empty_as_map)] = Field(default_factory=Uncertainty)
-    """Other opinions, for prioritizers."""
+    """Sources of extra predictions, such as ensembles, from which prioritizers estimate uncertainty."""
     prioritizers: Section[Annotated[Prioritizer, one_of(Prioritizer, PRIORITIZERS)]] = Field(default_factory=dict)
-    """Each ranks the cases, without their labels."""
+    """Test prioritizers, by name. Each ranks the cases by how likely they are to be errors, without their labels."""
     explainers: Section[Annotated[Explainer, one_of(Explainer, EXPLAINERS)]] = Field(default_factory=dict)
-    """Each shows what drove the top errors."""
+    """Explainers, by name. Each shows what drove the predictions for the top-ranked errors."""
     coverage: Section[Annotated[Criterion, one_of(Criterion, CRITERIA, plugins=False)]] = Field(default_factory=dict)
-    """Each is measured on every suite."""
+    """Coverage criteria, by name. Each is measured on every suite."""
     defences: Section[Annotated[Defence, one_of(Defence, DEFENCES, plugins=False)]] = Field(default_factory=dict)
-    """Each is scored on a sample of every suite's errors."""
+    """Defences, by name. Each is scored on how well it detects a sample of every suite's errors."""
     repair: Repair | None = None
-    """Copies of the model, fine-tuned on its errors."""
+    """A repair experiment, which fine-tunes copies of the model on its errors."""
 
     report: Annotated[Report, BeforeValidator(empty_as_map)] = Field(default_factory=Report)
     """What the report shows."""
     gates: Section[Gate] = Field(default_factory=dict)
     """The conditions that decide the verdict."""
     on_inconclusive: Literal["warn", "fail"] = "warn"
-    """Whether an inconclusive verdict exits 0 or 1."""
+    """Exit code of an inconclusive verdict: 0 with `warn`, and 1 with `fail`."""
 
     @property
     def suites(self) -> list[str]:
@@ -166,33 +166,38 @@ class Spec(Settings):
 
     @property
     def training_suites(self) -> list[str]:
-        """Those that are made from training inputs, for a repair."""
+        """Names of the suites that are generated from training inputs, for use in a repair."""
         return [name for name, one in self.generators.items() if getattr(one, "sources", None) == "train"]
 
     @property
     def model_independent_filters(self) -> list[str]:
-        """Those that gates heed. One that reads the model drops just what it handles worst, and would flatter it."""
+        """Names of the filters that apply to gates.
+
+        A filter that reads the model drops the very cases that the model handles worst, which would inflate its
+        metrics.
+        """
         return [name for name, method in self.filters.items() if method.drop and not method.reads_model]
 
     @property
     def pools(self) -> dict[str, list[str]]:
-        """Each suite, each group and `all`, with the suites that it holds."""
+        """The suites in each pool. Every single suite is a pool, as are each entry of `groups` and `all`."""
         return {suite: [suite] for suite in self.suites} | self.groups | {"all": self.suites}
 
     @property
-    def committees(self) -> dict[str, UncertaintySource]:
+    def uncertainty_sources(self) -> dict[str, UncertaintySource]:
+        """The uncertainty sources that are configured, or that a method uses with default settings, by name."""
         used = {key for _, method in self.methods() for key in method.uses()}
         ready = {name: kind() for name, kind in UNTRAINED_SOURCES.items() if f"uncertainty.{name}" in used}
         return ready | {name: settings for name, settings in self.uncertainty if settings is not None}
 
     def methods(self) -> Iterator[tuple[str, Method]]:
-        """Each with its key, such as `generators.turned`."""
+        """Yield each method with its spec key, such as `generators.turned`."""
         for section in SECTIONS:
             for name, method in getattr(self, section).items():
                 yield f"{section}.{name}", method
 
     def runs_on_each_model(self, key: str) -> bool:
-        """Whether the baseline gets a run of its own, and a fit of its own if that reads the model."""
+        """Return whether a generator runs separately on the tested model, the baseline and each peer."""
         method = self.method(key)
         return (
             isinstance(method, SuiteSource) and method.reads_model and key.partition(".")[2] not in self.training_suites

@@ -1,4 +1,4 @@
-"""What must hold between a spec's sections."""
+"""Validation rules that span several sections of a spec."""
 
 from collections.abc import Collection, Iterator
 
@@ -48,9 +48,9 @@ def _names(spec: Spec) -> Problems:
     for name, suites in spec.groups.items():
         if name in spec.generators:
             yield ["groups", name], "a generator has this name too. Choose another."
-        for at, suite in enumerate(suites):
+        for index, suite in enumerate(suites):
             if suite not in spec.suites:
-                yield ["groups", name, at], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
+                yield ["groups", name, index], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
     for name, explainer in spec.explainers.items():
         by = None if isinstance(explainer, Plugin) else explainer.by
         if by is not None and by not in spec.prioritizers:
@@ -65,8 +65,8 @@ def _names(spec: Spec) -> Problems:
 
 def _needs(spec: Spec) -> Problems:
     no_train = "is fitted on training data, so the spec needs `data.train`."
-    products = [f"filters.{name}" for name in spec.filters]
-    products += [f"uncertainty.{name}" for name in spec.committees]
+    artifacts = [f"filters.{name}" for name in spec.filters]
+    artifacts += [f"uncertainty.{name}" for name in spec.uncertainty_sources]
     for key, method in spec.methods():
         if spec.data.kind not in method.takes:
             yield key.split("."), f"`{method.method}` is not for {spec.data.kind}. `dntest methods` says which are."
@@ -83,29 +83,29 @@ def _needs(spec: Spec) -> Problems:
                 key.split("."),
                 f"`{method.method}` does not say how it moves pixels, and this task's targets must move too.",
             )
-        for product in method.uses():
-            if product not in products:
-                section, _, name = product.partition(".")
+        for artifact in method.uses():
+            if artifact not in artifacts:
+                section, _, name = artifact.partition(".")
                 hint = suggest(name, spec.filters) if section == "filters" else ""
                 remedy = hint if hint.startswith("Did") else f"Add `{name}: {{...}}` under `{section}`."
-                yield key.split("."), f"uses `{product}`. {remedy}"
+                yield key.split("."), f"uses `{artifact}`. {remedy}"
         guide = method.guide if isinstance(method, OodGuided) else None
-        steering = guide and guide.weight and spec.filters.get(guide.filter)
-        if isinstance(steering, Filter) and type(steering).gradient is Filter.gradient:
+        guiding_filter = guide and guide.weight and spec.filters.get(guide.filter)
+        if isinstance(guiding_filter, Filter) and type(guiding_filter).gradient is Filter.gradient:
             yield [*key.split("."), "guide"], "this filter has no `gradient`, so it can guide only with `weight: 0`."
         if "uncertainty.baseline" in method.uses() and spec.baseline is None:
-            yield key.split("."), "asks the baseline's opinion, so the spec needs `baseline.path`."
+            yield key.split("."), "uses the baseline's predictions, so the spec needs `baseline.path`."
     if spec.labels and not _meets(spec, ["scalars"]):
-        yield ["labels"], "holds one class or number for each case, and this task's targets are more than that."
-    for name, committee in spec.committees.items():
-        if spec.data.train is None and is_trained(committee):
+        yield ["labels"], "holds one class or number for each case, and this task's targets are not single values."
+    for name, source in spec.uncertainty_sources.items():
+        if spec.data.train is None and is_trained(source):
             yield ["uncertainty", name], no_train
         if name == "shifts" and not _meets(spec, ["no positions"]):
             yield ["uncertainty", name], "moves pixels, so its predictions cannot be compared for this task."
 
 
 def _meets(spec: Spec, needs: Collection[str]) -> bool:
-    """A user's own task is asked later, once its code may be imported."""
+    """Return whether the task meets these needs. A plugin task passes here, and is checked once it is imported."""
     return isinstance(spec.task, Plugin) or spec.task.meets(needs)
 
 
@@ -134,11 +134,11 @@ def _gates(spec: Spec) -> Problems:
         criterion = spec.coverage.get(gate.metric.partition(".")[2])
         if criterion and criterion.is_fraction and (limit := max(gate.min or 0, gate.max or 0)) > 1:
             yield ["gates", name], f"`{criterion.method}` is a share from 0 to 1, but got {limit:g}."
-        for product in _unfair_products(spec, gate.suite):
-            why = "reads the model" if product.startswith("filters.") else "gives opinions"
+        for artifact in _model_dependent_artifacts(spec, gate.suite):
+            why = "reads the model" if artifact.startswith("filters.") else "is an uncertainty source"
             yield (
                 ["gates", name, "suite"],
-                f"'{gate.suite}' is searched with `{product}`, which {why} and so may move no gate.",
+                f"'{gate.suite}' is searched with `{artifact}`, which {why} and so may move no gate.",
             )
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
@@ -148,25 +148,25 @@ def _gates(spec: Spec) -> Problems:
 
 
 def _metric_problems(spec: Spec, gate: Gate) -> Iterator[tuple[str, str]]:
-    has = spec.metrics(gate.suite)
-    if gate.metric in has:
-        yield from gate.problems(has[gate.metric])
+    available = spec.metrics(gate.suite)
+    if gate.metric in available:
+        yield from gate.problems(available[gate.metric])
     elif gate.metric.partition(".")[0] in (*METRICS, *COVERAGE, *spec.metrics("test")):
-        yield "metric", f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(sorted(has))}."
+        yield "metric", f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(sorted(available))}."
     elif not isinstance(spec.task, Plugin):
-        yield "metric", f"this task has no metric called '{gate.metric}'. {suggest(gate.metric, has)}"
+        yield "metric", f"this task has no metric called '{gate.metric}'. {suggest(gate.metric, available)}"
 
 
 def _repair(spec: Spec) -> Problems:
     if spec.repair is None:
         return
-    if (judge := spec.repair.filter) and judge not in spec.filters:
-        yield ["repair", "filter"], f"no filter is called '{judge}'. {suggest(judge, spec.filters)}"
+    if (filter_name := spec.repair.filter) and filter_name not in spec.filters:
+        yield ["repair", "filter"], f"no filter is called '{filter_name}'. {suggest(filter_name, spec.filters)}"
     for name, arm in spec.repair.arms.items():
         key = ["repair", "arms", name]
         if name.lower() == CONTROL:
             yield key, f"the name '{CONTROL}' is reserved for the arm that adds no case. Choose another."
-        if arm.choose != "random" and not judge:
+        if arm.choose != "random" and not filter_name:
             yield [*key, "choose"], "needs `repair.filter`, the filter that says what is in distribution."
         for suite in arm.suites:
             if suite not in spec.suites:
@@ -176,7 +176,8 @@ def _repair(spec: Spec) -> Problems:
                 yield [*key, "suites"], f"'{suite}' is for testing, and nothing of it may be trained on. {remedy}"
 
 
-def _unfair_products(spec: Spec, suite: str) -> list[str]:
+def _model_dependent_artifacts(spec: Spec, suite: str) -> list[str]:
+    """Return the keys of the filters and ensembles that a suite's generator uses, and that may not affect a gate."""
     used = spec.generators[suite].uses() if suite in spec.generators else ()
     reading = [f"filters.{name}" for name, method in spec.filters.items() if method.reads_model]
-    return [product for product in used if product in (*reading, "uncertainty.ensemble")]
+    return [artifact for artifact in used if artifact in (*reading, "uncertainty.ensemble")]

@@ -14,9 +14,9 @@ from dntest.core.errors import DntestError, short_message
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-"""Counted with aliases expanded."""
-ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
-"""Spaces that text pasted from a web page or a chat may hold."""
+"""Maximum number of values in a spec, counted with aliases expanded."""
+UNICODE_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
+"""Matches non-ASCII spaces, which often come with text pasted from a web page or a chat."""
 
 Key = Sequence[str | int]
 
@@ -32,15 +32,15 @@ class Document:
         if len(text) > MAX_CHARACTERS:
             raise DntestError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         try:
-            _refuse_bombs(name, text)
+            _check_size(name, text)
             content = _yaml().load(text)
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = str(error.problem).partition(" with value")[0]
             hint = " Indent with spaces, not tabs." if "\\t" in problem else ""
-            # The parser may stumble only some lines after the key that an odd space has spoilt.
+            # The parser may report its error several lines after the key that is followed by a non-ASCII space.
             above = enumerate(text.split("\n")[: mark.line + 1], start=1)
-            line = max((number for number, one in above if re.search(f"^[^#'\"]*:{ODD_SPACE}", one)), default=None)
+            line = max((number for number, one in above if re.search(f"^[^#'\"]*:{UNICODE_SPACE}", one)), default=None)
             line = line or mark.line + 1
             raise DntestError(
                 f"{name}:{line}: this is not valid YAML: {problem}.{hint}{_snippet(text, line)}"
@@ -52,7 +52,7 @@ class Document:
         return cls(name, text, content)
 
     def get(self, dotted: str) -> Any:
-        """The value that is written at a key such as `generators.turned`, or None."""
+        """Return the value written at a dotted key such as `generators.turned`, or None."""
         value: Any = self.content
         for part in dotted.split("."):
             value = value.get(part) if isinstance(value, dict) else None
@@ -72,13 +72,13 @@ def _yaml() -> YAML:
 
 
 def _line(node: Any, key: Key) -> int:
-    """Of the key, or else of the deepest part of it that is written."""
+    """Return the line number of a key or, if the key is absent, of its nearest parent that is present."""
     line = node.start_mark.line
     for part in key:
         if isinstance(node, nodes.MappingNode):
             children = {str(name.value): (name, value) for name, value in node.value}
         elif isinstance(node, nodes.SequenceNode):
-            children = {str(at): (item, item) for at, item in enumerate(node.value)}
+            children = {str(index): (item, item) for index, item in enumerate(node.value)}
         else:
             break
         if str(part) not in children:
@@ -91,14 +91,14 @@ def _line(node: Any, key: Key) -> int:
 def _snippet(text: str, line: int) -> str:
     written = "".join(text.split("\n")[line - 1 : line]).rstrip(" \t\r")
     snippet = f"\n  {line:>4} | {written[:160]}" if written else ""
-    if odd := re.search(ODD_SPACE, written.partition("#")[0]):
+    if odd := re.search(UNICODE_SPACE, written.partition("#")[0]):
         kind = unicodedata.name(odd[0]).lower()
         snippet += f"\nColumn {odd.start() + 1} holds a {kind}, which YAML takes for a letter. Type a plain space."
     return snippet
 
 
-def _refuse_bombs(name: str, text: str) -> None:
-    """Measure the document from the parser's events, before anything is built from it."""
+def _check_size(name: str, text: str) -> None:
+    """Raise if the document is too deep, too large or recursive. Only parser events are read, so nothing is built."""
     total = 0
     sizes: dict[str, int] = {}
     opened: list[tuple[str | None, int]] = []

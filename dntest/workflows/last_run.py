@@ -13,7 +13,7 @@ from dntest.core.arrays import Inputs
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.label_files import PREFIX
 from dntest.data.suite import Suite
-from dntest.evaluation.cases import changes, kept_errors, rows_for_model, suites_in_turn
+from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
 
@@ -45,7 +45,7 @@ class LastRun:
             raise DntestError("this command stores a label as a class or a number, and this task's targets are more.")
         self.project = project
         self.artifacts = Artifacts(project)
-        self._remedy = f"Run `dntest run {project.typed}`, or `dvc pull`."
+        self._remedy = f"Run `dntest run {project.quoted_path}`, or `dvc pull`."
 
     @cached_property
     def cases(self) -> pd.DataFrame:
@@ -103,7 +103,7 @@ class LastRun:
                 raise DntestError("the last run had no baseline, so no case is newly broken.")
             chosen = chosen[chosen["case"].isin(kept_errors(changes(self.cases))["case"])]
         by = next((column for column in chosen if column.startswith("priority.")), "confidence")
-        return suites_in_turn(chosen, by).iloc[: selection.top]
+        return interleave_suites(chosen, by).iloc[: selection.top]
 
     def fetch(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
         for (name, role), rows in cases.groupby(["suite", "model"], sort=False):

@@ -41,7 +41,7 @@ def promote(project: Project, force: bool) -> list[str]:
     notes += [f"The old baseline is kept as {spare}."] if spare else []
     if not commands.has_dvc():
         return [*notes, "This is no DVC project, so nothing versions the baseline."]
-    return [*notes, f"Next: `dntest run {project.typed}`, commit what changed, and `dvc push`."]
+    return [*notes, f"Next: `dntest run {project.quoted_path}`, commit what changed, and `dvc push`."]
 
 
 def _is_promoted(project: Project) -> bool:
@@ -80,9 +80,11 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
 
 def _verified(project: Project, verdict: Verdict, step: str) -> Path:
     """Return a step's folder, if it holds what the verdict was made from. Git brings a verdict without its stages."""
-    folder, today = project.stage_folder(step), provenance.Digests(project)
-    if any(today[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
-        raise DntestError(f"{folder} is missing, or from another run. Run `dvc pull`, or `dntest run {project.typed}`.")
+    folder, digests_now = project.stage_folder(step), provenance.Digests(project)
+    if any(digests_now[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
+        raise DntestError(
+            f"{folder} is missing, or from another run. Run `dvc pull`, or `dntest run {project.quoted_path}`."
+        )
     return folder
 
 

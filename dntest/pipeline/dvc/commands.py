@@ -23,13 +23,13 @@ def dvc(*arguments: str) -> bool:
     return _dvc(arguments, quietly=False).returncode == 0
 
 
-def ask_dvc(*arguments: str) -> bytes | None:
+def dvc_output(*arguments: str) -> bytes | None:
     """What DVC printed, or None if it failed."""
     done = _dvc(arguments, quietly=True)
     return done.stdout if done.returncode == 0 else None
 
 
-def dvc_refusal(*arguments: str) -> str | None:
+def dvc_error(*arguments: str) -> str | None:
     """Run DVC quietly, and return its own message if it failed."""
     done = _dvc(arguments, quietly=True)
     return done.stderr.decode(errors="replace").strip() or "DVC gave no reason." if done.returncode else None
@@ -46,11 +46,11 @@ def dvc_ignores(path: Path) -> bool:
     files = [file for folder in path.parents if (file := folder / ".dvcignore").is_file()]
     lines = (line for file in files for line in file.read_bytes().splitlines())
     has_rules = any(line.strip() and not line.startswith(b"#") for line in lines)  # Asking DVC takes a second.
-    return has_dvc() and has_rules and ask_dvc("check-ignore", "--quiet", "--", str(path)) is not None
+    return has_dvc() and has_rules and dvc_output("check-ignore", "--quiet", "--", str(path)) is not None
 
 
 @contextmanager
-def dvc_alone() -> Iterator[None]:
+def dvc_lock() -> Iterator[None]:
     """Wait for other dntest commands that use DVC here. DVC's own locks do not wait, and specs share their data."""
     if (outer := os.environ.get(HOLDS_LOCK, "")) == str(Path.cwd()):  # One of the user's stages runs dntest itself.
         yield

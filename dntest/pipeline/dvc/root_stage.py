@@ -55,7 +55,7 @@ def problems(project: Project) -> Iterator[str]:
         name = stage_name(project)
         yield f"the gate '{name}' is frozen, so `dvc repro` would ship any model. Run `dvc unfreeze {name}`."
     if _updated(stage, project, _read()) != stage:
-        yield f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.typed}`."
+        yield f"the gate in {ROOT_FILE} is out of date. Run `dntest sync {project.quoted_path}`."
 
 
 def unguarded_stages(project: Project) -> Iterator[str]:
@@ -63,7 +63,7 @@ def unguarded_stages(project: Project) -> Iterator[str]:
     is_attached = attached_stage(project) is not None
     for folder in _folders(project):
         passed = (folder / PASSED).as_posix()
-        remedy = f"Run `dntest sync {project.typed} --attach`."
+        remedy = f"Run `dntest sync {project.quoted_path} --attach`."
         if folder != project.folder:
             remedy = f"Let it depend on {project.folder / PASSED}."
         for name, stage in _stages(_read()).items():

@@ -46,7 +46,7 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     stage: dict[str, Any] = {
         "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*reads.products, *files, *(_shaping_files(project) if step.name == PLAN else [])]),
+        "deps": paths([*reads.artifacts, *files, *(_shaping_files(project) if step.name == PLAN else [])]),
         "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
         "outs": paths([project.stage_folder(step.name)]),
     }
@@ -109,7 +109,7 @@ def require_current(project: Project) -> None:
     if not is_current(project):
         raise DntestError(
             f"{stage_file(project)} is out of date with the spec, or with this version of dntest. "
-            f"Run `dntest sync {project.typed}`."
+            f"Run `dntest sync {project.quoted_path}`."
         )
 
 

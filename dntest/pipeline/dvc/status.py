@@ -25,7 +25,7 @@ def states(project: Project) -> dict[str, State]:
         return {step.name: State("stale", "without DVC, nothing is cached") for step in steps(project)}
     wanted, written = stages.pipeline(project)["stages"], stages.written(project).get("stages", {})
     changes = dvc_status(project) if written else {}
-    missed = overlooked(project, changes) if written else {}
+    missed = stale_unseen_by_dvc(project, changes) if written else {}
     found: dict[str, State] = {}
     for step in steps(project):
         # What `plan` writes never changes, so nothing runs on its account.
@@ -34,7 +34,7 @@ def states(project: Project) -> dict[str, State]:
             for name, earlier in found.items()
             if earlier.state != "current"
             and name != PLAN
-            and any(path.is_relative_to(project.stage_folder(name)) for path in step.reads.products)
+            and any(path.is_relative_to(project.stage_folder(name)) for path in step.reads.artifacts)
         ]
         if step.name not in written or not (project.folder / "dvc.lock").exists():
             found[step.name] = State("stale", "it has never run")
@@ -43,7 +43,7 @@ def states(project: Project) -> dict[str, State]:
         elif wanted[step.name] != written[step.name]:
             found[step.name] = State("stale", "it reads other keys or files now")
         elif step.name in missed:
-            found[step.name] = State("stale", f"{provenance.described(missed[step.name])} changed, unseen by DVC")
+            found[step.name] = State("stale", f"{provenance.format_keys(missed[step.name])} changed, unseen by DVC")
         elif step.name == REPORT and not upstream and not is_current(project):
             found[step.name] = State("stale", "its verdict is about other inputs")
         else:
@@ -53,17 +53,17 @@ def states(project: Project) -> dict[str, State]:
     return found
 
 
-def overlooked(project: Project, changes: Changes) -> dict[str, list[str]]:
+def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[str]]:
     """Return the steps that DVC takes for current though their receipts are stale, each with what has changed."""
     if not all(path.exists() for paths in project.files.values() for path in paths):
         return {}
-    today = provenance.Digests(project)
+    digests_now = provenance.Digests(project)
     unchanged = [step for step in steps(project) if step.name not in (PLAN, REPORT, *changes)]
-    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, today))}
+    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, digests_now))}
 
 
 def dvc_status(project: Project) -> Changes:
-    printed = commands.ask_dvc("status", "--json", "--", stages.stage_file(project).as_posix())
+    printed = commands.dvc_output("status", "--json", "--", stages.stage_file(project).as_posix())
     if printed is None:
         raise DntestError(f"DVC cannot tell what is stale. `dvc status {stages.stage_file(project)}` says why.")
     return {stage.rpartition(":")[2]: changes for stage, changes in json.loads(printed).items()}

@@ -11,7 +11,7 @@ import pyarrow
 from dntest.core.arrays import Maps, batch_rows
 from dntest.core.errors import DntestError
 from dntest.data.images import to_bytes
-from dntest.evaluation.cases import confusions, kept_errors, newly_broken, rows_for_model, suites_in_turn
+from dntest.evaluation.cases import confusions, interleave_suites, kept_errors, newly_broken, rows_for_model
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer
 from dntest.pipeline.artifacts import Artifacts, method_errors
@@ -63,7 +63,7 @@ def _choose(project: Project) -> CasesToExplain:
     for name, explainer in project.spec.explainers.items():
         by = _ranked_by(project, explainer)
         top[name] = _places(
-            suites_in_turn(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top)
+            interleave_suites(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top)
         )
     confused = {
         f"{side}{number}": _places(rows)

@@ -22,12 +22,12 @@ def score_filter(project: Project, folder: Path, name: str) -> None:
     artifacts, spec = Artifacts(project), project.spec
     files = {filter_file(project, suite, role): (suite, role) for role in project.models for suite in spec.suites}
     for file, (suite, role) in track(files.items(), f"Filtering with {name}"):
-        jobs = [(name, suite, role, rows) for rows in artifacts.recall(Artifacts.suite, suite, role).batch_rows()]
+        jobs = [(name, suite, role, rows) for rows in artifacts.memoize(Artifacts.suite, suite, role).batch_rows()]
         np.save(folder / file, np.concatenate([np.empty(0), *map_jobs(artifacts, _score, jobs)]))
 
 
 def _score(artifacts: Artifacts, name: str, suite: str, role: str, rows: Rows) -> Iterator[Scores]:
-    context = artifacts.recall(Artifacts.context, f"filters.{name}")
-    inputs = artifacts.recall(Artifacts.suite, suite, role).read(rows)
+    context = artifacts.memoize(Artifacts.context, f"filters.{name}")
+    inputs = artifacts.memoize(Artifacts.suite, suite, role).read(rows)
     with method_errors(f"filters.{name}"):
         yield check_scores(artifacts.spec.filters[name].score(inputs, context), len(rows))

@@ -44,7 +44,7 @@ def fit_filter(project: Project, folder: Path, key: str) -> None:
             context = replace(context, outliers=calibrating.pop("outliers"))
 
     _fit(project, folder, key, context)
-    context = artifacts.restored(key, context, folder)
+    context = artifacts.with_fitted_state(key, context, folder)
     with method_errors(key):
         scores = {name: filter_scores(method, suite, context) for name, suite in calibrating.items()}
     np.savez(folder / HELD_OUT_SCORES, allow_pickle=False, **scores)

@@ -38,7 +38,7 @@ def collect(project: Project, folder: Path, name: str) -> None:
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
     artifacts, key = Artifacts(project), f"generators.{name}"
-    generator, sources, context = artifacts.recall(_prepared, name, role)
+    generator, sources, context = artifacts.memoize(_prepared, name, role)
     with method_errors(key):
         jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
 
@@ -74,7 +74,7 @@ def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Su
 
 
 def _shard(artifacts: Artifacts, name: str, role: str, shard: Shard) -> Iterator[runner.GeneratedBatch]:
-    generator, sources, context = artifacts.recall(_prepared, name, role)
+    generator, sources, context = artifacts.memoize(_prepared, name, role)
     with method_errors(f"generators.{name}"):
         yield from runner.generate_shard(generator, sources, shard, context)
 

@@ -16,14 +16,14 @@ from dntest.pipeline.project import Project
 def predict(project: Project, folder: Path, role: str) -> None:
     artifacts = Artifacts(project)
     for name in project.spec.suites:
-        suite = artifacts.recall(Artifacts.suite, name, role)
+        suite = artifacts.memoize(Artifacts.suite, name, role)
         jobs = [(name, role, rows) for rows in suite.batch_rows() or [np.arange(0)]]
         outputs = track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(jobs))
         _save_pieces(folder / f"{name}.npy", outputs, len(suite))
 
 
 def _predict(artifacts: Artifacts, name: str, role: str, rows: Rows) -> Iterator[Outputs]:
-    yield artifacts.model(role).predict(artifacts.recall(Artifacts.suite, name, role).read(rows))
+    yield artifacts.model(role).predict(artifacts.memoize(Artifacts.suite, name, role).read(rows))
 
 
 def _save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:

@@ -24,7 +24,7 @@ class Members(VersionedRecord):
 def prioritize(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     contexts = {name: artifacts.context(f"prioritizers.{name}") for name in spec.prioritizers}
-    members = {name: load_members(artifacts, name) for name in spec.committees}
+    members = {name: load_members(artifacts, name) for name in spec.uncertainty_sources}
     committees: dict[str, Callable[[Inputs], Array]] = {name: partial(_opinions, one) for name, one in members.items()}
     wrong = {name: np.zeros(len(one)) for name, one in members.items()}
 

@@ -24,7 +24,7 @@ from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
 from dntest.pipeline.steps.caveats import notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import SHOWN
-from dntest.pipeline.steps.result_checks import all_checks, left_out, sound_roles
+from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
 from dntest.pipeline.steps.summary import measure, outcomes
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.data import Explanations, ReportData
@@ -41,7 +41,7 @@ def report(project: Project, folder: Path) -> None:
     metrics = measure(project, cases)
     cases = cases.drop(columns=[name for name in cases if name.startswith(STATISTICS)])
     checks = all_checks(artifacts, every_model, inputs)
-    roles = sound_roles(project, checks)
+    roles = usable_roles(project, checks)
     results = _gates(artifacts, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}

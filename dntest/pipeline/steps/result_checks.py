@@ -37,7 +37,7 @@ def left_out(project: Project, suite: str) -> list[str]:
     return list(pd.read_parquet(graph.suite_folder(project, suite, TESTED) / "left_out.parquet")["file"])
 
 
-def sound_roles(project: Project, checks: Mapping[str, Check]) -> list[str]:
+def usable_roles(project: Project, checks: Mapping[str, Check]) -> list[str]:
     """Return the roles of the models that gates read. A peer that failed a check could excuse any drop."""
     failed = {name.partition(":")[0] for name, check in checks.items() if check.verdict == "fail"}
     return [role for role in project.models if role in (TESTED, BASELINE) or model_key(role) not in failed]

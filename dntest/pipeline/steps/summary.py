@@ -28,7 +28,7 @@ def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filte
         kept=kept_by(rows, filters),
         metrics=project.spec.metrics(suite),
         sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
-        farthest=generator.epsilon if isinstance(generator, MinimizationAttack) else None,
+        max_distance=generator.epsilon if isinstance(generator, MinimizationAttack) else None,
     )
 
 
@@ -52,7 +52,7 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
         }
     calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
     metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
-    if spec.committees:
+    if spec.uncertainty_sources:
         members = Members.read(project.stage_folder("prioritize") / "members.json").accuracy
         metrics["uncertainty"] = {
             name: {f"member_{number}": {"accuracy": one} for number, one in enumerate(accuracies, start=1)}
@@ -66,7 +66,7 @@ def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
     metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
     for step in graph.steps(project):
-        if (added := project.stage_folder(step.name) / graph.FIGURES).exists():
+        if (added := project.stage_folder(step.name) / graph.STEP_METRICS).exists():
             _merge(metrics, StepMetrics.read(added).metrics)
     return {key: value for key, value in metrics.items() if value}
 

@@ -22,7 +22,7 @@ Member = Callable[[Inputs], Outputs]
 
 
 def check_uncertainty_sources(project: Project, model: Model, info: DatasetInfo, probe: Inputs) -> None:
-    for name, source in project.spec.committees.items():
+    for name, source in project.spec.uncertainty_sources.items():
         with error_context(f"uncertainty.{name}"):
             if isinstance(source, Ensemble) and source.paths:
                 for settings in _given_members(project, source.paths):
@@ -61,7 +61,7 @@ def fit_flipout(project: Project, folder: Path) -> None:
 
 
 def load_members(artifacts: Artifacts, name: str) -> list[Member]:
-    project, committee = artifacts.project, artifacts.spec.committees[name]
+    project, committee = artifacts.project, artifacts.spec.uncertainty_sources[name]
     if isinstance(committee, BaselineMember):
         return [artifacts.model(BASELINE if BASELINE in project.models else TESTED).predict]
     if isinstance(committee, Dropout):
