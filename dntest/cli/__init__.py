@@ -38,7 +38,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """The one place where errors become exit codes. No crash may exit 1, which says that a gate failed."""
+    """Run the command, and turn any error into exit code 2. No crash may exit 1, which means that a gate failed."""
     try:
         app(arguments, prog_name="dntest")
     except Exception as error:

@@ -20,8 +20,8 @@ CaseIds = Annotated[
     list[str] | None, typer.Argument(metavar="[CASE]...", help="Ids from the report, or their first characters.")
 ]
 Suites = Annotated[list[str] | None, typer.Option("--suite", help="Only this suite's errors. May be repeated.")]
-Top = Annotated[int | None, typer.Option(min=1, help="Only so many, the top-ranked of each suite in turn.")]
-NewlyBroken = Annotated[bool, typer.Option("--newly-broken", help="Only those that the baseline gets right.")]
+Top = Annotated[int | None, typer.Option(min=1, help="At most this many errors, the top-ranked of each suite in turn.")]
+NewlyBroken = Annotated[bool, typer.Option("--newly-broken", help="Only errors that the baseline gets right.")]
 
 
 @app.command()
@@ -33,7 +33,7 @@ def pin(
     newly_broken: NewlyBroken = False,
     to: Annotated[Path | None, typer.Option(help="The suite's folder. By default regressions/SPEC.")] = None,
 ) -> None:
-    """Add errors to a lasting regression suite, which is yours and no stage's."""
+    """Add errors to a permanent regression suite, which no stage overwrites."""
     from dntest.pipeline.dvc.stages import inline_yaml
     from dntest.pipeline.gate import changing
     from dntest.pipeline.project import from_root
@@ -45,11 +45,11 @@ def pin(
         raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
     folder = to and from_root(to, spec)
     with changing(spec) as project:
-        stored, folder = LastRun(project), folder or Path("regressions", project.name)
-        if (errors := stored.errors(selection)).empty:
+        last_run, folder = LastRun(project), folder or Path("regressions", project.name)
+        if (errors := last_run.errors(selection)).empty:
             echo("No error matches, so nothing was pinned.")
             return
-        added, total = export.pin(stored, errors, folder)
+        added, total = export.pin(last_run, errors, folder)
         index = folder / export.INDEX
         known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
         echo(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
@@ -61,7 +61,7 @@ def pin(
 
 @app.command()
 def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or its first characters.")]) -> None:
-    """Run one case of the last run through today's model and baseline."""
+    """Run one case of the last run through the current model and baseline."""
     from dntest.cli.terminal import show_table
     from dntest.pipeline.project import open_project
     from dntest.reports.tables import Table
@@ -69,11 +69,11 @@ def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or i
     from dntest.workflows.last_run import LastRun
 
     with open_project(spec, import_plugins=True) as project:
-        stored = LastRun(project)
-        rows, info = stored.find(case), stored.artifacts.info
+        last_run = LastRun(project)
+        rows, info = last_run.find(case), last_run.artifacts.info
         answers = [
             {"Model": one.role, "Prediction": _answer(one.now, info), "Recorded": _answer(one.recorded, info)}
-            for one in replay.replay(stored, rows)
+            for one in replay.replay(last_run, rows)
         ]
     first, labels = rows.iloc[0], rows["label"].head(1).dropna()
     label = f"labelled {info.name(labels.iloc[0])}" if len(labels) else "unlabelled"
@@ -83,8 +83,8 @@ def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or i
 def _answer(answer: "Answer | None", info: "DatasetInfo") -> str:
     if answer is None:
         return "-"
-    sure = "" if math.isnan(answer.confidence) else f" ({answer.confidence:.1%})"
-    return info.name(answer.prediction) + sure + {None: "", True: ", wrong", False: ", right"}[answer.error]
+    confidence = "" if math.isnan(answer.confidence) else f" ({answer.confidence:.1%})"
+    return info.name(answer.prediction) + confidence + {None: "", True: ", wrong", False: ", right"}[answer.error]
 
 
 @app.command()
@@ -103,9 +103,9 @@ def export(
 
     target = from_root(folder, spec)
     with open_project(spec) as project:
-        stored = LastRun(project)
-        if (errors := stored.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:
+        last_run = LastRun(project)
+        if (errors := last_run.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:
             echo("No error matches, so nothing was exported.")
             return
-        export.export(stored, errors, target)
+        export.export(last_run, errors, target)
     echo(f"Wrote {len(errors):,} errors to {folder}, and listed them in {folder / export.INDEX}.")

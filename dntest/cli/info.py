@@ -1,4 +1,4 @@
-"""Commands that only look: `methods`, `schema`, `plan` and `report`."""
+"""The read-only commands: `methods`, `schema`, `plan` and `report`."""
 
 import os
 from typing import Annotated
@@ -28,7 +28,9 @@ def methods(name: Annotated[str | None, typer.Argument(help="A method, to see it
 
 
 @app.command()
-def schema(markdown: Annotated[bool, typer.Option("--markdown", help="As a page to read.")] = False) -> None:
+def schema(
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown page instead.")] = False,
+) -> None:
     """Print the JSON Schema of a spec, for editors."""
     from dntest.reports import reference
     from dntest.spec.loading import json_schema

@@ -1,4 +1,4 @@
-"""`init`."""
+"""The `init` command."""
 
 import re
 import shlex
@@ -42,8 +42,8 @@ def init(
     typed = shlex.quote(str(spec or Path(*[".."] * len(from_root(Path()).parts), path)))
 
     with chdir(find_root()), user_code.no_exit():
-        project, findings = write_first_spec(path, sections)
-        _show(findings)
+        project, inspection = write_first_spec(path, sections)
+        _show(inspection)
         echo(f"\nWrote {path}.")
         if not commands.has_dvc():
             echo(f"Next: `dntest run {typed} --no-dvc`; or `dvc init`, and then `dntest sync {typed} --attach`.")
@@ -53,30 +53,31 @@ def init(
         echo(f"Added the gate '{root_stage.stage_name(project)}' to dvc.yaml. Next: `dvc repro`.")
 
 
-def _show(findings: "Inspection") -> None:
+def _show(inspection: "Inspection") -> None:
     from dntest.cli.terminal import show_table
     from dntest.reports.tables import Table
 
-    chosen, *rivals = findings.fitting
-    if len(findings.trials) > 1:
+    chosen, *runners_up = inspection.plausible
+    if len(inspection.trials) > 1:
         rows = [
             {"Scaling": trial.name, "Accuracy": f"{trial.accuracy:.1%}", "Loss": f"{trial.loss:.3f}"}
-            for trial in findings.trials
+            for trial in inspection.trials
         ]
         show_table(Table(f"Pixel scalings, on {len(chosen.right):,} test inputs", rows))
         echo("")
-    classes = findings.info.classes or []
+    classes = inspection.info.classes or []
     found = {
-        "input": " x ".join(map(str, findings.test.one(0).shape)),
-        "scaling": chosen.name + (f" (about as good: {format_list([one.name for one in rivals])})" if rivals else ""),
-        "output": findings.model.head or str(findings.model.reader.kind),
+        "input": " x ".join(map(str, inspection.test.one(0).shape)),
+        "scaling": chosen.name
+        + (f" (about as good: {format_list([one.name for one in runners_up])})" if runners_up else ""),
+        "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
-        "CAM layer": findings.cam_layer or "none, so the spec has no explainer",
-        "accuracy": f"{findings.right.mean():.2%} on {len(findings.right):,} test inputs",
+        "CAM layer": inspection.cam_layer or "none, so the spec has no explainer",
+        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs",
     }
     for name, value in found.items():
         echo(f"{name:<10} {value}")
-    if findings.at_chance:
+    if inspection.at_chance:
         log(
             "warning: this is no better than guessing, so the verdict will fail. "
             "Correct `model.pixels`, or the order of `model.classes`, and then each gate's `min`.",

@@ -21,7 +21,7 @@ def sheet(
     suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases, or a generated one to mark.")],
     budget: Annotated[int, typer.Option(min=1, max=MAX_PICKS, help="How many cases to label.")] = 100,
     by: Annotated[str | None, typer.Option(help="The prioritizer. By default the first.")] = None,
-    random: Annotated[float, typer.Option(min=0, max=1, help="The share that is picked at random.")] = 0.25,
+    random: Annotated[float, typer.Option(min=0, max=1, help="The fraction that is picked at random.")] = 0.25,
     to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
 ) -> None:
     """Write a CSV and a contact sheet of the cases that are most worth labelling."""
@@ -51,7 +51,7 @@ def label(
     filled: Annotated[Path, typer.Argument(metavar="CSV", help="A sheet, filled in wholly or in part.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let the sheet correct earlier labels.")] = False,
 ) -> None:
-    """Take a sheet's labels into the spec's lasting file of labels."""
+    """Import a filled-in sheet into the spec's labels file."""
     from dntest.pipeline.gate import changing
     from dntest.pipeline.project import from_root
     from dntest.workflows import label
@@ -60,13 +60,13 @@ def label(
     path = from_root(filled, spec)
     with changing(spec, import_plugins=True) as project:
         try:
-            taken = label.import_labels(LastRun(project), path, overwrite)
+            summary = label.import_labels(LastRun(project), path, overwrite)
         except DntestError as error:
-            raise DntestError(f"{error}\nNo label was taken, and none was lost.") from error
-    corrected = f", and completed or corrected {taken.changed:,}" if taken.changed else ""
-    echo(f"Added {taken.added:,} labels or marks{corrected}. {taken.file} holds {taken.total:,}.")
-    if taken.elsewhere:
-        echo(f"{taken.elsewhere:,} of the sheet's cases are not in the last run. Their labels apply if they return.")
-    if taken.named_in_spec:
-        echo(f"Added `labels: {taken.file}` to {project.path}.")
-    echo(f"Next: commit {taken.file}, and `dntest run {shlex.quote(str(spec))}`.")
+            raise DntestError(f"{error}\nNo label was imported, and none was lost.") from error
+    corrected = f", and completed or corrected {summary.changed:,}" if summary.changed else ""
+    echo(f"Added {summary.added:,} labels or marks{corrected}. {summary.file} holds {summary.total:,}.")
+    if summary.elsewhere:
+        echo(f"{summary.elsewhere:,} of the sheet's cases are not in the last run. Their labels apply if they return.")
+    if summary.named_in_spec:
+        echo(f"Added `labels: {summary.file}` to {project.path}.")
+    echo(f"Next: commit {summary.file}, and `dntest run {shlex.quote(str(spec))}`.")

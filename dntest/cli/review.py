@@ -1,4 +1,4 @@
-"""Comparing across weeks: `promote`, `diff` and `history`."""
+"""The commands that compare versions: `promote`, `diff` and `history`."""
 
 from contextlib import chdir
 from pathlib import Path
@@ -42,7 +42,7 @@ def diff(
         bool, typer.Option("--fail-on-weakening", help="Exit 1 if a change weakens the testing, or may.")
     ] = False,
 ) -> None:
-    """Say what the changes to the specs since REV do, weakening first. Runs none of your code."""
+    """Show how changes since REV affect the testing, with weakening ones first. Runs none of your code."""
     from dntest.pipeline.project import find_root, from_root
     from dntest.workflows.diff.revisions import GitTree, changes_since
 
@@ -70,7 +70,7 @@ def diff(
 def history(
     spec: SpecPath,
     last: Annotated[int, typer.Option(min=1, help="How many runs to show.")] = 26,
-    plot: Annotated[Path | None, typer.Option(help="The figure's file. By default history.png in the results.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="The plot's file. By default history.png in the results.")] = None,
 ) -> None:
     """Show and plot each gate over the Git history."""
     from dntest.cli.terminal import show_table

@@ -15,7 +15,7 @@ UNDECIDED = "yellow"
 
 
 def show_results(project: Project, current: CurrentResults) -> None:
-    """The verdict comes last, where a log ends."""
+    """Print the tables, and then the verdict, so that it is at the end of a CI log."""
     verdict, metrics = current.verdict, current.metrics
     for make in (
         tables.suites,
@@ -37,10 +37,7 @@ def show_results(project: Project, current: CurrentResults) -> None:
         echo(note, "dim")
     echo(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
-        echo(
-            "warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.",
-            UNDECIDED,
-        )
+        echo("warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.", UNDECIDED)
     if any(gate.awaits_baseline for gate in verdict.gates.values()):
         echo(f"To make this model the baseline, run `dntest promote {project.quoted_path}`.")
     echo(f"Report: {project.folder / 'report.html'}")
@@ -49,10 +46,8 @@ def show_results(project: Project, current: CurrentResults) -> None:
 def show_table(content: Table) -> None:
     if not content:
         return
-    table, columns = (
-        RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1)),
-        content.columns,
-    )
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1))
+    columns = content.columns
     if len(columns) > 6 and "Why" in columns and results_console.width < 140:
         columns.remove("Metric")  # The reason names it too.
     for column in columns:

@@ -31,7 +31,7 @@ PROBE_SIZE = 16
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
 
-Result = TypeVar("Kept")
+Result = TypeVar("Result")
 
 
 class StepMetrics(VersionedRecord):
@@ -51,10 +51,7 @@ class Artifacts:
         self._last: dict[Callable[..., Any], tuple[object, Any]] = {}
 
     def memoize(self, make: Callable[..., Result], *arguments: object) -> Result:
-        """Return `make(self, *arguments)`.
-
-        The last result of each function is cached, for consecutive jobs to reuse.
-        """
+        """Return `make(self, *arguments)`, caching each function's last result for consecutive jobs to reuse."""
         if make not in self._last or self._last[make][0] != arguments:
             self._last[make] = arguments, make(self, *arguments)
         made: Result = self._last[make][1]

@@ -201,10 +201,7 @@ class Project:
 
     @property
     def known_baseline(self) -> str | None:
-        """The baseline's path, if a model is or was there.
-
-        Before `dvc pull`, only its `.dvc` file or records show it.
-        """
+        """The baseline's path if a model is or was there, going by the file, its `.dvc` file or dntest's records."""
         if self.spec.baseline is None or (path := self.spec.baseline.path) is None:
             return None
         if any(os.path.lexists(one) for one in (path, f"{path}.dvc", str(Promotion.beside(path)))):

@@ -1,1 +1,1 @@
-"""One result, told to a terminal, a pull request, a CI server, `dvc plots` and a browser."""
+"""Render a run's results for a terminal, a pull request, a CI server, `dvc plots` and a browser."""

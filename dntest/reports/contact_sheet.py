@@ -1,4 +1,4 @@
-"""The contact sheet: numbered pictures to label from. It shows no prediction, which would sway the eye."""
+"""The contact sheet: numbered pictures to label from. It hides predictions, which would bias the labeller."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from dntest.core.arrays import Array
 from dntest.reports import html
 from dntest.reports.thumbnails import Picture, picture
 
-LONGEST_SIDE = 320
+MAX_SIDE = 320
 
 
 class SheetTile(NamedTuple):
@@ -17,7 +17,7 @@ class SheetTile(NamedTuple):
 
 def tile(case: Any, shown: Array | str) -> SheetTile:
     notes = {"random": "random", "marking": f"is it {case.get('label_name', case['label'])}?"}
-    return SheetTile(picture(str(case["number"]), shown, LONGEST_SIDE), notes.get(case["pick"], ""))
+    return SheetTile(picture(str(case["number"]), shown, MAX_SIDE), notes.get(case["pick"], ""))
 
 
 def page(

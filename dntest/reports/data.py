@@ -1,4 +1,4 @@
-"""Everything that the reports draw on."""
+"""The data from which the reports are rendered."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,15 +39,18 @@ class ReportData:
     metrics: dict[str, Any]
     cases: pd.DataFrame
     suites: Mapping[str, Suite]
-    """As the tested model saw them."""
+    """The suites by name, as the tested model saw them."""
     outputs: Mapping[str, Array]
-    """The tested model's, by suite."""
+    """The tested model's outputs, by suite."""
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]
-    """For each explainer, uint8 maps of the `top` errors and of the newly broken cases by model; for the first, also of
-    each side of each confused pair, as in `wrong0`."""
+    """The uint8 attribution maps, by explainer and then by group of cases.
+
+    The groups are `top`, and `tested` and `baseline` for the newly broken cases. The first explainer also has one for
+    each side of each confused pair, such as `wrong0`.
+    """
     defended: pd.DataFrame | None
-    """A row for each defence and error that it was shown."""
+    """The defences' scores, with a row for each defence and each error that it scored."""
 
     @cached_property
     def tested(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The report's cases. Each shows an input as the model saw it."""
+"""The galleries of cases in the HTML report. Each tile shows an input as the model saw it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,8 +20,8 @@ class Tile(NamedTuple):
     suite: str
     case: str
     label: str
-    """Empty without classes."""
-    story: str
+    """The name of the true class. It is empty if the case has no label or the task has no classes."""
+    description: str
     details: list[str]
     pictures: list[Picture]
 
@@ -31,46 +31,48 @@ class Tile(NamedTuple):
 
 
 def errors(run: ReportData) -> Iterator[Tile]:
-    """The top-ranked errors, each with the maps of the explainers that chose it."""
+    """Return tiles for the top-ranked errors, each with the maps of the explainers that chose it."""
     if not run.spec.explainers:
         by = next((f"priority.{name}" for name in run.spec.prioritizers), "confidence")
         top = interleave_suites(kept_errors(run.tested), by).head(ERRORS_WITHOUT_EXPLAINER)
         return (_tile(run, case) for case in _rows(top))
     maps: dict[tuple[str, int], dict[str, Array]] = defaultdict(dict)
     for name, explained in run.explanations.explainers.items():
-        for place, heat in zip(explained.top, run.maps[name]["top"], strict=True):
-            maps[place][name] = heat
-    return (_tile(run, run.case(*place), own) for place, own in maps.items())
+        for ref, heat in zip(explained.top, run.maps[name]["top"], strict=True):
+            maps[ref][name] = heat
+    return (_tile(run, run.case(*ref), own) for ref, own in maps.items())
 
 
 def broken(run: ReportData) -> Iterator[Tile]:
-    """Cases that only the baseline gets right, with both models' maps from the first explainer."""
+    """Yield tiles for cases that only the baseline gets right, with both models' maps from the first explainer."""
     maps = next(iter(run.maps.values()), {})
-    for at, case in enumerate(_rows(newly_broken(run.cases))):
-        yield _tile(run, case, {model: maps[model][at] for model in ("baseline", "tested") if model in maps})
+    for index, case in enumerate(_rows(newly_broken(run.cases))):
+        yield _tile(run, case, {model: maps[model][index] for model in ("baseline", "tested") if model in maps})
 
 
 def samples(run: ReportData, suite: str) -> Iterator[Tile]:
-    """A few kept cases and a few dropped ones, each beside its source."""
+    """Yield tiles for a few kept cases and a few dropped ones, each beside its source."""
     own = run.tested["suite"] == suite
     chosen = run.tested.loc[own, ["case", "kept"]].sort_values("case").groupby("kept").head(SAMPLES)
     cases = run.tested.loc[chosen.sort_values("kept", ascending=False, kind="stable").index]
     sources = run.tested[(run.tested["suite"] == "test") & run.tested["case"].isin(cases["source"])]
-    places = dict(zip(sources["case"], sources["position"], strict=True))
+    positions = dict(zip(sources["case"], sources["position"], strict=True))
     for case in _rows(cases):
         caption = "kept" if case["kept"] else "dropped"
         tile = _tile(run, case, caption=caption)
-        if tile.pictures and pd.notna(case["distance"]) and case["source"] in places:
-            tile.pictures[:] = beside(caption, _input(run, case), run.suites["test"].one(places[case["source"]]))
+        if tile.pictures and pd.notna(case["distance"]) and case["source"] in positions:
+            tile.pictures[:] = beside(caption, _input(run, case), run.suites["test"].one(positions[case["source"]]))
         yield tile
 
 
 def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
-    """Each confused pair's tiles by side, with maps from the first explainer."""
+    """Return each confused pair of classes with its tiles by side, with maps from the first explainer."""
 
     def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
         first = list(run.maps.items())[:1]
-        return [_tile(run, one, {name: maps[key][at] for name, maps in first}) for at, one in enumerate(_rows(rows))]
+        return [
+            _tile(run, one, {name: maps[key][index] for name, maps in first}) for index, one in enumerate(_rows(rows))
+        ]
 
     return [
         (pair, {side: tiles(rows, f"{side}{number}") for side, rows in pair.rows.items()})
@@ -79,11 +81,11 @@ def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
 
 
 def missed(run: ReportData, defence: str) -> Iterator[Tile]:
-    """The errors that it finds least suspicious."""
+    """Return tiles for the errors that a defence did not flag, with the lowest scores first."""
     assert run.defended is not None
     passed = run.defended[(run.defended["defence"] == defence) & ~run.defended["flagged"]]
-    cases = run.tested.merge(passed[["suite", "position"]].assign(innocence=-passed["score"]))
-    return (_tile(run, case) for case in _rows(interleave_suites(cases, "innocence").head(MISSED)))
+    cases = run.tested.merge(passed[["suite", "position"]].assign(negated_score=-passed["score"]))
+    return (_tile(run, case) for case in _rows(interleave_suites(cases, "negated_score").head(MISSED)))
 
 
 def _rows(cases: pd.DataFrame) -> Iterator[Any]:
@@ -91,25 +93,25 @@ def _rows(cases: pd.DataFrame) -> Iterator[Any]:
 
 
 def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
-    story = f"predicted {run.info.name(case['prediction'])}"
+    description = f"predicted {run.info.name(case['prediction'])}"
     if pd.notna(case["confidence"]):
-        story += f" ({case['confidence']:.0%})"
+        description += f" ({case['confidence']:.0%})"
     if pd.notna(case["label"]):
-        story = f"{run.info.name(case['label'])}, {story}"
+        description = f"{run.info.name(case['label'])}, {description}"
     elif pd.notna(case.get("hint")):
-        story = f"meant as {case['hint']}, {story}"
+        description = f"meant as {case['hint']}, {description}"
     label = case["label_name"] if pd.notna(case.get("label_name")) else ""
     columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     pictures = []
     if run.spec.report.pictures:
-        shown, task, place = _input(run, case), run.spec.task, case["position"]
-        target = run.suites[case["suite"]].labels[place] if pd.notna(case["label"]) else None
-        drawn = task.draw_case(shown, target, task.predictions(run.outputs[case["suite"]][place : place + 1])[0])
+        shown, task, position = _input(run, case), run.spec.task, case["position"]
+        target = run.suites[case["suite"]].labels[position] if pd.notna(case["label"]) else None
+        drawn = task.draw_case(shown, target, task.predictions(run.outputs[case["suite"]][position : position + 1])[0])
         pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]
         # A text can be read through its map.
         pictures = pictures if pictures and isinstance(shown, str) else [picture(caption, drawn), *pictures]
-    return Tile(case["suite"], case["case"], label, story, details, pictures)
+    return Tile(case["suite"], case["case"], label, description, details, pictures)
 
 
 def _input(run: ReportData, case: Any) -> Any:

@@ -26,7 +26,7 @@ def render(template: str, **values: object) -> str:
 
 
 def page(run: ReportData, plots: Path) -> str:
-    # The figures for single pools come last, since there may be hundreds.
+    # The plots for single pools come last, since there may be hundreds.
     files = sorted(plots.glob("figures/*.png"), key=lambda file: (file.stem.startswith("detection-"), file))
     figures, errors, others = SizeBudget(2_500_000), SizeBudget(3_500_000), SizeBudget(2_500_000)
     drawn = figures.take(Picture(file.stem, data_uri(file.read_bytes())) for file in files)
@@ -37,18 +37,18 @@ def page(run: ReportData, plots: Path) -> str:
         metrics=run.metrics,
         tables=tables,
         method_tables=method_tables,
-        figures={one.caption: one.address for one in drawn},
+        figures={one.caption: one.uri for one in drawn},
         errors=errors.take(galleries.errors(run)),
         pairs=galleries.pairs(run),
         broken=others.take(galleries.broken(run)),
         missed={name: others.take(galleries.missed(run, name)) for name in run.spec.defences},
         samples={suite: others.take(galleries.samples(run, suite)) for suite in run.spec.generators},
-        shortened=any(room.is_full for room in (figures, errors, others)),
+        shortened=any(budget.is_full for budget in (figures, errors, others)),
     )
 
 
 class SizeBudget:
-    """So many bytes of the page. Together, the rooms keep it under 10 MB."""
+    """A number of bytes that one part of the page may use. Together, the budgets keep the page under 10 MB."""
 
     def __init__(self, size: int) -> None:
         self._left = size

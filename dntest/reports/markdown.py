@@ -11,7 +11,7 @@ MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "
 MAX_BYTES = 50_000
 """GitHub refuses a comment of more than 65,536 characters. The rest is room for what a CI job adds."""
 MAX_TEXT = 1_000
-"""The characters that are shown of one cell, reason or note."""
+"""Maximum number of characters shown of one cell, reason or note."""
 
 FORGE_SYNTAX = re.compile(
     r"""
@@ -68,13 +68,13 @@ def table(content: Table) -> str:
 
 
 def escape(text: str) -> str:
-    """Shorten a text, and let no markup, formula, link, emoji code or mention come from it.
+    """Truncate a text, and escape it so that it renders no markup, formula, link, emoji code or mention.
 
-    The hash of a commit is left as it is, so a forge still links that.
+    Commit hashes are left alone, so GitHub and GitLab still link them.
     """
     text = printable(" ".join(text.split()))
     text = text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…"
-    # A backslash does not stop the forges' own syntax, but a space of no width does.
+    # A backslash does not escape GitHub's and GitLab's own syntax, but a zero-width space breaks it.
     text = FORGE_SYNTAX.sub("\\g<0>\u200b", text)
     text = re.sub(r"[\\`*~|<>&$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", text)
     return text.replace("\u200b", "&#8203;")

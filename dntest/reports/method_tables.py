@@ -1,6 +1,6 @@
-"""The tables of what looks past the verdict: searches, coverage, defences and repairs."""
+"""Tables for the results of searches, coverage criteria, defences and repairs."""
 
-from dntest.reports.tables import NOTHING, Metrics, Table, named
+from dntest.reports.tables import NOTHING, Metrics, Table, column_title
 
 SEARCH = {
     "pairs": "Class pairs",
@@ -16,21 +16,21 @@ SEARCH = {
 
 def searches(metrics: Metrics) -> Table:
     rows = [
-        {"Suite": suite} | {title: _figure(found[key]) for key, title in SEARCH.items() if key in found}
-        for suite, figures in metrics["suites"].items()
-        if (found := figures.get("search", {})).keys() & SEARCH
+        {"Suite": suite} | {title: _format(found[key]) for key, title in SEARCH.items() if key in found}
+        for suite, values in metrics["suites"].items()
+        if (found := values.get("search", {})).keys() & SEARCH
     ]
     return Table("Searches", rows)
 
 
 def coverage(metrics: Metrics) -> Table:
-    def cell(figures: Metrics, name: str) -> str:
-        kept, every = (_figure(figures[view][name]) for view in ("coverage", "coverage_all"))
+    def cell(values: Metrics, name: str) -> str:
+        kept, every = (_format(values[view][name]) for view in ("coverage", "coverage_all"))
         return kept if kept == every else f"{kept} (all: {every})"
 
     rows = [
-        {"Suite": suite} | {named(name): cell(figures, name) for name in metrics["coverage"]}
-        for suite, figures in metrics["suites"].items()
+        {"Suite": suite} | {column_title(name): cell(values, name) for name in metrics["coverage"]}
+        for suite, values in metrics["suites"].items()
         if "coverage" in metrics
     ]
     return Table("Coverage", rows)
@@ -41,9 +41,9 @@ def defences(metrics: Metrics) -> Table:
         {
             "Defence": name,
             "Suite": suite,
-            "Errors shown": _figure(found["errors"]),
-            "Detected": _figure(found["detected"]),
-            "False alarms": _figure(defence["false_alarms"]),
+            "Errors shown": _format(found["errors"]),
+            "Detected": _format(found["detected"]),
+            "False alarms": _format(defence["false_alarms"]),
             "AUROC": f"{found['auroc']:.3f}",
         }
         for name, defence in metrics.get("defences", {}).items()
@@ -53,21 +53,21 @@ def defences(metrics: Metrics) -> Table:
 
 
 def repairs(metrics: Metrics) -> Table:
-    """A column for each arm, since there are fewer arms than pools."""
+    """Return the repair table. It has a column for each arm, since there are fewer arms than pools."""
     arms, held_out = (metrics.get("repair", {}).get(key, {}) for key in ("arms", "held_out"))
-    figures = {
+    results = {
         "cases added": [arm["added"] for arm in arms.values()],
         "test accuracy": [arm.get("accuracy") for arm in arms.values()],
     }
     for pool, count in held_out.items():
-        figures[f"fixed of {count:,} errors: {pool}"] = [arm.get("fixed", {}).get(pool) for arm in arms.values()]
+        results[f"fixed of {count:,} errors: {pool}"] = [arm.get("fixed", {}).get(pool) for arm in arms.values()]
     rows = [
-        {"Figure": title} | {named(arm): _figure(value) for arm, value in zip(arms, values, strict=True)}
-        for title, values in figures.items()
+        {"Result": title} | {column_title(arm): _format(value) for arm, value in zip(arms, values, strict=True)}
+        for title, values in results.items()
     ]
     return Table("Repair", rows if arms else [])
 
 
-def _figure(value: float | None) -> str:
-    """A count, or a share."""
+def _format(value: float | None) -> str:
+    """Format an integer as a count, and a float as a percentage."""
     return NOTHING if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1%}"

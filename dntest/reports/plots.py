@@ -11,16 +11,16 @@ from dntest.evaluation.ranking import Ranking, detection_curve
 from dntest.reports.data import ReportData
 from dntest.reports.style import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
 
-SHARES = np.linspace(0, 1, 101)
+FRACTIONS = np.linspace(0, 1, 101)
 INSPECTED = "share inspected"
 
 
 def write(run: ReportData, folder: Path) -> None:
     figures = folder / "figures"
     figures.mkdir(parents=True)
-    shares = _shares(run)
-    shares[["figure", "value"]].to_csv(folder / "suites.csv", index=False)
-    _draw_suites(shares, figures / "suites.png")
+    scores = _suite_scores(run)
+    scores[["figure", "value"]].to_csv(folder / "suites.csv", index=False)
+    _draw_suites(scores, figures / "suites.png")
     _draw_drops(run, figures / "drops.png")
     for name in run.spec.filters:
         _draw_filter(run, name, figures / f"filter-{name}.png")
@@ -28,24 +28,24 @@ def write(run: ReportData, folder: Path) -> None:
         _detection(run, folder)
 
 
-def _shares(run: ReportData) -> pd.DataFrame:
+def _suite_scores(run: ReportData) -> pd.DataFrame:
     baseline = run.metrics.get("baseline", {}).get("suites", {})
     rows = [
-        (f"{suite} {metric}", figures[metric], baseline.get(suite, {}).get(metric, np.nan))
-        for suite, figures in run.metrics["suites"].items()
-        for metric in ["robustness" if "robustness" in figures else "accuracy"]
-        if metric in figures
+        (f"{suite} {metric}", values[metric], baseline.get(suite, {}).get(metric, np.nan))
+        for suite, values in run.metrics["suites"].items()
+        for metric in ["robustness" if "robustness" in values else "accuracy"]
+        if metric in values
     ]
     return pd.DataFrame(rows, columns=["figure", "value", "baseline"])
 
 
-def _draw_suites(shares: pd.DataFrame, path: Path) -> None:
-    with figure(path, height=0.9 + 0.28 * len(shares)) as axes:
-        axes.barh(shares["figure"], shares["value"], height=0.6, color=BLUE, label="tested")
-        if shares["baseline"].notna().any():
-            axes.plot(shares["baseline"], shares["figure"], "|", color="black", ms=14, mew=2, label="baseline")
+def _draw_suites(scores: pd.DataFrame, path: Path) -> None:
+    with figure(path, height=0.9 + 0.28 * len(scores)) as axes:
+        axes.barh(scores["figure"], scores["value"], height=0.6, color=BLUE, label="tested")
+        if scores["baseline"].notna().any():
+            axes.plot(scores["baseline"], scores["figure"], "|", color="black", ms=14, mew=2, label="baseline")
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-        axes.set(xlim=(0, 1.005), ylim=(len(shares) - 0.5, -0.5))
+        axes.set(xlim=(0, 1.005), ylim=(len(scores) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(visible=False, axis="y")
 
@@ -61,11 +61,11 @@ def _draw_drops(run: ReportData, path: Path) -> None:
     if not rows:
         return
     with figure(path, height=1.1 + 0.34 * len(rows)) as axes:
-        for at, (_, drop, interval, gate) in enumerate(rows):
+        for index, (_, drop, interval, gate) in enumerate(rows):
             colour = VERDICT_COLOURS[gate.verdict]
-            axes.plot(100 * np.array(interval), [at, at], color=colour, linewidth=3, solid_capstyle="butt")
-            axes.plot(100 * drop, at, "o", color=colour, markeredgecolor="white", markersize=8)
-            axes.plot(100 * gate.limits["max_drop"], at, "|", color="black", markersize=16, mew=2)
+            axes.plot(100 * np.array(interval), [index, index], color=colour, linewidth=3, solid_capstyle="butt")
+            axes.plot(100 * drop, index, "o", color=colour, markeredgecolor="white", markersize=8)
+            axes.plot(100 * gate.limits["max_drop"], index, "|", color="black", markersize=16, mew=2)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set_yticks(range(len(rows)), [row[0] for row in rows])
         axes.set(xlabel="drop against the baseline, in points", ylim=(len(rows) - 0.5, -0.5))
@@ -89,14 +89,16 @@ def _draw_filter(run: ReportData, name: str, path: Path) -> None:
 
 
 def _detection(run: ReportData, folder: Path) -> None:
-    """`detection.csv` is for `dvc plots`, and holds the kept cases of all suites. `curves.csv` holds every pool."""
+    """Write the fault detection curves: `detection.csv` for all kept cases, and `curves.csv` for every pool."""
     views = {"kept": True, "all": False} if run.spec.filters else {"kept": True}
     every = {}
     for pool, suites in run.spec.pools.items():
         panels = {}
         for view, filtered in views.items():
             orders = {name: Ranking.of(run.tested, name, suites, filtered).errors for name in run.spec.prioritizers}
-            curves = pd.DataFrame({name: detection_curve(order, SHARES) for name, order in orders.items()}, SHARES)
+            curves = pd.DataFrame(
+                {name: detection_curve(order, FRACTIONS) for name, order in orders.items()}, FRACTIONS
+            )
             if (pool, view) == ("all", "kept"):
                 curves.round(4).to_csv(folder / "detection.csv", index_label=INSPECTED, float_format="%g")
             if (errors := next(iter(orders.values()))).any():
@@ -111,7 +113,7 @@ def _detection(run: ReportData, folder: Path) -> None:
 
 
 def _draw_detection(panels: dict[str, tuple[pd.DataFrame, float]], path: Path) -> None:
-    """Each panel has the curves, and the share of the cases that are errors."""
+    """Plot the detection curves. `panels` maps each view (`kept` or `all`) to its curves and its error rate."""
     with figure(path, height=3.3, columns=len(panels)) as drawn:
         for axes, (view, (curves, error_rate)) in zip(np.atleast_1d(drawn), panels.items(), strict=True):
             axes.plot([0, error_rate, 1], [0, 1, 1], color=GREY, linestyle=":", label="a perfect order")

@@ -1,4 +1,4 @@
-"""What a spec may say and what results hold, read off the classes themselves."""
+"""The reference of the spec and result formats, generated from the classes that define them."""
 
 import inspect
 import json
@@ -42,10 +42,13 @@ def page() -> str:
         "# Reference",
         "`dntest schema --markdown` writes this page from the classes that define the formats.",
     ]
-    parts += ["## The spec", _table(_rows(spec)), *_definitions(spec, but=of_methods)]
+    parts += ["## The spec", _table(_rows(spec)), *_definitions(spec, exclude=of_methods)]
     for section, known in SECTIONS.items():
         shared = _shared([_rows(method.model_json_schema()) for method in known.values()])
-        parts += [f"## {section.capitalize()}", *(["Each takes these.", _table(shared)] if shared else [])]
+        parts += [
+            f"## {section.capitalize()}",
+            *(["Every method in this section takes these settings.", _table(shared)] if shared else []),
+        ]
         for name, method in known.items():
             own = [row for row in _rows(method.model_json_schema()) if row not in shared]
             parts += [f"### {name}", _summary(method), *([_table(own)] if own else [])]
@@ -53,7 +56,7 @@ def page() -> str:
     metrics = [{"Key": name, "Meaning": metric.description} for name, metric in defined.items()]
     parts += ["## Results", "### metrics.json", "Under `suites.<suite>`, and for the baseline under `baseline.suites`:"]
     parts += [_table(metrics), *_record("passed.json", Passed), *_record("verdict.json", Verdict)]
-    return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), but=set(), defaults=False)])
+    return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), exclude=set(), defaults=False)])
 
 
 def _abilities(method: type[Method]) -> Row:
@@ -78,9 +81,9 @@ def _record(title: str, record: type[BaseModel]) -> list[str]:
     return [f"### {title}", _table(_rows(record.model_json_schema(), defaults=False))]
 
 
-def _definitions(schema: Schema, but: set[str], defaults: bool = True) -> Iterator[str]:
+def _definitions(schema: Schema, exclude: set[str], defaults: bool = True) -> Iterator[str]:
     for name, one in schema["$defs"].items():
-        if name not in but:
+        if name not in exclude:
             rows = _rows(one, defaults)
             yield from filter(None, (f"### {name}", _line(one.get("description", "")), rows and _table(rows)))
 
@@ -117,6 +120,6 @@ def _line(text: str) -> str:
 
 
 def _table(rows: list[Row]) -> str:
-    """Unlike a run's tables, these hold only our own words, with their Markdown."""
+    """Return a Markdown table. Its cells are not escaped, since they hold dntest's own Markdown and no user text."""
     table = Table("", [row | {"Key": f"`{row['Key']}`"} for row in rows])
     return "\n".join(f"| {' | '.join(line)} |" for line in [table.columns, ["---"] * len(table.columns), *table.cells])

@@ -1,4 +1,4 @@
-"""The look that all figures share."""
+"""The Matplotlib style that all plots share."""
 
 import warnings
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ STYLE = {
 
 @contextmanager
 def figure(path: Path, height: float, rows: int = 1, columns: int = 1, width: float = 7.5) -> Iterator[Any]:
-    """Gives the axes, or with several an array of them, and saves the figure."""
+    """Yield the axes of a new figure (an array of them if there are several), and save the figure afterwards."""
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A class's name in another script. The tables show it.
         drawn = Figure(figsize=(width, height), layout="constrained")

@@ -1,4 +1,4 @@
-"""The tables that the terminal, Markdown and HTML share. Every cell is plain text, which each escapes itself."""
+"""The tables that the terminal, Markdown and HTML share. Cells are plain text, which each renderer escapes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from dntest.evaluation.verdict import GateResult, Verdict, format_value
 
 NOTHING = "-"
 PROSE = (
-    *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Opinions"),
-    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Each", "Defence", "Figure"),
+    *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Source"),
+    *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Members", "Defence", "Result"),
     *("Stage", "State", "Method", "For", "Needs", "Settings", "Setting", "Key", "Takes", "Default", "Meaning"),
 )
 RANKING = {
@@ -39,7 +39,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """Those that hold something."""
+        """The names of the columns that have a value in at least one row."""
         names = dict.fromkeys(name for row in self.rows for name in row)
         return [name for name in names if any(row.get(name, NOTHING) != NOTHING for row in self.rows)]
 
@@ -53,8 +53,8 @@ class Table:
         return column not in PROSE
 
 
-def named(name: str) -> str:
-    """A column's title. The space keeps a suite that is called, say, Metric apart from the columns of prose."""
+def column_title(name: str) -> str:
+    """Return a column title for a user's name. A trailing space keeps a suite called Metric out of `PROSE`."""
     return f"{name} "
 
 
@@ -64,7 +64,7 @@ def gates(verdict: Verdict) -> Table:
             "Gate": name,
             "Verdict": gate.verdict,
             "Metric": f"{gate.suite} {gate.metric}",
-            **figures(gate),
+            **gate_cells(gate),
             "Why": why(gate),
         }
         for name, gate in verdict.gates.items()
@@ -72,7 +72,7 @@ def gates(verdict: Verdict) -> Table:
     return Table("Gates", rows)
 
 
-def figures(gate: GateResult) -> Row:
+def gate_cells(gate: GateResult) -> Row:
     return {
         "Tested": gate.format_value(gate.value),
         "Baseline": gate.format_value(gate.baseline),
@@ -119,17 +119,17 @@ def suites(metrics: Metrics) -> Table:
     rows = [
         {
             "Suite": suite,
-            "Cases": format_value(figures["cases"]),
-            "Kept": format_value(figures["kept"]),
-            "Errors": format_value(figures.get("errors")),
+            "Cases": format_value(values["cases"]),
+            "Kept": format_value(values["kept"]),
+            "Errors": format_value(values.get("errors")),
             "Accuracy": both(suite, "accuracy"),
             **{name.upper(): both(suite, name) for name in of_task},
             "Robustness": both(suite, "robustness"),
-            "Unjudged": format_value(figures.get("unjudged") or None),
-            "No gradient": format_value(figures.get("zero_gradient") or None),
+            "Unjudged": format_value(values.get("unjudged") or None),
+            "No gradient": format_value(values.get("zero_gradient") or None),
             "Distance": both(suite, "median_distance"),
         }
-        for suite, figures in metrics["suites"].items()
+        for suite, values in metrics["suites"].items()
     ]
     return Table("Suites", rows)
 
@@ -160,26 +160,26 @@ def filters(metrics: Metrics) -> Table:
     rows = [
         {
             "Filter": name,
-            "Threshold": f"{figures['threshold']:.4g}",
-            "Held-out inputs": f"{figures['held_out']:,}",
-            "Of those, kept": f"{figures['clean_kept']:.1%}",
-            "Outliers dropped": f"{figures['outliers_dropped']:.1%}" if "f1" in figures else NOTHING,
-            "F1": f"{figures['f1']:.3f}" if "f1" in figures else NOTHING,
+            "Threshold": f"{values['threshold']:.4g}",
+            "Held-out inputs": f"{values['held_out']:,}",
+            "Of those, kept": f"{values['clean_kept']:.1%}",
+            "Outliers dropped": f"{values['outliers_dropped']:.1%}" if "f1" in values else NOTHING,
+            "F1": f"{values['f1']:.3f}" if "f1" in values else NOTHING,
         }
-        for name, figures in metrics.get("filters", {}).items()
+        for name, values in metrics.get("filters", {}).items()
     ]
     return Table("Filters", rows)
 
 
 def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
-    """A column for each pool that holds an error, or for `only` these."""
+    """Return the APFD table, with a column for each pool that holds an error, or for `only` these pools."""
     by_name = {name: pools for name, pools in metrics.get("prioritizers", {}).items() if pools}
 
-    def row(name: str, pools: Metrics, figure: str) -> Row:
+    def row(name: str, pools: Metrics, metric: str) -> Row:
         shown = {
-            pool: f"{one[figure]:.3f}" for pool, one in pools.items() if figure in one and (not only or pool in only)
+            pool: f"{one[metric]:.3f}" for pool, one in pools.items() if metric in one and (not only or pool in only)
         }
-        return {"Prioritizer": name} | {named(pool): cell for pool, cell in shown.items()}
+        return {"Prioritizer": name} | {column_title(pool): cell for pool, cell in shown.items()}
 
     rows = [row(name, pools, "apfd") for name, pools in by_name.items()]
     rows += [row("(ceiling)", pools, "ceiling") for pools in list(by_name.values())[:1]]
@@ -187,12 +187,12 @@ def prioritizers(metrics: Metrics, only: tuple[str, ...] = ()) -> Table:
 
 
 def ranking(metrics: Metrics, pool: str, suffix: str = "") -> Table:
-    """With the suffix `_all`, the figures that ignore the filters."""
+    """Return every ranking metric for one pool. With the suffix `_all`, return those that ignore the filters."""
     rows = [
         {"Prioritizer": name}
-        | {title: f"{figures[key + suffix]:.3f}" for key, title in RANKING.items() if key + suffix in figures}
+        | {title: f"{values[key + suffix]:.3f}" for key, title in RANKING.items() if key + suffix in values}
         for name, pools in metrics.get("prioritizers", {}).items()
-        if f"apfd{suffix}" in (figures := pools.get(pool, {}))
+        if f"apfd{suffix}" in (values := pools.get(pool, {}))
     ]
     return Table(pool, rows)
 
@@ -219,24 +219,24 @@ def labelling(metrics: Metrics) -> Table:
 
 
 def validity(metrics: Metrics, pool: str) -> Table:
-    """Its title is the recommendation."""
+    """Return the filters' agreement with the validity marks of one pool, with the recommendation as its title."""
     found = metrics["validity"][pool]
-    shares = {"accuracy": "Agreement", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+    titles = {"accuracy": "Agreement", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
     rows = [
         {"Filter": name}
-        | {cell.upper(): f"{figures[cell]:,}" for cell in ("tp", "fp", "tn", "fn")}
-        | {title: f"{figures[key]:.2f}" for key, title in shares.items() if key in figures}
-        for name, figures in found.items()
+        | {cell.upper(): f"{values[cell]:,}" for cell in ("tp", "fp", "tn", "fn")}
+        | {title: f"{values[key]:.2f}" for key, title in titles.items() if key in values}
+        for name, values in found.items()
     ]
     return Table(f"{pool}: {recommendation(found)}", rows)
 
 
-def committees(metrics: Metrics) -> Table:
+def uncertainty_sources(metrics: Metrics) -> Table:
     rows = [
         {
-            "Opinions": name,
-            "Each": ", ".join(format_value(one["accuracy"], is_fraction=True) for one in members.values()),
+            "Source": name,
+            "Members": ", ".join(format_value(one["accuracy"], is_fraction=True) for one in members.values()),
         }
         for name, members in metrics.get("uncertainty", {}).items()
     ]
-    return Table("Accuracy of the other opinions on the test data", rows)
+    return Table("Test accuracy of each uncertainty source's members", rows)

@@ -1,4 +1,4 @@
-"""Inputs as a page shows them: an image as an address that it can embed, and a text as its pieces."""
+"""Inputs prepared for an HTML page: an image as a data URI, and a text as pieces that can be highlighted."""
 
 import base64
 import io
@@ -13,42 +13,42 @@ from dntest.core.arrays import Array
 from dntest.data.images import resized, to_bytes
 from dntest.data.texts import TokenizedText
 
-LONGEST_SIDE = 160
-LONGEST_LOSSLESS_SIDE = 64
-LONGEST_TEXT = 2000
+MAX_SIDE = 160
+MAX_LOSSLESS_SIDE = 64
+MAX_TEXT_LENGTH = 2000
 SHADES = 4
 
 
 @dataclass(frozen=True)
 class Picture:
     caption: str
-    address: str = ""
+    uri: str = ""
     pieces: Sequence[tuple[str, int]] = ()
-    """Of a text, each with its shade from 0 to `SHADES`."""
+    """For a text, its pieces, each with a highlight level from 0 to `SHADES`."""
 
     @property
     def size(self) -> int:
-        """About so many bytes of the page."""
-        return 100 + len(self.address) + sum(2 * len(piece) + 25 * bool(shade) for piece, shade in self.pieces)
+        """The approximate number of bytes that this picture adds to the page."""
+        return 100 + len(self.uri) + sum(2 * len(piece) + 25 * bool(shade) for piece, shade in self.pieces)
 
 
 def data_uri(content: bytes, kind: str = "png") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def picture(caption: str, shown: Array | str, longest_side: int = LONGEST_SIDE) -> Picture:
+def picture(caption: str, shown: Array | str, longest_side: int = MAX_SIDE) -> Picture:
     if isinstance(shown, str):
         return _passage(caption, shown, [])
     colours = shown if shown.shape[2] == 3 else shown.mean(axis=2, keepdims=True).repeat(3, axis=2)
     longest = max(shown.shape[:2])
     height, width = (max(1, round(side * min(1, longest_side / longest))) for side in shown.shape[:2])
-    kind, content = "png" if longest <= LONGEST_LOSSLESS_SIDE else "jpeg", io.BytesIO()
+    kind, content = "png" if longest <= MAX_LOSSLESS_SIDE else "jpeg", io.BytesIO()
     Image.fromarray(to_bytes(resized(np.clip(colours, 0, 1), height, width, "area"))).save(content, kind, quality=85)
     return Picture(caption, data_uri(content.getvalue(), kind))
 
 
 def overlay(caption: str, shown: Array | str, heat: Array) -> Picture:
-    """`heat` is a map in bytes."""
+    """Return an input with a uint8 attribution map drawn over it."""
     caption = caption if heat.any() else f"{caption}: blank map"
     if isinstance(shown, str):
         return _passage(caption, shown, np.rint(heat / 255 * SHADES).astype(int).tolist())
@@ -58,7 +58,7 @@ def overlay(caption: str, shown: Array | str, heat: Array) -> Picture:
 
 
 def beside(caption: str, shown: Array | str, source: Array | str) -> list[Picture]:
-    """A source and its case. In a text, the changed words are marked."""
+    """Return pictures of a source and of its case. In a text, the changed words are highlighted."""
     if not (isinstance(shown, str) and isinstance(source, str)):
         return [picture("source", source), picture(caption, shown)]
     changed = [
@@ -69,6 +69,6 @@ def beside(caption: str, shown: Array | str, source: Array | str) -> list[Pictur
 
 
 def _passage(caption: str, text: str, shades: Sequence[int]) -> Picture:
-    pieces = TokenizedText(text[:LONGEST_TEXT] + "\u2026" * (len(text) > LONGEST_TEXT)).pieces
-    by_piece = {2 * place + 1: shade for place, shade in enumerate(shades)}
-    return Picture(caption, pieces=[(piece, by_piece.get(at, 0)) for at, piece in enumerate(pieces)])
+    pieces = TokenizedText(text[:MAX_TEXT_LENGTH] + "\u2026" * (len(text) > MAX_TEXT_LENGTH)).pieces
+    by_piece = {2 * word + 1: shade for word, shade in enumerate(shades)}
+    return Picture(caption, pieces=[(piece, by_piece.get(index, 0)) for index, piece in enumerate(pieces)])

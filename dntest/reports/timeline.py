@@ -21,25 +21,25 @@ class Entry(NamedTuple):
 
 
 Series = dict[int, GateResult]
-"""By the entry's place."""
+"""One gate's results, by the index of the entry."""
 
 
 def by_gate(entries: Sequence[Entry]) -> dict[str, Series]:
-    """A gate that moves to another suite or metric starts a new series."""
+    """Return each gate's results over the entries. A change of its suite or metric starts a new series."""
     series: dict[str, Series] = {}
-    for at, entry in enumerate(entries):
+    for index, entry in enumerate(entries):
         for name, gate in entry.verdict.gates.items():
-            series.setdefault(f"{name}: {gate.suite} {gate.metric}", {})[at] = gate
+            series.setdefault(f"{name}: {gate.suite} {gate.metric}", {})[index] = gate
     return series
 
 
 def gate_tables(entries: Sequence[Entry]) -> list[Table]:
     def row(entry: Entry, gate: GateResult) -> dict[str, str]:
         run = {"Date": entry.date or NOTHING, "Commit": entry.commit, "Verdict": gate.verdict}
-        return run | tables.figures(gate) | {"Promoted": entry.promoted}
+        return run | tables.gate_cells(gate) | {"Promoted": entry.promoted}
 
     return [
-        Table(title, [row(entries[at], gate) for at, gate in series.items()])
+        Table(title, [row(entries[index], gate) for index, gate in series.items()])
         for title, series in by_gate(entries).items()
     ]
 
@@ -53,10 +53,10 @@ def draw(entries: Sequence[Entry], path: Path) -> None:
         panels = np.atleast_1d(drawn)
         for axes, (title, series) in zip(panels, gates.items(), strict=True):
             _draw_gate(axes, series)
-            for at in (at for at, entry in enumerate(entries) if entry.promoted != NOTHING):
-                axes.axvspan(at - 0.15, at + 0.15, color=SKY, alpha=0.25, linewidth=0, label="promoted")
+            for index in (index for index, entry in enumerate(entries) if entry.promoted != NOTHING):
+                axes.axvspan(index - 0.15, index + 0.15, color=SKY, alpha=0.25, linewidth=0, label="promoted")
             axes.set(title=title, xlim=(-0.5, len(entries) - 0.5), xticks=ticks, xticklabels=[""] * len(ticks))
-        panels[-1].set_xticklabels([f"{entries[at].commit}\n{entries[at].date}" for at in ticks], fontsize=7)
+        panels[-1].set_xticklabels([f"{entries[index].commit}\n{entries[index].date}" for index in ticks], fontsize=7)
         marks = {name: mark for axes in panels for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}
         panels[0].figure.legend(marks.values(), marks, loc="outside upper left", ncols=len(marks))
 
@@ -66,17 +66,17 @@ def _draw_gate(axes: Any, series: Series) -> None:
 
     from dntest.reports.style import GREY, VERDICT_COLOURS
 
-    places, gates = np.array(list(series)), list(series.values())
+    indexes, gates = np.array(list(series)), list(series.values())
     values = np.array([gate.value for gate in gates], dtype=float)
-    axes.plot(places, values, color=GREY, linewidth=1)
+    axes.plot(indexes, values, color=GREY, linewidth=1)
     if not np.isnan(baselines := np.array([gate.baseline for gate in gates], dtype=float)).all():
-        axes.plot(places, baselines, "_", color="black", markersize=14, label="baseline")
+        axes.plot(indexes, baselines, "_", color="black", markersize=14, label="baseline")
     for key in ("min", "max"):
         if not np.isnan(limits := np.array([gate.limits.get(key) for gate in gates], dtype=float)).all():
-            axes.hlines(limits, places - 0.5, places + 0.5, color=GREY, linestyle="--", linewidth=1, label=key)
+            axes.hlines(limits, indexes - 0.5, indexes + 0.5, color=GREY, linestyle="--", linewidth=1, label=key)
     for verdict, marker in {"pass": "o", "inconclusive": "s", "fail": "X"}.items():
         if (rows := np.array([gate.verdict == verdict for gate in gates])).any():
-            axes.plot(places[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
+            axes.plot(indexes[rows], values[rows], marker, color=VERDICT_COLOURS[verdict], markersize=7, label=verdict)
     axes.margins(y=0.15)
     if gates[0].in_percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

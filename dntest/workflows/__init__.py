@@ -1,1 +1,1 @@
-"""What each command does beside a run: one module or package for each."""
+"""The logic of the commands other than `run`, with one module or package for each."""

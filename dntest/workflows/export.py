@@ -1,4 +1,4 @@
-"""Errors as files that the user owns: a lasting regression suite, or class folders."""
+"""Write errors to files that the user owns: a regression suite (`pin`) or class folders (`export`)."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ INDEX = "cases.csv"
 VERSION = 1
 COLUMNS = ["label", "suite", "source", "version"]
 INPUT_COLUMNS = {"images": "file", "texts": "text"}
-"""An image lies in a file beside the index, and a text in the index itself."""
+"""The index's input column, by modality. An image is a file beside the index, and a text is stored in the index."""
 UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache__$)'
 
 
@@ -25,29 +25,29 @@ class PinSummary(NamedTuple):
     total: int
 
 
-def pin(stored: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
-    """Rows and columns that the user added to the index stay."""
-    stored.require_users_folder(folder)
+def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
+    """Add errors to the regression suite in `folder`, keeping any rows and columns that the user added to its index."""
+    last_run.require_users_folder(folder)
     index = folder / INDEX
-    column = INPUT_COLUMNS[(form := stored.artifacts.info.form).kind]
+    column = INPUT_COLUMNS[(form := last_run.artifacts.info.form).kind]
     with locked(index):
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
         known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
-        fetched = list(stored.fetch(errors[~errors["case"].isin(known)]))
-        if added := [_write(one, folder, "inputs") for one in fetched]:
+        loaded = list(last_run.fetch(errors[~errors["case"].isin(known)]))
+        if added := [_write(one, folder, "inputs") for one in loaded]:
             update_sheet(sheet, {}, added)
     return PinSummary(len(added), len(sheet.rows) + len(added))
 
 
-def export(stored: LastRun, errors: pd.DataFrame, folder: Path) -> None:
-    """A folder for each true class, and an index that also says what the model predicted."""
-    stored.require_new_folder(folder)
+def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:
+    """Write errors into a folder for each true class, with an index that also gives the model's predictions."""
+    last_run.require_new_folder(folder)
     rows = []
     with atomic_write(folder) as draft:
-        for fetched in stored.fetch(errors):
-            home = _folder_name(fetched.case["label_name"]) if "label_name" in errors else "inputs"
-            rows.append(_write(fetched, draft, home) | {"prediction": _named(fetched.case, "prediction")})
-        header = [INPUT_COLUMNS[stored.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
+        for loaded in last_run.fetch(errors):
+            subfolder = _folder_name(loaded.case["label_name"]) if "label_name" in errors else "inputs"
+            rows.append(_write(loaded, draft, subfolder) | {"prediction": _named(loaded.case, "prediction")})
+        header = [INPUT_COLUMNS[last_run.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
         write_sheet(draft / INDEX, header, ([row[column] for column in header] for row in rows))
 
 
@@ -59,14 +59,14 @@ def _read_index(index: Path, column: str) -> CsvTable:
     return sheet
 
 
-def _write(fetched: LoadedCase, folder: Path, home: str) -> dict[str, str]:
-    """Returns the case's row of the index."""
-    case = fetched.case
+def _write(loaded: LoadedCase, folder: Path, subfolder: str) -> dict[str, str]:
+    """Write a case's image, if it has one, and return its row of the index."""
+    case = loaded.case
     row = dict(zip(COLUMNS, (_named(case, "label"), case["suite"], case["source"], str(VERSION)), strict=True))
-    if isinstance(fetched.original, str):
-        return row | {"text": fetched.original}
-    content, suffix = encode(fetched.original)
-    file = Path(home, case["case"] + suffix)
+    if isinstance(loaded.original, str):
+        return row | {"text": loaded.original}
+    content, suffix = encode(loaded.original)
+    file = Path(subfolder, case["case"] + suffix)
     if (folder / file).exists() and (folder / file).read_bytes() != content:
         raise DntestError(f"{folder / file} has been changed since it was pinned. Move it away, and pin again.")
     with atomic_write(folder / file) as draft:

@@ -15,12 +15,15 @@ from dntest.workflows.diff.revisions import GitTree, require_git
 
 class History(NamedTuple):
     entries: list[Entry]
-    """Oldest first."""
+    """The runs, oldest first."""
     notes: list[str]
 
 
 def history(project: Project) -> History:
-    """A model's comparison with itself says nothing. The verdict that admitted it stands in its place."""
+    """Return a spec's verdicts, one entry per run.
+
+    A run that compares a model with itself is left out. The verdict on which that model was promoted takes its place.
+    """
     require_git()
     baseline = project.spec.baseline
     record = Promotion.beside(baseline.path) if baseline and baseline.path else None

@@ -1,4 +1,4 @@
-"""Taking a sheet's labels into a file that no stage owns."""
+"""Import a sheet's labels into the spec's labels file, which no stage writes."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -23,26 +23,26 @@ class ImportSummary(NamedTuple):
     changed: int
     total: int
     elsewhere: int
-    """How many of the sheet's cases the last run does not have."""
+    """Number of the sheet's cases that are not in the last run."""
     named_in_spec: bool = False
-    """Whether the spec was given its `labels` just now."""
+    """Whether this import added the key `labels` to the spec."""
 
 
-def import_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary:
-    """Takes all of a sheet's labels, or none."""
-    with locked(_labels_path(stored.project)):
-        taken = _merge_labels(stored, path, overwrite)
-    return taken._replace(named_in_spec=_name_in_spec(stored.project, taken.file))
+def import_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSummary:
+    """Import all of a sheet's labels or, if any is in conflict, none."""
+    with locked(_labels_path(last_run.project)):
+        summary = _merge_labels(last_run, path, overwrite)
+    return summary._replace(named_in_spec=_name_in_spec(last_run.project, summary.file))
 
 
-def _merge_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary:
-    project, info = stored.project, stored.artifacts.info
-    new, (sheet, old) = read_labels(path, info.classes).given, load_label_store(stored)
+def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSummary:
+    project, info = last_run.project, last_run.artifacts.info
+    new, (sheet, old) = read_labels(path, info.classes).given, load_label_store(last_run)
     if not new:
         raise DntestError(f"{path} holds no label. Fill in its column 'label' or 'valid', and save it as CSV.")
-    cases = rows_for_model(stored.cases, TESTED)
+    cases = rows_for_model(last_run.cases, TESTED)
     own = cases[cases["label"].notna() & cases["case"].isin(new) & cases.reindex(columns=["pick"])["pick"].isna()]
-    faults = [
+    problems = [
         f"{path}:{new[case].line}: the data itself labels this case '{info.name(label)}'. Correct it there; "
         "or if a generator changed its class, write no under `valid`."
         for case, label in zip(own["case"], own["label"], strict=True)
@@ -53,17 +53,17 @@ def _merge_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary
         label = "" if given.label is None else info.name(given.label) if info.classes else repr(given.label)
         return {"label": label, "valid": {None: "", True: "yes", False: "no"}[given.valid]}
 
-    def said(given: HumanLabel) -> str:
+    def show(given: HumanLabel) -> str:
         return ", ".join(f"{column} '{text}'" for column, text in cells(given).items() if text)
 
-    faults += [
-        f"{path}:{given.line}: {said(given)} conflicts with {said(old[case])} at {sheet.path}:{old[case].line}. "
+    problems += [
+        f"{path}:{given.line}: {show(given)} conflicts with {show(old[case])} at {sheet.path}:{old[case].line}. "
         "If the sheet is right, add --overwrite."
         for case, given in new.items()
         if case in old and conflicts(old[case], given) and not overwrite
     ]
-    if faults:
-        raise DntestError(format_list(faults, most=50, separator="\n"))
+    if problems:
+        raise DntestError(format_list(problems, most=50, separator="\n"))
 
     changed = {case: both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]}
     added = [
@@ -79,13 +79,13 @@ def _merge_labels(stored: LastRun, path: Path, overwrite: bool) -> ImportSummary
     return ImportSummary(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere)
 
 
-def load_label_store(stored: LastRun) -> LabelFile:
-    path = _labels_path(stored.project)
-    if stored.project.spec.labels:
-        stored.project.require_files(["labels"])
+def load_label_store(last_run: LastRun) -> LabelFile:
+    path = _labels_path(last_run.project)
+    if last_run.project.spec.labels:
+        last_run.project.require_files(["labels"])
     if not path.exists():
         return LabelFile(CsvTable(path, label_files.COLUMNS, {}), {})
-    return read_labels(path, stored.artifacts.info.classes)
+    return read_labels(path, last_run.artifacts.info.classes)
 
 
 def _labels_path(project: Project) -> Path:
@@ -96,7 +96,10 @@ def _labels_path(project: Project) -> Path:
 
 
 def _name_in_spec(project: Project, labels: Path) -> bool:
-    """The spec names the file, so that a reviewer sees it, and so that renaming the spec loses nothing."""
+    """Add `labels` to the spec if it lacks that key, and return whether it was added.
+
+    With the file named in the spec, a reviewer sees it, and renaming the spec loses no labels.
+    """
     with locked(project.path):
         if text := _with_labels_key(project.path, labels):
             write_text(project.path, text)
@@ -112,9 +115,9 @@ def _with_labels_key(spec: Path, labels: Path) -> str | None:
     newline = "\r\n" if "\r\n" in text else "\n"
     extended = text.rstrip("\r\n") + 2 * newline + line + newline
     try:
-        sound = Document.parse("", extended).content == document.content | {"labels": labels.as_posix()}
+        is_intact = Document.parse("", extended).content == document.content | {"labels": labels.as_posix()}
     except DntestError:
-        sound = False
-    if not sound:
+        is_intact = False
+    if not is_intact:
         raise DntestError(f"add `{line}` to {spec}, and run this again.")
     return extended

@@ -17,12 +17,12 @@ from dntest.evaluation.cases import changes, interleave_suites, kept_errors, row
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
 
-SHORTEST_PREFIX = 4
+MIN_PREFIX_LENGTH = 4
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which errors to take. The conditions narrow each other."""
+    """Which errors to select. An error must meet every condition that is given."""
 
     cases: Sequence[str] = ()
     suites: Sequence[str] = ()
@@ -32,17 +32,17 @@ class Selection:
 
 class LoadedCase(NamedTuple):
     case: Any
-    """Its row of the table of cases."""
+    """The case's row in the table of cases."""
     original: Any
-    """The pixels or the text that its id is a hash of."""
+    """The original pixels or text, of which the case's id is a hash."""
     inputs: Inputs
-    """A batch of one, as the model sees it."""
+    """A batch that holds just this input, as the model sees it."""
 
 
 class LastRun:
     def __init__(self, project: Project) -> None:
         if not project.spec.task.meets(["scalars"]):
-            raise DntestError("this command stores a label as a class or a number, and this task's targets are more.")
+            raise DntestError("this command needs labels that are a class or a number, and this task's are not.")
         self.project = project
         self.artifacts = Artifacts(project)
         self._remedy = f"Run `dntest run {project.quoted_path}`, or `dvc pull`."
@@ -56,7 +56,7 @@ class LastRun:
             raise DntestError(f"{path} is missing or damaged. {self._remedy}") from None
 
     def suite(self, name: str) -> pd.DataFrame:
-        """The tested model's rows."""
+        """Return the tested model's rows for one suite."""
         if name not in (suites := self.cases["suite"].unique().tolist()):
             if name in self.project.spec.suites:
                 raise DntestError(f"'{name}' had no cases in the last run.")
@@ -75,10 +75,10 @@ class LastRun:
             raise DntestError(f"{folder} is not empty, and nothing is overwritten. Name a new folder.")
 
     def find(self, prefix: str) -> pd.DataFrame:
-        """The rows of the one case whose id starts so."""
+        """Return the rows of the one case whose id starts with `prefix`."""
         typed = prefix.strip().lower().removeprefix(PREFIX)
-        if len(typed) < SHORTEST_PREFIX:
-            raise DntestError(f"'{prefix}' is too short. Give at least {SHORTEST_PREFIX} characters of a case's id.")
+        if len(typed) < MIN_PREFIX_LENGTH:
+            raise DntestError(f"'{prefix}' is too short. Give at least {MIN_PREFIX_LENGTH} characters of a case's id.")
         rows = self.cases[self.cases["case"].str.startswith(typed)]
         if rows.empty:
             raise DntestError(f"no case of the last run starts with '{prefix}'. The report shows each case's id.")
@@ -87,7 +87,7 @@ class LastRun:
         return rows
 
     def errors(self, selection: Selection) -> pd.DataFrame:
-        """The tested model's, best ranked first. One that a filter dropped is taken only by its id."""
+        """Return the tested model's errors, best ranked first. One that a filter dropped can be selected only by id."""
         tested = rows_for_model(self.cases, TESTED)
         chosen = kept_errors(tested)
         if selection.cases:
@@ -110,15 +110,15 @@ class LastRun:
             if name not in self.project.spec.suites:
                 raise DntestError(f"the spec no longer has the suite '{name}'. {self._remedy}")
             suite = self.artifacts.suite(name, role)
-            places = dict(zip(suite.ids, range(len(suite)), strict=True))
+            indexes = dict(zip(suite.ids, range(len(suite)), strict=True))
             for _, case in rows.iterrows():
-                yield self._fetch(suite, places.get(case["case"]), case)
+                yield self._fetch(suite, indexes.get(case["case"]), case)
 
-    def _fetch(self, suite: Suite, place: int | None, case: Any) -> LoadedCase:
+    def _fetch(self, suite: Suite, index: int | None, case: Any) -> LoadedCase:
         try:
-            original = None if place is None else suite.original(place)
+            original = None if index is None else suite.original(index)
         except (DntestError, IndexError):
             original = None
         if original is None or suite.form.identify(original) != case["case"]:
             raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
-        return LoadedCase(case, original, suite.read(np.array([place])))
+        return LoadedCase(case, original, suite.read(np.array([index])))

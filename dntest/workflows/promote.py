@@ -1,4 +1,4 @@
-"""Making the tested model the baseline."""
+"""Promote the tested model to be the baseline."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from dntest.spec.loading import read_document
 
 
 def promote(project: Project, force: bool) -> list[str]:
-    """Returns what the user should know."""
+    """Make the tested model the baseline, and return the messages to show the user."""
     finish_promotion(project)
     model, baseline = _paths(project := project.reopened())
     with locked(Promotion.beside(baseline)):
@@ -34,13 +34,13 @@ def promote(project: Project, force: bool) -> list[str]:
             root_stage.refresh(project)
             return [f"{model} is the baseline already."]
         promotion = _record(project, baseline, force)
-        spare = replace_baseline(baseline, model, promotion)
+        backup = replace_baseline(baseline, model, promotion)
     root_stage.refresh(project.reopened())
 
     notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
-    notes += [f"The old baseline is kept as {spare}."] if spare else []
+    notes += [f"The old baseline is kept as {backup}."] if backup else []
     if not commands.has_dvc():
-        return [*notes, "This is no DVC project, so nothing versions the baseline."]
+        return [*notes, "This is not a DVC project, so nothing versions the baseline."]
     return [*notes, f"Next: `dntest run {project.quoted_path}`, commit what changed, and `dvc push`."]
 
 
@@ -69,7 +69,7 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
     tested = [("model", "==", TESTED), ("suite", "==", "test")]
     test = pd.read_parquet(_verified(project, verdict, "tabulate") / "cases.parquet", filters=tested)
     return Promotion(
-        model=_description(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
+        model=_model_config(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
         digest=verdict.inputs["model"],
         forced=bool(objections),
         verdict=verdict.without_provenance(),
@@ -79,7 +79,7 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
 
 
 def _verified(project: Project, verdict: Verdict, step: str) -> Path:
-    """Return a step's folder, if it holds what the verdict was made from. Git brings a verdict without its stages."""
+    """Return a step's folder, or raise if it does not match the verdict, as after `git pull` without `dvc pull`."""
     folder, digests_now = project.stage_folder(step), provenance.Digests(project)
     if any(digests_now[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
         raise DntestError(
@@ -115,7 +115,7 @@ def _paths(project: Project) -> tuple[Path, Path]:
 
 
 def _objection(verdict: Verdict) -> Iterator[str]:
-    """Before the first promotion, no `max_drop` can pass, and none has to."""
+    """Yield the reason why a verdict forbids promotion, if any. A gate that only awaits a baseline counts as passed."""
     decided = {
         name: gate.model_copy(update={"verdict": "pass"}) if gate.awaits_baseline else gate
         for name, gate in verdict.gates.items()
@@ -125,7 +125,7 @@ def _objection(verdict: Verdict) -> Iterator[str]:
 
 
 def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
-    """A quick spec must not promote what a thorough one, which shares the baseline, has failed."""
+    """Yield objections from other specs with the same baseline, so that a quick spec cannot overrule a thorough one."""
     for path in sorted({*find_specs(), *(spec for _, spec in owned_folders() if spec.exists())} - {project.path}):
         if any((folder / ".dvc").is_dir() for folder in path.parents[:-1]):  # It belongs to a nested project.
             continue
@@ -140,9 +140,9 @@ def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
         yield from (f"for {path}, which shares the baseline, {one}" for one in found)
 
 
-def _description(project: Project, info: DatasetInfo) -> dict[str, Any]:
+def _model_config(project: Project, info: DatasetInfo) -> dict[str, Any]:
     classes = info.classes or []
-    # Bare indexes name nothing, and would keep the baseline from matching classes that get names later.
+    # Class indexes are not recorded as names, or the baseline could not match classes that get names later.
     named = None if are_indexes(classes) else classes
     settings: ModelSettings = project.spec.model.model_copy(update={"classes": project.spec.model.classes or named})
     return settings.model_dump(mode="json", include=MODEL_CONFIG_KEYS, exclude_defaults=True, warnings=False)

@@ -1,4 +1,4 @@
-"""Running one stored case through today's models."""
+"""Run one stored case through the current model and baseline."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,17 +21,17 @@ class Replayed(NamedTuple):
     role: str
     now: Answer
     recorded: Answer | None
-    """None where only the other model was given this case, as with an attack."""
+    """The last run's answer. None if only the other model was given this case, as with an attack."""
 
 
-def replay(stored: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
-    """`rows` are those of one case."""
-    project, task = stored.project, stored.project.spec.task
-    (fetched,) = stored.fetch(rows.head(1))
-    label = fetched.case["label"]
+def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
+    """Yield each model's current and recorded answer. `rows` are one case's rows in the table of cases."""
+    project, task = last_run.project, last_run.project.spec.task
+    (loaded,) = last_run.fetch(rows.head(1))
+    label = loaded.case["label"]
     for role in (role for role in (TESTED, BASELINE) if role in project.models):
         project.require_files({model_key(role)} & project.files.keys())
-        outputs = stored.artifacts.model(role).predict(fetched.inputs)
+        outputs = last_run.artifacts.model(role).predict(loaded.inputs)
         error = None if pd.isna(label) else bool(task.errors(outputs, np.array([label]))[0])
         own = rows[rows["model"] == role].head(1).itertuples()
         recorded = [Answer(row.prediction, row.confidence, None if error is None else row.error) for row in own]

@@ -1,4 +1,4 @@
-"""Writing the sheets from which a person labels cases, or marks them valid."""
+"""Write the sheets on which a person labels cases, or marks them valid or invalid."""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -27,42 +27,48 @@ class SheetSummary(NamedTuple):
     picks: pd.DataFrame
     dropped: int
     by: str | None
-    """None on a sheet for validity marks alone."""
+    """The prioritizer that ranked the picks, or None on a sheet that only asks for validity marks."""
 
 
 def write_sheets(
-    stored: LastRun, suite: str, budget: int, by: str | None, share: float, folder: Path | None
+    last_run: LastRun, suite: str, budget: int, by: str | None, fraction: float, folder: Path | None
 ) -> SheetSummary:
-    project, cases = stored.project, stored.suite(suite).drop_duplicates("case")
+    project, cases = last_run.project, last_run.suite(suite).drop_duplicates("case")
     # A suite whose cases take their labels from their sources can only be marked valid or not.
     marking = bool(cases["distance"].notna().all())
     if marking and by:
         raise DntestError(f"the cases of '{suite}' have labels, and are picked at random to be marked. Leave out --by.")
-    given = load_label_store(stored).given
+    given = load_label_store(last_run).given
     settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
     cases = cases.assign(seen=cases["case"].isin(settled))
     by = None if marking else _prioritizer(cases, by)
-    picks, apart = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, share)
-    if picks.empty and apart.empty:
+    picks, dropped_cases = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, fraction)
+    if picks.empty and dropped_cases.empty:
         raise DntestError(f"'{suite}' has no case left to {'mark' if marking else 'label'}. Choose another suite.")
 
     numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
     folder = folder or next(path for path in numbered if not path.exists())
-    stored.require_new_folder(folder)
-    picks, apart = picks.assign(number=range(1, len(picks) + 1)), apart.assign(number=range(1, len(apart) + 1))
-    apart["number"] = "D" + apart["number"].astype(str)
+    last_run.require_new_folder(folder)
+    picks, dropped_cases = (
+        picks.assign(number=range(1, len(picks) + 1)),
+        dropped_cases.assign(number=range(1, len(dropped_cases) + 1)),
+    )
+    dropped_cases["number"] = "D" + dropped_cases["number"].astype(str)
     with atomic_write(folder) as draft:
         write_sheet(draft / SHEET, COLUMNS, _rows(picks))
-        if len(apart):
-            write_sheet(draft / DROPPED, COLUMNS, _rows(apart))
-        shown, aside = [
-            [contact_sheet.tile(one.case, one.inputs[0]) for one in stored.fetch(rows)]
-            for rows in (picks, apart[:budget])
+        if len(dropped_cases):
+            write_sheet(draft / DROPPED, COLUMNS, _rows(dropped_cases))
+        shown, dropped_tiles = [
+            [contact_sheet.tile(one.case, one.inputs[0]) for one in last_run.fetch(rows)]
+            for rows in (picks, dropped_cases[:budget])
         ]
         write_text(
-            draft / PAGE, contact_sheet.page(suite, stored.artifacts.info.classes, shown, aside, len(apart), marking)
+            draft / PAGE,
+            contact_sheet.page(
+                suite, last_run.artifacts.info.classes, shown, dropped_tiles, len(dropped_cases), marking
+            ),
         )
-    return SheetSummary(folder, picks, len(apart), by)
+    return SheetSummary(folder, picks, len(dropped_cases), by)
 
 
 def _prioritizer(cases: pd.DataFrame, by: str | None) -> str:
@@ -74,17 +80,19 @@ def _prioritizer(cases: pd.DataFrame, by: str | None) -> str:
     return by or names[0]
 
 
-def _to_label(cases: pd.DataFrame, budget: int, by: str, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _to_label(cases: pd.DataFrame, budget: int, by: str, fraction: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     done = cases["label"].notna() | cases["seen"]
     kept, dropped = cases[cases["kept"]], cases[~cases["kept"] & ~done]
-    order = label_sampling.choose(kept["case"].tolist(), priorities(kept, by), done[kept.index].to_numpy(bool), share)
+    order = label_sampling.choose(
+        kept["case"].tolist(), priorities(kept, by), done[kept.index].to_numpy(bool), fraction
+    )
     chosen = list(islice(order, budget))
     picks = kept.iloc[[pick.row for pick in chosen]].assign(pick=[pick.kind for pick in chosen])
     return picks, dropped.iloc[argsort_desc(priorities(dropped, by))].assign(pick="dropped")
 
 
 def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """At random, kept and dropped alike, so that no filter has a say in the sample that judges it."""
+    """Pick cases at random, kept and dropped alike, so that no filter biases the sample on which it is evaluated."""
     left = cases[~cases["seen"]]
     return left.iloc[label_sampling.hash_order(left["case"].tolist())[:budget]].assign(pick="marking"), left[:0]
 

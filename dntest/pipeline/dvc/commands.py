@@ -1,4 +1,4 @@
-"""Calling DVC."""
+"""Run DVC as a subprocess."""
 
 import os
 import subprocess
@@ -19,12 +19,12 @@ def has_dvc() -> bool:
 
 
 def dvc(*arguments: str) -> bool:
-    """Run DVC in the open, and say whether it succeeded."""
+    """Run DVC with its output shown, and return whether it succeeded."""
     return _dvc(arguments, quietly=False).returncode == 0
 
 
 def dvc_output(*arguments: str) -> bytes | None:
-    """What DVC printed, or None if it failed."""
+    """Run DVC quietly, and return its standard output, or None if it failed."""
     done = _dvc(arguments, quietly=True)
     return done.stdout if done.returncode == 0 else None
 
@@ -36,7 +36,7 @@ def dvc_error(*arguments: str) -> str | None:
 
 
 def _dvc(arguments: tuple[str, ...], quietly: bool) -> subprocess.CompletedProcess[bytes]:
-    """Its stages find this very `dntest`."""
+    """Run DVC with this environment's scripts first on PATH, so that its stages call this same `dntest`."""
     environment = {"DVC_NO_ANALYTICS": "1", **os.environ}
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment, capture_output=quietly)
@@ -51,7 +51,7 @@ def dvc_ignores(path: Path) -> bool:
 
 @contextmanager
 def dvc_lock() -> Iterator[None]:
-    """Wait for other dntest commands that use DVC here. DVC's own locks do not wait, and specs share their data."""
+    """Wait for other dntest commands that use DVC here. DVC's own locks fail rather than wait, and specs share data."""
     if (outer := os.environ.get(HOLDS_LOCK, "")) == str(Path.cwd()):  # One of the user's stages runs dntest itself.
         yield
         return

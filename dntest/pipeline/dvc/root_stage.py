@@ -1,4 +1,4 @@
-"""A spec's gate, as one stage of the user's own `dvc.yaml`. Every line there that dntest did not write stays."""
+"""Manage a spec's gate stage in the user's own `dvc.yaml`, keeping every line that dntest did not write."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from dntest.pipeline.results import PASSED, VERDICT, owned_folders
 
 ROOT_FILE = Path("dvc.yaml")
 MARK = "# dntest"
-"""Ends each dependency that dntest wrote, and so may remove again."""
+"""The comment that ends each dependency that dntest wrote, and that it may therefore remove again."""
 LISTS = ("deps", "params", "outs")
 
 
@@ -27,9 +27,9 @@ def stage_name(project: Project) -> str:
 
 
 def gate_stage(project: Project) -> dict[str, Any]:
-    """It depends on the verdict, which pulls the other stages in, and on all that the verdict is about.
+    """Return the gate stage. It depends on the tested files, and on the verdict, which pulls in the other stages.
 
-    It always runs, since `dvc commit` or a file with an old time can hide a change from DVC.
+    It always runs, since `dvc commit` or a file with an old timestamp can hide a change from DVC.
     """
     files = [path for files in project.files.values() for path in files]
     return {
@@ -42,7 +42,7 @@ def gate_stage(project: Project) -> dict[str, Any]:
 
 
 def attached_stage(project: Project, root_text: str | None = None) -> dict[str, Any] | None:
-    """The spec's gate as the root file has it. A stage of that name that runs something else is not it."""
+    """Return the spec's gate stage from `dvc.yaml`, or None if no stage of its name runs this spec."""
     stage = _stages(_read() if root_text is None else root_text).get(stage_name(project))
     return stage if isinstance(stage, dict) and project.path.as_posix() in _words(stage.get("cmd")) else None
 
@@ -87,7 +87,7 @@ def require_free_name(project: Project) -> None:
 
 
 def attach(project: Project) -> bool:
-    """Add the gate, or bring it up to date. Says whether that changed anything."""
+    """Add the gate stage to `dvc.yaml` or bring it up to date, and return whether that changed anything."""
     with locked(ROOT_FILE):
         require_free_name(project)
         stage = attached_stage(project)
@@ -98,7 +98,7 @@ def attach(project: Project) -> bool:
 
 
 def refresh(project: Project) -> None:
-    """After a command has changed what the stages depend on."""
+    """Rewrite the stages, and the gate if it is attached, after a command has changed their dependencies."""
     if has_dvc():
         sync(project)
         if attached_stage(project):
@@ -166,7 +166,7 @@ def _edit(project: Project, stage: dict[str, Any] | None, edit: Callable[[str], 
         remedy = f"Remove the stage '{name}' yourself."
         if stage:
             remedy = f"Put this under `stages` yourself:\n{to_yaml({name: stage})}"
-        raise DntestError(f"{ROOT_FILE} is laid out in a way that dntest cannot edit without harm. {remedy}")
+        raise DntestError(f"{ROOT_FILE} is formatted in a way that dntest cannot safely edit. {remedy}")
     stored = ROOT_FILE.read_bytes() if ROOT_FILE.exists() else b""
     start = "\ufeff" if stored.startswith("\ufeff".encode()) else ""
     write_text(ROOT_FILE, start + (after.replace("\n", "\r\n") if b"\r\n" in stored else after))
@@ -187,4 +187,4 @@ def _stages(text: str) -> dict[str, Any]:
     try:
         return dict(yaml_edits.value_at(text, ["stages"]) or {})
     except (YAMLError, AttributeError, ValueError, TypeError) as error:
-        raise DntestError(f"{ROOT_FILE} is not a valid DVC file ({short_message(error)}). Mend it first.") from None
+        raise DntestError(f"{ROOT_FILE} is not a valid DVC file ({short_message(error)}). Fix it first.") from None

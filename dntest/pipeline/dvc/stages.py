@@ -46,7 +46,7 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     stage: dict[str, Any] = {
         "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*reads.artifacts, *files, *(_shaping_files(project) if step.name == PLAN else [])]),
+        "deps": paths([*reads.artifacts, *files, *(_dependency_sources(project) if step.name == PLAN else [])]),
         "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
         "outs": paths([project.stage_folder(step.name)]),
     }
@@ -62,8 +62,8 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     return {key: value for key, value in stage.items() if value}
 
 
-def _shaping_files(project: Project) -> list[Path]:
-    """Those whose content decides what the stages depend on: code that imports, and tables that list."""
+def _dependency_sources(project: Project) -> list[Path]:
+    """Return the files that decide what the stages depend on: code, by its imports, and CSVs that list files."""
     code = [path for key, files in project.files.items() if key.endswith(".code") for path in files]
     return code + [files[0] for files in project.files.values() if files[0].suffix.lower() in (".csv", ".tsv")]
 
@@ -92,8 +92,8 @@ def inline_yaml(value: Any) -> str:
     return text.getvalue().strip()[1:-1]
 
 
-def written(project: Project) -> dict[str, Any]:
-    """What the stage file holds, if it can be read."""
+def read_stage_file(project: Project) -> dict[str, Any]:
+    """Return the content of the stage file, or an empty dict if it cannot be read."""
     try:
         content = YAML(typ="safe").load(stage_file(project).read_bytes())
     except (FileNotFoundError, YAMLError):
@@ -102,7 +102,7 @@ def written(project: Project) -> dict[str, Any]:
 
 
 def is_current(project: Project) -> bool:
-    return written(project) == pipeline(project)
+    return read_stage_file(project) == pipeline(project)
 
 
 def require_current(project: Project) -> None:
@@ -127,7 +127,7 @@ def require_visible(project: Project) -> None:
 
 
 def sync(project: Project) -> bool:
-    """Whether the stages changed."""
+    """Write the spec's stage file, and return whether the stages changed."""
     require_visible(project)
     changed, content = not is_current(project), pipeline(project)
     results.claim_folder(project)

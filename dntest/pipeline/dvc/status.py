@@ -1,4 +1,4 @@
-"""Which stages the next run would repeat, by DVC's account and by their receipts."""
+"""Find the stages that the next run would repeat, according to DVC and to the stages' receipts."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from dntest.pipeline.graph import PLAN, REPORT, steps
 from dntest.pipeline.project import Project
 
 Changes = dict[str, list[Any]]
-"""By stage, as `dvc status` gives them."""
+"""The changes of each stage, as `dvc status --json` gives them."""
 
 
 class State(NamedTuple):
@@ -23,12 +23,12 @@ class State(NamedTuple):
 def states(project: Project) -> dict[str, State]:
     if not commands.has_dvc():
         return {step.name: State("stale", "without DVC, nothing is cached") for step in steps(project)}
-    wanted, written = stages.pipeline(project)["stages"], stages.written(project).get("stages", {})
+    wanted, written = stages.pipeline(project)["stages"], stages.read_stage_file(project).get("stages", {})
     changes = dvc_status(project) if written else {}
     missed = stale_unseen_by_dvc(project, changes) if written else {}
     found: dict[str, State] = {}
     for step in steps(project):
-        # What `plan` writes never changes, so nothing runs on its account.
+        # The output of `plan` never changes, so it never causes another stage to run.
         upstream = [
             name
             for name, earlier in found.items()
@@ -54,7 +54,7 @@ def states(project: Project) -> dict[str, State]:
 
 
 def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[str]]:
-    """Return the steps that DVC takes for current though their receipts are stale, each with what has changed."""
+    """Return the steps that DVC considers current although their receipts are stale, each with what has changed."""
     if not all(path.exists() for paths in project.files.values() for path in paths):
         return {}
     digests_now = provenance.Digests(project)
@@ -70,7 +70,7 @@ def dvc_status(project: Project) -> Changes:
 
 
 def _reasons(changes: list[Any]) -> Iterator[str]:
-    """DVC gives a phrase, or paths with what happened to each; for a spec, to each key."""
+    """Yield DVC's reasons as text. Each change is a phrase, or maps paths (for a spec, keys) to their status."""
     for change in changes:
         if isinstance(change, str):
             yield from [change] if change != "always changed" else []

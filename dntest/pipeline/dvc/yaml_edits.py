@@ -1,4 +1,4 @@
-"""Edits to the text of a user's YAML file. A YAML library would lay the whole file out anew, and move its comments."""
+"""Edit a user's YAML file as text, since a YAML library would reformat the whole file and move its comments."""
 
 import textwrap
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def set_entry(text: str, keys: Keys, value: Any) -> str:
 
 
 def item_lines(text: str, keys: Keys) -> list[str]:
-    """Return the first line of each item in a list. The items of a list in brackets have none."""
+    """Return the first line of each item in a list, or an empty string for each item of a flow-style list."""
     node, lines = _node(text, keys), text.split("\n")
     return (
         [lines[item.start_mark.line] for item in node.value]
@@ -60,7 +60,7 @@ def append_item(text: str, keys: Keys, value: Any) -> str:
 def remove_item(text: str, keys: Keys, index: int) -> str:
     node = _node(text, keys)
     if node.flow_style:
-        left = [item for at, item in enumerate(value_at(text, keys)) if at != index]
+        left = [item for i, item in enumerate(value_at(text, keys)) if i != index]
         return text[: node.start_mark.index] + inline_yaml(left) + text[node.end_mark.index :]
     item = node.value[index]
     return _replace_lines(text, item.start_mark.line, _end(text, item, item), "", 0)
@@ -71,8 +71,8 @@ def comment_item(text: str, keys: Keys, index: int, comment: str) -> str:
     line = item_lines(text, keys)[index]
     if not line or " #" in line:
         return text
-    at = _node(text, keys).value[index].start_mark.line
-    return _replace_lines(text, at, at + 1, f"{line}  {comment}\n", 0)
+    number = _node(text, keys).value[index].start_mark.line
+    return _replace_lines(text, number, number + 1, f"{line}  {comment}\n", 0)
 
 
 def _node(text: str, keys: Keys) -> Any:

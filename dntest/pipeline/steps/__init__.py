@@ -1,1 +1,1 @@
-"""What each step does. A step reads from a workspace, and writes into the empty folder that it is given."""
+"""The code of each step. A step reads earlier artifacts, and writes into the empty folder that it is given."""

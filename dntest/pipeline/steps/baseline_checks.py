@@ -1,4 +1,4 @@
-"""Checks on the loaded baseline: is it a model of its own, and is it fed as it was trained?"""
+"""Checks that the loaded baseline is separate from the tested model, and that its inputs are normalized rightly."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,14 +17,14 @@ from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 
 NOT_LOADED = "baseline:loaded"
 SAMPLE_SIZE = 200
-CERTAINTY = 4
-"""By how many standard errors another scaling must do better."""
+MIN_Z_SCORE = 4
+"""Number of standard errors by which another normalization must beat the inherited one to fail the check."""
 
 
 def separation_check(
     project: Project, tested: Model, baseline: Model, test: Suite, read: Mapping[str, set[Path]]
 ) -> dict[str, Check]:
-    """`read` holds the files that each model's loader opened. Weights that both opened make the two one model."""
+    """Check that the two models do not load the same weights. `read` holds the files that each loader opened."""
     harmless = [project.folder, *(path for key, paths in project.files.items() if key != "model" for path in paths)]
     shared = read[TESTED] & read[BASELINE]
     files = sorted(file for file in shared if file.suffix != ".py" and not any(map(file.is_relative_to, harmless)))
@@ -34,11 +34,11 @@ def separation_check(
 
     # A promoted baseline may well equal the tested model, and its record shows whether it stays as it was.
     inputs = sample(test)
-    is_twin = not project.promotion and np.array_equal(tested.predict(inputs), baseline.predict(inputs))
-    # A shared file that is smaller than the model's own is taken for its settings, and not for its weights.
+    same_outputs = not project.promotion and np.array_equal(tested.predict(inputs), baseline.predict(inputs))
+    # A shared file that is smaller than the model's own is assumed to hold settings, not weights.
     shares_weights = files and _size(files) >= _size(project.files.get("model", []))
     how = f"both models read {format_list(files)}" if files else "the baseline has no `path`"
-    if own(TESTED, files) or (is_twin and (shares_weights or project.models[BASELINE].path is None)):
+    if own(TESTED, files) or (same_outputs and (shares_weights or project.models[BASELINE].path is None)):
         reason = f"{how}, and the two are one model. `load` must read the weights from the `path` that it is given"
         return {"baseline:separate": Check(verdict="fail", reason=reason)}
     checks, tested_load = {}, project.spec.model.load
@@ -61,20 +61,23 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, Check]:
-    """Try the usual scalings on a baseline that borrows the tested model's. The caller must then discard it."""
+    """Check whether a common normalization suits the baseline better than the one inherited from `model`.
+
+    This changes the baseline's preprocessing, so the caller must discard that `Model` afterwards.
+    """
     if "pixels" not in project.borrowed_description:
         return {}
-    few = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
+    subset = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
 
     def errors() -> Mask:
-        return project.spec.task.errors(np.concatenate([*map(baseline.predict, few.batches())]), few.labels)
+        return project.spec.task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)
 
     as_borrowed = errors()
-    for name, pixels in normalization.usual(few).items() if as_borrowed.sum() > CERTAINTY**2 else ():
-        normalization.feed(baseline, few, pixels)
+    for name, pixels in normalization.usual(subset).items() if as_borrowed.sum() > MIN_Z_SCORE**2 else ():
+        normalization.feed(baseline, subset, pixels)
         wrong = errors()
         fixed, broken = (as_borrowed & ~wrong).sum(), (wrong & ~as_borrowed).sum()
-        if fixed - broken > CERTAINTY * np.sqrt(fixed + broken):
+        if fixed - broken > MIN_Z_SCORE * np.sqrt(fixed + broken):
             reason = (
                 f"the baseline is {1 - as_borrowed.mean():.0%} right with the model's `pixels`, and "
                 f"{1 - wrong.mean():.0%} with {name}. Give it its own, as `baseline.pixels`"

@@ -1,4 +1,4 @@
-"""What a reader must know so as not to misread a verdict."""
+"""Caveats that are needed to interpret a verdict."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,21 +19,21 @@ def notes(
         keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
         yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
     if any(gate.only_a_class_dropped and gate.allowance is None for gate in gates.values()):
-        yield "A single class can move by points with the training seed alone. `baseline.peers` allows for that."
+        yield "The training seed alone can move one class by several points. `baseline.peers` allows for that."
     if project.has_earlier_peers(inputs):
         yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
     if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
-        yield f"Filters that read the model ({format_list(reading)}) shape the metrics and rankings, but no gate."
+        yield f"Filters that read the model ({format_list(reading)}) affect the metrics and rankings, but no gate."
     for name, members in metrics.get("uncertainty", {}).items():
         if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
-            yield f"An opinion of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."
+            yield f"A member of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."
     test = metrics["suites"]["test"]
     for name, count in test.get("outside", {}).items():
         if count > test["cases"] / 20:
             yield f"{count:,} test inputs lie outside the range of `coverage.{name}`. Widen its `low` and `high`."
-    for suite, figures in metrics["suites"].items():
-        if figures.get("search", {}).get("queued") == 0:
-            yield f"No mutant of {suite} covered anything new, so its `criterion` guided nothing. Take a finer one."
+    for suite, values in metrics["suites"].items():
+        if values.get("search", {}).get("queued") == 0:
+            yield f"No mutant of {suite} covered anything new, so its `criterion` guided nothing. Choose a finer one."
     for name, arm in metrics.get("repair", {}).get("arms", {}).items():
         if "accuracy" not in arm:
             yield f"The repair arm `{name}` had no case to add, and was not trained."

@@ -1,4 +1,4 @@
-"""Each criterion's coverage by each suite."""
+"""Measure each coverage criterion on each suite."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ FOR_GATES = "gates.json"
 
 
 class GateCoverage(VersionedRecord):
-    """Over the cases that the fair filters keep, by suite and criterion."""
+    """Coverage of the cases that the model-independent filters keep, by suite and criterion."""
 
     suites: dict[str, dict[str, float]]
 
@@ -36,15 +36,15 @@ def cover(project: Project, folder: Path) -> None:
                 own["kept"].to_numpy(),
                 kept_by(own, spec.model_independent_filters),
             ]
-            tallies, figures = [criterion.tally(context) for _ in masks], suites[suite_name]
+            coverage_maps, metrics = [criterion.tally(context) for _ in masks], suites[suite_name]
             for rows in track(suite.batch_rows(), f"Covering {name} with {suite_name}"):
                 with method_errors(f"coverage.{name}"):
-                    marks = criterion.observe(suite.read(rows), context).marks
-                for tally, mask in zip(tallies, masks, strict=True):
-                    tally.add(marks[mask[rows]])
-                if outside := criterion.outside(marks):
-                    figures["outside"][name] = figures.setdefault("outside", {}).get(name, 0) + outside
-            every, kept, fair = (tally.coverage for tally in tallies)
-            figures["coverage_all"][name], figures["coverage"][name], for_gates[suite_name][name] = every, kept, fair
+                    hits = criterion.observe(suite.read(rows), context).marks
+                for coverage_map, mask in zip(coverage_maps, masks, strict=True):
+                    coverage_map.add(hits[mask[rows]])
+                if outside := criterion.outside(hits):
+                    metrics["outside"][name] = metrics.setdefault("outside", {}).get(name, 0) + outside
+            every, kept, gated = (coverage_map.coverage for coverage_map in coverage_maps)
+            metrics["coverage_all"][name], metrics["coverage"][name], for_gates[suite_name][name] = every, kept, gated
     StepMetrics(metrics={"suites": suites, "coverage": described}).save(folder)
     GateCoverage(suites=for_gates).write(folder / FOR_GATES)

@@ -1,4 +1,4 @@
-"""Which errors each defence would catch, and how many sound inputs with them."""
+"""Measure which errors each defence would detect, and its false alarms on correctly predicted inputs."""
 
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
 from dntest.pipeline.project import Project
 from dntest.pipeline.steps.tabulate import tested_cases
 
-SHOWN = "shown.parquet"
-"""A row for each defence and error that it was shown."""
+DEFENCE_SCORES = "shown.parquet"
+"""The table of scores, with a row for each defence and each error that it scored."""
 
 
 def defend(project: Project, folder: Path) -> None:
@@ -23,17 +23,17 @@ def defend(project: Project, folder: Path) -> None:
     cases = cases[cases["kept"] & ~cases["suite"].isin(spec.training_suites)]
     right = cases[(cases["suite"] == "test") & ~cases["error"].fillna(True)].drop_duplicates("case")
     right, errors = (stable_shuffle(rows, spec.seed, "defences") for rows in (right, errors_of(generated_only(cases))))
-    figures, shown = {}, []
+    metrics, shown = {}, []
     for name, defence in spec.defences.items():
         sample = pd.concat([right.head(defence.sample), errors.groupby("suite").head(defence.sample)]).sort_index()
-        judged = _judged(artifacts, name, sample[["suite", "position", "error"]].astype({"error": bool}))
-        figures[name] = _figures(judged[~judged["error"]], judged[judged["error"]])
-        shown.append(judged[judged["error"]].assign(defence=name))
-    StepMetrics(metrics={"defences": figures}).save(folder)
-    pd.concat(shown).to_parquet(folder / SHOWN, index=False)
+        scored = _score_sample(artifacts, name, sample[["suite", "position", "error"]].astype({"error": bool}))
+        metrics[name] = _detection_metrics(scored[~scored["error"]], scored[scored["error"]])
+        shown.append(scored[scored["error"]].assign(defence=name))
+    StepMetrics(metrics={"defences": metrics}).save(folder)
+    pd.concat(shown).to_parquet(folder / DEFENCE_SCORES, index=False)
 
 
-def _judged(artifacts: Artifacts, name: str, sample: pd.DataFrame) -> pd.DataFrame:
+def _score_sample(artifacts: Artifacts, name: str, sample: pd.DataFrame) -> pd.DataFrame:
     defence, context = artifacts.spec.defences[name], artifacts.context(f"defences.{name}")
     with method_errors(f"defences.{name}"):
         found = [
@@ -45,7 +45,7 @@ def _judged(artifacts: Artifacts, name: str, sample: pd.DataFrame) -> pd.DataFra
         return sample.assign(score=scores, flagged=defence.flags(scores, context))
 
 
-def _figures(clean: pd.DataFrame, errors: pd.DataFrame) -> dict[str, Any]:
+def _detection_metrics(clean: pd.DataFrame, errors: pd.DataFrame) -> dict[str, Any]:
     if clean.empty:
         return {"clean": 0, "suites": {}}
     suites = {}

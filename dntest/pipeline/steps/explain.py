@@ -1,4 +1,4 @@
-"""Maps for the top-ranked errors and the confused pairs, and both models' maps for what is newly broken."""
+"""Compute attribution maps for the top-ranked errors, the confused class pairs and the newly broken cases."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -19,19 +19,19 @@ from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.reports.data import Explained, Explanations
 
 CaseRefs = list[tuple[str, int]]
-"""A suite, and a position in it."""
+"""Cases, each as the name of its suite and its position in that suite."""
 
 
 class CasesToExplain(NamedTuple):
     top: dict[str, CaseRefs]
-    """For each explainer."""
+    """The top-ranked errors, by explainer."""
     confused: dict[str, CaseRefs]
     broken: CaseRefs
 
 
 def explain(project: Project, folder: Path) -> None:
     artifacts, chosen = Artifacts(project), _choose(project)
-    pyarrow.default_memory_pool().release_unused()  # The table of cases and the model never share the memory.
+    pyarrow.default_memory_pool().release_unused()  # Free the table of cases before the model is loaded.
 
     explained: dict[str, Explained] = {}
     for name, explainer in project.spec.explainers.items():
@@ -39,7 +39,7 @@ def explain(project: Project, folder: Path) -> None:
         wanted = {"top": chosen.top[name]} | ({} if explained else chosen.confused)
         context = artifacts.context(key)
         with method_errors(key):
-            maps = {group: _maps(artifacts, explainer, places, context) for group, places in wanted.items()}
+            maps = {group: _maps(artifacts, explainer, refs, context) for group, refs in wanted.items()}
             subject, no_baseline = explainer.describe(context), None
             if broken:
                 maps[TESTED] = _maps(artifacts, explainer, broken, context)
@@ -62,22 +62,22 @@ def _choose(project: Project) -> CasesToExplain:
     tested, top = rows_for_model(cases, TESTED), {}
     for name, explainer in project.spec.explainers.items():
         by = _ranked_by(project, explainer)
-        top[name] = _places(
+        top[name] = _case_refs(
             interleave_suites(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top)
         )
     confused = {
-        f"{side}{number}": _places(rows)
+        f"{side}{number}": _case_refs(rows)
         for number, pair in enumerate(confusions(tested))
         for side, rows in pair.rows.items()
     }
-    return CasesToExplain(top, confused, _places(newly_broken(cases)))
+    return CasesToExplain(top, confused, _case_refs(newly_broken(cases)))
 
 
 def _ranked_by(project: Project, explainer: Explainer) -> str | None:
     return explainer.by or next(iter(project.spec.prioritizers), None)
 
 
-def _places(cases: pd.DataFrame) -> CaseRefs:
+def _case_refs(cases: pd.DataFrame) -> CaseRefs:
     return list(zip(cases["suite"], cases["position"], strict=True))
 
 
@@ -85,13 +85,13 @@ def _maps(artifacts: Artifacts, explainer: Explainer, chosen: CaseRefs, context:
     cases = pd.DataFrame(chosen, columns=["suite", "position"])
     maps = np.zeros((len(cases), *context.form.map_shape), dtype=np.uint8)
     for name in cases["suite"].unique():
-        suite, places = artifacts.suite(name), np.flatnonzero(cases["suite"] == name)
-        for rows in batch_rows(len(places), context.form.batch_size):
-            inputs = suite.read(cases["position"].to_numpy()[places[rows]])
+        suite, indexes = artifacts.suite(name), np.flatnonzero(cases["suite"] == name)
+        for rows in batch_rows(len(indexes), context.form.batch_size):
+            inputs = suite.read(cases["position"].to_numpy()[indexes[rows]])
             made = np.asarray(explainer.explain(inputs, context))
-            if made.shape != (due := (len(rows), *context.form.map_shape)):
-                raise DntestError(f"it made maps of shape {made.shape}, not {due}.")
+            if made.shape != (expected := (len(rows), *context.form.map_shape)):
+                raise DntestError(f"it made maps of shape {made.shape}, not {expected}.")
             if made.min() < -0.01 or made.max() > 1.01:
                 raise DntestError(f"its maps must lie in 0-1, but run from {made.min():g} to {made.max():g}.")
-            maps[places[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
+            maps[indexes[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
     return maps

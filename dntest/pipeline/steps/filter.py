@@ -14,7 +14,7 @@ from dntest.pipeline.project import Project
 
 
 def filter_file(project: Project, suite: str, role: str) -> str:
-    """A suite that the models share is scored once."""
+    """Return the name of a suite's file of scores. It is the same for all models that share the suite."""
     return f"{graph.suite_folder(project, suite, role).name}.npy"
 
 

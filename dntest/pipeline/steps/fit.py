@@ -1,4 +1,4 @@
-"""Fitting a method on the training data, and scoring the rows on which a filter is calibrated."""
+"""Fit a method on the training data and, for a filter, score the held-out inputs on which it is calibrated."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -56,9 +56,9 @@ def _fit(project: Project, folder: Path, key: str, context: Context) -> None:
 
 
 def _outliers(project: Project, dataset: Dataset, info: DatasetInfo) -> Suite:
-    found = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task)
-    if found.usable.empty:
+    scan = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task)
+    if scan.usable.empty:
         raise DntestError(f"{dataset.path} holds no usable input.")
     return open_dataset(
-        found.origin, suite_table(found).assign(label=None).drop(columns=STRUCTURE, errors="ignore"), info
+        scan.origin, suite_table(scan).assign(label=None).drop(columns=STRUCTURE, errors="ignore"), info
     )

@@ -1,4 +1,4 @@
-"""Making one suite."""
+"""Make one suite, by collecting the user's files, generating from sources or sampling from a generative model."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,12 +28,12 @@ def collect(project: Project, folder: Path, name: str) -> None:
     collected, info = project.spec.generators[name], Artifacts(project).info
     assert isinstance(collected, Collected)
     with error_context(f"generators.{name}"):
-        found = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task)
-        if found.usable.empty:
+        scan = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task)
+        if scan.usable.empty:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
-        check_input_shape(found.origin, info.form)
-        save_scan(found, folder)
-        open_suite(folder, info)  # Refuses a label that the model does not have.
+        check_input_shape(scan.origin, info.form)
+        save_scan(scan, folder)
+        open_suite(folder, info)  # Raises on a label that the model does not have.
 
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
@@ -43,7 +43,7 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
         jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
 
     writer, notes = ShardWriter(folder, context.form), []
-    stuck, rejected = np.zeros((2, len(sources)), dtype=bool)
+    no_gradient, rejected = np.zeros((2, len(sources)), dtype=bool)
     origins = sources.table[["source", "label"]]
     total = None if isinstance(generator, PopulationSearch) else len(jobs)
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
@@ -51,10 +51,10 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
         structures = {STRUCTURE: batch.labels} if STRUCTURE in sources.table else {}
         table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)
         writer.add(batch.inputs, table)
-        stuck[batch.zero_gradient], rejected[batch.rejected] = True, True
+        no_gradient[batch.zero_gradient], rejected[batch.rejected] = True, True
         notes.append(batch.notes)
     writer.finish()
-    origins.assign(zero_gradient=stuck, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
+    origins.assign(zero_gradient=no_gradient, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
     if search := generator.summarise(notes):
         suites = {"suites": {name: {"search": search}}}
         StepMetrics(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(role, {})).save(folder)

@@ -27,7 +27,7 @@ def _predict(artifacts: Artifacts, name: str, role: str, rows: Rows) -> Iterator
 
 
 def _save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
-    """Not through a memory map, which on a full disk kills the process."""
+    """Write batches to one `.npy` file. A memory map is avoided, since on a full disk it kills the process."""
     with path.open("wb") as file:
         for piece in pieces:
             if not file.tell():

@@ -1,4 +1,4 @@
-"""Do the models fit the data, and can they do all that the spec asks? Nothing else starts until they can."""
+"""Check that the models fit the data and support every method in the spec, before any costly step starts."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -58,7 +58,7 @@ def preflight(project: Project, folder: Path) -> None:
             with files_read() as own_files:
                 model = tested if role == TESTED else load_model(settings, info, sample(test), spec.task)
             if role in (TESTED, BASELINE):
-                checks |= _check(model, model_key(role), test.labelled(), spec.task)
+                checks |= _model_checks(model, model_key(role), test.labelled(), spec.task)
         for key, method in spec.methods():
             if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
                 with error_context(f"{key}, on the {name}"):
@@ -77,12 +77,12 @@ def preflight(project: Project, folder: Path) -> None:
 
 
 def infer_dataset_info(
-    network: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], task: Task
+    backend: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], task: Task
 ) -> tuple[DatasetInfo, Model]:
     origin, table = splits["test"]
-    form = _form(network, origin)
+    form = _infer_modality(backend, origin)
     unlabelled = open_dataset(origin, table.assign(label=pd.NA), DatasetInfo(form=form))
-    model = Model(network, settings, form, sample(unlabelled), task)
+    model = Model(backend, settings, form, sample(unlabelled), task)
     if not task.meets(["classes"]):
         return DatasetInfo(form=form), model
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
@@ -93,10 +93,10 @@ def infer_dataset_info(
     return DatasetInfo(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
 
 
-def _form(network: Backend, test: DatasetSource) -> ImageModality | TextModality:
+def _infer_modality(backend: Backend, test: DatasetSource) -> ImageModality | TextModality:
     if test.reading.kind == "texts":
         return TextModality()
-    height, width, channels = image_shape(network.input_shape)
+    height, width, channels = image_shape(backend.input_shape)
     model_size = (height, width) if test.in_files and height and width else None
     size = test.reading.size or model_size or test.size
     if size is None:
@@ -107,7 +107,7 @@ def _form(network: Backend, test: DatasetSource) -> ImageModality | TextModality
 
 
 def check_input_shape(origin: DatasetSource, form: Modality) -> None:
-    """Image files are converted as a matter of course, but an array of another shape is likelier a mistake."""
+    """Raise if an array's images do not have the model's input shape. Image files are converted instead."""
     if origin.in_files or origin.size is None or not isinstance(form, ImageModality):
         return
     if origin.channels != form.shape[2] or (origin.size != form.shape[:2] and origin.reading.size is None):
@@ -127,18 +127,18 @@ def _require_promoted_file(project: Project) -> None:
 
 
 def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:
-    """The checks on the data know only the classes that some split has. The model may have more."""
+    """Check that the test split has every class of the model. The data checks know only the classes in the data."""
     present = set(test.table["label"].dropna())
-    if not (absent := [name for at, name in enumerate(info.classes or []) if at not in present]):
+    if not (absent := [name for index, name in enumerate(info.classes or []) if index not in present]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
 
 
-def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
+def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
     rows = evenly_spaced_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
     inputs, labels = test.read(rows), test.labels[rows]
-    task.predictions(model.predict(inputs))  # Refuses outputs of the wrong width.
+    task.predictions(model.predict(inputs))  # Raises on outputs of the wrong width.
     if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
     else:
@@ -147,12 +147,12 @@ def _check(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
 
     if model.has_gradients:
         gradient = model.gradient(inputs, partial(task.worsening, labels=labels)).gradient
-        stuck = ~flatten(np.nan_to_num(gradient)).any(axis=1)
-        reason = f"{stuck.sum()} of {len(rows)} sampled inputs have a zero gradient"
+        no_gradient = ~flatten(np.nan_to_num(gradient)).any(axis=1)
+        reason = f"{no_gradient.sum()} of {len(rows)} sampled inputs have a zero gradient"
         checks[f"{key}:gradients"] = Check(
-            verdict="warn" if stuck.any() else "pass",
-            reason=f"{reason}, so attacks cannot judge them" if stuck.any() else reason,
-            observed=stuck.mean(),
-            files=test.table["file"].iloc[rows[stuck]].tolist(),
+            verdict="warn" if no_gradient.any() else "pass",
+            reason=f"{reason}, so attacks cannot judge them" if no_gradient.any() else reason,
+            observed=no_gradient.mean(),
+            files=test.table["file"].iloc[rows[no_gradient]].tolist(),
         )
     return checks

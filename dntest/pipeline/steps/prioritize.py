@@ -18,14 +18,16 @@ from dntest.pipeline.steps.uncertainty import Member, load_members
 
 class Members(VersionedRecord):
     accuracy: dict[str, list[float]]
-    """On the test data, for each member of each committee."""
+    """The test accuracy of each member, by uncertainty source."""
 
 
 def prioritize(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     contexts = {name: artifacts.context(f"prioritizers.{name}") for name in spec.prioritizers}
     members = {name: load_members(artifacts, name) for name in spec.uncertainty_sources}
-    committees: dict[str, Callable[[Inputs], Array]] = {name: partial(_opinions, one) for name, one in members.items()}
+    sources: dict[str, Callable[[Inputs], Array]] = {
+        name: partial(_member_outputs, one) for name, one in members.items()
+    }
     wrong = {name: np.zeros(len(one)) for name, one in members.items()}
 
     for suite_name in spec.suites:
@@ -33,7 +35,7 @@ def prioritize(project: Project, folder: Path) -> None:
         labelled = suite.table["label"].notna().to_numpy()
         columns = {f"priority.{name}": np.empty(len(suite)) for name in spec.prioritizers}
         for rows in track(suite.batch_rows(), f"Prioritizing {suite_name}"):
-            cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), committees)
+            cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), sources)
             for name, prioritizer in spec.prioritizers.items():
                 with method_errors(f"prioritizers.{name}"):
                     columns[f"priority.{name}"][rows] = check_scores(
@@ -42,7 +44,7 @@ def prioritize(project: Project, folder: Path) -> None:
                     if (clusters := prioritizer.clusters(cases)) is not None:
                         columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
             for name in members if suite_name == "test" else ():
-                errors = [spec.task.errors(opinion, suite.labels[rows]) for opinion in cases.opinions(name)]
+                errors = [spec.task.errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
                 wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
         for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
             columns[f"score.{name}"] = columns[f"priority.{name}"]
@@ -53,5 +55,5 @@ def prioritize(project: Project, folder: Path) -> None:
     Members(accuracy={name: list(1 - count / judged) for name, count in wrong.items()}).write(folder / "members.json")
 
 
-def _opinions(members: list[Member], inputs: Inputs) -> Array:
+def _member_outputs(members: list[Member], inputs: Inputs) -> Array:
     return np.stack([member(inputs) for member in members])

@@ -1,4 +1,4 @@
-"""Fine-tuning copies of the model on its own errors, and judging them on errors from other sources."""
+"""Fine-tune copies of the model on its own errors, and evaluate them on held-out errors from other sources."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +19,7 @@ from dntest.pipeline.steps.tabulate import tested_cases
 from dntest.spec.repair import CONTROL, Arm, Repair
 from dntest.spec.schema import Spec
 
-PLACE = ["suite", "position"]
+CASE_KEY = ["suite", "position"]
 
 
 def repair(project: Project, folder: Path) -> None:
@@ -31,13 +31,13 @@ def repair(project: Project, folder: Path) -> None:
 
     others = errors_of(cases[~cases["suite"].isin(["test", *spec.training_suites])])
     held_out = stable_shuffle(others, spec.seed, "held out").groupby("suite").head(spec.repair.held_out).sort_index()
-    jobs = [(name, added[PLACE], count, held_out[PLACE], folder / name) for name, added in arms.items()]
+    jobs = [(name, added[CASE_KEY], count, held_out[CASE_KEY], folder / name) for name, added in arms.items()]
 
-    figures: dict[str, Any] = {name: {"added": 0} for name in (CONTROL, *pools)}
+    metrics: dict[str, Any] = {name: {"added": 0} for name in (CONTROL, *pools)}
     for name, (accuracy, right) in zip(arms, map_jobs(Artifacts(project), _retrain, jobs), strict=True):
-        figures[name] = {"added": len(arms[name]), "accuracy": accuracy, "fixed": _fixed(spec, held_out, right)}
-    sizes = {name: int(rows.sum()) for name, rows in _views(spec, held_out).items()}
-    StepMetrics(metrics={"repair": {"arms": figures, "held_out": sizes}}).save(folder)
+        metrics[name] = {"added": len(arms[name]), "accuracy": accuracy, "fixed": _fixed(spec, held_out, right)}
+    sizes = {name: int(rows.sum()) for name, rows in _pool_masks(spec, held_out).items()}
+    StepMetrics(metrics={"repair": {"arms": metrics, "held_out": sizes}}).save(folder)
 
 
 def _pool(spec: Spec, settings: Repair, arm: Arm, cases: pd.DataFrame) -> pd.DataFrame:
@@ -51,16 +51,16 @@ def _pool(spec: Spec, settings: Repair, arm: Arm, cases: pd.DataFrame) -> pd.Dat
 def _retrain(
     artifacts: Artifacts, name: str, added: pd.DataFrame, count: int, held_out: pd.DataFrame, stem: Path
 ) -> Iterator[tuple[float, Mask]]:
-    """The copy's accuracy on the test data, and which held-out errors it gets right."""
+    """Fine-tune and save one copy. Yield its test accuracy, and a mask of the held-out errors that it fixes."""
     spec, train = artifacts.spec, artifacts.labelled_training_data()
     assert spec.repair is not None
     # Every arm has the same start, the same clean inputs and the same number of steps.
-    random = rng_for(spec.seed, "repair")
-    clean = train.take(random.permutation(len(train))[: spec.repair.clean])
-    extra = clean if name == CONTROL else _gathered(artifacts, added)
+    rng = rng_for(spec.seed, "repair")
+    clean = train.take(rng.permutation(len(train))[: spec.repair.clean])
+    extra = clean if name == CONTROL else _gather(artifacts, added)
     data = concat_suites([clean, extra.take(np.arange(count) % len(extra))])
     copy = artifacts.model().copy(derive_seed(spec.seed, "repair"))
-    training.train(copy, data, spec.task.loss_gradient, spec.repair, random, f"Repairing: {name}")
+    training.train(copy, data, spec.task.loss_gradient, spec.repair, rng, f"Repairing: {name}")
     with_head = copy.reopen()  # The copy has lost any final softmax, which the saved model must keep.
     with_head.set_weights(copy.network.get_weights())
     with_head.save(stem)
@@ -69,23 +69,23 @@ def _retrain(
         errors = [spec.task.errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()]
         return ~np.concatenate(errors)
 
-    fixed = right(_gathered(artifacts, held_out)) if len(held_out) else np.empty(0, dtype=bool)
+    fixed = right(_gather(artifacts, held_out)) if len(held_out) else np.empty(0, dtype=bool)
     yield float(right(artifacts.suite("test").labelled()).mean()), fixed
 
 
-def _gathered(artifacts: Artifacts, places: pd.DataFrame) -> Suite:
-    by_suite = places.groupby("suite", sort=False)["position"]
+def _gather(artifacts: Artifacts, refs: pd.DataFrame) -> Suite:
+    by_suite = refs.groupby("suite", sort=False)["position"]
     return concat_suites([artifacts.suite(name).take(positions.to_numpy()) for name, positions in by_suite])
 
 
-def _views(spec: Spec, held_out: pd.DataFrame) -> dict[str, Mask]:
-    """The pools of held-out errors that have any."""
-    views = {pool: held_out["suite"].isin(suites).to_numpy() for pool, suites in spec.pools.items()}
+def _pool_masks(spec: Spec, held_out: pd.DataFrame) -> dict[str, Mask]:
+    """Return a mask of the held-out errors for each pool that has any."""
+    masks = {pool: held_out["suite"].isin(suites).to_numpy() for pool, suites in spec.pools.items()}
     if spec.repair and spec.repair.filter:
         kept = held_out[f"filter.{spec.repair.filter}.kept"].to_numpy(dtype=bool)
-        views |= {"(in distribution)": kept, "(out of distribution)": ~kept}
-    return {name: rows for name, rows in views.items() if rows.any()}
+        masks |= {"(in distribution)": kept, "(out of distribution)": ~kept}
+    return {name: rows for name, rows in masks.items() if rows.any()}
 
 
 def _fixed(spec: Spec, held_out: pd.DataFrame, right: Mask) -> dict[str, float]:
-    return {name: float(right[rows].mean()) for name, rows in _views(spec, held_out).items()}
+    return {name: float(right[rows].mean()) for name, rows in _pool_masks(spec, held_out).items()}

@@ -23,9 +23,9 @@ from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
 from dntest.pipeline.steps.caveats import notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
-from dntest.pipeline.steps.defend import SHOWN
+from dntest.pipeline.steps.defend import DEFENCE_SCORES
 from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
-from dntest.pipeline.steps.summary import measure, outcomes
+from dntest.pipeline.steps.summary import measure, suite_results
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.data import Explanations, ReportData
 
@@ -69,7 +69,7 @@ def report(project: Project, folder: Path) -> None:
         outputs={name: artifacts.outputs(name) for name in spec.suites},
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
-        defended=pd.read_parquet(project.stage_folder("defend") / SHOWN) if spec.defences else None,
+        defended=pd.read_parquet(project.stage_folder("defend") / DEFENCE_SCORES) if spec.defences else None,
     )
     cases.to_parquet(folder / "cases.parquet", index=False)
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
@@ -86,11 +86,13 @@ def _gates(
     project, spec = artifacts.project, artifacts.spec
     results = {}
     for name, gate in spec.gates.items():
-        tested, *others = (outcomes(project, cases, gate.suite, role, spec.model_independent_filters) for role in roles)
+        tested, *others = (
+            suite_results(project, cases, gate.suite, role, spec.model_independent_filters) for role in roles
+        )
         tested = replace(tested, left_out=len(left_out(project, gate.suite)))
         if spec.coverage:
-            fair = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
-            views = zip(COVERAGE, (fair, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
+            gated = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
+            views = zip(COVERAGE, (gated, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
             tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
         baseline, peers = next(iter(others), None), others[1:]
         results[name] = gates.evaluate_gate(gate, tested, baseline, peers, artifacts.info.classes or [], earlier_peers)

@@ -1,4 +1,4 @@
-"""Checks on the finished predictions: could the comparison with the baseline have failed at all?"""
+"""Checks on the finished predictions, which catch setups in which a comparison with the baseline is meaningless."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,7 @@ MAX_FILES = 100
 
 
 def all_checks(artifacts: Artifacts, cases: pd.DataFrame, inputs: Mapping[str, str]) -> dict[str, Check]:
-    """`cases` holds the rows of every model, and `inputs` the digests of what was tested."""
+    """Return every check by name. `cases` holds every model's rows, and `inputs` the digests of what was tested."""
     project = artifacts.project
     checks: dict[str, Check] = {}
     for step in ("check", "preflight"):
@@ -38,7 +38,7 @@ def left_out(project: Project, suite: str) -> list[str]:
 
 
 def usable_roles(project: Project, checks: Mapping[str, Check]) -> list[str]:
-    """Return the roles of the models that gates read. A peer that failed a check could excuse any drop."""
+    """Return the roles of the models that gates read. A peer that failed a check is left out: it could hide a drop."""
     failed = {name.partition(":")[0] for name, check in checks.items() if check.verdict == "fail"}
     return [role for role in project.models if role in (TESTED, BASELINE) or model_key(role) not in failed]
 
@@ -50,9 +50,9 @@ def _left_out_checks(artifacts: Artifacts) -> Iterator[tuple[str, Check]]:
         total = len(files) + len(artifacts.suite(suite))
         reason = f"{len(files):,} of {total:,} inputs are unreadable or hold NaN, and were left out"
         if 2 * len(files) > total:
-            reason = f"{reason}, so the rest cannot stand for the suite. Mend or remove them"
+            reason = f"{reason}, so the rest may not represent the suite. Fix or remove them"
             yield f"{suite}:left_out", Check(verdict="fail", reason=reason, files=files[:MAX_FILES])
-        elif suite != "test":  # The checks on the data have named those.
+        elif suite != "test":  # The data checks already report those of the test split.
             yield f"{suite}:left_out", Check(verdict="warn", reason=reason, files=files[:MAX_FILES])
 
 

@@ -1,4 +1,4 @@
-"""From the table of cases to `metrics.json`."""
+"""Compute the content of `metrics.json` from the table of cases."""
 
 from typing import Any
 
@@ -17,12 +17,10 @@ from dntest.pipeline.steps.tabulate import Calibrations, sources_file
 from dntest.spec.schema import Spec
 
 
-def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filters: list[str]) -> SuiteResults:
+def suite_results(project: Project, cases: pd.DataFrame, suite: str, role: str, filters: list[str]) -> SuiteResults:
     rows = cases[(cases["suite"] == suite) & (cases["model"] == role)]
-    generator, table = (
-        project.spec.generators.get(suite),
-        project.stage_folder("tabulate") / sources_file(suite, role),
-    )
+    generator = project.spec.generators.get(suite)
+    table = project.stage_folder("tabulate") / sources_file(suite, role)
     return SuiteResults(
         cases=rows,
         kept=kept_by(rows, filters),
@@ -34,11 +32,10 @@ def outcomes(project: Project, cases: pd.DataFrame, suite: str, role: str, filte
 
 def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     spec = project.spec
-
     dropping = [name for name, method in spec.filters.items() if method.drop]
 
     def suites(role: str) -> dict[str, dict[str, float]]:
-        return {suite: outcomes(project, cases, suite, role, dropping).values() for suite in spec.suites}
+        return {suite: suite_results(project, cases, suite, role, dropping).values() for suite in spec.suites}
 
     metrics: dict[str, Any] = {"version": 1, "suites": suites(TESTED)}
     if BASELINE in project.models:
@@ -80,11 +77,11 @@ def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:
 
 
 def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str]) -> dict[str, float]:
-    figures = Ranking.of(cases, prioritizer, suites).figures()
+    metrics = Ranking.of(cases, prioritizer, suites).figures()
     if spec.filters:
         unfiltered = Ranking.of(cases, prioritizer, suites, filtered=False).figures()
-        figures |= {f"{name}_all": figure for name, figure in unfiltered.items()}
-    return figures
+        metrics |= {f"{name}_all": value for name, value in unfiltered.items()}
+    return metrics
 
 
 def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:

@@ -1,4 +1,4 @@
-"""Joining the predictions, filter scores and priorities into the table of cases, and judging each case."""
+"""Join the predictions, filter scores and priorities into the table of cases, and mark each error."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ from dntest.tasks import Task
 
 VALUES_AT_ONCE = 4_000_000
 STRUCTURES = "structures.parquet"
-"""The targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
+"""The table of targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
 PREDICTED_STRUCTURE = "structured_prediction"
 
 
@@ -64,19 +64,19 @@ def sources_file(suite: str, role: str) -> str:
 
 
 def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
-    """A label in the data itself stays. `pick` says how each of the others came to be labelled."""
+    """Fill in missing labels from the labels file, and add the columns `pick` (how each was chosen) and `valid`."""
     table = suite.table
-    wanting = table["case"].where(table["label"].isna())
+    unlabelled = table["case"].where(table["label"].isna())
     labelled = {case: one for case, one in given.items() if one.label is not None}
-    labels = wanting.map({case: one.label for case, one in labelled.items()}).astype(table["label"].dtype)
-    picks = wanting.map({case: one.pick for case, one in labelled.items()}).astype("string")
-    # Whoever could label an input, and did not mark it invalid, took it for valid.
+    labels = unlabelled.map({case: one.label for case, one in labelled.items()}).astype(table["label"].dtype)
+    picks = unlabelled.map({case: one.pick for case, one in labelled.items()}).astype("string")
+    # A case that someone labelled, and did not mark invalid, counts as valid.
     valid = table["case"].map({case: one.valid is not False for case, one in given.items()}).astype("boolean")
     return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid))
 
 
 def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.DataFrame:
-    """Return what the task makes of these cases: its prediction, confidence, error and statistics for each."""
+    """Return the prediction, confidence, error flag and task statistics of each of these cases."""
     outputs, labels = np.asarray(every_output[rows]), suite.table["label"].iloc[rows]
     predictions = task.predictions(outputs)
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
@@ -86,7 +86,7 @@ def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.Da
 
     known = labels.notna().to_numpy()
     outputs, targets = outputs[known], suite.labels[rows[known]]
-    # NaN or infinity on top is no answer, whatever a task of the user's makes of it.
+    # A case whose largest output is NaN or infinite is an error, whatever a plugin task says.
     wrong = task.errors(outputs, targets) | ~np.isfinite(flatten(outputs).max(axis=1)) if known.any() else []
     judged["error"] = pd.Series(wrong, rows[known], "boolean")
     for name, metric in task.define_metrics().items():
@@ -112,8 +112,8 @@ def _cases(
     table.insert(0, "suite", name)
     table.insert(1, "model", role)
     judged = pd.concat([_judge(task, suite, outputs, rows) for rows in batch_rows(len(suite), size) or [np.arange(0)]])
-    for place, column in enumerate(("prediction", "confidence", "error"), start=5):
-        table.insert(place, column, judged.pop(column))
+    for index, column in enumerate(("prediction", "confidence", "error"), start=5):
+        table.insert(index, column, judged.pop(column))
     table = table.join(judged)
     table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
     if "hint" in suite.table:

@@ -1,4 +1,4 @@
-"""Sources of uncertainty: each gives several predictions for a case, from other models or from the tested one."""
+"""Uncertainty sources: ensembles, Flipout, MC dropout, test-time augmentation and the baseline's predictions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -35,16 +35,18 @@ def check_uncertainty_sources(project: Project, model: Model, info: DatasetInfo,
 def fit_ensemble(project: Project, folder: Path) -> None:
     settings = project.spec.uncertainty.ensemble
     assert settings is not None
-    list(map_jobs(Artifacts(project), _fit_member, [(settings, at + 1, folder) for at in range(settings.members)]))
+    list(
+        map_jobs(Artifacts(project), _fit_member, [(settings, index + 1, folder) for index in range(settings.members)])
+    )
 
 
 def _fit_member(artifacts: Artifacts, settings: Ensemble, number: int, folder: Path) -> Iterator[None]:
     """Train the same architecture from another random start, as Lakshminarayanan et al. (2017) do."""
     spec, data = artifacts.spec, artifacts.labelled_training_data()
     key = (spec.seed, "uncertainty.ensemble", number)
-    member, random = artifacts.model(probe="train").copy(derive_seed(*key)), rng_for(*key)
-    member.network.reset(random)
-    train(member, data, spec.task.loss_gradient, settings, random, f"Training member {number} of {settings.members}")
+    member, rng = artifacts.model(probe="train").copy(derive_seed(*key)), rng_for(*key)
+    member.network.reset(rng)
+    train(member, data, spec.task.loss_gradient, settings, rng, f"Training member {number} of {settings.members}")
     np.savez(_member_file(folder, number), *member.network.get_weights())
     yield None
 
@@ -61,20 +63,23 @@ def fit_flipout(project: Project, folder: Path) -> None:
 
 
 def load_members(artifacts: Artifacts, name: str) -> list[Member]:
-    project, committee = artifacts.project, artifacts.spec.uncertainty_sources[name]
-    if isinstance(committee, BaselineMember):
+    project, source = artifacts.project, artifacts.spec.uncertainty_sources[name]
+    if isinstance(source, BaselineMember):
         return [artifacts.model(BASELINE if BASELINE in project.models else TESTED).predict]
-    if isinstance(committee, Dropout):
-        seeds = (derive_seed(project.spec.seed, "uncertainty.dropout", number) for number in range(committee.samples))
+    if isinstance(source, Dropout):
+        seeds = (derive_seed(project.spec.seed, "uncertainty.dropout", number) for number in range(source.samples))
         return [partial(artifacts.model().thinned, seed=seed) for seed in seeds]
-    if isinstance(committee, Shifts):
-        return [partial(_nudged, artifacts.model(), nudge) for nudge in artifacts.info.form.nudges(committee.amount)]
-    assert isinstance(committee, Ensemble | Flipout)
-    return [model.predict for model in _trained_members(artifacts, f"uncertainty.{name}", committee)]
+    if isinstance(source, Shifts):
+        return [
+            partial(_predict_perturbed, artifacts.model(), perturb)
+            for perturb in artifacts.info.form.nudges(source.amount)
+        ]
+    assert isinstance(source, Ensemble | Flipout)
+    return [model.predict for model in _trained_members(artifacts, f"uncertainty.{name}", source)]
 
 
 def other_models(artifacts: Artifacts, used: Sequence[str], role: str) -> list[Model]:
-    """Those that a generator searches against. For the baseline and its peers, the tested model is the other one."""
+    """Return the models that a generator compares with. For the baseline and its peers, the tested model stands in."""
     if "uncertainty.baseline" in used and BASELINE in artifacts.project.models:
         return [artifacts.model(BASELINE if role == TESTED else TESTED)]
     ensemble = artifacts.spec.uncertainty.ensemble
@@ -83,16 +88,16 @@ def other_models(artifacts: Artifacts, used: Sequence[str], role: str) -> list[M
     return []
 
 
-def _nudged(model: Model, nudge: Callable[[Inputs], Inputs], inputs: Inputs) -> Outputs:
-    return model.predict(nudge(inputs))
+def _predict_perturbed(model: Model, perturb: Callable[[Inputs], Inputs], inputs: Inputs) -> Outputs:
+    return model.predict(perturb(inputs))
 
 
-def _trained_members(artifacts: Artifacts, key: str, committee: Ensemble | Flipout) -> list[Model]:
+def _trained_members(artifacts: Artifacts, key: str, source: Ensemble | Flipout) -> list[Model]:
     project = artifacts.project
-    if isinstance(committee, Ensemble) and committee.paths:
-        return [artifacts.fresh_model(settings, key) for settings in _given_members(project, committee.paths)]
+    if isinstance(source, Ensemble) and source.paths:
+        return [artifacts.fresh_model(settings, key) for settings in _given_members(project, source.paths)]
 
-    count = committee.members if isinstance(committee, Ensemble) else committee.samples
+    count = source.members if isinstance(source, Ensemble) else source.samples
     members = [artifacts.fresh_model(project.spec.model, "model") for _ in range(count)]
     for number, member in enumerate(members, start=1):
         with np.load(_member_file(project.stage_folder(graph.fit_step(project, key)), number)) as stored:

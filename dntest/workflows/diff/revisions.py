@@ -1,4 +1,4 @@
-"""Specs, and the files that give them force, as a Git revision or the working tree has them."""
+"""Read specs, stage files and baseline records from a Git revision or the working tree, and compare them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +25,7 @@ AnyRecord = TypeVar("AnyRecord", bound=VersionedRecord)
 @dataclass(frozen=True)
 class GitTree:
     commit: str | None = None
-    """None for the working tree."""
+    """The commit's hash, or None for the working tree."""
 
     @classmethod
     def at(cls, revision: str) -> "GitTree":
@@ -41,18 +41,9 @@ class GitTree:
         return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else None
 
     def has_changed(self, path: Path) -> bool:
-        """Whether the working tree has changed or removed something that this commit holds."""
-        listed = git(
-            "--literal-pathspecs",
-            "diff",
-            "--name-only",
-            "--diff-filter=a",
-            "--no-renames",
-            str(self.commit),
-            "--",
-            str(path),
-        )
-        return bool(listed)
+        """Return whether the working tree has changed or removed anything that this commit holds at `path`."""
+        options = ("--name-only", "--diff-filter=a", "--no-renames")
+        return bool(git("--literal-pathspecs", "diff", *options, str(self.commit), "--", str(path)))
 
     def record(self, kind: type[AnyRecord], path: Path) -> AnyRecord | None:
         text = self.text(path)
@@ -66,7 +57,7 @@ class GitTree:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Those below the current folder that Git tracks, or would."""
+        """The files below the current folder that Git tracks or, in the working tree, does not ignore."""
         listed = (
             ["ls-tree", "-r", "--name-only", self.commit] if self.commit else ["ls-files", "-co", "--exclude-standard"]
         )
@@ -78,7 +69,7 @@ class GitTree:
         return read_pipelines(files, self.commit)
 
     def specs(self) -> set[Path]:
-        """The YAML files that look like a spec, and any other that owns a results folder."""
+        """Return the YAML files that look like a spec, and any other file that owns a results folder."""
         # Git holds a link as the text of its target, which is listed in its own right.
         candidates = (file for file in self.files if file.suffix in SUFFIXES and not file.is_symlink())
         found = {file for file in candidates if looks_like_spec(self.text(file) or "")}
@@ -101,7 +92,7 @@ def changes_since(then: GitTree, paths: list[Path]) -> dict[Path, list[Change]]:
 
 
 def _stays_invalid(then: GitTree, now: GitTree, path: Path) -> bool:
-    """Whether a file is no valid spec and was not touched, like a template. It tested nothing before either."""
+    """Return whether a file is an invalid spec that has not changed, such as a template. It never tested anything."""
     try:
         now.project(path)
     except DntestError:
@@ -136,7 +127,7 @@ def _unreadable_stages(then: GitTree, now: GitTree) -> Iterator[Change]:
 
 
 def _baseline_file(then: GitTree, old: Project, new: Project) -> Iterator[Change]:
-    """The baseline can change while its path stays."""
+    """Yield changes to the baseline's file, records and peers, which can happen while `baseline.path` stays."""
     before, after = old.spec.baseline, new.spec.baseline
     if not (before and after and after.path and before.path == after.path):
         return

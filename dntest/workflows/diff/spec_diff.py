@@ -1,4 +1,4 @@
-"""What a change to a spec does to the testing, in plain words. No user code runs.
+"""Classify each change to a spec by whether it weakens or strengthens the testing. No user code runs.
 
 Specs are compared with their defaults filled in, so writing a default out changes nothing. Whatever can move a
 verdict counts against the change unless it is known to be safe.
@@ -18,7 +18,7 @@ from dntest.spec.schema import Spec
 
 Effect = Literal["weakens", "may weaken", "strengthens", "other"]
 Rule = Callable[[Any, Any], Effect]
-"""From a setting's old and new value."""
+"""A function from a setting's old and new value to the effect of the change."""
 
 
 class Change(NamedTuple):
@@ -55,7 +55,7 @@ def _peers(old: list[str], new: list[str]) -> Effect:
 class ChangeRule(NamedTuple):
     rule: Rule
     weaker: str = ""
-    """What it means when the rule says that it weakens, or may."""
+    """The explanation that is shown when the change weakens the testing, or may."""
 
 
 GATE = {
@@ -113,19 +113,19 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
     yield from _section(
         "generators", old.generators, new.generators, partial(_generator, new), "strengthens", "weakens"
     )
-    # A filter that reads the model shapes no gate.
-    fair = [{name: one for name, one in spec.filters.items() if not one.reads_model} for spec in (old, new)]
-    yield from _section("filters", fair[0], fair[1], _filter, "weakens", "strengthens")
-    reading = [{name: one for name, one in spec.filters.items() if one.reads_model} for spec in (old, new)]
-    yield from _section("filters", reading[0], reading[1], _harmless, "other", "other")
-    yield from _section("coverage", old.coverage, new.coverage, partial(_settings, meanings={}), "other", "other")
+    # A filter that reads the model affects no gate.
+    independent = [{name: one for name, one in spec.filters.items() if not one.reads_model} for spec in (old, new)]
+    yield from _section("filters", independent[0], independent[1], _filter, "weakens", "strengthens")
+    dependent = [{name: one for name, one in spec.filters.items() if one.reads_model} for spec in (old, new)]
+    yield from _section("filters", dependent[0], dependent[1], _harmless, "other", "other")
+    yield from _section("coverage", old.coverage, new.coverage, partial(_settings, rules={}), "other", "other")
 
     if old.baseline and new.baseline:
         yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE)
     elif old.baseline or new.baseline:
         yield _setting("baseline", old.baseline, new.baseline, ChangeRule(_weak_at(None)) if old.baseline else HARMLESS)
     yield from _settings("model", old.model, new.model, MODEL)
-    yield from _settings("data", old.data, new.data, DATA, but=("expect", "checks"))
+    yield from _settings("data", old.data, new.data, DATA, exclude=("expect", "checks"))
     yield from _section("data.expect", old.data.expect, new.data.expect, _expectation, "strengthens", "weakens")
     yield from _settings("data.checks", old.data.checks, new.data.checks, {}, otherwise=LENIENT)
     for name in NO_VERDICT:
@@ -133,7 +133,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
             name, _entries(getattr(old, name)), _entries(getattr(new, name)), _harmless, "other", "other"
         )
     nested = ("gates", "generators", "filters", "coverage", "baseline", "model", "data", *NO_VERDICT)
-    yield from _settings("", old, new, TOP, but=nested)
+    yield from _settings("", old, new, TOP, exclude=nested)
 
 
 def _gate(key: str, old: Gate, new: Gate) -> Iterator[Change]:
@@ -141,16 +141,16 @@ def _gate(key: str, old: Gate, new: Gate) -> Iterator[Change]:
 
 
 def _generator(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:
-    meanings = dict.fromkeys(old.strengths, ChangeRule(_strength, "milder cases"))
+    rules = dict.fromkeys(old.strengths, ChangeRule(_strength, "milder cases"))
     risk = _risk_of_harsher_cases(spec, key.partition(".")[2])
-    for change in _settings(key, old, new, meanings | {"count": ChangeRule(_strength, "fewer sources")}):
+    for change in _settings(key, old, new, rules | {"count": ChangeRule(_strength, "fewer sources")}):
         if risk and change.effect == "strengthens" and change.key != f"{key}.count":
             change = Change("may weaken", change.key, f"{change.what}: {risk}")
         yield change
 
 
 def _risk_of_harsher_cases(spec: Spec, suite: str) -> str | None:
-    """How harsher cases could help a worse model through a gate on their suite."""
+    """Return how harsher cases could help a worse model pass a gate on their suite, or None if they cannot."""
     gates = [gate for gate in spec.gates.values() if gate.suite == suite]
     if spec.model_independent_filters and any(
         gate.cases == "kept" and not gate.metric.partition(".")[0].endswith("_all") for gate in gates
@@ -196,22 +196,22 @@ def _section(
         key = f"{section}.{name}"
         if name in new:
             yield from changed(key, entry, new[name]) if entry != new[name] else ()
-        elif twin := next((other for other in added if added[other] == entry), None):
-            del added[twin]
-            yield Change("other", key, f"renamed to {twin}")
+        elif new_name := next((other for other in added if added[other] == entry), None):
+            del added[new_name]
+            yield Change("other", key, f"renamed to {new_name}")
         else:
-            yield Change(removing, key, f"removed; it was {_show(entry)}")
+            yield Change(removing, key, f"removed; it was {_format(entry)}")
     for name, entry in added.items():
         why = ": errors that it drops no longer count" if adding == "weakens" else ""
-        yield Change(adding, f"{section}.{name}", f"added as {_show(entry)}{why}")
+        yield Change(adding, f"{section}.{name}", f"added as {_format(entry)}{why}")
 
 
 def _settings(
     key: str,
     old: BaseModel,
     new: BaseModel,
-    meanings: Mapping[str, ChangeRule],
-    but: tuple[str, ...] = (),
+    rules: Mapping[str, ChangeRule],
+    exclude: tuple[str, ...] = (),
     otherwise: ChangeRule = UNKNOWN,
 ) -> Iterator[Change]:
     before, after = dict(old), dict(new)
@@ -219,37 +219,37 @@ def _settings(
         yield _setting(key, old, new, otherwise._replace(weaker="another method"))
         return
     for name in before | after:
-        if name not in but and before.get(name) != after.get(name):
-            meaning = meanings.get(name, otherwise)
-            yield _setting(f"{key}.{name}".lstrip("."), before.get(name), after.get(name), meaning)
+        if name not in exclude and before.get(name) != after.get(name):
+            change_rule = rules.get(name, otherwise)
+            yield _setting(f"{key}.{name}".lstrip("."), before.get(name), after.get(name), change_rule)
 
 
-def _setting(key: str, old: Any, new: Any, meaning: ChangeRule) -> Change:
-    effect = meaning.rule(old, new)
+def _setting(key: str, old: Any, new: Any, change_rule: ChangeRule) -> Change:
+    effect = change_rule.rule(old, new)
     if old is None or new is None:
-        what = f"set to {_show(new)}" if old is None else f"removed; it was {_show(old)}"
+        what = f"set to {_format(new)}" if old is None else f"removed; it was {_format(old)}"
     else:
         numbers = all(type(value) in (int, float) for value in (old, new))
         verb = ("lowered" if new < old else "raised") if numbers else "changed"
-        what = f"{verb} from {_show(old)} to {_show(new)}"
-    return Change(effect, key, f"{what}: {meaning.weaker}" if meaning.weaker and "weaken" in effect else what)
+        what = f"{verb} from {_format(old)} to {_format(new)}"
+    return Change(effect, key, f"{what}: {change_rule.weaker}" if change_rule.weaker and "weaken" in effect else what)
 
 
 def _entries(section: Any) -> dict[str, Any]:
     return {name: entry for name, entry in dict(section).items() if entry is not None}
 
 
-def _show(value: Any) -> str:
-    """Much as the spec writes it."""
+def _format(value: Any) -> str:
+    """Format a value roughly as a spec would write it."""
     if named := [name for name, scaling in NAMED_SCALINGS.items() if scaling == value]:
         return named[0]
     if isinstance(value, BaseModel):
         written = {name: one for name, one in value if name in value.model_fields_set}
-        return _show(written["path"] if list(written) == ["path"] else written)
+        return _format(written["path"] if list(written) == ["path"] else written)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {_show(one)}" for name, one in value.items()) + "}"
+        return "{" + ", ".join(f"{name}: {_format(one)}" for name, one in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_show, value))}]"
+        return f"[{', '.join(map(_format, value))}]"
     if isinstance(value, float):
         return f"{value:.10g}"
     return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -16,7 +16,7 @@ from dntest.workflows.diff.stage_files import Pipelines, Stage, overlap
 
 @dataclass(frozen=True)
 class Enforcement:
-    """A spec among the stages of one revision."""
+    """One revision's spec and DVC stages, which together say how the gate is enforced."""
 
     project: Project
     pipelines: Pipelines
@@ -40,7 +40,7 @@ class Enforcement:
 
     @cached_property
     def inputs(self) -> set[Path]:
-        """What the verdict is about, as far as the spec and its own stages tell, and the verdict itself."""
+        """The files that the gate should depend on: the verdict, the spec, the model and the stages' dependencies."""
         own = [stage for stage in self.pipelines.stages if stage.file.parent == self.project.folder]
         return {self.project.folder / VERDICT, self.project.path, *self.model}.union(*(stage.deps for stage in own))
 
@@ -79,15 +79,15 @@ def _gate_edits(old: Enforcement, before: Stage, new: Enforcement, after: Stage)
     if before.always_changed and not after.always_changed:
         yield Change("weakens", key, "lost `always_changed`: DVC may skip the gate")
     if (before.cmd, before.wdir) != (after.cmd, after.wdir):
-        place = "" if after.wdir == Path() else f" in {after.wdir}"
-        yield Change("may weaken", key, f"now runs `{after.cmd}`{place}")
+        where = "" if after.wdir == Path() else f" in {after.wdir}"
+        yield Change("may weaken", key, f"now runs `{after.cmd}`{where}")
 
     if old.passed in before.outs and new.passed not in after.outs:
         yield Change("weakens", key, f"does not write {new.passed}: no stage waits for the gate")
     elif old.passed in before.outs and before.outs[old.passed] != after.outs[new.passed]:
         yield Change("may weaken", key, f"has other options for {PASSED}: DVC may keep or restore an old one")
 
-    # An input that the spec no longer reads is no loss: the comparison of the specs judges that.
+    # Dropping an input that the spec no longer reads is left to the comparison of the specs.
     lost = {path for path in before.deps if not any(path.is_relative_to(kept) for kept in after.deps)}
     if needed := sorted(lost & new.inputs):
         yield Change("weakens", key, f"no longer depends on {format_list(needed)}")
@@ -96,17 +96,17 @@ def _gate_edits(old: Enforcement, before: Stage, new: Enforcement, after: Stage)
 
 
 def _guards(old: Enforcement, new: Enforcement) -> Iterator[Change]:
-    earlier = {stage: _earlier_forms(stage, old.user_stages) for stage in new.user_stages}
-    for stage, forms in earlier.items():
-        if not (guarded := old.guarded.intersection(forms)):
+    earlier = {stage: _predecessors(stage, old.user_stages) for stage in new.user_stages}
+    for stage, matches in earlier.items():
+        if not (guarded := old.guarded.intersection(matches)):
             continue
         if stage not in new.guarded:
             yield Change("weakens", stage.address, f"no longer depends on {PASSED}")
-        elif any(form.reads(old.model) for form in guarded) and not stage.reads(new.model):
+        elif any(match.reads(old.model) for match in guarded) and not stage.reads(new.model):
             yield Change("may weaken", stage.address, "no longer depends on the tested model: it may ship another")
 
-    # A stage that was rewritten beyond recognition looks like one that went and one that came.
-    unguarded = [stage.address for stage, forms in earlier.items() if not forms and stage not in new.guarded]
+    # A stage that was completely rewritten looks like one removed stage and one added stage.
+    unguarded = [stage.address for stage, matches in earlier.items() if not matches and stage not in new.guarded]
     for address in sorted(stage.address for stage in old.guarded.difference(*earlier.values())):
         if unguarded:
             what = f"removed; it waited for {PASSED}, unlike the new {format_list(unguarded, most=3)}"
@@ -115,11 +115,11 @@ def _guards(old: Enforcement, new: Enforcement) -> Iterator[Change]:
             yield Change("other", address, f"removed; it waited for {PASSED}")
 
 
-def _earlier_forms(stage: Stage, old: list[Stage]) -> list[Stage]:
-    """The old stages that this one continues: those that wrote its outputs, had its name, or ran its command."""
-    likenesses: list[Callable[[Stage], bool]] = [
+def _predecessors(stage: Stage, old: list[Stage]) -> list[Stage]:
+    """Return the old stages that match this one: by their outputs, or else by name, or else by command."""
+    matchers: list[Callable[[Stage], bool]] = [
         lambda other: overlap(stage.outs, other.outs),
         lambda other: other.address == stage.address,
         lambda other: (other.cmd, other.wdir) == (stage.cmd, stage.wdir),
     ]
-    return next((found for is_like in likenesses if (found := list(filter(is_like, old)))), [])
+    return next((found for is_like in matchers if (found := list(filter(is_like, old)))), [])

@@ -19,9 +19,9 @@ class Stage:
     cmd: str
     wdir: Path
     deps: frozenset[Path]
-    """Files of parameters are included."""
+    """The stage's dependencies, including its params files."""
     outs: Mapping[Path, Any]
-    """Each with its options, such as `cache`. Metrics and plots are included."""
+    """The stage's outputs, metrics and plots, each with its options, such as `cache`."""
     frozen: bool
     always_changed: bool
 
@@ -40,7 +40,7 @@ class Pipelines:
     """The files that DVC cannot expand, each with its error."""
 
     def waiting_for(self, path: Path) -> set[Stage]:
-        """The stages that depend on a file, directly or through other stages."""
+        """Return the stages that depend on a file, directly or through other stages."""
         is_made = any(path in stage.outs for stage in self.stages)
         # DVC also makes a stage wait for whatever is made inside a folder that it depends on.
         found = {stage for stage in self.stages if path in stage.deps or (is_made and stage.reads([path]))}
@@ -53,7 +53,7 @@ class Pipelines:
 
 
 def overlap(first: Iterable[Path], second: Iterable[Path]) -> bool:
-    """Whether a path of one side is, or lies inside, a path of the other."""
+    """Return whether any path in one collection equals, or lies inside, a path in the other."""
     left, right = set(first), set(second)
     return any(
         not others.isdisjoint([path, *path.parents]) for own, others in ((left, right), (right, left)) for path in own

@@ -1,4 +1,4 @@
-"""Looking at a model and its data, for all that a first spec has to say about them."""
+"""Inspect a model and its data, to find the settings for a first spec."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,9 +28,9 @@ from dntest.spec.schema import Spec
 from dntest.tasks.sanity_checks import near_chance
 
 MIN_TO_FILTER = 30
-MAX_SAMPLED = 1000
-SAMPLED_VALUES = 30_000_000
-"""200 images of 224 x 224."""
+MAX_SAMPLE_SIZE = 1000
+MAX_SAMPLE_VALUES = 30_000_000
+"""Budget of pixel values for the sample on which normalizations are tried: about 200 RGB images of 224 x 224."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,15 @@ class Inspection:
     spec: Spec
     info: DatasetInfo
     model: Model
-    """Fed by the likeliest scaling."""
+    """The model, set to use the best normalization that was tried."""
     test: Suite
     trials: list[Trial]
-    fitting: list[Trial]
+    plausible: list[Trial]
+    """The trials that fit about equally well, with the chosen one first."""
     reordered: bool
-    """Whether the model takes classes that are called 1, 2, 10 in that order, and not as Keras sorts them."""
+    """Whether the model orders numeric class names by value (1, 2, 10), and not as Keras sorts them (1, 10, 2)."""
     right: Mask
-    """For each labelled test input."""
+    """Whether the model is right on each labelled test input."""
     training_inputs: int
 
     @property
@@ -67,7 +68,7 @@ class Inspection:
         return False
 
     def robust(self, name: str, generator: Generator) -> Mask:
-        """For each source, as a run of this generator under this name will find it."""
+        """Return whether each source is robust, as a run of this generator under this name would find."""
         sources = runner.draw_sources(self.test, generator.count, self.spec.seed, self.spec.task)
         context = Context(self.spec.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
         made = [self.model.predict(batch.inputs) for batch in runner.generate(generator, sources, context)]
@@ -76,21 +77,21 @@ class Inspection:
         return robust
 
 
-def look(spec: Spec, guess_pixels: bool) -> Inspection:
+def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
     if spec.data.kind != "images":
         raise DntestError("`dntest init` is for images. For texts, write the spec yourself: it needs no `pixels`.")
     splits = {}
     for split, dataset in spec.data.splits.items():
         with error_context(f"data.{split}"):
-            found = scan_dataset(dataset, split, spec.data.reading, spec.task)
+            scan = scan_dataset(dataset, split, spec.data.reading, spec.task)
         if split == "test":
-            require_test_data(found)
-        splits[split] = found.origin, suite_table(found)
+            require_test_data(scan)
+        splits[split] = scan.origin, suite_table(scan)
     with error_context(f"model ({spec.model.name})"):
         info, model = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task)
     test = open_dataset(*splits["test"], info).labelled()
 
-    size = min(MAX_SAMPLED, max(100, SAMPLED_VALUES // test.one(0).size))
+    size = min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size))
     sample = test.take(evenly_spaced_rows(test, size))
     assert spec.model.pixels is not None
     candidates = normalization.usual(sample) if guess_pixels else {"as given": spec.model.pixels}
@@ -105,12 +106,12 @@ def look(spec: Spec, guess_pixels: bool) -> Inspection:
 
     tried = [(order, trials_under(order)) for order in _class_orders(info, spec.model)]
     ordered, trials = max(tried, key=lambda entry: max(trial.accuracy for trial in entry[1]))
-    fitting = normalization.fitting(trials)
-    normalization.feed(model, test, fitting[0].pixels)
+    plausible = normalization.fitting(trials)
+    normalization.feed(model, test, plausible[0].pixels)
     test = open_dataset(*splits["test"], ordered).labelled()
     right = _predict(model, test).argmax(axis=1) == test.labels
     trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
-    return Inspection(spec, ordered, model, test, trials, fitting, ordered != info, right, trained_on)
+    return Inspection(spec, ordered, model, test, trials, plausible, ordered != info, right, trained_on)
 
 
 def _class_orders(info: DatasetInfo, settings: ModelSettings) -> list[DatasetInfo]:

@@ -1,4 +1,4 @@
-"""The first spec's text, and its place in the pipeline."""
+"""Write the first spec, from a template and an inspection of the model."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
 from dntest.spec.yaml import Document
-from dntest.workflows.init.inspect import Inspection, look
+from dntest.workflows.init.inspect import Inspection, inspect_model
 
 Sections = dict[str, dict[str, Any]]
 """`model` and `data`, as a spec writes them."""
@@ -29,7 +29,7 @@ GATED: dict[str, dict[str, Any]] = {
 
 
 def with_settings(sections: Sections, settings: Sequence[str]) -> Sections:
-    """Each setting is `KEY=VALUE`, with the value in YAML."""
+    """Return the sections with `--set` options applied. Each is `KEY=VALUE`, with the value in YAML."""
     merged = {name: dict(section) for name, section in sections.items()}
     for setting in settings:
         dotted, equals, value = setting.partition("=")
@@ -45,7 +45,7 @@ def with_settings(sections: Sections, settings: Sequence[str]) -> Sections:
 
 
 def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspection]:
-    """Whatever would stop the spec from being attached is found before anything is written."""
+    """Inspect the model and write its spec. Anything that would stop attaching it raises before a file is written."""
     if path.exists():
         raise DntestError(f"{path} exists, and `dntest init` never overwrites. Name another file with --spec.")
     _require_spec_name(path)
@@ -58,19 +58,19 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspectio
         root_stage.require_free_name(draft)
     draft.require_files(draft.files)
     try:
-        findings = look(draft.spec, guess_pixels="pixels" not in sections["model"])
+        inspection = inspect_model(draft.spec, guess_pixels="pixels" not in sections["model"])
     except DntestError as error:
         raise DntestError(f"{error}\nGive `dntest init` any key of `model` or `data` as --set KEY=VALUE.") from error
 
-    project = _project(path, _text(path, sections, findings))
+    project = _project(path, _text(path, sections, inspection))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(project.document.text)
-    return project, findings
+    return project, inspection
 
 
 def _require_spec_name(path: Path) -> None:
-    """DVC takes some names for its own files, and reads the spec by its suffix."""
+    """Raise if DVC reserves this name, or would not parse a file with this suffix as YAML."""
     if re.search(r"(?i)(^|/)(dvc\.yaml|dvc\.lock|\.(dvc|git)(ignore|/.*))$|\.(dvc|json|toml|py)$", path.as_posix()):
         raise DntestError(f"DVC would not read {path} as a spec. Name a file such as specs/model.yaml with --spec.")
 
@@ -80,13 +80,13 @@ def _project(path: Path, text: str) -> Project:
     return Project(path, document, validate(document))
 
 
-def _text(path: Path, sections: Sections, findings: Inspection) -> str:
+def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     guessed = "pixels" not in sections["model"]
-    model = sections["model"] | ({"pixels": findings.fitting[0].pixels} if guessed else {})
-    if findings.reordered:
-        model["classes"] = findings.info.classes
-    floors = {name: _floor(findings.robust(name, _generator(written))) for name, written in GATED.items()}
-    tested = findings.spec.model.path
+    model = sections["model"] | ({"pixels": inspection.plausible[0].pixels} if guessed else {})
+    if inspection.reordered:
+        model["classes"] = inspection.info.classes
+    floors = {name: _floor(inspection.robust(name, _generator(written))) for name, written in GATED.items()}
+    tested = inspection.spec.model.path
     environment = Environment(
         loader=PackageLoader("dntest.workflows.init", "."),
         undefined=StrictUndefined,
@@ -100,8 +100,8 @@ def _text(path: Path, sections: Sections, findings: Inspection) -> str:
         guessed=guessed,
         baseline=tested and _unused(Path("baselines", path.stem + Path(tested).suffix)).as_posix(),
         transforms=GATED,
-        floors={"test": _floor(findings.right)} | floors,
-        findings=findings,
+        floors={"test": _floor(inspection.right)} | floors,
+        inspection=inspection,
     )
 
 
@@ -112,12 +112,12 @@ def _generator(written: Mapping[str, Any]) -> Generator:
 
 
 def _unused(path: Path) -> Path:
-    """A file that happens to lie there must not become the baseline."""
+    """Return a variant of the path that does not exist yet, so that no existing file becomes the baseline."""
     return _unused(path.with_stem(f"{path.stem}-promoted")) if path.exists() else path
 
 
 def _floor(right: Mask) -> float:
-    """Below today's figure by three standard errors or three points, whichever is more, in whole points."""
-    share = float(right.mean())
-    margin = max(0.03, 3 * math.sqrt(share * (1 - share) / len(right)))
-    return max(1, math.floor(100 * (share - margin))) / 100
+    """Return a gate's `min`: the mean less three standard errors or three points, whichever is more, rounded down."""
+    rate = float(right.mean())
+    margin = max(0.03, 3 * math.sqrt(rate * (1 - rate) / len(right)))
+    return max(1, math.floor(100 * (rate - margin))) / 100
