@@ -28,9 +28,7 @@ def methods(name: Annotated[str | None, typer.Argument(help="A method, to see it
 
 
 @app.command()
-def schema(
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown page instead.")] = False,
-) -> None:
+def schema(markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown instead.")] = False) -> None:
     """Print the JSON Schema of a spec, for editors."""
     from dntest.reports import reference
     from dntest.spec.loading import json_schema

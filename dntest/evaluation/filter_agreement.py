@@ -26,13 +26,13 @@ def auroc(scores: Scores, positive: Mask) -> float:
 
 def agreement(marked: pd.DataFrame, filters: Sequence[str]) -> dict[str, dict[str, float]]:
     valid = marked["valid"].to_numpy(dtype=bool)
-    by_filter = {
+    results = {
         name: _filter_metrics(
             valid, marked[f"filter.{name}.kept"].to_numpy(bool), marked[f"filter.{name}.score"].to_numpy()
         )
         for name in filters
     }
-    return by_filter | {EVERYTHING: _filter_metrics(valid, np.ones_like(valid), np.zeros(len(valid)))}
+    return results | {EVERYTHING: _filter_metrics(valid, np.ones_like(valid), np.zeros(len(valid)))}
 
 
 def _filter_metrics(valid: Mask, kept: Mask, scores: Scores) -> dict[str, float]:
@@ -45,17 +45,17 @@ def _filter_metrics(valid: Mask, kept: Mask, scores: Scores) -> dict[str, float]
     return metrics
 
 
-def recommendation(by_filter: Mapping[str, Metrics]) -> str:
+def recommendation(results: Mapping[str, Metrics]) -> str:
     """Return advice on which filter to trust: the best, if it is significantly better than accepting everything."""
-    if "auroc" not in by_filter[EVERYTHING]:
-        kind = "invalid" if by_filter[EVERYTHING]["fp"] else "valid"
+    if "auroc" not in results[EVERYTHING]:
+        kind = "invalid" if results[EVERYTHING]["fp"] else "valid"
         return f"Every marked case is {kind}, so the filters cannot be compared."
-    filters = [name for name in by_filter if name != EVERYTHING]
-    best = max(filters, key=lambda name: by_filter[name]["balanced_accuracy"])
-    if _balanced_accuracy_bound(by_filter[best]) > 0.5:
+    filters = [name for name in results if name != EVERYTHING]
+    best = max(filters, key=lambda name: results[name]["balanced_accuracy"])
+    if _balanced_accuracy_bound(results[best]) > 0.5:
         return f"Trust {best}: its balanced accuracy is the best, and is shown to beat accepting everything."
-    ranking = max(filters, key=lambda name: by_filter[name]["auroc"])
-    hint = f" {ranking} ranks them best, so try another `keep` for it." if by_filter[ranking]["auroc"] >= 0.75 else ""
+    ranking = max(filters, key=lambda name: results[name]["auroc"])
+    hint = f" {ranking} ranks them best, so try another `keep` for it." if results[ranking]["auroc"] >= 0.75 else ""
     return f"No filter is shown to beat accepting everything. Mark more cases, or set `drop: false`.{hint}"
 
 

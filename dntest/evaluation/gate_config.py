@@ -18,9 +18,7 @@ METRICS = {
     "accuracy_all": Metric("Accuracy over all labelled cases, ignoring the filters.", mean, is_fraction=True),
     "robustness": Metric("Fraction of the judged sources that have no error.", mean, is_fraction=True),
     "robustness_all": Metric("Robustness over all cases, ignoring the filters.", mean, is_fraction=True),
-    "median_distance": Metric(
-        "Median distance from a source to its nearest error (`carlini_wagner`, `deepfool`).", median
-    ),
+    "median_distance": Metric("Median distance to a source's nearest error (`carlini_wagner`, `deepfool`).", median),
 }
 """The metrics of every task. `Task.define_metrics` adds to them."""
 COVERAGE = ("coverage", "coverage_all")

@@ -41,8 +41,8 @@ def evaluate_gate(
     classes: Sequence[str],
     earlier_peers: bool = False,
 ) -> GateResult:
-    def view(results: SuiteResults) -> SuiteResults:
-        return results.unfiltered() if gate.cases == "all" else results
+    def view(suite: SuiteResults) -> SuiteResults:
+        return suite.unfiltered() if gate.cases == "all" else suite
 
     metric, value = tested.metrics[gate.metric], view(tested).value(gate.metric)
     fields: dict[str, Any] = {"value": value, "baseline": baseline and view(baseline).value(gate.metric)}
@@ -60,33 +60,32 @@ def evaluate_gate(
         assert value is not None
         return result(*_limits(gate, metric, value))
 
-    statistics = view(tested).statistics(gate.metric)
-    judged = is_judged(statistics.values)
+    stats = view(tested).statistics(gate.metric)
+    judged = is_judged(stats.values)
     fields |= {"judged": int(judged.sum()), "sources": len(judged)}
     if not len(judged):
         return result(ConditionResult("error", f"the suite has no labelled case, so {gate.metric} is undefined"))
 
-    compared = None
+    pairs = None
     if gate.max_drop is not None and baseline is not None:
         values = [view(other).statistics(gate.metric).values for other in (baseline, *peers)]
-        compared = PairedStatistics(metric, statistics.values, values[0], values[1:], earlier_peers)
+        pairs = PairedStatistics(metric, stats.values, values[0], values[1:], earlier_peers)
     if shortfall := _shortfall(gate, tested, judged):
-        return result(shortfall, *_certain_failures(gate, metric, statistics, compared, classes))
+        return result(shortfall, *_certain_failures(gate, metric, stats, pairs, classes))
     if value is None or not judged.any():
         return result(ConditionResult("error", f"{gate.metric} is undefined: too few sources have a value"))
 
-    conditions = [*_limits(gate, metric, value), *_class_floor(gate, metric, statistics, classes)]
+    conditions = [*_limits(gate, metric, value), *_class_floor(gate, metric, stats, classes)]
     if gate.class_min is not None or gate.per_class:
-        conditions += _unjudged_classes(
-            gate, statistics.labels, compared.paired if compared and gate.per_class else judged, classes
-        )
+        usable = pairs.paired if pairs and gate.per_class else judged
+        conditions += _unjudged_classes(gate, stats.labels, usable, classes)
     if len(judged) < min(MIN_SAMPLED, len(tested.cases)) and tested.sources is None:
         counted = f"only {len(judged)} of {len(tested.cases):,} cases have a label that a gate can use"
         conditions.append(ConditionResult("inconclusive", f"{counted}. Label at least {MIN_SAMPLED} at random"))
-    if compared and (not compared.paired.any() or compared.paired.mean() < gate.min_kept):
-        conditions += [_too_few(gate, compared.paired), *_certain_failures(gate, metric, statistics, compared, classes)]
-    elif compared:
-        conditions.append(_max_drop(gate, compared, statistics, classes, fields))
+    if pairs and (not pairs.paired.any() or pairs.paired.mean() < gate.min_kept):
+        conditions += [_too_few(gate, pairs.paired), *_certain_failures(gate, metric, stats, pairs, classes)]
+    elif pairs:
+        conditions.append(_max_drop(gate, pairs, stats, classes, fields))
     elif gate.max_drop is not None:
         fields["awaits_baseline"] = worst(condition.verdict for condition in conditions) == "pass" or None
         conditions.append(ConditionResult("inconclusive", "there is no baseline yet"))
@@ -105,11 +104,7 @@ def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResul
 
 
 def _certain_failures(
-    gate: Gate,
-    metric: Metric,
-    statistics: SourceStatistics,
-    compared: "PairedStatistics | None",
-    classes: Sequence[str],
+    gate: Gate, metric: Metric, stats: SourceStatistics, pairs: "PairedStatistics | None", classes: Sequence[str]
 ) -> Iterator[ConditionResult]:
     """Yield the conditions that fail however the unjudged sources would have turned out."""
     if metric.reduce not in MONOTONIC:
@@ -120,17 +115,15 @@ def _certain_failures(
     def filled(values: Array, value: float) -> Array:
         return np.where(np.isnan(values), value, values)
 
-    conditions = [*_class_floor(gate, metric, statistics._replace(values=filled(statistics.values, highest)), classes)]
+    conditions = [*_class_floor(gate, metric, stats._replace(values=filled(stats.values, highest)), classes)]
     for other_limit, best_case in (("max", highest), ("min", lowest)):
-        if np.isfinite(values := filled(statistics.values, best_case)).all() or metric.reduce is median:
+        if np.isfinite(values := filled(stats.values, best_case)).all() or metric.reduce is median:
             bound = metric.value(values)
             conditions += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
-    if compared:
-        bounded = replace(
-            compared, tested=filled(compared.tested, best), baseline=filled(compared.baseline, worst_value)
-        )
+    if pairs:
+        bounded = replace(pairs, tested=filled(pairs.tested, best), baseline=filled(pairs.baseline, worst_value))
         if np.isfinite([bounded.tested, bounded.baseline]).all():
-            conditions.append(_max_drop(gate, bounded, statistics, classes, {}))
+            conditions.append(_max_drop(gate, bounded, stats, classes, {}))
     for condition in (condition for condition in conditions if condition.verdict == "fail"):
         yield ConditionResult("fail", f"even with every unjudged source counted in its favour, {condition.reason}")
 
@@ -138,15 +131,11 @@ def _certain_failures(
 def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence[str]) -> list[ConditionResult]:
     """Return an inconclusive result if a class has too few judged sources or, under `class_min`, no case at all."""
     sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
-    if gate.class_min is not None and (absent := [name for index, name in enumerate(classes) if not sizes[index]]):
+    if gate.class_min is not None and (absent := [name for i, name in enumerate(classes) if not sizes[i]]):
         return [
             ConditionResult("inconclusive", f"the suite has no labelled case of class {format_list(absent, most=5)}")
         ]
-    if few := [
-        name
-        for index, name in enumerate(classes)
-        if sizes[index] and left[index] < max(1, gate.min_kept * sizes[index])
-    ]:
+    if few := [name for i, name in enumerate(classes) if sizes[i] and left[i] < max(1, gate.min_kept * sizes[i])]:
         return [ConditionResult("inconclusive", f"too few sources of class {format_list(few, most=5)} were judged")]
     return []
 
@@ -173,12 +162,12 @@ def _limits(gate: Gate, metric: Metric, value: float) -> Iterator[ConditionResul
 
 
 def _class_floor(
-    gate: Gate, metric: Metric, statistics: SourceStatistics, classes: Sequence[str]
+    gate: Gate, metric: Metric, stats: SourceStatistics, classes: Sequence[str]
 ) -> Iterator[ConditionResult]:
     if gate.class_min is None:
         return
-    labels = np.unique(statistics.labels)
-    by_class = {classes[int(label)]: metric.value(statistics.values[statistics.labels == label]) for label in labels}
+    labels = np.unique(stats.labels)
+    by_class = {classes[int(label)]: metric.value(stats.values[stats.labels == label]) for label in labels}
     floor = format_value(gate.class_min, metric.is_fraction)
     low = sorted((value, one) for one, value in by_class.items() if value is not None and value < gate.class_min)
     if low:
@@ -230,24 +219,24 @@ class PairedStatistics:
 
 
 def _max_drop(
-    gate: Gate, compared: PairedStatistics, statistics: SourceStatistics, names: Sequence[str], fields: dict[str, Any]
+    gate: Gate, pairs: PairedStatistics, stats: SourceStatistics, names: Sequence[str], fields: dict[str, Any]
 ) -> ConditionResult:
     """Evaluate `max_drop`, overall and per class, and add the details of the comparison to `fields`."""
     assert gate.max_drop is not None
-    limit, paired = gate.max_drop, compared.paired
-    drop = compared.drop(paired)
+    limit, paired = gate.max_drop, pairs.paired
+    drop = pairs.drop(paired)
     if not np.isfinite(drop.observed):
         return ConditionResult("error", f"the baseline's {gate.metric} is undefined")
 
     # Bonferroni correction: half of alpha goes to the whole suite, and the classes split the other half.
-    labels = np.unique(statistics.labels[paired]) if gate.per_class else np.empty(0)
+    labels = np.unique(stats.labels[paired]) if gate.per_class else np.empty(0)
     alpha = ALPHA / 2 if gate.per_class else ALPHA
-    whole = compared.compare(paired, drop, alpha)
+    whole = pairs.compare(paired, drop, alpha)
     classes = {}
     for label in labels:
-        rows = paired & (statistics.labels == label)
-        if np.isfinite((own := compared.drop(rows)).observed):
-            classes[names[int(label)]] = compared.compare(rows, own, alpha / len(labels))
+        rows = paired & (stats.labels == label)
+        if np.isfinite((own := pairs.drop(rows)).observed):
+            classes[names[int(label)]] = pairs.compare(rows, own, alpha / len(labels))
 
     def fails(comparison: Comparison) -> bool:
         return comparison.interval[0] > limit and comparison.drop > (comparison.allowance or 0)
@@ -262,7 +251,7 @@ def _max_drop(
         "smallest_detectable_drop": detectable and max(detectable, whole.allowance or 0),
     }
 
-    as_difference = partial(format_difference, is_fraction=compared.metric.is_fraction)
+    as_difference = partial(format_difference, is_fraction=pairs.metric.is_fraction)
     accepted = f"the accepted {as_difference(limit)}"
     failed = [one for one in worst_first if fails(classes[one])]
     if fails(whole):

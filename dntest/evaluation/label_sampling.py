@@ -33,8 +33,8 @@ def choose(cases: Sequence[str], priorities: Scores, labelled: Mask, random_shar
     """Yield ranked and random picks interleaved, so that a partly filled sheet is still a valid, smaller sample."""
     taken = labelled.copy()
     queues = {"ranked": iter(argsort_desc(priorities)), "random": iter(hash_order(cases))}
-    for index in range(int((~labelled).sum())):
-        due = math.floor((index + 1) * random_share + 1e-9) > math.floor(index * random_share + 1e-9)
+    for i in range(int((~labelled).sum())):
+        due = math.floor((i + 1) * random_share + 1e-9) > math.floor(i * random_share + 1e-9)
         kind = "random" if due else "ranked"
         row = next(row for row in queues[kind] if not taken[row])
         taken[row] = True
@@ -50,10 +50,8 @@ def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]
     labelled = ~np.isnan(errors)
     results: dict[str, float] = {"labelled": int(labelled.sum())}
     order, is_random = hash_order(cases["case"].tolist()), (picks == "random").to_numpy(dtype=bool)
-    drawn, due = (
-        _labelled_prefix(order, labelled, is_random),
-        order[: max(np.flatnonzero(is_random[order]), default=-1) + 1],
-    )
+    drawn = _labelled_prefix(order, labelled, is_random)
+    due = order[: max(np.flatnonzero(is_random[order]), default=-1) + 1]
     results["missing_picks"] = int((~labelled[due]).sum())
     is_ranked = (picks == "ranked").to_numpy(dtype=bool)
     for kind, rows in (("ranked", is_ranked & labelled), ("random", drawn & labelled)):

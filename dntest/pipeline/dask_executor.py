@@ -73,7 +73,7 @@ def map_jobs(
     loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
     info = digest_files([project.stage_folder("preflight") / "info.json"])
     digests = (project.spec_digest, info, *project.digests(loaded).values())
-    worker_key, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
+    setup, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
     with connected(address) as client:
         # Results wait on the workers until their turn, so only a few jobs run ahead.
         ahead, running = 2 * len(client.nthreads()) + 2, deque[Any]()
@@ -84,7 +84,7 @@ def map_jobs(
             return done.results
 
         for job in jobs:
-            running.append(client.submit(_work, worker_key, step, task, job, pure=False))
+            running.append(client.submit(_work, setup, step, task, job, pure=False))
             if len(running) > ahead:
                 yield from next_results()
         while running:
@@ -126,17 +126,15 @@ class _Worker:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()  # A model, and the current folder, serve one job at a time.
-        self._key: WorkerKey | None = None
+        self._setup: WorkerKey | None = None
         self._step = ""
         self._opened: dict[Path, str] = {}
         """The digest of each file that the loaded code has read."""
 
-    def run(
-        self, worker_key: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]
-    ) -> JobResult:
-        if worker_key != self._key or (step != self._step and self._files_have_changed()):
+    def run(self, setup: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
+        if setup != self._setup or (step != self._step and self._files_have_changed()):
             self._forget_user_code()
-            self._project, self._key, self._step = Project.open(worker_key.spec, import_plugins=True), worker_key, ""
+            self._project, self._setup, self._step = Project.open(setup.spec, import_plugins=True), setup, ""
             self._opened = {}
         project = self._project
         if step != self._step:
@@ -151,23 +149,21 @@ class _Worker:
         return any(digest_files([path]) != digest for path, digest in self._opened.items())
 
     def _forget_user_code(self) -> None:
-        if self._key is not None:
+        if self._setup is not None:
             code = [path for key, paths in self._project.files.items() if key.endswith(".code") for path in paths]
-            files = {os.path.normpath(self._key.root / path) for path in (*code, *self._opened)}
+            files = {os.path.normpath(self._setup.root / path) for path in (*code, *self._opened)}
             for name in [name for name, module in sys.modules.items() if vars(module).get("__file__") in files]:
                 del sys.modules[name]
-            sys.path[:] = [entry for entry in sys.path if entry != str(self._key.root)]
+            sys.path[:] = [entry for entry in sys.path if entry != str(self._setup.root)]
 
 
 _worker = _Worker()
 
 
-def _work(worker_key: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
-    if worker_key.release != __version__:
-        raise DntestError(
-            f"a Dask worker has dntest {__version__}, and this is {worker_key.release}. Install the same."
-        )
-    if not (worker_key.root / worker_key.spec).exists():
-        raise DntestError(f"a Dask worker cannot see {worker_key.root}. Mount the project there on every worker.")
-    with _worker.lock, chdir(worker_key.root), user_code.no_exit():
-        return _worker.run(worker_key, step, task, job)
+def _work(setup: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
+    if setup.release != __version__:
+        raise DntestError(f"a Dask worker has dntest {__version__}, and this is {setup.release}. Install the same.")
+    if not (setup.root / setup.spec).exists():
+        raise DntestError(f"a Dask worker cannot see {setup.root}. Mount the project there on every worker.")
+    with _worker.lock, chdir(setup.root), user_code.no_exit():
+        return _worker.run(setup, step, task, job)

@@ -29,7 +29,7 @@ class CurrentResults:
 def current_results(project: Project) -> CurrentResults:
     """Return the last run's results. Raise if they are missing, damaged, or stale with respect to their inputs."""
     project.require_own_folder()
-    remedy, digests_now = project.rerun_hint, provenance.Digests(project)
+    remedy, current = project.rerun_hint, provenance.Digests(project)
     verdict = Verdict.read(project.folder / VERDICT, remedy)
     if verdict.dntest != __version__:
         raise DntestError(
@@ -37,7 +37,7 @@ def current_results(project: Project) -> CurrentResults:
             f"Run `dntest sync {project.quoted_path}`, and then the pipeline."
         )
     steps = verdict.provenance or {}
-    if changed := _changed(project, verdict.inputs, digests_now) or provenance.broken_links(steps, digests_now):
+    if changed := _changed(project, verdict.inputs, current) or provenance.broken_links(steps, current):
         raise DntestError(
             f"the results in {project.folder} are stale: {provenance.format_keys(changed)} changed since. {remedy}"
         )
@@ -63,9 +63,9 @@ def is_current(project: Project) -> bool:
     return True
 
 
-def _changed(project: Project, inputs: Mapping[str, str], digests_now: provenance.Digests) -> list[str]:
+def _changed(project: Project, inputs: Mapping[str, str], current: provenance.Digests) -> list[str]:
     project.require_files(project.files)
-    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != digests_now[key])
+    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != current[key])
 
 
 def withdraw_pass(spec: Path) -> None:

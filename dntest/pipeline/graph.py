@@ -136,9 +136,8 @@ class _Graph:
             if isinstance(method, Filter):
                 held_out = self.split("validation" if self.spec.data.validation else "train")
                 outliers = self.files(f"{key}.outliers") | (self.read_options if method.outliers else Dependencies())
-                yield Step(
-                    self.fit_step(key), "fit.fit_filter", self.fit_dependencies(key) | held_out | outliers, (key,)
-                )
+                reads = self.fit_dependencies(key) | held_out | outliers
+                yield Step(self.fit_step(key), "fit.fit_filter", reads, (key,))
             elif method.is_fitted:
                 for role in _fitted_roles(self.project, key):
                     reads = self.fit_dependencies(key, role, with_model=method.fits_on_model)

@@ -81,14 +81,14 @@ def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
     """Record the block's inputs in a receipt in its draft folder. Raise if they are missing, stale or modified."""
     data = scanned_data(project, step)
     paths = [path for key in (*step.reads.files, *data) for path in project.files[key]]
-    before, digests_now = _timestamps(paths), Digests(project)
-    read = {key: digests_now[key] for key in declared_keys(project, step)}
+    before, current = _timestamps(paths), Digests(project)
+    read = {key: current[key] for key in declared_keys(project, step)}
     if missing := [key.removeprefix(OUTPUT) for key, digest in read.items() if digest == MISSING]:
         raise DntestError(
             f"'{step.name}' needs {format_list(missing)}, which no stage has made yet. {project.rerun_hint}"
         )
     for key, scan in data.items():
-        if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != digests_now[key]:
+        if (receipt := _receipt(project, scan)) is None or receipt.inputs.get(key) != current[key]:
             raise DntestError(f"{key} has changed since '{scan}' read it. {project.rerun_hint}")
 
     with files_read(ignored=[project.folder, *paths]) as seen:
@@ -97,31 +97,29 @@ def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
         raise DntestError(f"a file that '{step.name}' reads was changed while it ran. Start the run again.")
     project.opened_files.update(seen)
     keys = [FILE + path.as_posix() for path in project.undeclared_files]
-    Receipt(inputs=read | {key: digests_now[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
+    Receipt(inputs=read | {key: current[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
 
 
-def why_stale(project: Project, step: Step, digests_now: Digests) -> list[str]:
+def why_stale(project: Project, step: Step, current: Digests) -> list[str]:
     """Return the keys whose digests have changed since a step ran. The list is empty if the step is current."""
     receipt, own = _receipt(project, step.name), output_key(project, project.stage_folder(step.name))
-    if receipt is None or receipt.output != digests_now[own]:
+    if receipt is None or receipt.output != current[own]:
         return [own]
     declared = declared_keys(project, step)
     keys = dict.fromkeys([*declared, *receipt.inputs])
     return [
-        key
-        for key in keys
-        if receipt.inputs.get(key) != digests_now[key] or not (key in declared or key.startswith(FILE))
+        key for key in keys if receipt.inputs.get(key) != current[key] or not (key in declared or key.startswith(FILE))
     ]
 
 
 def chain(project: Project) -> dict[str, StepProvenance]:
     """Return the provenance of every step up to the report, or raise if one of them is stale."""
-    digests_now, read = Digests(project), {}
+    current, read = Digests(project), {}
     for step in steps(project):
         if step.name == REPORT:
-            read[step.name] = {key: digests_now[key] for key in declared_keys(project, step)}
+            read[step.name] = {key: current[key] for key in declared_keys(project, step)}
         elif step.name != PLAN:
-            if changed := why_stale(project, step, digests_now):
+            if changed := why_stale(project, step, current):
                 raise DntestError(
                     f"the stage '{step.name}' is stale: {format_keys(changed)} changed. {project.rerun_hint}"
                 )
@@ -130,7 +128,7 @@ def chain(project: Project) -> dict[str, StepProvenance]:
 
     def wrote(step: str) -> dict[str, str]:
         folder = output_key(project, project.stage_folder(step))
-        return {key: digests_now[key] for key in outputs if f"{key}/".startswith(f"{folder}/")}
+        return {key: current[key] for key in outputs if f"{key}/".startswith(f"{folder}/")}
 
     return {step: StepProvenance(inputs=digests, outputs=wrote(step)) for step, digests in read.items()}
 
@@ -141,13 +139,12 @@ def tested_inputs(provenance: Mapping[str, StepProvenance]) -> dict[str, str]:
     return {key: digest for key, digest in sorted(read) if key != "release" and not key.startswith((SETTING, OUTPUT))}
 
 
-def broken_links(provenance: Mapping[str, StepProvenance], digests_now: Digests) -> list[str]:
+def broken_links(provenance: Mapping[str, StepProvenance], current: Digests) -> list[str]:
     """Return the keys at which a stored chain fails. This needs none of the steps' own files."""
     wrote = {key: digest for step in provenance.values() for key, digest in step.outputs.items()}
     read = (entry for step in provenance.values() for entry in step.inputs.items())
-    return sorted(
-        {key for key, digest in read if digest != (wrote.get(key) if key.startswith(OUTPUT) else digests_now[key])}
-    )
+    broken = {key for key, digest in read if digest != (wrote.get(key) if key.startswith(OUTPUT) else current[key])}
+    return sorted(broken)
 
 
 def format_keys(keys: Iterable[str]) -> str:

@@ -84,13 +84,13 @@ def reproduce(project: Project) -> Project:
 
 def _rerun_stale_steps(project: Project) -> bool:
     """Run each step whose receipt is stale, whatever DVC's lock file and run cache say, until one fails."""
-    digests_now = provenance.Digests(project)
+    current = provenance.Digests(project)
     for step in (step for step in steps(project) if step.name not in (PLAN, REPORT)):
-        if changed := provenance.why_stale(project, step, digests_now):
+        if changed := provenance.why_stale(project, step, current):
             log(f"Running '{step.name}' again, since {provenance.format_keys(changed)} changed.", style="dim")
             if not _reproduce(project, step.name, "--single-item", "--force"):
                 return False
-            digests_now = provenance.Digests(project)
+            current = provenance.Digests(project)
     return _reproduce(project, REPORT, "--single-item", "--force")
 
 

@@ -46,8 +46,8 @@ def errors(run: ReportData) -> Iterator[Tile]:
 def broken(run: ReportData) -> Iterator[Tile]:
     """Yield tiles for cases that only the baseline gets right, with both models' maps from the first explainer."""
     maps = next(iter(run.maps.values()), {})
-    for index, case in enumerate(_rows(newly_broken(run.cases))):
-        yield _tile(run, case, {model: maps[model][index] for model in ("baseline", "tested") if model in maps})
+    for i, case in enumerate(_rows(newly_broken(run.cases))):
+        yield _tile(run, case, {model: maps[model][i] for model in ("baseline", "tested") if model in maps})
 
 
 def samples(run: ReportData, suite: str) -> Iterator[Tile]:
@@ -70,9 +70,7 @@ def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
 
     def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
         first = list(run.maps.items())[:1]
-        return [
-            _tile(run, one, {name: maps[key][index] for name, maps in first}) for index, one in enumerate(_rows(rows))
-        ]
+        return [_tile(run, one, {name: maps[key][i] for name, maps in first}) for i, one in enumerate(_rows(rows))]
 
     return [
         (pair, {side: tiles(rows, f"{side}{number}") for side, rows in pair.rows.items()})

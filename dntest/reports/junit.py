@@ -10,11 +10,7 @@ NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]"
 
 
 def document(name: str, verdict: Verdict, inconclusive_fails: bool) -> str:
-    tags = {
-        "fail": "failure",
-        "error": "error",
-        "inconclusive": "failure" if inconclusive_fails else "skipped",
-    }
+    tags = {"fail": "failure", "error": "error", "inconclusive": "failure" if inconclusive_fails else "skipped"}
     groups: dict[str, list[tuple[str, str, str]]] = {
         "gates": [(key, gate.verdict, why(gate)) for key, gate in verdict.gates.items()],
         "checks": [

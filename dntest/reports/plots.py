@@ -61,11 +61,11 @@ def _draw_drops(run: ReportData, path: Path) -> None:
     if not rows:
         return
     with figure(path, height=1.1 + 0.34 * len(rows)) as axes:
-        for index, (_, drop, interval, gate) in enumerate(rows):
+        for i, (_, drop, interval, gate) in enumerate(rows):
             colour = VERDICT_COLOURS[gate.verdict]
-            axes.plot(100 * np.array(interval), [index, index], color=colour, linewidth=3, solid_capstyle="butt")
-            axes.plot(100 * drop, index, "o", color=colour, markeredgecolor="white", markersize=8)
-            axes.plot(100 * gate.limits["max_drop"], index, "|", color="black", markersize=16, mew=2)
+            axes.plot(100 * np.array(interval), [i, i], color=colour, linewidth=3, solid_capstyle="butt")
+            axes.plot(100 * drop, i, "o", color=colour, markeredgecolor="white", markersize=8)
+            axes.plot(100 * gate.limits["max_drop"], i, "|", color="black", markersize=16, mew=2)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set_yticks(range(len(rows)), [row[0] for row in rows])
         axes.set(xlabel="drop against the baseline, in points", ylim=(len(rows) - 0.5, -0.5))

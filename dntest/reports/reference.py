@@ -45,10 +45,7 @@ def page() -> str:
     parts += ["## The spec", _table(_rows(spec)), *_definitions(spec, exclude=of_methods)]
     for section, known in SECTIONS.items():
         shared = _shared([_rows(method.model_json_schema()) for method in known.values()])
-        parts += [
-            f"## {section.capitalize()}",
-            *(["Every method in this section takes these settings.", _table(shared)] if shared else []),
-        ]
+        parts += [f"## {section.capitalize()}", *(["Settings common to all:", _table(shared)] if shared else [])]
         for name, method in known.items():
             own = [row for row in _rows(method.model_json_schema()) if row not in shared]
             parts += [f"### {name}", _summary(method), *([_table(own)] if own else [])]

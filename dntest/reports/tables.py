@@ -73,11 +73,8 @@ def gates(verdict: Verdict) -> Table:
 
 
 def gate_cells(gate: GateResult) -> Row:
-    return {
-        "Tested": gate.format_value(gate.value),
-        "Baseline": gate.format_value(gate.baseline),
-        "Drop [bounds]": _drop(gate),
-    }
+    tested, baseline = gate.format_value(gate.value), gate.format_value(gate.baseline)
+    return {"Tested": tested, "Baseline": baseline, "Drop [bounds]": _drop(gate)}
 
 
 def why(gate: GateResult) -> str:

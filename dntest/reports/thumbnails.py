@@ -71,4 +71,4 @@ def beside(caption: str, shown: Array | str, source: Array | str) -> list[Pictur
 def _passage(caption: str, text: str, shades: Sequence[int]) -> Picture:
     pieces = TokenizedText(text[:MAX_TEXT_LENGTH] + "\u2026" * (len(text) > MAX_TEXT_LENGTH)).pieces
     by_piece = {2 * word + 1: shade for word, shade in enumerate(shades)}
-    return Picture(caption, pieces=[(piece, by_piece.get(index, 0)) for index, piece in enumerate(pieces)])
+    return Picture(caption, pieces=[(piece, by_piece.get(i, 0)) for i, piece in enumerate(pieces)])

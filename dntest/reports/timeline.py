@@ -27,9 +27,9 @@ Series = dict[int, GateResult]
 def by_gate(entries: Sequence[Entry]) -> dict[str, Series]:
     """Return each gate's results over the entries. A change of its suite or metric starts a new series."""
     series: dict[str, Series] = {}
-    for index, entry in enumerate(entries):
+    for i, entry in enumerate(entries):
         for name, gate in entry.verdict.gates.items():
-            series.setdefault(f"{name}: {gate.suite} {gate.metric}", {})[index] = gate
+            series.setdefault(f"{name}: {gate.suite} {gate.metric}", {})[i] = gate
     return series
 
 
@@ -39,7 +39,7 @@ def gate_tables(entries: Sequence[Entry]) -> list[Table]:
         return run | tables.gate_cells(gate) | {"Promoted": entry.promoted}
 
     return [
-        Table(title, [row(entries[index], gate) for index, gate in series.items()])
+        Table(title, [row(entries[i], gate) for i, gate in series.items()])
         for title, series in by_gate(entries).items()
     ]
 
@@ -53,10 +53,10 @@ def draw(entries: Sequence[Entry], path: Path) -> None:
         panels = np.atleast_1d(drawn)
         for axes, (title, series) in zip(panels, gates.items(), strict=True):
             _draw_gate(axes, series)
-            for index in (index for index, entry in enumerate(entries) if entry.promoted != NOTHING):
-                axes.axvspan(index - 0.15, index + 0.15, color=SKY, alpha=0.25, linewidth=0, label="promoted")
+            for i in (i for i, entry in enumerate(entries) if entry.promoted != NOTHING):
+                axes.axvspan(i - 0.15, i + 0.15, color=SKY, alpha=0.25, linewidth=0, label="promoted")
             axes.set(title=title, xlim=(-0.5, len(entries) - 0.5), xticks=ticks, xticklabels=[""] * len(ticks))
-        panels[-1].set_xticklabels([f"{entries[index].commit}\n{entries[index].date}" for index in ticks], fontsize=7)
+        panels[-1].set_xticklabels([f"{entries[i].commit}\n{entries[i].date}" for i in ticks], fontsize=7)
         marks = {name: mark for axes in panels for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}
         panels[0].figure.legend(marks.values(), marks, loc="outside upper left", ncols=len(marks))
 

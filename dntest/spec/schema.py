@@ -54,11 +54,7 @@ class Data(ReadOptions):
 
     @property
     def splits(self) -> dict[Split, Dataset]:
-        named: dict[Split, Dataset | None] = {
-            "train": self.train,
-            "validation": self.validation,
-            "test": self.test,
-        }
+        named: dict[Split, Dataset | None] = {"train": self.train, "validation": self.validation, "test": self.test}
         return {split: dataset for split, dataset in named.items() if dataset}
 
     @property

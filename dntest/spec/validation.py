@@ -48,16 +48,13 @@ def _names(spec: Spec) -> Problems:
     for name, suites in spec.groups.items():
         if name in spec.generators:
             yield ["groups", name], "a generator has this name too. Choose another."
-        for index, suite in enumerate(suites):
+        for i, suite in enumerate(suites):
             if suite not in spec.suites:
-                yield ["groups", name, index], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
+                yield ["groups", name, i], f"no suite is called '{suite}'. {suggest(suite, spec.suites)}"
     for name, explainer in spec.explainers.items():
         by = None if isinstance(explainer, Plugin) else explainer.by
         if by is not None and by not in spec.prioritizers:
-            yield (
-                ["explainers", name, "by"],
-                f"no prioritizer is called '{by}'. {suggest(by, spec.prioritizers)}",
-            )
+            yield ["explainers", name, "by"], f"no prioritizer is called '{by}'. {suggest(by, spec.prioritizers)}"
     for name, expectation in spec.data.expect.items():
         if expectation.split and expectation.split not in spec.data.splits:
             yield ["data", "expect", name, "split"], f"there is no `data.{expectation.split}`."

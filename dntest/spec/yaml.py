@@ -78,7 +78,7 @@ def _line(node: Any, key: Key) -> int:
         if isinstance(node, nodes.MappingNode):
             children = {str(name.value): (name, value) for name, value in node.value}
         elif isinstance(node, nodes.SequenceNode):
-            children = {str(index): (item, item) for index, item in enumerate(node.value)}
+            children = {str(i): (item, item) for i, item in enumerate(node.value)}
         else:
             break
         if str(part) not in children:

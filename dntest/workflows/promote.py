@@ -80,8 +80,8 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
 
 def _verified(project: Project, verdict: Verdict, step: str) -> Path:
     """Return a step's folder, or raise if it does not match the verdict, as after `git pull` without `dvc pull`."""
-    folder, digests_now = project.stage_folder(step), provenance.Digests(project)
-    if any(digests_now[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
+    folder, current = project.stage_folder(step), provenance.Digests(project)
+    if any(current[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
         raise DntestError(
             f"{folder} is missing, or from another run. Run `dvc pull`, or `dntest run {project.quoted_path}`."
         )

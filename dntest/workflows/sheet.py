@@ -42,33 +42,28 @@ def write_sheets(
     settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
     cases = cases.assign(seen=cases["case"].isin(settled))
     by = None if marking else _prioritizer(cases, by)
-    picks, dropped_cases = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, fraction)
-    if picks.empty and dropped_cases.empty:
+    picks, left_out = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, fraction)
+    if picks.empty and left_out.empty:
         raise DntestError(f"'{suite}' has no case left to {'mark' if marking else 'label'}. Choose another suite.")
 
     numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
     folder = folder or next(path for path in numbered if not path.exists())
     last_run.require_new_folder(folder)
-    picks, dropped_cases = (
-        picks.assign(number=range(1, len(picks) + 1)),
-        dropped_cases.assign(number=range(1, len(dropped_cases) + 1)),
-    )
-    dropped_cases["number"] = "D" + dropped_cases["number"].astype(str)
+    picks, left_out = picks.assign(number=range(1, len(picks) + 1)), left_out.assign(number=range(1, len(left_out) + 1))
+    left_out["number"] = "D" + left_out["number"].astype(str)
     with atomic_write(folder) as draft:
         write_sheet(draft / SHEET, COLUMNS, _rows(picks))
-        if len(dropped_cases):
-            write_sheet(draft / DROPPED, COLUMNS, _rows(dropped_cases))
-        shown, dropped_tiles = [
+        if len(left_out):
+            write_sheet(draft / DROPPED, COLUMNS, _rows(left_out))
+        shown, left_out_tiles = [
             [contact_sheet.tile(one.case, one.inputs[0]) for one in last_run.fetch(rows)]
-            for rows in (picks, dropped_cases[:budget])
+            for rows in (picks, left_out[:budget])
         ]
         write_text(
             draft / PAGE,
-            contact_sheet.page(
-                suite, last_run.artifacts.info.classes, shown, dropped_tiles, len(dropped_cases), marking
-            ),
+            contact_sheet.page(suite, last_run.artifacts.info.classes, shown, left_out_tiles, len(left_out), marking),
         )
-    return SheetSummary(folder, picks, len(dropped_cases), by)
+    return SheetSummary(folder, picks, len(left_out), by)
 
 
 def _prioritizer(cases: pd.DataFrame, by: str | None) -> str:

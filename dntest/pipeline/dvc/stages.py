@@ -31,11 +31,7 @@ def pipeline(project: Project) -> dict[str, Any]:
         {"plots/suites.csv": {"template": "bar_horizontal", "x": "value", "y": "figure", "title": "Suites"}},
     ]
     if project.spec.prioritizers:
-        axes = {
-            "x": "share inspected",
-            "y": sorted(project.spec.prioritizers),
-            "y_label": "share of errors found",
-        }
+        axes = {"x": "share inspected", "y": sorted(project.spec.prioritizers), "y_label": "share of errors found"}
         plots.append({"plots/detection.csv": {"template": "linear", "title": "Fault detection", **axes}})
     return {"stages": {step.name: _stage(project, step) for step in steps(project)}, "plots": plots}
 
@@ -133,7 +129,6 @@ def sync(project: Project) -> bool:
     results.claim_folder(project)
     if changed:
         write_text(
-            stage_file(project),
-            f"# Written by `dntest sync`. Edit the spec, not this file.\n{to_yaml(content)}",
+            stage_file(project), f"# Written by `dntest sync`. Edit the spec, not this file.\n{to_yaml(content)}"
         )
     return changed

@@ -57,9 +57,9 @@ def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[st
     """Return the steps that DVC considers current although their receipts are stale, each with what has changed."""
     if not all(path.exists() for paths in project.files.values() for path in paths):
         return {}
-    digests_now = provenance.Digests(project)
+    current = provenance.Digests(project)
     unchanged = [step for step in steps(project) if step.name not in (PLAN, REPORT, *changes)]
-    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, digests_now))}
+    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, current))}
 
 
 def dvc_status(project: Project) -> Changes:

@@ -129,7 +129,7 @@ def _require_promoted_file(project: Project) -> None:
 def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:
     """Check that the test split has every class of the model. The data checks know only the classes in the data."""
     present = set(test.table["label"].dropna())
-    if not (absent := [name for index, name in enumerate(info.classes or []) if index not in present]):
+    if not (absent := [name for i, name in enumerate(info.classes or []) if i not in present]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}

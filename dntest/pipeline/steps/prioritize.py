@@ -1,6 +1,5 @@
 """Score the tested model's cases with every prioritizer."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,9 +24,7 @@ def prioritize(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     contexts = {name: artifacts.context(f"prioritizers.{name}") for name in spec.prioritizers}
     members = {name: load_members(artifacts, name) for name in spec.uncertainty_sources}
-    sources: dict[str, Callable[[Inputs], Array]] = {
-        name: partial(_member_outputs, one) for name, one in members.items()
-    }
+    sources: dict[str, Member] = {name: partial(_member_outputs, one) for name, one in members.items()}
     wrong = {name: np.zeros(len(one)) for name, one in members.items()}
 
     for suite_name in spec.suites:

@@ -35,9 +35,7 @@ def check_uncertainty_sources(project: Project, model: Model, info: DatasetInfo,
 def fit_ensemble(project: Project, folder: Path) -> None:
     settings = project.spec.uncertainty.ensemble
     assert settings is not None
-    list(
-        map_jobs(Artifacts(project), _fit_member, [(settings, index + 1, folder) for index in range(settings.members)])
-    )
+    list(map_jobs(Artifacts(project), _fit_member, [(settings, i + 1, folder) for i in range(settings.members)]))
 
 
 def _fit_member(artifacts: Artifacts, settings: Ensemble, number: int, folder: Path) -> Iterator[None]:
@@ -70,10 +68,8 @@ def load_members(artifacts: Artifacts, name: str) -> list[Member]:
         seeds = (derive_seed(project.spec.seed, "uncertainty.dropout", number) for number in range(source.samples))
         return [partial(artifacts.model().thinned, seed=seed) for seed in seeds]
     if isinstance(source, Shifts):
-        return [
-            partial(_predict_perturbed, artifacts.model(), perturb)
-            for perturb in artifacts.info.form.nudges(source.amount)
-        ]
+        perturbations = artifacts.info.form.nudges(source.amount)
+        return [partial(_predict_perturbed, artifacts.model(), perturb) for perturb in perturbations]
     assert isinstance(source, Ensemble | Flipout)
     return [model.predict for model in _trained_members(artifacts, f"uncertainty.{name}", source)]
 

@@ -162,15 +162,11 @@ def _risk_of_harsher_cases(spec: Spec, suite: str) -> str | None:
 
 
 def _filter(key: str, old: Method, new: Method) -> Iterator[Change]:
-    return _settings(
-        key,
-        old,
-        new,
-        {
-            "keep": ChangeRule(_strength, "a stricter filter, which drops more errors"),
-            "drop": ChangeRule(_weak_at(True), "errors that it drops no longer count"),
-        },
-    )
+    rules = {
+        "keep": ChangeRule(_strength, "a stricter filter, which drops more errors"),
+        "drop": ChangeRule(_weak_at(True), "errors that it drops no longer count"),
+    }
+    return _settings(key, old, new, rules)
 
 
 def _expectation(key: str, old: BaseModel, new: BaseModel) -> Iterator[Change]:
