@@ -24,7 +24,7 @@ def auroc(scores: Scores, positive: Mask) -> float:
     return float(roc_auc_score(positive, np.unique(scores, return_inverse=True)[1]))
 
 
-def agreement(marked: pd.DataFrame, filters: Sequence[str]) -> dict[str, dict[str, float]]:
+def agreement(marked: "pd.DataFrame", filters: Sequence[str]) -> dict[str, dict[str, float]]:
     valid = marked["valid"].to_numpy(dtype=bool)
     results = {
         name: _filter_metrics(
