@@ -1,4 +1,4 @@
-"""Commands that only look: `methods`, `schema`, `plan` and `report`."""
+"""The read-only commands: `methods`, `schema`, `plan` and `report`."""
 
 import os
 from typing import Annotated
@@ -28,7 +28,7 @@ def methods(name: Annotated[str | None, typer.Argument(help="A method, to see it
 
 
 @app.command()
-def schema(markdown: Annotated[bool, typer.Option("--markdown", help="As a page to read.")] = False) -> None:
+def schema(markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown instead.")] = False) -> None:
     """Print the JSON Schema of a spec, for editors."""
     from dntest.reports import reference
     from dntest.spec.loading import json_schema
@@ -62,7 +62,7 @@ def report(spec: SpecPath) -> None:
 
     with open_project(spec) as project:
         if not (page := project.folder / "report.html").is_file():
-            raise DntestError(f"{page} is missing. Run `dntest run {project.typed}`, or `dvc pull`.")
+            raise DntestError(f"{page} is missing. Run `dntest run {project.quoted_path}`, or `dvc pull`.")
         try:
             current_results(project)
         except DntestError as error:

@@ -31,11 +31,7 @@ def pipeline(project: Project) -> dict[str, Any]:
         {"plots/suites.csv": {"template": "bar_horizontal", "x": "value", "y": "figure", "title": "Suites"}},
     ]
     if project.spec.prioritizers:
-        axes = {
-            "x": "share inspected",
-            "y": sorted(project.spec.prioritizers),
-            "y_label": "share of errors found",
-        }
+        axes = {"x": "share inspected", "y": sorted(project.spec.prioritizers), "y_label": "share of errors found"}
         plots.append({"plots/detection.csv": {"template": "linear", "title": "Fault detection", **axes}})
     return {"stages": {step.name: _stage(project, step) for step in steps(project)}, "plots": plots}
 
@@ -46,7 +42,7 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     stage: dict[str, Any] = {
         "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*reads.products, *files, *(_shaping_files(project) if step.name == PLAN else [])]),
+        "deps": paths([*reads.artifacts, *files, *(_dependency_sources(project) if step.name == PLAN else [])]),
         "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
         "outs": paths([project.stage_folder(step.name)]),
     }
@@ -62,8 +58,8 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     return {key: value for key, value in stage.items() if value}
 
 
-def _shaping_files(project: Project) -> list[Path]:
-    """Those whose content decides what the stages depend on: code that imports, and tables that list."""
+def _dependency_sources(project: Project) -> list[Path]:
+    """Return the files that decide what the stages depend on: code, by its imports, and CSVs that list files."""
     code = [path for key, files in project.files.items() if key.endswith(".code") for path in files]
     return code + [files[0] for files in project.files.values() if files[0].suffix.lower() in (".csv", ".tsv")]
 
@@ -92,8 +88,8 @@ def inline_yaml(value: Any) -> str:
     return text.getvalue().strip()[1:-1]
 
 
-def written(project: Project) -> dict[str, Any]:
-    """What the stage file holds, if it can be read."""
+def read_stage_file(project: Project) -> dict[str, Any]:
+    """Return the content of the stage file, or an empty dict if it cannot be read."""
     try:
         content = YAML(typ="safe").load(stage_file(project).read_bytes())
     except (FileNotFoundError, YAMLError):
@@ -102,14 +98,14 @@ def written(project: Project) -> dict[str, Any]:
 
 
 def is_current(project: Project) -> bool:
-    return written(project) == pipeline(project)
+    return read_stage_file(project) == pipeline(project)
 
 
 def require_current(project: Project) -> None:
     if not is_current(project):
         raise DntestError(
             f"{stage_file(project)} is out of date with the spec, or with this version of dntest. "
-            f"Run `dntest sync {project.typed}`."
+            f"Run `dntest sync {project.quoted_path}`."
         )
 
 
@@ -127,13 +123,12 @@ def require_visible(project: Project) -> None:
 
 
 def sync(project: Project) -> bool:
-    """Whether the stages changed."""
+    """Write the spec's stage file, and return whether the stages changed."""
     require_visible(project)
     changed, content = not is_current(project), pipeline(project)
     results.claim_folder(project)
     if changed:
         write_text(
-            stage_file(project),
-            f"# Written by `dntest sync`. Edit the spec, not this file.\n{to_yaml(content)}",
+            stage_file(project), f"# Written by `dntest sync`. Edit the spec, not this file.\n{to_yaml(content)}"
         )
     return changed

@@ -1,4 +1,4 @@
-"""Which stages the next run would repeat, by DVC's account and by their receipts."""
+"""Find the stages that the next run would repeat, according to DVC and to the stages' receipts."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from dntest.pipeline.graph import PLAN, REPORT, steps
 from dntest.pipeline.project import Project
 
 Changes = dict[str, list[Any]]
-"""By stage, as `dvc status` gives them."""
+"""The changes of each stage, as `dvc status --json` gives them."""
 
 
 class State(NamedTuple):
@@ -23,18 +23,18 @@ class State(NamedTuple):
 def states(project: Project) -> dict[str, State]:
     if not commands.has_dvc():
         return {step.name: State("stale", "without DVC, nothing is cached") for step in steps(project)}
-    wanted, written = stages.pipeline(project)["stages"], stages.written(project).get("stages", {})
+    wanted, written = stages.pipeline(project)["stages"], stages.read_stage_file(project).get("stages", {})
     changes = dvc_status(project) if written else {}
-    missed = overlooked(project, changes) if written else {}
+    missed = stale_unseen_by_dvc(project, changes) if written else {}
     found: dict[str, State] = {}
     for step in steps(project):
-        # What `plan` writes never changes, so nothing runs on its account.
+        # The output of `plan` never changes, so it never causes another stage to run.
         upstream = [
             name
             for name, earlier in found.items()
             if earlier.state != "current"
             and name != PLAN
-            and any(path.is_relative_to(project.stage_folder(name)) for path in step.reads.products)
+            and any(path.is_relative_to(project.stage_folder(name)) for path in step.reads.artifacts)
         ]
         if step.name not in written or not (project.folder / "dvc.lock").exists():
             found[step.name] = State("stale", "it has never run")
@@ -43,7 +43,7 @@ def states(project: Project) -> dict[str, State]:
         elif wanted[step.name] != written[step.name]:
             found[step.name] = State("stale", "it reads other keys or files now")
         elif step.name in missed:
-            found[step.name] = State("stale", f"{provenance.described(missed[step.name])} changed, unseen by DVC")
+            found[step.name] = State("stale", f"{provenance.format_keys(missed[step.name])} changed, unseen by DVC")
         elif step.name == REPORT and not upstream and not is_current(project):
             found[step.name] = State("stale", "its verdict is about other inputs")
         else:
@@ -53,24 +53,24 @@ def states(project: Project) -> dict[str, State]:
     return found
 
 
-def overlooked(project: Project, changes: Changes) -> dict[str, list[str]]:
-    """Return the steps that DVC takes for current though their receipts are stale, each with what has changed."""
+def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[str]]:
+    """Return the steps that DVC considers current although their receipts are stale, each with what has changed."""
     if not all(path.exists() for paths in project.files.values() for path in paths):
         return {}
-    today = provenance.Digests(project)
+    current = provenance.Digests(project)
     unchanged = [step for step in steps(project) if step.name not in (PLAN, REPORT, *changes)]
-    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, today))}
+    return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, current))}
 
 
 def dvc_status(project: Project) -> Changes:
-    printed = commands.ask_dvc("status", "--json", "--", stages.stage_file(project).as_posix())
+    printed = commands.dvc_output("status", "--json", "--", stages.stage_file(project).as_posix())
     if printed is None:
         raise DntestError(f"DVC cannot tell what is stale. `dvc status {stages.stage_file(project)}` says why.")
     return {stage.rpartition(":")[2]: changes for stage, changes in json.loads(printed).items()}
 
 
 def _reasons(changes: list[Any]) -> Iterator[str]:
-    """DVC gives a phrase, or paths with what happened to each; for a spec, to each key."""
+    """Yield DVC's reasons as text. Each change is a phrase, or maps paths (for a spec, keys) to their status."""
     for change in changes:
         if isinstance(change, str):
             yield from [change] if change != "always changed" else []
