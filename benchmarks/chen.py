@@ -7,7 +7,7 @@ import pandas as pd
 import typer
 
 from benchmarks.projects import ROOT, inside, open_model, place, run, save
-from dntest.methods.coverage.ngtc import States
+from dntest.methods.coverage.ngtc import StateCoverage
 from example.prepare import load
 
 SPEC = "specs/studies/chen.yaml"
@@ -20,7 +20,7 @@ def distance_for(logits, wanted):
     low, high = 0.0, 100.0
     for _ in range(20):
         middle = (low + high) / 2
-        low, high = (middle, high) if States(middle).add(logits).sum() > wanted else (low, middle)
+        low, high = (middle, high) if StateCoverage(middle).add(logits).sum() > wanted else (low, middle)
     return round(middle, 3)
 
 

@@ -19,7 +19,7 @@ def model_label(digits, test):
     """The paper's authors labelled their GAN samples themselves. Ours are labelled by two other LeNets."""
     with open_project(Path(SPEC)) as project:
         stored = LastRun(project)
-        fetched = [one for suite in SAMPLED for one in stored.fetch(stored.suite(suite))]
+        fetched = [one for suite in SAMPLED for one in stored.load_cases(stored.suite(suite))]
     judges = [lenet(digits, seed, epochs=6, shift=2) for seed in (101, 102)]
 
     def judged(images):

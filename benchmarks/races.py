@@ -204,7 +204,7 @@ def kmnc(track):
     levels = track.model.traces(track.test.read(np.arange(512)), *profile.widths).values
 
     def ours():
-        (tally := method.tally(context)).add(method.cells(levels, profile))
+        (tally := method.new_map(context)).add(method.cells(levels, profile))
         return tally.coverage
 
     return Race(len(levels), ours, [lambda: peer([levels])[1].any(axis=0).mean()], "{:.4f}; {:.4f}".format)

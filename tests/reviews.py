@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.data.formats.csv import write_sheet
+from dntest.data.formats.csv import write_csv
 
 TELLING = (["awful", "boring", "clumsy"], ["great", "lovely", "clever"])
 RARE = {
@@ -31,11 +31,11 @@ def reviews(count, seed=0):
 
 def save_reviews(path, count, seed=0):
     texts, labels = reviews(count, seed)
-    write_sheet(Path(path), ["text", "label"], zip(texts, np.array(["bad", "good"])[labels], strict=True))
+    write_csv(Path(path), ["text", "label"], zip(texts, np.array(["bad", "good"])[labels], strict=True))
 
 
 def save_synonyms(path):
-    write_sheet(Path(path), ["word", "synonyms"], [*RARE.items(), ("film", "movie; picture"), ("story", "tale")])
+    write_csv(Path(path), ["word", "synonyms"], [*RARE.items(), ("film", "movie; picture"), ("story", "tale")])
     return str(path)
 
 

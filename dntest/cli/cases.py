@@ -35,7 +35,7 @@ def pin(
 ) -> None:
     """Add errors to a permanent regression suite, which no stage overwrites."""
     from dntest.pipeline.dvc.stages import inline_yaml
-    from dntest.pipeline.gate import changing
+    from dntest.pipeline.gate import open_for_change
     from dntest.pipeline.project import from_root
     from dntest.workflows import export
     from dntest.workflows.last_run import LastRun, Selection
@@ -44,7 +44,7 @@ def pin(
     if selection == Selection():
         raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
     folder = to and from_root(to, spec)
-    with changing(spec) as project:
+    with open_for_change(spec) as project:
         last_run, folder = LastRun(project), folder or Path("regressions", project.name)
         if (errors := last_run.errors(selection)).empty:
             echo("No error matches, so nothing was pinned.")

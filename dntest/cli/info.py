@@ -8,7 +8,7 @@ import typer
 from dntest.cli.arguments import SpecPath
 from dntest.core.console import echo, log
 from dntest.core.errors import DntestError
-from dntest.core.files import location
+from dntest.core.files import resolve_path
 
 app = typer.Typer()
 
@@ -67,7 +67,7 @@ def report(spec: SpecPath) -> None:
             current_results(project)
         except DntestError as error:
             log(f"warning: {error}", "yellow")
-        address = location(page).as_uri()
+        address = resolve_path(page).as_uri()
     echo(address)
     if not os.environ.get("CI"):
         webbrowser.open(address)

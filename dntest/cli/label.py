@@ -52,13 +52,13 @@ def label(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let the sheet correct earlier labels.")] = False,
 ) -> None:
     """Import a filled-in sheet into the spec's labels file."""
-    from dntest.pipeline.gate import changing
+    from dntest.pipeline.gate import open_for_change
     from dntest.pipeline.project import from_root
     from dntest.workflows import label
     from dntest.workflows.last_run import LastRun
 
     path = from_root(filled, spec)
-    with changing(spec, import_plugins=True) as project:
+    with open_for_change(spec, import_plugins=True) as project:
         try:
             summary = label.import_labels(LastRun(project), path, overwrite)
         except DntestError as error:

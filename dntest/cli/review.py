@@ -26,10 +26,10 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Promote whatever the verdict. This is recorded.")] = False,
 ) -> None:
     """Make the tested model the baseline."""
-    from dntest.pipeline.gate import changing
+    from dntest.pipeline.gate import open_for_change
     from dntest.workflows import promote
 
-    with changing(spec, import_plugins=True) as project:
+    with open_for_change(spec, import_plugins=True) as project:
         for note in promote.promote(project, force):
             echo(note)
 

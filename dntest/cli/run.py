@@ -84,12 +84,12 @@ def _check(spec: Path) -> None:
 def _sync(spec: Path, attach: bool, detach: bool) -> None:
     from dntest.pipeline.baseline_files import finish_promotion
     from dntest.pipeline.dvc import root_stage, stages
-    from dntest.pipeline.gate import changing, withdraw_pass
+    from dntest.pipeline.gate import open_for_change, remove_pass_file
 
-    with changing(spec, import_plugins=not detach) as project:
+    with open_for_change(spec, import_plugins=not detach) as project:
         gate_name = f"the gate '{root_stage.stage_name(project)}'"
         if detach:
-            withdraw_pass(project.path)  # No stage would renew it.
+            remove_pass_file(project.path)  # No stage would renew it.
             echo(f"Removed {gate_name} from dvc.yaml." if root_stage.detach(project) else "No gate is attached.")
         else:
             finish_promotion(project)
@@ -120,10 +120,10 @@ def run(
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
     from dntest.pipeline import runner
     from dntest.pipeline.executor import use_scheduler
-    from dntest.pipeline.gate import PASS, withdraw_pass
+    from dntest.pipeline.gate import PASS, remove_pass_file
     from dntest.pipeline.project import open_project
 
-    withdraw_pass(spec)
+    remove_pass_file(spec)
     with open_project(spec, import_plugins=True) as project, use_scheduler(scheduler), runner.running(project):
         if no_dvc:
             runner.run_all(project)
@@ -136,10 +136,10 @@ def run(
 @app.command()
 def gate(spec: SpecPath) -> None:
     """Print the verdict of the current results, and exit by it."""
-    from dntest.pipeline.gate import CANNOT_RUN, withdraw_pass
+    from dntest.pipeline.gate import CANNOT_RUN, remove_pass_file
     from dntest.pipeline.project import open_project
 
-    withdraw_pass(spec)
+    remove_pass_file(spec)
     with open_project(spec) as project:
         raise typer.Exit(_enforce(project, ungated=CANNOT_RUN))
 
@@ -158,11 +158,11 @@ def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
     """Run one stage. DVC calls this; the options are there only so that the command changes with them."""
     from dntest.pipeline import graph, runner
     from dntest.pipeline.dvc import stages
-    from dntest.pipeline.gate import withdraw_pass
+    from dntest.pipeline.gate import remove_pass_file
     from dntest.pipeline.project import open_project
 
     if name == graph.PLAN:  # Before the spec is read, which may fail.
-        withdraw_pass(spec)
+        remove_pass_file(spec)
     with open_project(spec, import_plugins=True) as project:
         stages.require_current(project)
         steps = {one.name: one for one in graph.steps(project)}

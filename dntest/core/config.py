@@ -140,11 +140,11 @@ Positive = Annotated[float, Field(gt=0, le=MAX_MAGNITUDE)]
 NonNegative = Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)]
 PixelValue = Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)]
 """A stored or preprocessed pixel value, which must fit in a float32."""
-Share = Annotated[float, Field(ge=0, json_schema_extra={"maximum": 1}), AfterValidator(_at_most_one)]
+Fraction = Annotated[float, Field(ge=0, json_schema_extra={"maximum": 1}), AfterValidator(_at_most_one)]
 
 Size = Annotated[Positive, BeforeValidator(_parse_fraction, json_schema_input_type=Positive | str)]
 """A positive number, which may be written as a fraction such as 8/255."""
-PixelShare = Annotated[
+PixelFraction = Annotated[
     float,
     Field(gt=0),
     BeforeValidator(_parse_fraction, json_schema_input_type=Annotated[float, Field(gt=0, le=1)] | str),

@@ -45,10 +45,10 @@ def short_message(error: BaseException) -> str:
     return f"{type(error).__name__}: {line[:300]}"
 
 
-def format_list(items: Sequence[object], most: int = 12, separator: str = ", ") -> str:
+def format_list(items: Sequence[object], limit: int = 12, separator: str = ", ") -> str:
     """Join the first `most` items, and say how many more there are."""
-    shown = separator.join(str(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+    shown = separator.join(str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -63,4 +63,4 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     if not by_lower_case:
         return "There are none to choose from."
-    return f"Choose from: {format_list(list(by_lower_case.values()), most=30)}."
+    return f"Choose from: {format_list(list(by_lower_case.values()), limit=30)}."

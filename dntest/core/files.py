@@ -17,7 +17,7 @@ DVC_OBJECT = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}$")
 """Matches the end of the path of an object in DVC's cache."""
 
 
-def location(path: Path) -> Path:
+def resolve_path(path: Path) -> Path:
     """Return the absolute path that a path leads to, following links except one into DVC's cache.
 
     With `cache.type symlink`, equal files share one object of the cache, which must never be written to.
@@ -32,7 +32,7 @@ def location(path: Path) -> Path:
 
 def overlap(first: Path, second: Path) -> bool:
     """Return whether two paths resolve to the same place, or one lies inside the other."""
-    first, second = location(first), location(second)
+    first, second = resolve_path(first), resolve_path(second)
     return first.is_relative_to(second) or second.is_relative_to(first)
 
 
@@ -42,7 +42,7 @@ def locked(path: Path, waiting: str = "") -> Iterator[None]:
 
     The system frees the lock of a process that is killed.
     """
-    real = location(path)
+    real = resolve_path(path)
     real.parent.mkdir(parents=True, exist_ok=True)
     lock_file = real.with_name(f".{real.name}.lock")
     lock = FileLock(lock_file, is_singleton=True)  # So that one process can take it twice.
@@ -66,7 +66,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
     A file replaces a file. A folder replaces only an empty folder.
     """
-    real = location(path)
+    real = resolve_path(path)
     real.parent.mkdir(parents=True, exist_ok=True)
     draft = real.with_name(f".{real.name}.{os.getpid()}.draft")
     try:

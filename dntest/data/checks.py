@@ -10,7 +10,7 @@ from dntest.core.errors import DntestError, format_list, short_message, suggest
 from dntest.data.check_config import COLUMNS, BuiltInChecks, Check, Expectation, Severity, Split
 from dntest.data.labels import are_names, folded
 from dntest.data.scan import DatasetScan
-from dntest.data.suite import STRUCTURE
+from dntest.data.suite import STRUCTURED_LABEL
 
 MAX_FILES = 100
 CONDITION_KEYS = ("row_condition", "condition_parser")
@@ -25,7 +25,9 @@ class Rule(NamedTuple):
 
 
 def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
-    tables = [scan.table.drop(columns=STRUCTURE, errors="ignore").assign(split=split) for split, scan in scans.items()]
+    tables = [
+        scan.table.drop(columns=STRUCTURED_LABEL, errors="ignore").assign(split=split) for split, scan in scans.items()
+    ]
     if any(are_names(table["label"]) for table in tables):
         tables = [table.astype({"label": "string"}) for table in tables]
     table = pd.concat(tables, ignore_index=True)

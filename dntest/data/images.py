@@ -95,7 +95,7 @@ class ImageModality(Modality):
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
         """Return shifts in eight directions by a fraction `amount` of the side, in whole pixels to avoid blur."""
         down, right = (max(1, round(amount * side)) for side in self.shape[:2])
-        return [partial(moved, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
+        return [partial(shift_images, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
 
     def conform(self, image: Array) -> Array:
         """Resize one image in 0-1, and convert its channels, to match `shape`."""
@@ -105,7 +105,7 @@ class ImageModality(Modality):
         return np.broadcast_to(resized(image, height, width, self.resize), self.shape)
 
 
-def moved(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
+def shift_images(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
     """Shift images by (down, right) pixels, repeating the edge to fill the gap."""
     for axis, step in enumerate(offset, start=1):
         inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dntest.core.errors import DntestError, format_list, suggest
-from dntest.data.formats.csv import CsvTable, read_sheet
+from dntest.data.formats.csv import CsvTable, read_csv
 from dntest.data.labels import find_class, number, whole_number
 
 VERSION = 1
@@ -37,22 +37,22 @@ class LabelFile(NamedTuple):
 
 def read_labels(path: Path, classes: Sequence[str] | None) -> LabelFile:
     """Read a label file. If any rows are faulty, raise one error that lists them."""
-    sheet = read_sheet(path, ["case"], "Keep the header of the sheet that `dntest sheet` wrote.")
+    sheet = read_csv(path, ["case"], "Keep the header of the sheet that `dntest sheet` wrote.")
     sheet.require_version(VERSION)
     if sheet.column("label", "valid") is None:
         raise DntestError(f"{path} has no column called 'label'. Keep the header of the sheet.")
     given: dict[str, HumanLabel] = {}
     if faults := list(_parse(sheet, classes, given)):
-        raise DntestError(format_list(faults, most=50, separator="\n"))
+        raise DntestError(format_list(faults, limit=50, separator="\n"))
     return LabelFile(sheet, given)
 
 
-def lines_of(sheet: CsvTable, cases: Container[str]) -> dict[int, str]:
+def case_lines(sheet: CsvTable, cases: Container[str]) -> dict[int, str]:
     """Return the case id by line number, for the lines about these cases. A merge can leave a case on several lines."""
     return {line: case for line, cell in sheet.values("case").items() if (case := _case_id(cell)) in cases}
 
 
-def merged(old: HumanLabel, new: HumanLabel) -> HumanLabel:
+def merge_labels(old: HumanLabel, new: HumanLabel) -> HumanLabel:
     """Return the old label, updated with whichever fields the new one gives."""
     label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
     return old._replace(label=label, valid=valid)
@@ -88,7 +88,7 @@ def _parse(sheet: CsvTable, classes: Sequence[str] | None, given: dict[str, Huma
         elif conflicts(earlier := given.get(case, row), row):
             yield f"{where}: this conflicts with the same case on line {earlier.line}. Keep one."
         else:
-            given[case] = merged(earlier, row)
+            given[case] = merge_labels(earlier, row)
 
 
 def _case_id(cell: str) -> str:

@@ -18,7 +18,7 @@ from dntest.data.formats.image_folder import FileList, list_csv, list_folder
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
-from dntest.data.suite import STRUCTURE
+from dntest.data.suite import STRUCTURED_LABEL
 from dntest.data.texts import WORD, TextModality
 
 STATISTICS = {
@@ -100,7 +100,7 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
         table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
     table.insert(0, "file", pd.Series(files, dtype="string"))
     if labels.dtype == object:
-        table[STRUCTURE], known = labels, labels.dropna()
+        table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
     table.insert(1, "label", labels)
 
@@ -163,7 +163,7 @@ def _measure_images(
     if unreadable and not skip_unreadable:
         raise DntestError(
             f"{len(unreadable)} of {len(files)} files cannot be read. Mend or remove them, or set "
-            "`data.unreadable: skip`.\n  " + format_list(unreadable, most=200, separator="\n  ")
+            "`data.unreadable: skip`.\n  " + format_list(unreadable, limit=200, separator="\n  ")
         )
     if not in_range:
         remedy = "0-255" if lowest >= 0 and highest <= 255 else "[black, white]"

@@ -14,7 +14,7 @@ from dntest.data.modality import Modality
 if TYPE_CHECKING:
     import pandas as pd  # Every method imports this module, and reading a spec should not wait for pandas.
 
-STRUCTURE = "structured_label"
+STRUCTURED_LABEL = "structured_label"
 """The column for targets that are lists or maps, such as boxes. `label` then holds a one-number summary of each."""
 
 
@@ -39,8 +39,8 @@ class Suite:
     @cached_property
     def labels(self) -> Labels:
         """The label of each case. A missing class is -1, a missing number is NaN, and a missing structure is None."""
-        if STRUCTURE in self.table:
-            return np.asarray(self.table[STRUCTURE], dtype=object)
+        if STRUCTURED_LABEL in self.table:
+            return np.asarray(self.table[STRUCTURED_LABEL], dtype=object)
         if self.table["label"].dtype.kind in "iu":
             return np.asarray(self.table["label"].fillna(-1), dtype=np.int64)
         return np.asarray(self.table["label"].astype("float64"))
@@ -96,7 +96,7 @@ def concat_suites(suites: Sequence[Suite]) -> Suite:
         return read_pieces(lambda piece, own: suites[piece].read(own), starts[:-1], rows, form)
 
     table = pd.concat(
-        [suite.table.filter(["case", "source", "label", STRUCTURE]) for suite in suites], ignore_index=True
+        [suite.table.filter(["case", "source", "label", STRUCTURED_LABEL]) for suite in suites], ignore_index=True
     )
     return Suite(table.assign(row=np.arange(len(table))), form, read)
 

@@ -17,7 +17,7 @@ from dntest.data.labels import encode
 from dntest.data.modality import Modality
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.scan import DatasetScan, DatasetSource
-from dntest.data.suite import STRUCTURE, Suite, read_pieces
+from dntest.data.suite import STRUCTURED_LABEL, Suite, read_pieces
 
 SHARD_BYTES = 64 * 2**20
 
@@ -30,7 +30,9 @@ class SuiteRecord(VersionedRecord):
 
 def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Return the table of cases for a scanned data set, in which each input is its own source."""
-    table = found.usable.filter(["hash", "label", STRUCTURE, "row", "file", "text"]).rename(columns={"hash": "case"})
+    table = found.usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(
+        columns={"hash": "case"}
+    )
     return table.assign(source=table["case"]).reset_index(drop=True)
 
 

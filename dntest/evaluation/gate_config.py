@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from dntest.core.config import Settings, Share, invalid
+from dntest.core.config import Fraction, Settings, invalid
 from dntest.tasks.metrics import Metric, mean, median, total
 
 METRICS = {
@@ -49,7 +49,7 @@ class Gate(Settings):
     """Also fail when any one class is shown to drop by more than `max_drop`."""
     cases: Literal["kept", "all"] = "kept"
     """Which cases count: those that the filters `kept`, or `all` of them."""
-    min_kept: Share = 0.5
+    min_kept: Fraction = 0.5
     """Minimum fraction of the suite's sources that must be judged. Below it, the gate cannot pass."""
 
     @property

@@ -133,10 +133,10 @@ def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence
     sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
     if gate.class_min is not None and (absent := [name for i, name in enumerate(classes) if not sizes[i]]):
         return [
-            ConditionResult("inconclusive", f"the suite has no labelled case of class {format_list(absent, most=5)}")
+            ConditionResult("inconclusive", f"the suite has no labelled case of class {format_list(absent, limit=5)}")
         ]
     if few := [name for i, name in enumerate(classes) if sizes[i] and left[i] < max(1, gate.min_kept * sizes[i])]:
-        return [ConditionResult("inconclusive", f"too few sources of class {format_list(few, most=5)} were judged")]
+        return [ConditionResult("inconclusive", f"too few sources of class {format_list(few, limit=5)} were judged")]
     return []
 
 

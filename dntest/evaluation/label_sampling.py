@@ -41,7 +41,7 @@ def choose(cases: Sequence[str], priorities: Scores, labelled: Mask, random_shar
         yield Pick(int(row), kind)
 
 
-def figures(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]:
+def estimate_accuracy(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[str, float]:
     """Return the hit rates of the picks, and the estimated accuracy with its 95% interval.
 
     `cases` are distinct, with the columns `case`, `error` and `pick`. `rankings` are all that a sheet may have used.

@@ -17,7 +17,7 @@ def argsort_desc(scores: Scores) -> Rows:
     return np.lexsort((rng_for("ties").permutation(len(scores)), -scores))
 
 
-def in_rounds(scores: Scores, clusters: Array) -> Scores:
+def round_robin(scores: Scores, clusters: Array) -> Scores:
     """Return round-robin priorities: the best case of each cluster first, then each one's second best, and so on."""
     order = argsort_desc(scores)
     rounds = pd.Series(clusters[order]).groupby(clusters[order]).cumcount().to_numpy()
@@ -29,7 +29,7 @@ def in_rounds(scores: Scores, clusters: Array) -> Scores:
 def priorities(cases: pd.DataFrame, prioritizer: str) -> Scores:
     """Return a prioritizer's priorities for these cases. A round-robin over clusters is redone among them alone."""
     if f"cluster.{prioritizer}" in cases:
-        return in_rounds(cases[f"score.{prioritizer}"].to_numpy(), cases[f"cluster.{prioritizer}"].to_numpy())
+        return round_robin(cases[f"score.{prioritizer}"].to_numpy(), cases[f"cluster.{prioritizer}"].to_numpy())
     return np.asarray(cases[f"priority.{prioritizer}"], dtype=np.float64)
 
 
@@ -45,7 +45,7 @@ class Ranking(NamedTuple):
         scores = priorities(judged, prioritizer)
         return cls(scores[order := argsort_desc(scores)], judged["error"].to_numpy(dtype=bool)[order])
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Return the ranking metrics that are defined (APFD, RAUC, correlations). With no error, none is."""
         if not self.errors.any():
             return {}

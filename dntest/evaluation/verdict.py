@@ -136,7 +136,7 @@ class Verdict(VersionedRecord):
         if self.verdict == "pass":
             return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
         first, *others = (name for name, one in results.items() if one.verdict == self.verdict)
-        also = f" (also {self.verdict}: {format_list(others, most=3)})" if others else ""
+        also = f" (also {self.verdict}: {format_list(others, limit=3)})" if others else ""
         return f"{'gate' if first in self.gates else 'check'} {first}: {results[first].reason}{also}"
 
 

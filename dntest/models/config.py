@@ -11,12 +11,12 @@ from dntest.core import user_code
 from dntest.core.config import (
     MAX_MODELS,
     BatchSize,
+    Fraction,
     PixelValue,
     Positive,
     ProjectPath,
     Repeats,
     Settings,
-    Share,
     as_list,
     invalid,
 )
@@ -162,7 +162,7 @@ class Dropout(UncertaintySource):
 class Shifts(UncertaintySource):
     """Test-time augmentation: the tested model on slightly shifted inputs. It needs no training and no layers."""
 
-    amount: Share = Field(default=1 / 32, gt=0)
+    amount: Fraction = Field(default=1 / 32, gt=0)
     """Size of a shift, as a fraction of the image's side. For texts, each copy has every eighth word masked instead."""
 
 

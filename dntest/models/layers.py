@@ -75,6 +75,6 @@ def _find(wanted: str, layers: list[Layer], quality: str) -> str:
         raise DntestError(f"several layers are called '{wanted}'. Choose from: {format_list(matches)}.")
     if not matches:
         hint = suggest(wanted, names[::-1])
-        others = "" if hint.startswith("Choose") else f" The last are: {format_list(names[::-1], most=8)}."
+        others = "" if hint.startswith("Choose") else f" The last are: {format_list(names[::-1], limit=8)}."
         raise DntestError(f"no layer called '{wanted}' {quality}. {hint}{others}")
     return matches[0]

@@ -21,7 +21,7 @@ PUBLISHED: dict[int, dict[str, Any]] = {
     },
 }
 """Well-known normalisation constants, by the number of channels."""
-OWN = "the data's mean and std"
+DATA_STATISTICS = "the data's mean and std"
 
 
 class Trial(NamedTuple):
@@ -43,24 +43,24 @@ class Trial(NamedTuple):
         return float(self.right.mean())
 
 
-def usual(sample: Suite) -> dict[str, Any]:
+def candidate_normalizations(sample: Suite) -> dict[str, Any]:
     """Return the candidate normalisations by name, including the sample's own mean and standard deviation."""
     levels = (255 * batch.astype(np.float64) for batch in sample.batches())
     sums = np.sum([[(batch**power).mean(axis=(1, 2)).sum(axis=0) for power in (1, 2)] for batch in levels], axis=0)
     mean, square = sums / len(sample)
     std = np.sqrt(np.maximum(square - mean**2, 1))
     own = {"mean": mean.round(1).tolist(), "std": std.round(1).tolist()}
-    return PLAIN | PUBLISHED.get(len(mean), {}) | {OWN: own}
+    return PLAIN | PUBLISHED.get(len(mean), {}) | {DATA_STATISTICS: own}
 
 
-def feed(model: Model, test: Suite, pixels: object) -> None:
+def set_normalization(model: Model, test: Suite, pixels: object) -> None:
     """Set a model's preprocessing to this value of a spec's `pixels`."""
     scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
     assert scaling is not None
     model.feeder = ImagePreprocessor(scaling, test.one(0).shape, model.network.input_shape)
 
 
-def fitting(trials: Sequence[Trial]) -> list[Trial]:
+def plausible(trials: Sequence[Trial]) -> list[Trial]:
     """Return the trials that are statistically indistinguishable from the best one, likeliest first.
 
     The loss is compared too, since a ReLU network is about as accurate on 0-255 as on 0-1, but far overconfident.
@@ -75,4 +75,6 @@ def fitting(trials: Sequence[Trial]) -> list[Trial]:
     best_loss = min(trial.loss for trial in accurate)
     plausible = [trial for trial in accurate if trial.loss <= 1.5 * best_loss + 0.05]
     # A plain scaling is the commonest, and published constants are likelier than our own estimate of them.
-    return sorted(plausible, key=lambda trial: (trial.name == OWN, 0 if trial.name in PLAIN else trial.loss + 1))
+    return sorted(
+        plausible, key=lambda trial: (trial.name == DATA_STATISTICS, 0 if trial.name in PLAIN else trial.loss + 1)
+    )

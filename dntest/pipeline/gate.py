@@ -68,7 +68,7 @@ def _changed(project: Project, inputs: Mapping[str, str], current: provenance.Di
     return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != current[key])
 
 
-def withdraw_pass(spec: Path) -> None:
+def remove_pass_file(spec: Path) -> None:
     """Delete a spec's `passed.json`. Its folder is found through `owner.json`, since the spec may be unreadable."""
     path = from_root(spec, spec)
     with chdir(find_root(spec)):
@@ -81,7 +81,7 @@ def withdraw_pass(spec: Path) -> None:
 
 
 @contextmanager
-def changing(spec: Path, import_plugins: bool = False) -> Iterator[Project]:
+def open_for_change(spec: Path, import_plugins: bool = False) -> Iterator[Project]:
     """Open a spec for a command that changes what is tested, and afterwards delete every stale `passed.json`.
 
     Other specs are checked too, since they may share the changed files.

@@ -184,7 +184,7 @@ class Project:
         return models
 
     @property
-    def borrowed_description(self) -> list[str]:
+    def inherited_model_keys(self) -> list[str]:
         """The keys that a baseline without a promotion record inherits from `model`, and that may be wrong for it."""
         if BASELINE not in self.models or self.promotion:
             return []

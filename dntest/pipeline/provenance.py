@@ -148,7 +148,7 @@ def broken_links(provenance: Mapping[str, StepProvenance], current: Digests) -> 
 
 
 def format_keys(keys: Iterable[str]) -> str:
-    return format_list(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), most=6)
+    return format_list(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), limit=6)
 
 
 def _receipt(project: Project, step: str) -> Receipt | None:

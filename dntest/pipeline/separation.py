@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.core.files import location, overlap
+from dntest.core.files import overlap, resolve_path
 from dntest.data.formats.image_folder import visible_files
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.project import TESTED, Project, model_key
@@ -42,4 +42,4 @@ def _share_files(first: Path, second: Path) -> bool:
 def _identities(file: Path) -> set[object]:
     """Return where a file lies, and for hard links its inode. DVC's own links are read-only, and do not count."""
     status = file.stat() if file.exists() else None
-    return {location(file), *([(status.st_dev, status.st_ino)] if status and status.st_mode & 0o222 else [])}
+    return {resolve_path(file), *([(status.st_dev, status.st_ino)] if status and status.st_mode & 0o222 else [])}

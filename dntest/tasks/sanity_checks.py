@@ -39,7 +39,7 @@ def class_order_check(test: pd.DataFrame) -> Check | None:
             del mistaken_for[label]
     if not mistaken_for:
         return None
-    swaps = format_list([f"{label} for {name}" for label, name in mistaken_for.items()], most=4)
+    swaps = format_list([f"{label} for {name}" for label, name in mistaken_for.items()], limit=4)
     return Check(verdict="fail", reason=f"it takes {swaps}. List its own order of classes under `baseline.classes`")
 
 

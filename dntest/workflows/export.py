@@ -8,7 +8,7 @@ import pandas as pd
 
 from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, locked
-from dntest.data.formats.csv import CsvTable, read_sheet, update_sheet, write_sheet
+from dntest.data.formats.csv import CsvTable, read_csv, update_csv, write_csv
 from dntest.data.formats.images import encode
 from dntest.workflows.last_run import LastRun, LoadedCase
 
@@ -33,9 +33,9 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
     with locked(index):
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
         known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
-        loaded = list(last_run.fetch(errors[~errors["case"].isin(known)]))
+        loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
         if added := [_write(one, folder, "inputs") for one in loaded]:
-            update_sheet(sheet, {}, added)
+            update_csv(sheet, {}, added)
     return PinSummary(len(added), len(sheet.rows) + len(added))
 
 
@@ -44,15 +44,15 @@ def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:
     last_run.require_new_folder(folder)
     rows = []
     with atomic_write(folder) as draft:
-        for loaded in last_run.fetch(errors):
+        for loaded in last_run.load_cases(errors):
             subfolder = _folder_name(loaded.case["label_name"]) if "label_name" in errors else "inputs"
             rows.append(_write(loaded, draft, subfolder) | {"prediction": _named(loaded.case, "prediction")})
         header = [INPUT_COLUMNS[last_run.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
-        write_sheet(draft / INDEX, header, ([row[column] for column in header] for row in rows))
+        write_csv(draft / INDEX, header, ([row[column] for column in header] for row in rows))
 
 
 def _read_index(index: Path, column: str) -> CsvTable:
-    sheet = read_sheet(index, [column], "Restore it from Git, or pin to another folder.")
+    sheet = read_csv(index, [column], "Restore it from Git, or pin to another folder.")
     if sheet.column("label") is None:
         raise DntestError(f"{index} has no column called 'label'. Restore it from Git, or pin to another folder.")
     sheet.require_version(VERSION)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, write_text
 from dntest.data import label_files
-from dntest.data.formats.csv import CsvTable, update_sheet
-from dntest.data.label_files import PREFIX, HumanLabel, LabelFile, conflicts, lines_of, merged, read_labels
+from dntest.data.formats.csv import CsvTable, update_csv
+from dntest.data.label_files import PREFIX, HumanLabel, LabelFile, case_lines, conflicts, merge_labels, read_labels
 from dntest.evaluation.cases import rows_for_model
 from dntest.pipeline.dvc import root_stage
 from dntest.pipeline.dvc.stages import inline_yaml
@@ -63,9 +63,9 @@ def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSumma
         if case in old and conflicts(old[case], given) and not overwrite
     ]
     if problems:
-        raise DntestError(format_list(problems, most=50, separator="\n"))
+        raise DntestError(format_list(problems, limit=50, separator="\n"))
 
-    changed = {case: both for case in new if case in old and (both := merged(old[case], new[case])) != old[case]}
+    changed = {case: both for case in new if case in old and (both := merge_labels(old[case], new[case])) != old[case]}
     added = [
         {"case": PREFIX + case, **cells(given), "pick": given.pick, "version": label_files.VERSION}
         for case, given in new.items()
@@ -73,8 +73,8 @@ def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSumma
     ]
     _with_labels_key(project.path, sheet.path)  # A spec that cannot be edited is found before anything is written.
     if added or changed:
-        corrections = {line: cells(changed[case]) for line, case in lines_of(sheet, changed).items()}
-        update_sheet(sheet, corrections, added, label_files.COLUMNS)
+        corrections = {line: cells(changed[case]) for line, case in case_lines(sheet, changed).items()}
+        update_csv(sheet, corrections, added, label_files.COLUMNS)
     elsewhere = len(new.keys() - set(cases["case"]))
     return ImportSummary(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere)
 

@@ -105,7 +105,7 @@ class LastRun:
         by = next((column for column in chosen if column.startswith("priority.")), "confidence")
         return interleave_suites(chosen, by).iloc[: selection.top]
 
-    def fetch(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
+    def load_cases(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
         for (name, role), rows in cases.groupby(["suite", "model"], sort=False):
             if name not in self.project.spec.suites:
                 raise DntestError(f"the spec no longer has the suite '{name}'. {self._remedy}")

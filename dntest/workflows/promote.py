@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dntest.core.errors import DntestError, format_list
-from dntest.core.files import location, locked, overlap
+from dntest.core.files import locked, overlap, resolve_path
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
 from dntest.evaluation.drift import RecordedOutcomes
@@ -132,7 +132,7 @@ def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
         try:
             document = read_document(path)
             theirs = str(document.get("baseline.path")).strip().replace("\\", "/")
-            if not document.get("gates") or location(Path(theirs)) != location(baseline):
+            if not document.get("gates") or resolve_path(Path(theirs)) != resolve_path(baseline):
                 continue
             found = list(_objection(current_results(Project.open(path)).verdict))
         except DntestError:

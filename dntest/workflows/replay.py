@@ -27,7 +27,7 @@ class Replayed(NamedTuple):
 def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
     """Yield each model's current and recorded answer. `rows` are one case's rows in the table of cases."""
     project, task = last_run.project, last_run.project.spec.task
-    (loaded,) = last_run.fetch(rows.head(1))
+    (loaded,) = last_run.load_cases(rows.head(1))
     label = loaded.case["label"]
     for role in (role for role in (TESTED, BASELINE) if role in project.models):
         project.require_files({model_key(role)} & project.files.keys())

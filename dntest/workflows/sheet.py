@@ -10,7 +10,7 @@ import pandas as pd
 from dntest.core.errors import DntestError, suggest
 from dntest.core.files import atomic_write, write_text
 from dntest.data import label_files
-from dntest.data.formats.csv import write_sheet
+from dntest.data.formats.csv import write_csv
 from dntest.data.label_files import PREFIX
 from dntest.evaluation import label_sampling
 from dntest.evaluation.ranking import argsort_desc, priorities
@@ -52,11 +52,11 @@ def write_sheets(
     picks, left_out = picks.assign(number=range(1, len(picks) + 1)), left_out.assign(number=range(1, len(left_out) + 1))
     left_out["number"] = "D" + left_out["number"].astype(str)
     with atomic_write(folder) as draft:
-        write_sheet(draft / SHEET, COLUMNS, _rows(picks))
+        write_csv(draft / SHEET, COLUMNS, _rows(picks))
         if len(left_out):
-            write_sheet(draft / DROPPED, COLUMNS, _rows(left_out))
+            write_csv(draft / DROPPED, COLUMNS, _rows(left_out))
         shown, left_out_tiles = [
-            [contact_sheet.tile(one.case, one.inputs[0]) for one in last_run.fetch(rows)]
+            [contact_sheet.tile(one.case, one.inputs[0]) for one in last_run.load_cases(rows)]
             for rows in (picks, left_out[:budget])
         ]
         write_text(

@@ -8,7 +8,7 @@ from dntest.pipeline.steps.caveats import notes
 
 PLAIN = SimpleNamespace(
     spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
-    borrowed_description=[],
+    inherited_model_keys=[],
     has_earlier_peers=lambda inputs: False,
 )
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, argsort_desc, detection_curve, in_rounds, rauc
+from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, argsort_desc, detection_curve, rauc, round_robin
 
 
 def test_worked_example():
@@ -25,7 +25,7 @@ def test_ties_gain_nothing_from_the_order_of_the_suites():
 
 def test_worked_figures():
     ranking = Ranking(np.array([0.9, 0.7, 0.6, 0.2, 0.1]), np.array([1, 0, 1, 0, 0], dtype=bool))
-    figures = [ranking.figures()[name] for name in ("rauc", "rauc_300", "point_biserial", "spearman")]
+    figures = [ranking.metrics()[name] for name in ("rauc", "rauc_300", "point_biserial", "spearman")]
     assert figures == pytest.approx([0.888889, 0.888889, 0.672977, 0.577350], abs=1e-6)
     assert rauc(ranking.errors, 3) == 0.8
 
@@ -34,18 +34,18 @@ def test_correlations_agree_with_scipy_under_ties():
     random = np.random.default_rng(0)
     scores = random.integers(5, size=200).astype(float)
     errors = random.random(200) < scores / 8
-    figures = Ranking(scores, errors).figures()
+    figures = Ranking(scores, errors).metrics()
     assert figures["point_biserial"] == pytest.approx(stats.pointbiserialr(errors, scores).statistic)
     assert figures["spearman"] == pytest.approx(stats.spearmanr(errors, scores).statistic)
 
 
 def test_what_is_undefined_is_left_out():
-    assert Ranking(np.arange(3.0), np.zeros(3, dtype=bool)).figures() == {}
-    assert "spearman" not in Ranking(np.ones(3), np.array([True, False, True])).figures()
+    assert Ranking(np.arange(3.0), np.zeros(3, dtype=bool)).metrics() == {}
+    assert "spearman" not in Ranking(np.ones(3), np.array([True, False, True])).metrics()
 
 
 def test_worked_rounds():
-    assert argsort_desc(in_rounds(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
+    assert argsort_desc(round_robin(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
 
 
 def test_clusters_take_turns_among_just_the_cases_that_are_ranked():

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dntest.evaluation.label_sampling import choose, figures
+from dntest.evaluation.label_sampling import choose, estimate_accuracy
 
 
 def simulate(random, rate, budgets, size=1500, skipped=0.0, retrained=False):
-    """Label a new population over several sheets. Returns the figures, and the true accuracy."""
+    """Label a new population over several sheets. Returns the estimates, and the true accuracy."""
     errors = random.random(size) < rate
     cases = pd.DataFrame({"case": random.integers(2**62, size=size).astype(str), "pick": None})
     scores, labelled = 1.5 * errors + random.normal(size=size), np.zeros(size, dtype=bool)
@@ -20,7 +20,7 @@ def simulate(random, rate, budgets, size=1500, skipped=0.0, retrained=False):
         errors ^= random.random(size) < 0.05
         scores = 1.5 * errors + random.normal(size=size)
     cases["error"] = pd.Series(errors, dtype="boolean").where(labelled)
-    return figures(cases, [scores]), 1 - errors.mean()
+    return estimate_accuracy(cases, [scores]), 1 - errors.mean()
 
 
 @pytest.mark.slow

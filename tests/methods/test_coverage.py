@@ -6,7 +6,7 @@ from dnn_tip.surprise import SurpriseCoverageMapper
 from dntest.methods.coverage import CRITERIA
 from dntest.methods.coverage.base import NO_CELL, BitmapCoverage
 from dntest.methods.coverage.neurons import Kmnc, Nbc, Nc, Profile, Snac, Tknc
-from dntest.methods.coverage.ngtc import States
+from dntest.methods.coverage.ngtc import StateCoverage
 from dntest.methods.coverage.surprise import Dsc
 from tests.support import as_model, fitted_context
 
@@ -33,8 +33,8 @@ def test_worked_surprise_coverage():
 
 
 def test_worked_states():
-    assert States(1).add(np.array([[0], [0.6], [1.2]])).sum() == 2
-    assert States(1).add(np.array([[0.6], [0], [1.2]])).sum() == 1
+    assert StateCoverage(1).add(np.array([[0], [0.6], [1.2]])).sum() == 2
+    assert StateCoverage(1).add(np.array([[0.6], [0], [1.2]])).sum() == 1
 
 
 def test_neuron_criteria_match_dnn_tip(lenet, train, test):
@@ -78,7 +78,7 @@ def test_coverage_never_falls_and_but_for_states_ignores_order_and_repeats(name,
     marks, ends = criterion.observe(test.pixels[:200], context).marks, set()
     for random in map(np.random.default_rng, range(5)):
         tally, rows = (
-            criterion.tally(context),
+            criterion.new_map(context),
             random.permutation(np.append(np.arange(200), random.integers(200, size=50))),
         )
         for batch in np.split(rows, np.sort(random.integers(250, size=12))):

@@ -12,7 +12,7 @@ SMALL = {"population": 20, "tournament": 4, "generations": 15, "mutation_rate": 
 
 def discrepancy(suites, points, target):
     measure = Mmd(target)
-    return measure.of(suites, placed := measure.placed(points), measure.reach(placed))
+    return measure.of(suites, placed := measure.centre(points), measure.distances_to_target(placed))
 
 
 def test_worked_discrepancy():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.data.images import moved
+from dntest.data.images import shift_images
 from dntest.methods.prioritizers.base import Unlabelled
 from dntest.methods.prioritizers.dissent import Dissent
 from dntest.methods.prioritizers.mcp import Mcp
@@ -60,7 +60,7 @@ def test_worked_dissent():
 
 def test_a_shift_repeats_the_edge():
     image = np.arange(6).reshape(1, 2, 3, 1)
-    assert moved(image, (-1, 1))[0, ..., 0].tolist() == [[3, 3, 4], [3, 3, 4]]
+    assert shift_images(image, (-1, 1))[0, ..., 0].tolist() == [[3, 3, 4], [3, 3, 4]]
 
 
 def test_mcp_clusters_by_the_ordered_pair():

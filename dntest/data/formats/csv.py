@@ -55,7 +55,7 @@ def read_text(path: Path) -> str:
         raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8{hint}.") from None
 
 
-def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
+def read_csv(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
     """Read a CSV whose header is the first row with a known column. `remedy` ends the error if there is none."""
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     known = {_column_key(name) for name in known_columns}
@@ -79,11 +79,11 @@ def read_sheet(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTabl
     return CsvTable(path, header, _fit_to_header(path, header, below), separator, spans)
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     write_text(path, "".join(f"{_line(map(_escape_formula, row), ',')}\n" for row in [header, *rows]))
 
 
-def update_sheet(
+def update_csv(
     sheet: CsvTable,
     changed: Mapping[int, Mapping[str, object]],
     added: Sequence[Mapping[str, object]],

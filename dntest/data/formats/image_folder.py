@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dntest.core.errors import DntestError, format_list, suggest
-from dntest.data.formats.csv import CsvTable, read_sheet, read_text
+from dntest.data.formats.csv import CsvTable, read_csv, read_text
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename")
@@ -64,11 +64,11 @@ def list_folder(folder: Path) -> FileList:
     images = [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
     paths = [*(folder / name for name in classes), *images]
     if garbled := [os.fsencode(path) for path in paths if re.search(r"[\ud800-\udfff]", str(path))]:
-        shown = format_list([name.decode(errors="backslashreplace") for name in garbled], most=3)
+        shown = format_list([name.decode(errors="backslashreplace") for name in garbled], limit=3)
         raise DntestError(f"{shown}: the name is not UTF-8, so no result can hold it. Rename it.")
     if classes and (loose := [file.name for file in images if file.parent == folder]):
         raise DntestError(
-            f"{folder} holds both class folders and loose images ({format_list(loose, most=3)}). "
+            f"{folder} holds both class folders and loose images ({format_list(loose, limit=3)}). "
             "Move each image into its class, or keep unlabelled images in a folder of their own."
         )
     labels = [file.relative_to(folder).parts[0] if classes else None for file in images]
@@ -77,7 +77,7 @@ def list_folder(folder: Path) -> FileList:
 
 def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvTable:
     """Read a CSV of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left."""
-    sheet = read_sheet(path, input_columns, remedy)
+    sheet = read_csv(path, input_columns, remedy)
     rows = list(sheet.rows.items())
     is_fenced = rows and re.fullmatch("```+|~~~+", "".join(rows[-1][1]))
     return replace(sheet, rows=dict(rows[:-1])) if is_fenced else sheet

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.data.formats.csv import read_sheet, read_text
+from dntest.data.formats.csv import read_csv, read_text
 from dntest.data.texts import WORD
 
 PARTS_OF_SPEECH = ("adj", "adv", "noun", "verb")
@@ -37,7 +37,7 @@ def read_thesaurus(path: str) -> Thesaurus:
 
 def _table(path: Path) -> Iterator[tuple[str, str]]:
     remedy = "A table of synonyms has the columns 'word' and 'synonyms'."
-    sheet = read_sheet(path, ["word"], remedy)
+    sheet = read_csv(path, ["word"], remedy)
     if sheet.column("synonym") is None:
         raise DntestError(f"{path} has no column called 'synonyms'. {remedy}")
     for word, cell in zip(sheet.values("word").values(), sheet.values("synonym").values(), strict=True):

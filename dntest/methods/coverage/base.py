@@ -53,7 +53,7 @@ class Criterion(Method):
         """Run the model on a batch, and return its outputs and what each input covers."""
 
     @abstractmethod
-    def tally(self, context: Context) -> CoverageMap:
+    def new_map(self, context: Context) -> CoverageMap:
         """Return an empty coverage map."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Array, Fitted, Inputs
-from dntest.core.config import Count, Share
+from dntest.core.config import Count, Fraction
 from dntest.core.console import track
 from dntest.methods.base import Need
 from dntest.methods.context import Context
@@ -65,7 +65,7 @@ class NeuronCriterion(Criterion):
         outputs, activations = context.model.traces(inputs, *context.fitted.widths, scaled=self.scaled)
         return CoverageHits(outputs, self.cells(activations, context.fitted))
 
-    def tally(self, context: Context) -> BitmapCoverage:
+    def new_map(self, context: Context) -> BitmapCoverage:
         return BitmapCoverage(self.cells_per_neuron * len(context.fitted.neurons))
 
     def layer_names(self, context: Context) -> list[str]:
@@ -78,7 +78,7 @@ class Nc(NeuronCriterion):
     method: Literal["nc"] = "nc"
     scaled = True
 
-    threshold: Share = 0.5
+    threshold: Fraction = 0.5
     """Activation above which a neuron is covered, after each layer's output is min-max scaled to 0-1."""
 
     def cells(self, activations: Array, profile: Profile) -> Array:

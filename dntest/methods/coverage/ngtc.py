@@ -16,7 +16,7 @@ from dntest.methods.neighbors import NeighborIndex, parallel_map
 from dntest.models.model import Model
 
 
-class States:
+class StateCoverage:
     def __init__(self, distance: float) -> None:
         self._min_squared = distance**2
         self._stored: Array = np.empty(0)
@@ -61,8 +61,8 @@ class Ngtc(Criterion):
         outputs = context.model.predict(inputs)
         return CoverageHits(outputs, outputs)
 
-    def tally(self, context: Context) -> States:
-        return States(self.distance)
+    def new_map(self, context: Context) -> StateCoverage:
+        return StateCoverage(self.distance)
 
     def layer_names(self, context: Context) -> list[str]:
         return [context.model.trace_layer(self.layer) if self.layer else "(outputs)"]

@@ -45,7 +45,7 @@ class SurpriseCoverage(ActivationMethod, Criterion):
         buckets = np.minimum(relative * self.buckets, self.buckets - 1)
         return np.where((relative >= 0) & (relative <= 1), buckets, NO_CELL).astype(np.int32)[:, None]
 
-    def tally(self, context: Context) -> BitmapCoverage:
+    def new_map(self, context: Context) -> BitmapCoverage:
         return BitmapCoverage(self.buckets)
 
     def layer_names(self, context: Context) -> list[str]:

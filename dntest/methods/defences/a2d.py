@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dntest.core.arrays import Array, Fitted, Inputs, Mask, Scores, batch_slices, flatten
-from dntest.core.config import Count, PixelShare, Steps
+from dntest.core.config import Count, PixelFraction, Steps
 from dntest.methods.context import Context
 from dntest.methods.defences.base import Defence, adversarial_samples, correct_samples
 from dntest.methods.generators.attacks.deepfool import DeepFool
@@ -47,7 +47,7 @@ class A2d(Defence):
     """Maximum attack steps per input. An attack that fails is given this cost."""
     examples: Count = 1000
     """Number of clean training inputs to fit on. FGSM, BIM, JSMA and DeepFool each attack a quarter of them."""
-    epsilon: PixelShare = 0.1
+    epsilon: PixelFraction = 0.1
     """L-infinity radius of the FGSM and BIM attacks on the training inputs."""
 
     def fit(self, context: Context) -> Fitted:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Array, Fitted, Inputs, Labels, Mask, Outputs, Scores
-from dntest.core.config import Count, Share
+from dntest.core.config import Count, Fraction
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
 from dntest.methods.defences.base import Defence, correct_samples
@@ -33,7 +33,7 @@ class Dissector(Defence):
     """The layers that get a head, from shallow to deep. By default, up to five hidden layers of 32 or more channels."""
     examples: Count = 10_000
     """Number of training inputs to fit on. A fifth of them are held out to set the threshold."""
-    false_alarms: Share = 0.05
+    false_alarms: Fraction = 0.05
     """Target false positive rate: the fraction of the held-out clean inputs that is flagged."""
 
     def check(self, model: Model) -> None:

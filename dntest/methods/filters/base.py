@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dntest.core.arrays import Array, Inputs, Outputs, Scores
-from dntest.core.config import Share, invalid
+from dntest.core.config import Fraction, invalid
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, DatasetSetting
 from dntest.methods.base import Method, Need
@@ -22,7 +22,7 @@ class Filter(Method):
     learns_outliers: ClassVar[bool] = False
     """Whether the filter trains on `outliers`. If so, `fit` is given them, and they do not set the threshold."""
 
-    keep: Share = Field(default=0.99, gt=0)
+    keep: Fraction = Field(default=0.99, gt=0)
     """Fraction of held-out clean inputs that the threshold keeps."""
     outliers: DatasetSetting | None = None
     """Examples of inputs to drop. If given, the threshold is the one with the best F1, and is not set by `keep`.

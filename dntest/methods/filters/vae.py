@@ -7,7 +7,7 @@ log-likelihood under them. The deviation has a floor, or pixels that never vary 
 from typing import Any, Literal
 
 from dntest.core.arrays import Fitted
-from dntest.core.config import LatentSize, PixelShare, Repeats, Side
+from dntest.core.config import LatentSize, PixelFraction, Repeats, Side
 from dntest.methods import nets
 from dntest.methods.context import Context
 from dntest.methods.filters.base import NetworkFilter
@@ -26,7 +26,7 @@ class Vae(NetworkFilter):
     """Dimension of the latent space."""
     samples: Repeats = 10
     """Number of latent samples over which each score is averaged."""
-    min_std: PixelShare = 0.05
+    min_std: PixelFraction = 0.05
     """Minimum standard deviation of a reconstructed pixel. Lower is more sensitive to faint noise."""
     side: Side = 64
     """Maximum length of an image's longer side, in pixels. Larger images are downscaled for the network."""

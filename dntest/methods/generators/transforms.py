@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Array
-from dntest.core.config import PixelShare, Share
+from dntest.core.config import Fraction, PixelFraction
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Generator, Sources
@@ -43,7 +43,7 @@ class Blur(Transform):
     """Gaussian blur."""
 
     method: Literal["blur"] = "blur"
-    amount: Share = Field(default=0.04, gt=0)
+    amount: Fraction = Field(default=0.04, gt=0)
     """Maximum standard deviation of the blur, as a fraction of the image's shorter side."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
@@ -55,7 +55,7 @@ class Brightness(Transform):
     """Adds the same value to every pixel."""
 
     method: Literal["brightness"] = "brightness"
-    amount: PixelShare = 0.2
+    amount: PixelFraction = 0.2
     """Maximum change in brightness, up or down, as a fraction of the pixel range."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
@@ -66,7 +66,7 @@ class Contrast(Transform):
     """Multiplies every pixel by the same factor."""
 
     method: Literal["contrast"] = "contrast"
-    amount: Share = Field(default=0.4, gt=0)
+    amount: Fraction = Field(default=0.4, gt=0)
     """Maximum relative change: the factor is drawn from 1 ± amount."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
@@ -77,7 +77,7 @@ class Noise(Transform):
     """Adds Gaussian noise."""
 
     method: Literal["noise"] = "noise"
-    amount: PixelShare = 0.1
+    amount: PixelFraction = 0.1
     """Maximum standard deviation of the noise, as a fraction of the pixel range."""
 
     def apply(self, image: Array, random: np.random.Generator) -> Array:
@@ -120,7 +120,7 @@ class Translation(Warp):
     """Shifts the image along both axes."""
 
     method: Literal["translation"] = "translation"
-    amount: Share = Field(default=0.1, gt=0)
+    amount: Fraction = Field(default=0.1, gt=0)
     """Maximum shift, as a fraction of the image's width or height."""
 
     def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
@@ -144,7 +144,7 @@ class Scale(Warp):
     """Zooms in or out."""
 
     method: Literal["scale"] = "scale"
-    amount: Share = Field(default=0.2, gt=0, lt=1)
+    amount: Fraction = Field(default=0.2, gt=0, lt=1)
     """Maximum relative change: the factor is drawn from 1 ± amount."""
 
     def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:
@@ -156,7 +156,7 @@ class Shear(Warp):
     """Slants the image sideways."""
 
     method: Literal["shear"] = "shear"
-    amount: Share = Field(default=0.3, gt=0)
+    amount: Fraction = Field(default=0.3, gt=0)
     """Maximum shear factor: the horizontal shift per pixel of height."""
 
     def affine_map(self, random: np.random.Generator, size: Array) -> list[list[float]]:

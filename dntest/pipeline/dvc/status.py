@@ -39,7 +39,7 @@ def states(project: Project) -> dict[str, State]:
         if step.name not in written or not (project.folder / "dvc.lock").exists():
             found[step.name] = State("stale", "it has never run")
         elif why := list(_reasons(changes.get(step.name, []))):
-            found[step.name] = State("stale", format_list(why, most=3))
+            found[step.name] = State("stale", format_list(why, limit=3))
         elif wanted[step.name] != written[step.name]:
             found[step.name] = State("stale", "it reads other keys or files now")
         elif step.name in missed:
@@ -48,7 +48,7 @@ def states(project: Project) -> dict[str, State]:
             found[step.name] = State("stale", "its verdict is about other inputs")
         else:
             found[step.name] = (
-                State("may run", f"after {format_list(upstream, most=3)}") if upstream else State("current")
+                State("may run", f"after {format_list(upstream, limit=3)}") if upstream else State("current")
             )
     return found
 

@@ -65,7 +65,7 @@ def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, C
 
     This changes the baseline's preprocessing, so the caller must discard that `Model` afterwards.
     """
-    if "pixels" not in project.borrowed_description:
+    if "pixels" not in project.inherited_model_keys:
         return {}
     subset = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
 
@@ -73,8 +73,10 @@ def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, C
         return project.spec.task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)
 
     as_borrowed = errors()
-    for name, pixels in normalization.usual(subset).items() if as_borrowed.sum() > MIN_Z_SCORE**2 else ():
-        normalization.feed(baseline, subset, pixels)
+    for name, pixels in (
+        normalization.candidate_normalizations(subset).items() if as_borrowed.sum() > MIN_Z_SCORE**2 else ()
+    ):
+        normalization.set_normalization(baseline, subset, pixels)
         wrong = errors()
         fixed, broken = (as_borrowed & ~wrong).sum(), (wrong & ~as_borrowed).sum()
         if fixed - broken > MIN_Z_SCORE * np.sqrt(fixed + broken):

@@ -15,7 +15,7 @@ def notes(
         yield "The tested model is the baseline itself."
     if project.spec.model.path is None:
         yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
-    if borrowed := project.borrowed_description:
+    if borrowed := project.inherited_model_keys:
         keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
         yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
     if any(gate.only_a_class_dropped and gate.allowance is None for gate in gates.values()):

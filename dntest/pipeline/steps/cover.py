@@ -36,7 +36,7 @@ def cover(project: Project, folder: Path) -> None:
                 own["kept"].to_numpy(),
                 kept_by(own, spec.model_independent_filters),
             ]
-            coverage_maps, metrics = [criterion.tally(context) for _ in masks], suites[suite_name]
+            coverage_maps, metrics = [criterion.new_map(context) for _ in masks], suites[suite_name]
             for rows in track(suite.batch_rows(), f"Covering {name} with {suite_name}"):
                 with method_errors(f"coverage.{name}"):
                     hits = criterion.observe(suite.read(rows), context).marks

@@ -9,7 +9,7 @@ from dntest.core.errors import DntestError, error_context
 from dntest.data.config import Dataset
 from dntest.data.info import DatasetInfo
 from dntest.data.scan import scan_dataset
-from dntest.data.suite import STRUCTURE, Suite
+from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import open_dataset, suite_table
 from dntest.methods.context import Context
 from dntest.methods.filters.base import Filter
@@ -60,5 +60,5 @@ def _outliers(project: Project, dataset: Dataset, info: DatasetInfo) -> Suite:
     if scan.usable.empty:
         raise DntestError(f"{dataset.path} holds no usable input.")
     return open_dataset(
-        scan.origin, suite_table(scan).assign(label=None).drop(columns=STRUCTURE, errors="ignore"), info
+        scan.origin, suite_table(scan).assign(label=None).drop(columns=STRUCTURED_LABEL, errors="ignore"), info
     )

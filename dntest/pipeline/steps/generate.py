@@ -11,7 +11,7 @@ from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.data.scan import scan_dataset
-from dntest.data.suite import STRUCTURE, Suite
+from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import ShardWriter, open_suite, save_scan
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
@@ -48,7 +48,7 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     total = None if isinstance(generator, PopulationSearch) else len(jobs)
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
         labels = pd.array(context.task.summarise_targets(batch.labels), origins["label"].dtype)
-        structures = {STRUCTURE: batch.labels} if STRUCTURE in sources.table else {}
+        structures = {STRUCTURED_LABEL: batch.labels} if STRUCTURED_LABEL in sources.table else {}
         table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)
         writer.add(batch.inputs, table)
         no_gradient[batch.zero_gradient], rejected[batch.rejected] = True, True

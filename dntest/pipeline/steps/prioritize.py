@@ -8,7 +8,7 @@ import numpy as np
 from dntest.core.arrays import Array, Inputs
 from dntest.core.console import track
 from dntest.core.records import VersionedRecord
-from dntest.evaluation.ranking import in_rounds
+from dntest.evaluation.ranking import round_robin
 from dntest.methods.prioritizers.base import Unlabelled
 from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
 from dntest.pipeline.project import TESTED, Project
@@ -45,7 +45,7 @@ def prioritize(project: Project, folder: Path) -> None:
                 wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
         for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
             columns[f"score.{name}"] = columns[f"priority.{name}"]
-            columns[f"priority.{name}"] = in_rounds(columns[f"score.{name}"], columns[f"cluster.{name}"])
+            columns[f"priority.{name}"] = round_robin(columns[f"score.{name}"], columns[f"cluster.{name}"])
         np.savez(folder / f"{suite_name}.npz", allow_pickle=False, **columns)
 
     judged = len(artifacts.suite("test").labelled())

@@ -25,7 +25,7 @@ from dntest.pipeline.steps.caveats import notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import DEFENCE_SCORES
 from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
-from dntest.pipeline.steps.summary import measure, suite_results
+from dntest.pipeline.steps.summary import compute_metrics, suite_results
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.data import Explanations, ReportData
 
@@ -38,7 +38,7 @@ def report(project: Project, folder: Path) -> None:
     cases = every_model[every_model["model"].isin([TESTED, BASELINE])].reset_index(drop=True)
     cases.attrs["version"] = 1
 
-    metrics = measure(project, cases)
+    metrics = compute_metrics(project, cases)
     cases = cases.drop(columns=[name for name in cases if name.startswith(STATISTICS)])
     checks = all_checks(artifacts, every_model, inputs)
     roles = usable_roles(project, checks)

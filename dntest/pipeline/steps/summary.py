@@ -30,7 +30,7 @@ def suite_results(project: Project, cases: pd.DataFrame, suite: str, role: str, 
     )
 
 
-def measure(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
+def compute_metrics(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
     spec = project.spec
     dropping = [name for name, method in spec.filters.items() if method.drop]
 
@@ -77,9 +77,9 @@ def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:
 
 
 def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str]) -> dict[str, float]:
-    metrics = Ranking.of(cases, prioritizer, suites).figures()
+    metrics = Ranking.of(cases, prioritizer, suites).metrics()
     if spec.filters:
-        unfiltered = Ranking.of(cases, prioritizer, suites, filtered=False).figures()
+        unfiltered = Ranking.of(cases, prioritizer, suites, filtered=False).metrics()
         metrics |= {f"{name}_all": value for name, value in unfiltered.items()}
     return metrics
 
@@ -87,7 +87,7 @@ def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str
 def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:
     kept = cases[cases["kept"] & cases["valid"].fillna(True)].drop_duplicates(["suite", "case"])
     return {
-        suite: label_sampling.figures(rows, [priorities(rows, name) for name in spec.prioritizers])
+        suite: label_sampling.estimate_accuracy(rows, [priorities(rows, name) for name in spec.prioritizers])
         for suite, rows in kept.groupby("suite", sort=False)
         if rows["pick"].notna().any()
     }

@@ -10,7 +10,7 @@ import pandas as pd
 from dntest.core.arrays import Outputs, Rows, batch_rows, flatten
 from dntest.core.records import VersionedRecord
 from dntest.data.label_files import HumanLabel, read_labels
-from dntest.data.suite import STRUCTURE, Suite
+from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.evaluation.cases import rows_for_model
 from dntest.evaluation.metrics import STATISTICS
 from dntest.methods.filters.calibration import Calibration
@@ -41,7 +41,7 @@ def tabulate(project: Project, folder: Path) -> None:
         for role in project.models
     }
     table = pd.concat(cases.values(), ignore_index=True)
-    if structures := list(table.filter([STRUCTURE, PREDICTED_STRUCTURE])):
+    if structures := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
         table[["suite", "model", "case", *structures]].to_parquet(folder / STRUCTURES, index=False)
     table.drop(columns=structures).to_parquet(folder / "cases.parquet", index=False)
     Calibrations(filters=calibrations).write(folder / "calibrations.json")
@@ -81,7 +81,7 @@ def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.Da
     predictions = task.predictions(outputs)
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
     judged = judged.astype(labels.dtype).assign(confidence=np.asarray(task.confidence(outputs), dtype=float))
-    if STRUCTURE in suite.table:
+    if STRUCTURED_LABEL in suite.table:
         judged[PREDICTED_STRUCTURE] = list(predictions)
 
     known = labels.notna().to_numpy()

@@ -109,7 +109,7 @@ def _guards(old: Enforcement, new: Enforcement) -> Iterator[Change]:
     unguarded = [stage.address for stage, matches in earlier.items() if not matches and stage not in new.guarded]
     for address in sorted(stage.address for stage in old.guarded.difference(*earlier.values())):
         if unguarded:
-            what = f"removed; it waited for {PASSED}, unlike the new {format_list(unguarded, most=3)}"
+            what = f"removed; it waited for {PASSED}, unlike the new {format_list(unguarded, limit=3)}"
             yield Change("may weaken", address, what)
         else:
             yield Change("other", address, f"removed; it waited for {PASSED}")

@@ -94,10 +94,10 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
     size = min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size))
     sample = test.take(evenly_spaced_rows(test, size))
     assert spec.model.pixels is not None
-    candidates = normalization.usual(sample) if guess_pixels else {"as given": spec.model.pixels}
+    candidates = normalization.candidate_normalizations(sample) if guess_pixels else {"as given": spec.model.pixels}
     logits = {}
     for name, pixels in track(candidates.items(), "Trying pixel scalings"):
-        normalization.feed(model, test, pixels)
+        normalization.set_normalization(model, test, pixels)
         logits[name] = _predict(model, sample)
 
     def trials_under(order: DatasetInfo) -> list[Trial]:
@@ -106,8 +106,8 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
 
     tried = [(order, trials_under(order)) for order in _class_orders(info, spec.model)]
     ordered, trials = max(tried, key=lambda entry: max(trial.accuracy for trial in entry[1]))
-    plausible = normalization.fitting(trials)
-    normalization.feed(model, test, plausible[0].pixels)
+    plausible = normalization.plausible(trials)
+    normalization.set_normalization(model, test, plausible[0].pixels)
     test = open_dataset(*splits["test"], ordered).labelled()
     right = _predict(model, test).argmax(axis=1) == test.labels
     trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dntest.core.arrays import Inputs, flatten
-from dntest.core.config import PixelShare, Steps
+from dntest.core.config import PixelFraction, Steps
 from dntest.methods.context import Context
 from dntest.methods.generators.attacks.targeted import TargetedAttack, build_cases
 from dntest.methods.generators.base import Cases, Sources
@@ -22,7 +22,7 @@ class LinfAttack(OodGuided, TargetedAttack):
     strengths = ("epsilon", "steps")
     norm = "linf"
 
-    epsilon: PixelShare = 8 / 255
+    epsilon: PixelFraction = 8 / 255
     """L-infinity radius: the maximum change of a pixel, as a fraction of the pixel range."""
 
     def start(self, sources: Sources, radius: float) -> Inputs:
@@ -81,7 +81,7 @@ class Fgsm(LinfAttack):
 class IteratedAttack(LinfAttack):
     steps: Steps = 10
     """Number of gradient steps."""
-    step_size: PixelShare | None = None
+    step_size: PixelFraction | None = None
     """Change of a pixel per step. By default 2.5 * epsilon / steps, which is enough to cross the L-infinity ball."""
     stop_early: bool = False
     """Stop each case at its first error. This is faster, and gives errors that lie near the boundary."""

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Array, Inputs, Labels, Rows, Scores, batch_rows, flatten
-from dntest.core.config import Positive, Repeats, Share
+from dntest.core.config import Fraction, Positive, Repeats
 from dntest.data.suite import Suite
 from dntest.methods.context import Context
 from dntest.methods.generators.attacks.deepfool import DeepFool, deepfool
@@ -37,9 +37,9 @@ class BoundaryAugmentation(PopulationSearch):
     """
     rounds: int = Field(default=6, ge=1, le=100)
     """Number of rounds, each of which adds a generation of children."""
-    sampled: Share = Field(default=0.5, gt=0)
+    sampled: Fraction = Field(default=0.5, gt=0)
     """Fraction of each class's cases that get a child in each round."""
-    deformation: Share = 0.1429
+    deformation: Fraction = 0.1429
     """Limit on a child's deformation from its source. A child at or above it is discarded."""
     measure: Literal["mean", "changed", "relative"] = "mean"
     """How deformation is measured.
@@ -49,7 +49,7 @@ class BoundaryAugmentation(PopulationSearch):
     """
     growth: Positive = 2.0
     """Maximum size of the suite, as a multiple of the number of sources."""
-    old: Share = 0.8
+    old: Fraction = 0.8
     """Fraction of the suite that is drawn from the cases above the median age, if there are enough of those."""
 
     def shards(self, sources: Suite, context: Context) -> list[Shard]:

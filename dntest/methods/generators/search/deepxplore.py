@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Inputs, Labels, Outputs, Rows, flatten, per_sample
-from dntest.core.config import NonNegative, PixelShare, Share, Steps
+from dntest.core.config import Fraction, NonNegative, PixelFraction, Steps
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Sources
 from dntest.methods.generators.ood_guidance import OodGuided
@@ -40,9 +40,9 @@ class DeepXplore(OodGuided):
     """Reference models that must still get a case right. The baseline's own search runs against the tested model."""
     steps: Steps = 50
     """Maximum gradient steps per source."""
-    step_size: PixelShare = 0.1
+    step_size: PixelFraction = 0.1
     """Size of each step along the normalised gradient, as a fraction of the pixel range."""
-    patch: Share | None = Field(default=None, gt=0)
+    patch: Fraction | None = Field(default=None, gt=0)
     """Size of the patch, as a fraction of each side. By default 10/28 for occlusion, and 6/28 for blackout."""
     place: Literal["corner", "random"] = "corner"
     """Position of the occlusion patch: the top left corner, as in the paper, or random."""
@@ -50,7 +50,7 @@ class DeepXplore(OodGuided):
     """Weight in the objective of lowering the tested model's score for the label."""
     neuron_weight: NonNegative = 0.5
     """Weight in the objective of activating the chosen neuron."""
-    threshold: Share = 0.25
+    threshold: Fraction = 0.25
     """Activation above which a neuron is covered, after min-max scaling to 0-1 within its layer."""
 
     def uses(self) -> tuple[str, ...]:

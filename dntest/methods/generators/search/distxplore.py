@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dntest.core.arrays import Array, Inputs, Rows, Scores, batch_slices
-from dntest.core.config import Count, NonNegative, Repeats, Share, limit_product
+from dntest.core.config import Count, Fraction, NonNegative, Repeats, limit_product
 from dntest.core.errors import DntestError, require_memory
 from dntest.data.suite import Suite
 from dntest.methods.context import Context
@@ -47,7 +47,7 @@ class DistXplore(MutationSearch):
     """Number of candidate suites in the population."""
     tournament: int = Field(default=20, ge=1, le=1000)
     """Tournament size: each parent is the best of this many random suites."""
-    mutation_rate: Share = 0.01
+    mutation_rate: Fraction = 0.01
     """Probability that an input is mutated in a generation."""
     examples: Repeats = 100
     """Number of training inputs that represent a target class."""
@@ -157,7 +157,7 @@ class _Pool:
         self._changed = np.zeros(len(starts), dtype=bool)
         self.wrong = np.zeros(size, dtype=bool)
         self.placed = np.zeros((size, context.model.width), dtype=np.float32)
-        self.reach = np.zeros((size, mmd.reach(self.placed[:1]).shape[1]), dtype=np.float32)
+        self.reach = np.zeros((size, mmd.distances_to_target(self.placed[:1]).shape[1]), dtype=np.float32)
 
     def mutate(self, parents: Rows, random: np.random.Generator) -> Rows:
         first, context = self._count, self._context
@@ -170,8 +170,8 @@ class _Pool:
             outputs = context.model.predict(self._mutants["inputs"][new])
             self.wrong[new] = context.task.errors(outputs, self._sources.labels[self._source_rows[new]])
             self._hits[new] = context.task.predictions(outputs) == self._sources.target
-            self.placed[new] = self._mmd.placed(outputs)
-            self.reach[new] = self._mmd.reach(self.placed[new])
+            self.placed[new] = self._mmd.centre(outputs)
+            self.reach[new] = self._mmd.distances_to_target(self.placed[new])
         return np.arange(first, self._count)
 
     def cases(self, kept: Rows, notes: dict[str, Any]) -> Cases:

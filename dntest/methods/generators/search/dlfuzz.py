@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import model_validator
 
 from dntest.core.arrays import Array, Labels, Outputs, flatten
-from dntest.core.config import MAX_STEPS, Count, PixelShare, Positive, Repeats, Share, Steps, limit_product
+from dntest.core.config import MAX_STEPS, Count, Fraction, PixelFraction, Positive, Repeats, Steps, limit_product
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Sources
 from dntest.methods.generators.ood_guidance import OodGuided
@@ -32,7 +32,7 @@ class DlFuzz(OodGuided):
 
     steps: Steps = 5
     """Number of gradient steps from each queued input."""
-    step_size: PixelShare = 0.02
+    step_size: PixelFraction = 0.02
     """Root mean square of one step, as a fraction of the pixel range."""
     rounds: Repeats = 5
     """Maximum number of inputs taken from each source's queue."""
@@ -44,7 +44,7 @@ class DlFuzz(OodGuided):
     `heavy` picks among the 10% with the largest weights, `often` and `rarely` pick those covered most and least often,
     and `near` picks those nearest the threshold.
     """
-    threshold: Share = 0.5
+    threshold: Fraction = 0.5
     """Activation above which a neuron is covered, after min-max scaling to 0-1 within its layer."""
     closeness: Positive = 0.02
     """Maximum L2 distance of a queued mutant from its source, relative to the source's norm. Errors may lie farther."""

@@ -84,7 +84,7 @@ class _Fuzzer:
         self._settings, self._labels, self._context = settings, sources.labels, context
         self._random, self._mutator = context.random("fuzzing"), settings.mutator(context)
         self._starts, self.found = sources.inputs, set[str]()
-        self.tally = settings.criterion.tally(context)
+        self.tally = settings.criterion.new_map(context)
         self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
         self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
 

@@ -16,15 +16,15 @@ BLOCK_VALUES = 2**16
 class Mmd:
     def __init__(self, target: Array) -> None:
         self._centre = target.mean(axis=0)
-        self._target = self.placed(target)
+        self._target = self.centre(target)
         self._size = len(target)
         self._within = _squared_distances(self._target, self._target)[np.triu_indices(self._size, 1)][None]
 
-    def placed(self, points: Array) -> Array:
+    def centre(self, points: Array) -> Array:
         """Return the points centred on the target's mean, where matrix products do not round small distances away."""
         return np.asarray(points - self._centre, dtype=np.float32)
 
-    def reach(self, centred: Array) -> Array:
+    def distances_to_target(self, centred: Array) -> Array:
         """Return each centred point's squared distance to each target point, which the caller can cache."""
         return _squared_distances(centred, self._target)
 

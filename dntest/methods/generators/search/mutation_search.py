@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Inputs, Mask, Rows, flatten
-from dntest.core.config import PixelShare, ProjectPath, Share
+from dntest.core.config import Fraction, PixelFraction, ProjectPath
 from dntest.data.formats.thesaurus import read_thesaurus
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
@@ -26,9 +26,9 @@ class MutationSearch(WordBudget, PopulationSearch):
 
     operators: Annotated[list[Operator], Field(min_length=1)] = Field(default=list(OPERATORS))
     """The image mutations to use. Leave out those that change a label, such as `rotation` for a steering angle."""
-    few: Share = 0.02
+    few: Fraction = 0.02
     """L0 limit: apart from one affine step, a mutant changes less than this fraction of values, or meets `faint`."""
-    faint: PixelShare = 0.2
+    faint: PixelFraction = 0.2
     """L-infinity limit: a mutant whose largest change is below this may change any number of pixels."""
     synonyms: ProjectPath | None = None
     """Path of the thesaurus for texts: a WordNet folder or a CSV. Without one, every mutation is a typo."""

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from dntest.core.arrays import Fitted
-from dntest.core.config import ProjectPath, Share
+from dntest.core.config import Fraction, ProjectPath
 from dntest.data.formats.thesaurus import Thesaurus, read_thesaurus
 from dntest.data.texts import TokenizedText, as_batch
 from dntest.methods.base import Method
@@ -41,7 +41,7 @@ def synonym(thesaurus: Thesaurus, word: str, random: Random) -> str:
 
 
 class WordBudget(Method):
-    changed: Share = Field(default=0.1, gt=0)
+    changed: Fraction = Field(default=0.1, gt=0)
     """Maximum fraction of a text's words that may change. At least one word is always allowed."""
 
 
