@@ -107,3 +107,42 @@ def test_only_the_backend_and_the_own_networks_import_a_framework():
         "dntest.models.tensorflow",
         "dntest.methods.nets",
     }
+
+
+@pytest.fixture
+def linear(sandbox):
+    shutil.copy(ROOT / "tests/linear.py", "linear.py")
+    return {"path": "linear.npy", "load": "linear:LinearBackend", "pixels": "0-1"}
+
+
+def test_gradients_and_training_need_no_keras(sandbox, linear):
+    training = {"learning_rate": 0.3, "epochs": 5}
+    attack = {"method": "pgd", "epsilon": 0.1, "count": 100}
+    sandbox.run(
+        model=linear,
+        generators={"attacked": attack, "lessons": attack | {"sources": "train", "count": 600}},
+        filters={"exposed": {"method": "outlier_exposure", "drop": False, **training}},
+        uncertainty={"ensemble": {"members": 2, **training}},
+        prioritizers={"others": {"method": "dissent", "using": "ensemble"}},
+        repair={"arms": {"any": {"suites": "lessons"}}, **training},
+    )
+    metrics = sandbox.metrics
+    assert metrics["suites"]["attacked"]["robustness"] < 0.1
+    assert all(member["accuracy"] > 0.7 for member in metrics["uncertainty"]["ensemble"].values())
+    fixed = {name: arm["fixed"]["attacked"] for name, arm in metrics["repair"]["arms"].items()}
+    assert fixed["any"] > fixed["control"] + 0.2
+    assert (sandbox.results / "repair/any.npy").exists()
+    sandbox.run()  # The repaired models are not taken for files of the user's.
+
+
+def test_carlini_wagner_crosses_the_tasks_boundary_and_not_that_of_the_argmax(sandbox, linear, test):
+    zeros = test.y == 0
+    np.savez("test.npz", x=test.x[zeros][:20], y=test.y[zeros][:20])
+    data = {"test": "test.npz", "checks": {"classes": "warn"}}
+    sandbox.run(model=linear, data=data, task="linear:Reluctant", generators={"near": {"method": "carlini_wagner"}})
+    assert sandbox.metrics["suites"]["test"]["accuracy"] == 1
+    assert sandbox.metrics["suites"]["near"]["robustness"] == 0
+
+
+def test_a_tasks_metric_cannot_replace_a_built_in_one(sandbox, linear):
+    assert "cannot be called 'accuracy'" in sandbox.refusal(model=linear, task="linear:Shadowing")

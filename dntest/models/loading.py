@@ -19,9 +19,6 @@ from dntest.models.config import ModelSettings
 class Framework(Protocol):
     """The interface of a framework's package, which imports the framework only when one of its models is loaded."""
 
-    SAVED_SUFFIXES: tuple[str, ...]
-    """The suffixes of the files that its backends' `save` writes."""
-
     def prepare(self, packages: Collection[str]) -> None:
         """Start the framework if it is among the packages that a user's loader imports."""
 
@@ -44,10 +41,6 @@ def open_backend(settings: ModelSettings) -> Backend:
         backend = next(filter(None, (one.open_file(Path(settings.name), settings) for one in FRAMEWORKS)))
     backend.reopen = partial(open_backend, settings)
     return backend
-
-
-def saved_suffixes() -> list[str]:
-    return [suffix for framework in FRAMEWORKS for suffix in framework.SAVED_SUFFIXES]
 
 
 def as_backend(loaded: Any) -> Backend:

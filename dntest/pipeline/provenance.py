@@ -100,6 +100,12 @@ def recorded(project: Project, step: Step, draft: Path) -> Iterator[None]:
     Receipt(inputs=read | {key: current[key] for key in keys}, output=digest_output(draft)).write(draft / RECEIPT)
 
 
+def is_as_written(project: Project, step: str) -> bool:
+    """Return whether a step's folder holds exactly what the step wrote."""
+    receipt = _receipt(project, step)
+    return receipt is not None and receipt.output == digest_output(project.stage_folder(step))
+
+
 def why_stale(project: Project, step: Step, current: Digests) -> list[str]:
     """Return the keys whose digests have changed since a step ran. The list is empty if the step is current."""
     receipt, own = _receipt(project, step.name), output_key(project, project.stage_folder(step.name))

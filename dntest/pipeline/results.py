@@ -9,9 +9,8 @@ from pathlib import Path
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, remove, write_text
 from dntest.core.git import git
-from dntest.models.loading import saved_suffixes
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
-from dntest.pipeline.provenance import RECEIPT
+from dntest.pipeline.provenance import RECEIPT, is_as_written
 
 FIGURES = "plots/figures"
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
@@ -51,8 +50,8 @@ def require_no_users_files(project: Project) -> None:
     """Raise if a folder that a stage replaces whole holds a file that dntest did not write, or one that it reads."""
     folder, repair = project.folder, project.spec.repair
     foreign = [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
-    if repair and (folder / REPAIR).exists():
-        models = {arm + suffix for arm in _repair_arms(project) for suffix in saved_suffixes()}
+    if repair and (folder / REPAIR).exists() and not is_as_written(project, REPAIR):
+        models = {arm + suffix for arm in _repair_arms(project) for suffix in (".keras", ".h5")}  # As 0.1 wrote them.
         own = {RECEIPT, "figures.json", *models} if (folder / REPAIR / RECEIPT).exists() else set()
         foreign += [path for path in folder.glob(f"{REPAIR}/[!.]*") if path.name not in own]
     replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]

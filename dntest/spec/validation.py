@@ -20,7 +20,7 @@ Problems = Iterator[tuple[Key, str]]
 
 
 def problems(spec: Spec) -> Problems:
-    for rule in (_models, _names, _needs, _mutations, _gates, _repair):
+    for rule in (_models, _task, _names, _needs, _mutations, _gates, _repair):
         yield from rule(spec)
 
 
@@ -38,6 +38,14 @@ def _models(spec: Spec) -> Problems:
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
             "`dntest init` can find out. For texts, set `data.kind: texts` instead.",
         )
+
+
+def _task(spec: Spec) -> Problems:
+    for name, metric in ({} if isinstance(spec.task, Plugin) else spec.task.define_metrics()).items():
+        if name in (*METRICS, *COVERAGE) or not name.isidentifier():
+            yield ["task"], f"a metric cannot be called '{name}'. Use letters, digits and _, and no built-in name."
+        elif metric.statistics is None or metric.reduce is None:
+            yield ["task"], f"the metric '{name}' needs both a `statistics` and a `reduce` function."
 
 
 def _names(spec: Spec) -> Problems:

@@ -14,8 +14,6 @@ from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 
-SAVED_SUFFIXES: tuple[str, ...] = (".keras", ".h5")
-
 _paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 """The path for which a user's loader returned each Keras model."""
 
