@@ -98,7 +98,7 @@ class Backend(ABC):
         """Return the gradients of `count` objectives as (n, count, ...). `cotangents` stacks theirs in the same way."""
 
         def gradient(index: int) -> Array:
-            return self.vjp(x, lambda outputs: [cotangents(outputs)[:, index]]).gradient
+            return Vjp(*self.vjp(x, lambda outputs: [cotangents(outputs)[:, index]])).gradient
 
         return np.stack([gradient(index) for index in range(count)], axis=1)
 

@@ -154,8 +154,9 @@ class Model:
 
     def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
         """Return `feature_maps` together with the objective's gradient with respect to them."""
-        found = self.network.vjp(self.feeder.feed(inputs), lambda raw: [self.weigh(objective)(raw)], wrt=layer)
-        return Features(found.activations[-1], found.gradient)
+        x = self.feeder.feed(inputs)
+        _, activations, gradient = self.network.vjp(x, lambda raw: [self.weigh(objective)(raw)], wrt=layer)
+        return Features(activations[-1], gradient)
 
     def trace_layer(self, wanted: str | None = None) -> str:
         """Return the full name of a layer to take activations from: by default, the input to the last weights."""
