@@ -1,69 +1,81 @@
-"""The models of the gate benchmark: seed-only retrains, planted faults and graded damage, with their errors."""
+"""The models of the gate benchmark: small networks on frozen features, each trained from its own seed."""
 
+import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
 
-from dntest.methods.generators.transforms import Translation
+from dntest.methods.generators import GENERATORS
 from dntest.testing import run_method
-from example.prepare import load
+from dntest.workflows.init.template import GATED
+from example.prepare import local
 
-TRAINING = {"epochs": 3, "batch_size": 128, "learning_rate": 0.003}
-HELD_OUT = 10_000
-"""Training images that no model sees. They give the true drop, independently of the gate's test images."""
-SHIFT = Translation(amount=0.1)
+CACHE = Path("build/retrains")
+FEATURES = 64
+CIFAR_MEAN, CIFAR_STD = np.array([125.307, 122.95, 113.865]), np.array([62.9932, 62.0887, 66.7048])
 
 
 @dataclass(frozen=True)
-class Recipe:
-    kind: str
-    seed: int
-    victim: int = 0
-    share: float = 1.0
+class Problem:
+    name: str
+    path: Path
+    """A Keras `.npz` file, or a folder of IDX files."""
+    resnet: Path | None = None
+    """A CIFAR-10 ResNet whose last feature maps are the features. Without it, the pixels are."""
+    positive: int | None = None
+    """Makes the problem binary: this class against the rest."""
+    training_size: int = 10_000
 
-    def train(self, images, labels):
-        from example.train import train
+    @cached_property
+    def data(self):
+        """The features of `train`, `test` and each suite that `dntest init` gates, and the two splits' labels."""
+        if not (file := CACHE / f"{self.name}.npz").exists():
+            (x, y), (test, labels) = local(self.path)
+            x, y = x[: self.training_size], y[: self.training_size]
+            images = {"train": x / 255, "test": test / 255}
+            for name, written in GATED.items():
+                images[name] = run_method(GENERATORS[written["method"]].model_validate(written), test, labels)
+            features = {name: self._features(one) for name, one in images.items()}
+            reduce = PCA(FEATURES, random_state=0).fit(features["train"]).transform
+            scale = reduce(features["train"]).std()
+            y, labels = (one.ravel() if self.positive is None else one == self.positive for one in (y, labels))
+            CACHE.mkdir(parents=True, exist_ok=True)
+            reduced = {name: reduce(one) / scale for name, one in features.items()}
+            np.savez(file, train_labels=y.astype(int), labels=labels.astype(int), **reduced)
+        return dict(np.load(file))
 
-        lots = np.random.default_rng(self.seed).random(len(labels))
-        chosen = labels == self.victim
-        if self.kind == "mislabelled":
-            labels = np.where(chosen & (lots < 0.5), (self.victim + 1) % 10, labels)
-        used = ~chosen | (lots < 0.02) if self.kind == "starved" else lots < self.share
-        shift = 0 if self.kind == "no augmentation" else 2
-        white = 1 if self.kind == "wrong scaling" else 255
-        return train(images[used], labels[used], self.seed, shift=shift, white=white, **TRAINING)
+    def _features(self, images):
+        if self.resnet is None:
+            return images.reshape(len(images), -1).astype(np.float32)
+        return self._encoder.predict((255 * images - CIFAR_MEAN) / CIFAR_STD, 250, verbose=0)
 
+    @cached_property
+    def _encoder(self):
+        import keras
 
-SEEDS = [Recipe("seed only", seed) for seed in range(8)]
-FAULTS = [
-    *(Recipe("mislabelled", 100 + victim, victim) for victim in (0, 2, 4, 6, 8)),
-    *(Recipe("starved", 200 + victim, victim) for victim in (1, 3, 5, 7, 9)),
-    *(Recipe("a tenth of the data", seed, share=0.1) for seed in range(300, 304)),
-    *(Recipe("no augmentation", seed) for seed in range(400, 403)),
-    *(Recipe("wrong scaling", seed) for seed in range(500, 503)),
-]
-GRADED = [
-    Recipe("less data", 600 + at, share=share) for at, share in enumerate((0.8, 0.6, 0.45, 0.35, 0.25, 0.2, 0.15))
-]
+        network = keras.models.load_model(self.resnet, compile=False)
+        maps = [layer.output for layer in network.layers if isinstance(layer, keras.layers.Add)]
+        pooled = [keras.layers.AveragePooling2D(one.shape[1] // 2)(keras.ops.relu(one)) for one in maps[5:]]
+        flat = [keras.layers.UnitNormalization()(keras.layers.Flatten()(one)) for one in pooled]
+        return keras.Model(network.inputs[0], keras.layers.Concatenate()(flat))
 
+    def retrain(self, seed, share=1.0):
+        """Return a model's predictions on each suite, and its test `confidence`.
 
-def errors(name, path, cache=Path("build/retrains")):
-    """The test labels, and for each recipe which of `test`, `shifted` and `held_out` it gets wrong."""
-    (images, labels), (test_images, test_labels) = load(name, path)
-    suites = {
-        "test": (test_images[..., None] / 255, test_labels),
-        "shifted": (run_method(SHIFT, test_images, test_labels), test_labels),
-        "held_out": (images[-HELD_OUT:, ..., None] / 255, labels[-HELD_OUT:]),
-    }
-    cache.mkdir(parents=True, exist_ok=True)
-    found = {}
-    for recipe in (*SEEDS, *FAULTS, *GRADED):
-        file = cache / f"{name}-{recipe.seed}.npz"
-        if not file.exists():
-            model = recipe.train(images[:-HELD_OUT], labels[:-HELD_OUT])
-            wrong = {suite: model.predict(x, 512, verbose=0).argmax(axis=1) != y for suite, (x, y) in suites.items()}
-            np.savez(file, **wrong)
-            print(f"{name}: trained {recipe}", flush=True)
-        found[recipe] = dict(np.load(file))
-    return test_labels, found
+        It learns from `share` of the training data; or in a binary problem, from that share of the positives.
+        """
+        if not (file := CACHE / f"{self.name}-{seed}-{share:.3f}.npz").exists():
+            data, rows = self.data, np.random.default_rng(seed).permutation(self.training_size)
+            spared = data["train_labels"][rows] == 0 if self.positive is not None else False
+            rows = rows[(np.arange(len(rows)) < share * len(rows)) | spared]
+            model = MLPClassifier(64, learning_rate_init=0.003, batch_size=100, max_iter=8, random_state=seed)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.fit(data["train"][rows], data["train_labels"][rows])
+            predictions = {suite: model.predict(data[suite]).astype(np.int8) for suite in ("test", *GATED)}
+            np.savez(file, confidence=model.predict_proba(data["test"]).max(axis=1), **predictions)
+        return dict(np.load(file))

@@ -29,7 +29,11 @@ def imported(folder):
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module)
     packages = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
-    return packages - {"dntest", "example", "tests"} - {file.stem for file in (ROOT / folder).rglob("user_code/*.py")}
+    return (
+        packages
+        - {"dntest", "example", "tests", "benchmarks"}
+        - {file.stem for file in (ROOT / folder).rglob("user_code/*.py")}
+    )
 
 
 @pytest.mark.parametrize(

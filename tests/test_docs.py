@@ -2,13 +2,15 @@
 
 import re
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
 from dntest.spec.yaml import Document
-from tests.support import ROOT
+from tests.support import ROOT, SPEC
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
@@ -26,6 +28,42 @@ def test_the_manuals_specs_are_valid(page):
     start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
     for block in blocks(f"docs/{page}.md", "yaml"):
         assert validate(Document.parse(page, block if block.startswith("version") else start + block)).methods()
+
+
+def test_the_spec_for_real_test_sets_is_valid():
+    start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\n"
+    assert validate(Document.parse("test-sets", start + blocks("docs/test-sets.md", "yaml")[0])).gates["night"].where
+
+
+TRAIN = """\
+import sys
+import numpy as np
+
+noise = np.random.default_rng(int(sys.argv[2])).normal(0, 0.01, (784, 10))
+np.save(sys.argv[4], (np.load("linear.npy") + noise).astype(np.float32))
+"""
+
+
+@pytest.mark.slow
+def test_the_recipe_renews_peers_after_a_promotion_and_only_then(sandbox):
+    sandbox.init_repository()
+    Path("train.py").write_text(TRAIN)
+    baseline = {"path": "baselines/classifier.npy", "first_run": True}
+    sections = {"data": {"test": "test.npz"}, "gates": {"clean": {"max_drop": 0.1}}}
+    sandbox.run(**sections, baseline=baseline)
+    sandbox.forked("dntest", "promote", SPEC)
+    recipe = next(block for block in blocks("docs/gates.md", "yaml") if "foreach" in block)
+    Path("dvc.yaml").write_text(recipe.replace(".keras", ".npy"))
+    assert len(sandbox.dvc("repro", "peer").stages) == 4
+
+    np.save("linear.npy", np.load("linear.npy") * 1.1)
+    assert not sandbox.dvc("repro", "peer").stages
+    sandbox.run(**sections, baseline=baseline | {"peers": [f"baselines/peer-{seed}.npy" for seed in (1, 2, 3, 4)]})
+    assert sandbox.verdict["gates"]["clean"]["allowance"] > 0
+    sandbox.forked("dntest", "promote", SPEC)
+    assert "earlier baseline" in sandbox.run().text
+    assert len(sandbox.dvc("repro", "peer").stages) == 4
+    assert "earlier baseline" not in sandbox.run().text
 
 
 def test_the_plugin_passes_its_own_test(test):
@@ -52,7 +90,7 @@ def test_methods_are_listed_and_explained(sandbox):
     assert {"distxplore", "gradients", "wdr"} <= set(re.findall(r"\w+", sandbox.dntest("methods").text))
     assert "overshoot" in sandbox.dntest("methods", "deepfool").text
     assert "tolerance" in sandbox.dntest("methods", "regression").text
-    assert "no settings" in sandbox.dntest("methods", "classification").text
+    assert "no settings" in sandbox.dntest("methods", "random").text
     unknown = sandbox.dntest("methods", "deepfol")
     assert unknown.code == 2 and "deepfool" in unknown.text
 

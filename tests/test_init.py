@@ -52,6 +52,7 @@ def test_init_finds_the_scaling(scale, offset, pixels, sandbox, keras, lenet):
     assert all(found in text for found in ("28 x 28 x 1", "softmax", "10: 0, 1", "/conv2"))
 
 
+@pytest.mark.slow
 def test_init_finds_that_numbered_folders_are_in_numeric_order(sandbox, test, monkeypatch):
     sandbox.init_repository()
     names = [str(5 * digit) for digit in range(10)]

@@ -18,9 +18,10 @@ from tests.support import DATA, LINEAR
 NO_AMOUNTS = {
     *("Spec.seed", "Regression.tolerance", "Gate.min", "Gate.max", "Gate.class_min", "Gate.max_drop"),
     *("Lsc.low", "Lsc.high", "Dsc.low", "Dsc.high"),
+    *("Gate.class_max_drop", "Gate.anchor_max_drop", "Gate.where", "Bounds.min", "Bounds.max"),
 }
 """Numbers that set no amount of work: the seed, and limits in the user's own units."""
-CLASS_NAMES = ("classes", "target")
+CLASS_NAMES = ("classes", "target", "positive")
 
 
 def numbers(node):

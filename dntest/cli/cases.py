@@ -21,7 +21,10 @@ CaseIds = Annotated[
 ]
 Suites = Annotated[list[str] | None, typer.Option("--suite", help="Only this suite's errors. May be repeated.")]
 Top = Annotated[int | None, typer.Option(min=1, help="At most this many errors, the top-ranked of each suite in turn.")]
-NewlyBroken = Annotated[bool, typer.Option("--newly-broken", help="Only errors that the baseline gets right.")]
+NewlyBroken = Annotated[
+    bool, typer.Option("--newly-broken", help="Only errors that the baseline gets right, those it is surest of first.")
+]
+Sure = Annotated[bool, typer.Option("--sure", help="Only errors that the baseline gets right with 90% confidence.")]
 
 
 @app.command()
@@ -31,6 +34,7 @@ def pin(
     suites: Suites = None,
     top: Top = None,
     newly_broken: NewlyBroken = False,
+    sure: Sure = False,
     to: Annotated[Path | None, typer.Option(help="The suite's folder. By default regressions/SPEC.")] = None,
 ) -> None:
     """Add errors to a permanent regression suite, which no stage overwrites."""
@@ -40,23 +44,34 @@ def pin(
     from dntest.workflows import export
     from dntest.workflows.last_run import LastRun, Selection
 
-    selection = Selection(cases or (), suites or (), top, newly_broken)
+    selection = Selection(cases or (), suites or (), top, newly_broken, sure)
     if selection == Selection():
-        raise DntestError("say which errors to pin: by their ids, or with --suite, --top or --newly-broken.")
+        raise DntestError("say which errors to pin: by their ids, or with --suite, --top, --newly-broken or --sure.")
     folder = to and from_root(to, spec)
     with open_for_change(spec) as project:
         last_run, folder = LastRun(project), folder or Path("regressions", project.name)
         if (errors := last_run.errors(selection)).empty:
             echo("No error matches, so nothing was pinned.")
             return
-        added, total = export.pin(last_run, errors, folder)
+        added, ids = export.pin(last_run, errors, folder)
         index = folder / export.INDEX
         known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
-        echo(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {total:,}.")
+        echo(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {len(ids):,}.")
+        tolerated = last_run.tolerated_errors(ids)
+        # A gate that allows every case to be wrong could never fail, so the cases then have to be fixed.
+        most = tolerated if tolerated < len(ids) else 0
         if not any(index in paths for paths in project.files.values()):
-            echo(f"To test on them, add this to {project.path}, where `max` is how many may stay wrong:")
+            echo(f"To test on them, add this to {project.path}, where `max` is how many may be wrong:")
             echo(f"  generators:\n    pinned: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
-            echo("  gates:\n    pinned: {suite: pinned, metric: errors, cases: all, max: 0}")
+            echo(f"  gates:\n    pinned: {{suite: pinned, metric: errors, cases: all, max: {most}}}")
+        if tolerated < len(ids):
+            echo(f"A healthy retrain may get up to {tolerated:,} of the {len(ids):,} wrong, through its seed alone.")
+        else:
+            echo(
+                "warning: a healthy retrain may get all of these wrong, so a gate on them fails until they are fixed. "
+                "For a gate that survives a new seed, pin several cases with --sure to a folder of their own.",
+                "yellow",
+            )
 
 
 @app.command()
@@ -95,6 +110,7 @@ def export(
     suites: Suites = None,
     top: Top = None,
     newly_broken: NewlyBroken = False,
+    sure: Sure = False,
 ) -> None:
     """Write errors as class folders. By default, every error that the filters kept."""
     from dntest.pipeline.project import from_root, open_project
@@ -104,7 +120,7 @@ def export(
     target = from_root(folder, spec)
     with open_project(spec) as project:
         last_run = LastRun(project)
-        if (errors := last_run.errors(Selection(cases or (), suites or (), top, newly_broken))).empty:
+        if (errors := last_run.errors(Selection(cases or (), suites or (), top, newly_broken, sure))).empty:
             echo("No error matches, so nothing was exported.")
             return
         export.export(last_run, errors, target)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,7 @@ from dntest.core.console import echo, log
 from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
+    from dntest.spec.schema import Spec
     from dntest.workflows.init.inspect import Inspection
 
 app = typer.Typer()
@@ -44,6 +46,8 @@ def init(
     with chdir(find_root()), user_code.no_exit():
         project, inspection = write_first_spec(path, sections)
         _show(inspection)
+        for sentence in _what_the_gates_catch(project.spec, inspection):
+            echo(sentence)
         echo(f"\nWrote {path}.")
         if not commands.has_dvc():
             echo(f"Next: `dntest run {typed} --no-dvc`; or `dvc init`, and then `dntest sync {typed} --attach`.")
@@ -51,6 +55,23 @@ def init(
         stages.sync(project)
         root_stage.attach(project)
         echo(f"Added the gate '{root_stage.stage_name(project)}' to dvc.yaml. Next: `dvc repro`.")
+
+
+def _what_the_gates_catch(spec: "Spec", inspection: "Inspection") -> Iterator[str]:
+    positive, outcomes = getattr(spec.task, "positive", None), inspection.test_outcomes
+    subjects = {
+        "clean": "accuracy",
+        "clean_recall": f"recall of {positive}" if positive else "mean recall over classes",
+    }
+    for name, subject in subjects.items():
+        if (gate := spec.gates.get(name)) and gate.max_drop is not None:
+            points = f"{100 * gate.max_drop:.3g} point{'' if gate.max_drop == 0.01 else 's'}"
+            yield (
+                f"\nThis test set catches a drop in {subject} of {points} or more: at least 95 times in 100, such a "
+                "retrain does not ship. It cannot be relied on to catch a smaller one."
+            )
+    if (groups := len(set(outcomes.groups))) < len(outcomes.groups):
+        yield f"That allows for the {len(outcomes.groups):,} test inputs being only {groups:,} independent groups."
 
 
 def _show(inspection: "Inspection") -> None:
@@ -66,6 +87,7 @@ def _show(inspection: "Inspection") -> None:
         show_table(Table(f"Pixel scalings, on {len(chosen.right):,} test inputs", rows))
         echo("")
     classes = inspection.info.classes or []
+    counts = inspection.class_counts
     found = {
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
         "scaling": chosen.name
@@ -73,7 +95,9 @@ def _show(inspection: "Inspection") -> None:
         "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
         "CAM layer": inspection.cam_layer or "none, so the spec has no explainer",
-        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs",
+        "test data": format_list([f"{counts[index]:,} of {classes[index]}" for index in counts.argsort(kind="stable")]),
+        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs; always guessing "
+        f"{classes[counts.argmax()]} scores {counts.max() / counts.sum():.2%}",
     }
     for name, value in found.items():
         echo(f"{name:<10} {value}")

@@ -1,4 +1,4 @@
-"""The commands that compare versions: `promote`, `diff` and `history`."""
+"""The commands that compare versions: `promote`, `anchor`, `diff` and `history`."""
 
 from contextlib import chdir
 from pathlib import Path
@@ -31,6 +31,17 @@ def promote(
 
     with open_for_change(spec, import_plugins=True) as project:
         for note in promote.promote(project, force):
+            echo(note)
+
+
+@app.command()
+def anchor(spec: SpecPath) -> None:
+    """Make the baseline the anchor. This forgives every drop since the old anchor."""
+    from dntest.pipeline.gate import open_for_change
+    from dntest.workflows import promote
+
+    with open_for_change(spec, import_plugins=True) as project:
+        for note in promote.move_anchor(project):
             echo(note)
 
 
@@ -72,7 +83,7 @@ def history(
     last: Annotated[int, typer.Option(min=1, help="How many runs to show.")] = 26,
     plot: Annotated[Path | None, typer.Option(help="The plot's file. By default history.png in the results.")] = None,
 ) -> None:
-    """Show and plot each gate over the Git history."""
+    """Show and plot each gate, and each class, over the Git history."""
     from dntest.cli.terminal import show_table
     from dntest.pipeline.project import from_root, open_project
     from dntest.pipeline.results import HISTORY
@@ -87,6 +98,7 @@ def history(
         entries, target = entries[-last:], target or project.folder / HISTORY
         for table in (found := timeline.gate_tables(entries)):
             show_table(table)
+        show_table(timeline.class_table(entries))
         if found:
             target.parent.mkdir(parents=True, exist_ok=True)
             timeline.draw(entries, target)

@@ -17,8 +17,13 @@ UNDECIDED = "yellow"
 def show_results(project: Project, current: CurrentResults) -> None:
     """Print the tables, and then the verdict, so that it is at the end of a CI log."""
     verdict, metrics = current.verdict, current.metrics
+    for table in (
+        tables.suites(metrics),
+        tables.classifier_metrics(metrics, project.spec.task),
+        tables.classes(metrics),
+    ):
+        show_table(table)
     for make in (
-        tables.suites,
         method_tables.searches,
         method_tables.coverage,
         method_tables.defences,

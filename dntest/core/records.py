@@ -12,7 +12,7 @@ from dntest.core.files import write_text
 class FrozenModel(BaseModel):
     """Base class of immutable data that is stored as part of a record."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True, ser_json_inf_nan="strings")
 
 
 class VersionedRecord(FrozenModel):

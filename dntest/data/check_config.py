@@ -13,7 +13,7 @@ Severity = Literal["fail", "warn"]
 
 COLUMNS = (
     *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "words", "hash"),
-    *("readable", "finite", "turned", "duplicate", "in_train"),
+    *("readable", "finite", "turned", "duplicate", "in_train", "has_group", "group_in_train"),
 )
 REQUIRED_ARGUMENT = {
     "expect_column_kl_divergence_to_be_less_than": "threshold",
@@ -82,7 +82,7 @@ class BuiltInChecks(Settings):
     duplicates: Severity = "warn"
     """Severity of the check that no input occurs twice in one split."""
     leakage: Severity = "warn"
-    """Severity of the check that no test input is also in the training data."""
+    """Severity of the checks that no test input, and no group of `data.group_by`, is also in the training data."""
 
 
 class Check(FrozenModel):

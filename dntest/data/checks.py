@@ -9,8 +9,8 @@ import pandas as pd
 from dntest.core.errors import DntestError, format_list, short_message, suggest
 from dntest.data.check_config import COLUMNS, BuiltInChecks, Check, Expectation, Severity, Split
 from dntest.data.labels import are_names, folded
+from dntest.data.metadata import GROUP_VALUE
 from dntest.data.scan import DatasetScan
-from dntest.data.suite import STRUCTURED_LABEL
 
 MAX_FILES = 100
 CONDITION_KEYS = ("row_condition", "condition_parser")
@@ -25,15 +25,16 @@ class Rule(NamedTuple):
 
 
 def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
-    tables = [
-        scan.table.drop(columns=STRUCTURED_LABEL, errors="ignore").assign(split=split) for split, scan in scans.items()
-    ]
+    tables = [scan.table.filter([*COLUMNS, GROUP_VALUE]).assign(split=split) for split, scan in scans.items()]
     if any(are_names(table["label"]) for table in tables):
         tables = [table.astype({"label": "string"}) for table in tables]
     table = pd.concat(tables, ignore_index=True)
     hashed = table["hash"].notna()
     table["duplicate"] = hashed & table.duplicated(["split", "hash"])
     table["in_train"] = hashed & table["hash"].isin(table["hash"][table["split"] == "train"])
+    groups = table.reindex(columns=[GROUP_VALUE])[GROUP_VALUE]
+    table["has_group"] = groups.notna()
+    table["group_in_train"] = groups.notna() & groups.isin(groups[table["split"] == "train"])
     return table[list(COLUMNS)]
 
 
@@ -46,7 +47,7 @@ def check_data(
     rules = _built_in_rules(scans, table, built_in)
     for name, expectation in declared.items():
         arguments = ", ".join(f"{key}={value}" for key, value in expectation.kwargs.items())
-        stated = f"{expectation.type}({arguments})".replace("{", "{{").replace("}", "}}")
+        stated = _literal(f"{expectation.type}({arguments})")
         rules[name] = Rule(expectation, f"{stated} holds", f"{stated} does not hold")
     validator = _Validator()
     return {name: validator.check(name, rule, table) for name, rule in rules.items()}
@@ -89,6 +90,25 @@ def _built_in_rules(
             "no test input is in the training data",
             "{count} test inputs are also in the training data",
         )
+    if column := _literal(scans["test"].origin.reading.group_by or ""):
+        rules["data:groups"] = Rule(
+            every("has_group", True, "warn", "test"),
+            f"every test input has a value for {column}",
+            f"{{count}} test inputs have no value for {column}, and count as independent of all others",
+        )
+        if "train" in scans and GROUP_VALUE in scans["train"].table:
+            rules["data:group_leakage"] = Rule(
+                every("group_in_train", False, severity.leakage, "test"),
+                f"no {column} is in both the training and the test data",
+                f"{{count}} test inputs share their {column} with the training data, which is a leak that flatters "
+                f"the model. Split the data by {column}",
+            )
+        elif "train" in scans:
+            rules["data:group_leakage"] = Rule(
+                every("has_group", True, "warn", "train"),
+                "",
+                f"the training data has no column {column}, so a group that lies in both splits would go unseen",
+            )
     if scans["test"].origin.reading.kind == "texts":
         rules["data:readable"] = Rule(
             every("readable", True, "warn"), "no text is empty", "{count} empty texts were skipped"
@@ -118,7 +138,7 @@ def _built_in_rules(
             # Cat and cat may be one class. The preflight, which knows the model, decides that.
             spellings = {folded(str(label)) for label in present}
             missing = {label for label in classes if folded(str(label)) not in spellings}
-            absent = format_list(sorted(missing)).replace("{", "{{").replace("}", "}}")
+            absent = _literal(format_list(sorted(missing)))
             rules[f"data:{split}_classes"] = Rule(
                 Expectation(
                     type="expect_column_distinct_values_to_contain_set",
@@ -130,6 +150,11 @@ def _built_in_rules(
                 f"the {split} split has no input of class {absent}; `data.checks.classes: warn` allows that",
             )
     return rules
+
+
+def _literal(text: str) -> str:
+    """Escape a user's text for a rule's message, which is a format string."""
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 class _Validator:

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from dntest.core.config import PixelValue, ProjectPath, Settings, invalid
+from dntest.core.config import PixelValue, ProjectPath, Settings, as_list, invalid
 from dntest.core.errors import refuse_special_file
 from dntest.data.formats.image_folder import list_csv
 from dntest.data.modality import MAX_INPUT_PIXELS, Kind
@@ -107,15 +107,15 @@ def _covering_paths(files: list[Path], csv_folder: Path) -> list[Path]:
     return sorted(paths)
 
 
-def _from_path(written: Any) -> Any:
+def path_as_map(written: Any) -> Any:
     return {"path": written} if isinstance(written, str) else written
 
 
-DatasetSetting = Annotated[Dataset, BeforeValidator(_from_path, json_schema_input_type=str | Dataset)]
+DatasetSetting = Annotated[Dataset, BeforeValidator(path_as_map, json_schema_input_type=str | Dataset)]
 
 
 class ReadOptions(Settings):
-    """What the inputs are, and how stored images become pixels in 0-1."""
+    """What the inputs are, how stored images become pixels in 0-1, and which metadata is read."""
 
     kind: Kind = "images"
     """The kind of input that the model takes."""
@@ -129,3 +129,40 @@ class ReadOptions(Settings):
     """Whether to rotate photographs upright according to their EXIF tag. Keras ignores the tag."""
     unreadable: Literal["fail", "skip"] = "fail"
     """What to do about image files that cannot be decoded, and empty texts. Skipped ones are counted and named."""
+    metadata: Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])] | None = None
+    """The columns that the results keep, as `meta.<column>`. By default all of a CSV's, and none of an `.npz`."""
+    group_by: str | None = Field(default=None, min_length=1)
+    """The column that says which inputs are not independent, such as a patient's id. Intervals then count groups."""
+
+
+class Bounds(Settings):
+    """A range of numbers, with both ends included."""
+
+    min: float | None = None
+    """The lowest value."""
+    max: float | None = None
+    """The highest value."""
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.min is None and self.max is None:
+            raise invalid("would match every case. Give it `min` or `max`.")
+        return self
+
+
+Value = str | bool | int | float
+
+
+def _condition(written: Any) -> Any:
+    if isinstance(written, dict | Bounds):
+        return Bounds.model_validate(written)
+    if written == [] or not all(isinstance(one, Value) for one in as_list(written)):
+        raise invalid("must be a value, a list of values, or a range such as {min: 1, max: 5}.")
+    return written
+
+
+Condition = Annotated[
+    Value | list[Value] | Bounds, PlainValidator(_condition, json_schema_input_type=Value | list[Value] | Bounds)
+]
+Where = dict[str, Condition]
+"""Conditions on metadata, by column. A case must meet all of them."""

@@ -13,7 +13,10 @@ from dntest.core.arrays import Array
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.records import FrozenModel
+from dntest.data import metadata
 from dntest.data.config import Dataset, ReadOptions
+from dntest.data.formats.arrays import npz_columns
+from dntest.data.formats.csv import column_key
 from dntest.data.formats.image_folder import FileList, list_csv, list_folder
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
@@ -58,7 +61,12 @@ class DatasetSource(FrozenModel):
 class DatasetScan:
     origin: DatasetSource
     table: pd.DataFrame
-    """The columns `file`, `label` and `STATISTICS`, and `text` for texts. For arrays, `file` is `path[row]`."""
+    """The columns `file`, `label`, `STATISTICS` and the metadata, and `text` for texts.
+
+    For arrays, `file` is `path[row]`.
+    """
+    columns: Sequence[str] = ()
+    """The names of the data's other columns, whether or not they are kept as metadata."""
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -83,11 +91,12 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
     if reading.kind == "texts":
         found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv")
-        files, labels = found.files, _labels(found, dataset, task)
+        files, labels, columns = found.files, _labels(found, dataset, task), found.columns
         table = _measure_texts(texts, files, reading.unreadable == "skip")
     elif dataset.kind in ("folder", "csv"):
         found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
         files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, task)
+        columns = found.columns
         table = _measure_images(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
         arrays = ArrayReader(dataset, split, reading)
@@ -97,12 +106,17 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
             if np.shape(stored)[:1] != (len(files),):
                 raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
             labels = task.read_targets(np.asarray(stored))
+        named = [*(reading.metadata or ()), *filter(None, [reading.group_by])]
+        columns = npz_columns(path, named, split, len(files)) if dataset.kind == "npz" else {}
         table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
     table.insert(0, "file", pd.Series(files, dtype="string"))
     if labels.dtype == object:
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
     table.insert(1, "label", labels)
+    table = table.join(metadata.metadata_table(columns, reading.metadata))
+    if reading.group_by and column_key(reading.group_by) in map(column_key, columns):
+        table[metadata.GROUP_VALUE] = metadata.group_values(columns[metadata.find_column(reading.group_by, [*columns])])
 
     usable = table[table["readable"] & table["finite"]]
     sizes = usable[["height", "width"]].dropna().drop_duplicates()
@@ -115,7 +129,7 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
         channels=max(usable["channels"].dropna(), default=1),
         eight_bit=bool(usable["eight_bit"].all()),
     )
-    return DatasetScan(origin, table.drop(columns="eight_bit"))
+    return DatasetScan(origin, table.drop(columns="eight_bit"), [*columns])
 
 
 def _labels(found: FileList, dataset: Dataset, task: ReadsTargets) -> pd.Series:

@@ -14,6 +14,7 @@ from dntest.core.records import VersionedRecord
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import encode
+from dntest.data.metadata import GROUP, GROUP_VALUE, group_ids, metadata_of
 from dntest.data.modality import Modality
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.scan import DatasetScan, DatasetSource
@@ -30,16 +31,17 @@ class SuiteRecord(VersionedRecord):
 
 def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Return the table of cases for a scanned data set, in which each input is its own source."""
-    table = found.usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(
-        columns={"hash": "case"}
-    )
-    return table.assign(source=table["case"]).reset_index(drop=True)
+    usable = found.usable
+    table = usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(columns={"hash": "case"})
+    groups = pd.array(group_ids(usable["hash"], usable.get(GROUP_VALUE)), dtype="string")
+    table = table.assign(source=table["case"], **{GROUP: groups})
+    return table.join(metadata_of(usable)).reset_index(drop=True)
 
 
 def save_scan(found: DatasetScan, folder: Path) -> None:
     SuiteRecord(origin=found.origin).write(folder / "suite.json")
     suite_table(found).to_parquet(folder / "cases.parquet", index=False)
-    found.left_out[["file"]].to_parquet(folder / "left_out.parquet", index=False)
+    found.left_out[["file"]].join(metadata_of(found.left_out)).to_parquet(folder / "left_out.parquet", index=False)
 
 
 def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:

@@ -6,6 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from dntest.core.config import Fraction, Settings, invalid
+from dntest.data.config import Where
+from dntest.tasks.classification_metrics import DESCRIPTIONS
 from dntest.tasks.metrics import Metric, mean, median, total
 
 METRICS = {
@@ -19,11 +21,24 @@ METRICS = {
     "robustness": Metric("Fraction of the judged sources that have no error.", mean, is_fraction=True),
     "robustness_all": Metric("Robustness over all cases, ignoring the filters.", mean, is_fraction=True),
     "median_distance": Metric("Median distance to a source's nearest error (`carlini_wagner`, `deepfool`).", median),
+    "agreement": Metric(
+        "Fraction of the kept cases, labelled or not, on which both models predict the same class.",
+        mean,
+        is_fraction=True,
+    ),
+    "negative_flip_rate": Metric(
+        "Fraction of the kept, labelled cases that the baseline gets right and the tested model wrong.",
+        mean,
+        higher_is_better=False,
+        is_fraction=True,
+    ),
 }
 """The metrics of every task. `Task.define_metrics` adds to them."""
+AGAINST_BASELINE = ("agreement", "negative_flip_rate")
+"""The metrics that need the baseline's answers on the same cases."""
 COVERAGE = ("coverage", "coverage_all")
 """Prefixes of the coverage metrics. Each is followed by a criterion's name, as in `coverage.sections`."""
-LIMITS = ("min", "max", "class_min", "max_drop")
+LIMITS = ("min", "max", "class_min", "max_drop", "class_max_drop", "anchor_max_drop")
 
 
 def is_fraction(metric: str) -> bool:
@@ -35,8 +50,10 @@ class Gate(Settings):
 
     suite: str = "test"
     """Name of the suite that the gate reads."""
-    metric: str = Field(default="accuracy", examples=[*METRICS, "mae", "rmse", "coverage.NAME"])
+    metric: str = Field(default="accuracy", examples=[*METRICS, *DESCRIPTIONS, "mae", "rmse", "coverage.NAME"])
     """The metric to test: a key under the suite in `metrics.json`."""
+    where: Where = Field(default_factory=dict)
+    """Conditions on metadata that narrow the suite, such as `{camera: night}`. Each is a value, a list, or a range."""
     min: float | None = None
     """Lowest accepted value of the metric. It is compared with the point estimate, not with an interval."""
     max: float | None = None
@@ -47,6 +64,10 @@ class Gate(Settings):
     """Largest accepted worsening from the baseline, in the metric's unit. It is tested with a confidence interval."""
     per_class: bool = False
     """Also fail when any one class is shown to drop by more than `max_drop`."""
+    class_max_drop: float | None = Field(default=None, ge=0)
+    """Like `per_class`, but with this larger drop accepted in one class, which the seed moves more than the whole."""
+    anchor_max_drop: float | None = Field(default=None, ge=0)
+    """Largest accepted worsening from `baseline.anchor`. By default the anchor's `max_drop`, or twice this gate's."""
     cases: Literal["kept", "all"] = "kept"
     """Which cases count: those that the filters `kept`, or `all` of them."""
     min_kept: Fraction = 0.5
@@ -56,6 +77,15 @@ class Gate(Settings):
     def limits(self) -> dict[str, float]:
         return self.model_dump(include=set(LIMITS), exclude_none=True)
 
+    @property
+    def class_limit(self) -> float | None:
+        """The largest accepted drop in one class, or None if classes are not compared."""
+        return self.max_drop if self.per_class and self.class_max_drop is None else self.class_max_drop
+
+    @property
+    def looks_at_classes(self) -> bool:
+        return self.class_min is not None or self.class_limit is not None
+
     def problems(self, metric: Metric) -> Iterator[tuple[str, str]]:
         """Yield each limit that does not suit the metric, with the reason."""
         for key, limit in self.limits.items():
@@ -64,6 +94,13 @@ class Gate(Settings):
                 yield key, f"{self.metric} is a share from 0 to 1, but got {limit:g}.{hint}"
             if metric.reduce is None and key not in ("min", "max"):
                 yield key, f"`{self.metric}` takes only `min` and `max`."
+        if self.looks_at_classes and (metric.label is not None or self.metric == "agreement"):
+            why = "needs no labels" if metric.label is None else "is about the class under `task.positive`"
+            yield "metric", f"`{self.metric}` {why}, so it has no value for each class. Use `accuracy` for that."
+        if self.where and self.metric.startswith(COVERAGE):
+            yield "where", "cannot narrow a coverage metric, which is measured on the whole suite."
+        if self.anchor_max_drop is not None and self.metric in AGAINST_BASELINE:
+            yield "anchor_max_drop", f"`{self.metric}` compares with the baseline, and has no value for the anchor."
 
     @model_validator(mode="after")
     def _can_decide(self) -> Self:
@@ -75,4 +112,6 @@ class Gate(Settings):
             raise invalid("is above `max`, so the gate could never pass.", at=["min"])
         if self.per_class and self.max_drop is None:
             raise invalid("applies to `max_drop`. For a floor in every class, use `class_min`.", at=["per_class"])
+        if self.class_max_drop is not None and self.max_drop is None:
+            raise invalid("needs `max_drop`, the accepted drop of the whole suite.", at=["class_max_drop"])
         return self

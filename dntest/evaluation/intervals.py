@@ -1,28 +1,32 @@
-"""Bounds on the drop from a baseline to a tested model, paired over sources.
+"""Bounds on the drop from a baseline to a tested model, paired over sources, with the group as the unit.
 
-Each bound is one-sided: the true drop lies beyond it with probability `alpha`.
+Each bound is one-sided: the true drop lies beyond it with probability `alpha`. `groups` always holds one whole number
+for each source, and sources with the same number are not independent.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Protocol
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from dntest.core.arrays import Array
+from dntest.core.arrays import Array, Rows
 from dntest.core.seeding import rng_for
+from dntest.tasks.metrics import Metric, mean, total
 
-RESAMPLES = 4000
+RESAMPLES = 1000
 MAX_CASES = 10_000_000
 
 
 class PairedDifference(Protocol):
     @property
     def observed(self) -> float: ...
+
+    @property
+    def standard_error(self) -> float: ...
 
     def bounds(self, alpha: float) -> tuple[float, float]: ...
 
@@ -33,11 +37,43 @@ class PairedDifference(Protocol):
         """Return the smallest observed drop that this many pairs would show to exceed `limit`."""
 
 
+def paired_difference(metric: Metric, tested: Array, baseline: Array, groups: Array) -> PairedDifference:
+    """Return the drop in a metric, from both models' statistics on the same sources."""
+    if metric.reduce not in (mean, total) or tested.shape[1] > 1 or not np.isin([tested, baseline], (0, 1)).all():
+        return BootstrapInterval(metric, tested, baseline, groups)
+    worse = (baseline - tested)[:, 0] * (1 if metric.higher_is_better else -1)
+    unit = len(worse) if metric.reduce is total else 1
+    return TangoInterval(int((worse > 0).sum()), int((worse < 0).sum()), len(worse), unit, design_effect(worse, groups))
+
+
+def group_size(groups: Array) -> float:
+    """Return the size of the group to which a source belongs, averaged over the sources."""
+    return float(np.square(np.bincount(groups)).sum() / len(groups))
+
+
+def design_effect(values: Array, groups: Array) -> float:
+    """Return how many of these values are worth one independent value, for estimating their mean (Kish 1965).
+
+    One imagined group whose members all change together is added, since a sample can miss a rare group like that. The
+    result is 1 without groups, and about m for m copies of each value.
+    """
+    if (size := group_size(groups)) == 1:
+        return 1.0
+    residuals = values - values.mean()
+    ratio = (np.square(np.bincount(groups, residuals)).sum() + size**2) / (np.square(residuals).sum() + size)
+    for_few_groups = (_student(len(groups) / size, 0.05) / ndtri(0.95)) ** 2
+    return float(max(1, ratio) * for_few_groups)
+
+
+def _student(count: float, alpha: float) -> float:
+    return float(stdtrit(max(count - 1, 1), 1 - alpha))
+
+
 @dataclass(frozen=True)
 class TangoInterval:
     """Tango's score interval (1998) for paired binary outcomes, with a continuity correction.
 
-    Unlike a bootstrap, it keeps a width when the two models never disagree.
+    Unlike a plain bootstrap, it keeps a width when the two models never disagree.
     """
 
     broken: float
@@ -45,47 +81,54 @@ class TangoInterval:
     pairs: float
     unit: float = 1.0
     """Scale of the metric: 1 for a fraction, and `pairs` for a count."""
+    design_effect: float = 1.0
+    """The counts are divided by this, which allows for groups."""
 
     @property
     def observed(self) -> float:
         return (self.broken - self.fixed) * (self.unit / self.pairs)
 
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt((self.broken + self.fixed) * self.design_effect) * self.unit / self.pairs
+
     def bounds(self, alpha: float) -> tuple[float, float]:
-        lower = _lower_bound(self.broken, self.fixed, self.pairs, alpha)
-        return lower * self.unit, -_lower_bound(self.fixed, self.broken, self.pairs, alpha) * self.unit
+        return self._lower_bound(self.broken, self.fixed, alpha), -self._lower_bound(self.fixed, self.broken, alpha)
 
     def required_sample_size(self, limit: float, alpha: float) -> int | None:
         def settles(pairs: float) -> bool:
             growth = pairs / self.pairs
-            low, high = TangoInterval(self.broken * growth, self.fixed * growth, pairs, self.unit).bounds(alpha)
+            low, high = replace(self, broken=self.broken * growth, fixed=self.fixed * growth, pairs=pairs).bounds(alpha)
             return low > limit or high <= limit
 
-        return math.ceil(_bisect(settles, self.pairs, MAX_CASES)) if settles(MAX_CASES) else None
+        return math.ceil(_bisect(settles, self.pairs, MAX_CASES, 0.01)) if settles(MAX_CASES) else None
 
     def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
         def shown(broken: float) -> bool:
-            return _lower_bound(broken, self.fixed, self.pairs, alpha) * self.unit > limit
+            return self._lower_bound(broken, self.fixed, alpha) > limit
 
-        most = self.pairs - self.fixed
-        return (math.ceil(_bisect(shown, 0, most)) - self.fixed) * self.unit / self.pairs if shown(most) else None
+        if not shown(most := self.pairs - self.fixed):
+            return None
+        broken = math.floor(_bisect(shown, 0, most, 0.5))
+        return (broken + (not shown(broken)) - self.fixed) * self.unit / self.pairs
+
+    def _lower_bound(self, broken: float, fixed: float, alpha: float) -> float:
+        broken, fixed, pairs = (count / self.design_effect for count in (broken, fixed, self.pairs))
+        z = float(ndtri(1 - alpha))
+
+        def plausible(drop: float) -> bool:
+            # The maximum-likelihood fraction of fixed pairs, given this drop, is the root of a quadratic.
+            linear = (2 * pairs - broken + fixed) * drop - broken - fixed
+            root = math.sqrt(max(0, linear**2 + 8 * pairs * fixed * drop * (1 - drop)))
+            variance = pairs * ((root - linear) / (2 * pairs) + drop * (1 - drop))
+            return broken - fixed - 0.5 - pairs * drop <= z * math.sqrt(max(0, variance))
+
+        return _bisect(plausible, -1, (broken - fixed) / pairs, 1e-12) * self.unit
 
 
-def _lower_bound(broken: float, fixed: float, pairs: float, alpha: float) -> float:
-    z = NormalDist().inv_cdf(1 - alpha)
-
-    def plausible(drop: float) -> bool:
-        # The maximum-likelihood fraction of fixed pairs, given this drop, is the root of a quadratic.
-        linear = (2 * pairs - broken + fixed) * drop - broken - fixed
-        root = math.sqrt(max(0, linear**2 + 8 * pairs * fixed * drop * (1 - drop)))
-        variance = pairs * ((root - linear) / (2 * pairs) + drop * (1 - drop))
-        return broken - fixed - 0.5 - pairs * drop <= z * math.sqrt(max(0, variance))
-
-    return _bisect(plausible, -1, (broken - fixed) / pairs)
-
-
-def _bisect(holds: Callable[[float], bool], low: float, high: float) -> float:
+def _bisect(holds: Callable[[float], bool], low: float, high: float, tolerance: float) -> float:
     """Return the point between `low` and `high` at which a condition starts to hold. It must hold at `high`."""
-    for _ in range(50):
+    while high - low > tolerance:
         middle = (low + high) / 2
         low, high = (low, middle) if holds(middle) else (middle, high)
     return high
@@ -93,26 +136,30 @@ def _bisect(holds: Callable[[float], bool], low: float, high: float) -> float:
 
 @dataclass(frozen=True)
 class BootstrapInterval:
-    """A paired percentile bootstrap, for metrics that are not a mean or a sum of binary outcomes."""
+    """A paired bootstrap over groups, for metrics that are not a mean or a sum of binary outcomes.
 
+    A plain percentile bootstrap is too narrow where few cases decide the metric, since it cannot draw a case that the
+    sample lacks. So each bound allows for one more group that goes against it, as Clopper and Pearson's does, and
+    uses Student's quantile. A bound is infinite if the metric is undefined in too many resamples.
+    """
+
+    metric: Metric
     tested: Array
     baseline: Array
-    signed_metric: Callable[[Array], float]
-
-    @property
-    def observed(self) -> float:
-        return self.signed_metric(self.baseline) - self.signed_metric(self.tested)
+    groups: Array
 
     @cached_property
-    def _resampled(self) -> Array:
-        rng, pairs = rng_for("bootstrap"), len(self.tested)
-        draws = (rng.integers(pairs, size=pairs) for _ in range(RESAMPLES))
-        drops = [self.signed_metric(self.baseline[rows]) - self.signed_metric(self.tested[rows]) for rows in draws]
-        return np.sort(np.nan_to_num(drops))
+    def observed(self) -> float:
+        return self._drop(np.arange(len(self.groups)))
+
+    @property
+    def standard_error(self) -> float:
+        return max(self._spreads)
 
     def bounds(self, alpha: float) -> tuple[float, float]:
-        tail = int(alpha * RESAMPLES)
-        return float(self._resampled[tail]), float(self._resampled[-1 - tail])
+        quantile, step = _student(len(self.groups) / group_size(self.groups), alpha), self._effect_of_one_group
+        below, above = (step + quantile * math.hypot(spread, step) for spread in self._spreads)
+        return self.observed - below, self.observed + above
 
     def required_sample_size(self, limit: float, alpha: float) -> int | None:
         low, high = self.bounds(alpha)
@@ -122,22 +169,34 @@ class BootstrapInterval:
         return math.ceil(size) if size <= MAX_CASES else None
 
     def min_detectable_drop(self, limit: float, alpha: float) -> float | None:
-        return limit + self.observed - self.bounds(alpha)[0]
+        return drop if math.isfinite(drop := limit + self.observed - self.bounds(alpha)[0]) else None
 
+    def _drop(self, rows: Rows) -> float:
+        return self.metric.signed_value(self.baseline[rows]) - self.metric.signed_value(self.tested[rows])
 
-def seed_allowance(baseline: float, peers: list[float], alpha: float) -> float:
-    """Return the drop that one more seed-only retrain would exceed with probability `alpha`.
+    @cached_property
+    def _spreads(self) -> tuple[float, float]:
+        """The standard errors that the lower and the upper 5% quantile of the resampled drops amount to."""
+        rng, (_, groups) = rng_for("bootstrap"), np.unique(self.groups, return_inverse=True)
+        count, rows = groups.max() + 1, np.arange(len(groups))
+        times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+        drops = np.array([self._drop(np.repeat(rows, times[groups])) for times in times_drawn])
 
-    Higher metric values must be better. The result is Student's prediction bound around the mean of all the runs,
-    so a lucky baseline or a small number of peers gives a larger allowance.
-    """
-    runs = np.array([baseline, *peers])
-    margin = stdtrit(len(peers), 1 - alpha) * runs.std(ddof=1) * math.sqrt(1 + 1 / len(runs))
-    return max(0.0, float(baseline - runs.mean() + margin))
+        def spread(drops: Array, observed: float) -> float:
+            ordered = np.sort(np.where(np.isnan(drops), np.inf, drops))
+            high, centre = float(ordered[-1 - RESAMPLES // 20]), min(observed, float(ordered[RESAMPLES // 2]))
+            return (high - centre) / float(ndtri(0.95)) if math.isfinite(centre) else math.inf
 
+        return spread(-drops, -self.observed), spread(drops, self.observed)
 
-def earlier_peers_allowance(peers: list[float], alpha: float) -> float:
-    """Return `seed_allowance` for retrains of an earlier baseline, using their standard deviation but not mean."""
-    if len(peers) < 2:
-        return 0.0
-    return float(stdtrit(len(peers) - 1, 1 - alpha) * np.std(peers, ddof=1) * math.sqrt(2))
+    @cached_property
+    def _effect_of_one_group(self) -> float:
+        """The metric's stated resolution; or without one, the effect of the group on which the models differ most."""
+        size, metric = group_size(self.groups), self.metric
+        if metric.resolution:
+            return max(metric.resolution(statistics, size) for statistics in (self.tested, self.baseline))
+        with np.errstate(invalid="ignore"):
+            differences = np.nan_to_num(self.tested - self.baseline, posinf=0, neginf=0).sum(axis=1)
+        others = np.flatnonzero(self.groups != np.abs(np.bincount(self.groups, differences)).argmax())
+        seen = abs(self._drop(others) - self.observed)
+        return max(seen if math.isfinite(seen) else 0, metric.is_fraction * size / len(self.groups))

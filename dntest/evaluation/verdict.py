@@ -12,21 +12,23 @@ from dntest.evaluation.gate_config import is_fraction
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]
+OnInconclusive = Literal["warn", "fail_with_baseline", "fail"]
+"""From the most lenient to the strictest."""
 
 BEST_TO_WORST: tuple[Outcome, ...] = ("pass", "inconclusive", "fail", "error")
 
 
 class Comparison(FrozenModel):
-    """The tested model compared with the baseline, on the sources judged for both. A positive drop is a worsening."""
+    """The tested model compared with an earlier one, on the sources judged for both. A positive drop is a worsening."""
 
     pairs: int
     """Number of sources that were judged for both models."""
     drop: float
-    """How much worse the tested model is than the baseline, in the metric's unit."""
+    """How much worse the tested model is, in the metric's unit."""
     interval: tuple[float, float]
     """Lower and upper confidence bounds on the drop."""
     allowance: float | None = None
-    """The drop that the training seed alone can explain, estimated from `baseline.peers`."""
+    """The drop that the training seed alone can explain."""
 
 
 class GateResult(FrozenModel):
@@ -36,6 +38,8 @@ class GateResult(FrozenModel):
     """A sentence that explains the outcome."""
     suite: str
     metric: str
+    where: str | None = None
+    """The conditions on metadata that narrow the suite."""
     limits: dict[str, float]
     """The gate's limits, as the spec gives them."""
     value: float | None = None
@@ -44,6 +48,8 @@ class GateResult(FrozenModel):
     """Number of sources that were judged, and from which the value is computed."""
     sources: int | None = None
     """Number of sources in the suite, judged or not."""
+    groups: int | None = None
+    """Number of independent groups among the judged sources, if any group has more than one."""
     baseline: float | None = None
     """The baseline's value of the metric."""
     pairs: int | None = None
@@ -53,9 +59,15 @@ class GateResult(FrozenModel):
     interval: tuple[float, float] | None = None
     """Lower and upper confidence bounds on the drop."""
     allowance: float | None = None
-    """The drop that the training seed alone can explain, estimated from `baseline.peers`."""
+    """The drop that the training seed alone can explain. For a whole suite, it needs `baseline.peers`."""
+    outlying_peers: list[str] | None = None
+    """The peers that were left out of the allowance, because they are far worse than the others."""
+    anchor: Comparison | None = None
+    """The comparison with `baseline.anchor`."""
+    failed_cases: list[str] | None = None
+    """If there are more `errors` than `max`, the ids of the first 100."""
     classes: dict[str, Comparison] | None = None
-    """With `per_class`, the comparisons for the classes that dropped most, worst first."""
+    """With `per_class` or `class_max_drop`, the comparisons for the classes that dropped most, worst first."""
     cases_to_settle: int | None = None
     """Estimated number of cases that would decide an inconclusive gate."""
     smallest_detectable_drop: float | None = None
@@ -70,10 +82,13 @@ class GateResult(FrozenModel):
         return self.is_fraction or is_fraction(self.metric)
 
     @property
-    def only_a_class_dropped(self) -> bool:
-        if not (self.classes and self.interval):
-            return False
-        return self.interval[0] <= self.limits["max_drop"] < max(one.interval[0] for one in self.classes.values())
+    def subject(self) -> str:
+        """What the gate reads, as in `test recall where camera = night`."""
+        return f"{self.suite} {self.metric}" + (f" where {self.where}" if self.where else "")
+
+    @property
+    def class_limit(self) -> float:
+        return self.limits.get("class_max_drop", self.limits["max_drop"])
 
     def format_value(self, value: float | None, signed: bool = False) -> str:
         return format_value(value, self.in_percent, signed)
@@ -114,6 +129,8 @@ class Verdict(VersionedRecord):
     """The version of dntest that wrote this verdict."""
     worst_classes: list[ClassChange] = Field(default_factory=list)
     """The classes whose accuracy fell most from the baseline's."""
+    class_accuracy: dict[str, float] | None = None
+    """The tested model's accuracy on each class of the test data."""
     notes: list[str] = Field(default_factory=list)
     """Caveats that are needed to interpret the verdict."""
     provenance: dict[str, StepProvenance] | None = None
@@ -122,6 +139,17 @@ class Verdict(VersionedRecord):
     def without_provenance(self) -> "Verdict":
         """Return what stays the same when another machine repeats the run."""
         return self.model_copy(update={"provenance": None})
+
+    @property
+    def awaits_baseline(self) -> bool:
+        """Whether the verdict is inconclusive only because there is no baseline yet."""
+        undecided = (gate for gate in self.gates.values() if gate.verdict != "pass")
+        return self.verdict == "inconclusive" and all(gate.awaits_baseline for gate in undecided)
+
+    def stops_the_pipeline(self, on_inconclusive: OnInconclusive) -> bool:
+        """Return whether the verdict is `fail`, or is `inconclusive` and counts as one."""
+        is_excused = on_inconclusive == "warn" or (on_inconclusive == "fail_with_baseline" and self.awaits_baseline)
+        return self.verdict == "fail" or (self.verdict == "inconclusive" and not is_excused)
 
     @property
     def is_self_comparison(self) -> bool:
@@ -142,7 +170,7 @@ class Verdict(VersionedRecord):
 
 class Passed(VersionedRecord):
     verdict: Outcome
-    """`pass`, or `inconclusive` if `on_inconclusive` is `warn`."""
+    """`pass`, or `inconclusive` if `on_inconclusive` allows that."""
     inputs: dict[str, str]
     """The digests of what passed, by spec key."""
 

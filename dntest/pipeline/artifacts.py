@@ -61,6 +61,11 @@ class Artifacts:
     def info(self) -> DatasetInfo:
         return DatasetInfo.read(self.project.stage_folder("preflight") / "info.json")
 
+    @cached_property
+    def task(self) -> Task:
+        """The spec's task, for the model's classes."""
+        return self.spec.task.for_classes(self.info.classes or ())
+
     def split(self, split: str) -> Suite:
         with error_context(f"data.{split}"):
             suite = open_suite(graph.split_folder(self.project, split), self.info)
@@ -98,7 +103,7 @@ class Artifacts:
         reads_model = method.reads_model and (fitted or method.fits_on_model)
         used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
         context = Context(
-            task=self.spec.task,
+            task=self.task,
             form=self.info.form,
             seed=derive_seed(self.spec.seed, key),
             filters={name: self._calibrated(name) for name in used_filters},

@@ -1,4 +1,4 @@
-"""Replace the baseline and its promotion record, so that a kill at any point leaves the old pair or the new one.
+"""Replace the baseline or the anchor, with its promotion record, so that a kill leaves the old pair or the new one.
 
 The new model is first copied into a hidden folder beside the baseline. Writing the record commits the promotion.
 The hidden folder is removed last, so its presence marks an interrupted promotion that must be finished or discarded.
@@ -51,15 +51,16 @@ def replace_baseline(baseline: Path, model: Path, promotion: Promotion) -> Path 
 
 def finish_promotion(project: Project) -> None:
     """Complete a promotion that was killed after it wrote its record, and discard one that was killed before."""
-    settings = project.spec.baseline
-    if (
-        settings is None
-        or settings.path is None
-        or not (copy := _staged_copy(baseline := Path(settings.path))).parent.exists()
-    ):
+    for settings in (project.spec.baseline, project.spec.anchor):
+        if settings and settings.path:
+            _finish(Path(settings.path))
+
+
+def _finish(baseline: Path) -> None:
+    if not (copy := _staged_copy(baseline)).parent.exists():
         return
     with locked(Promotion.beside(baseline)):
-        promotion = project.reopened().promotion
+        promotion = Promotion.of(baseline)
         if promotion and copy.exists() and digest_files([copy]) == promotion.digest:
             _swap(baseline, _backup_path(baseline))
         is_promoted = promotion and baseline.exists() and digest_files([baseline]) == promotion.digest

@@ -114,7 +114,7 @@ def enforce(project: Project) -> tuple[CurrentResults, int]:
     outcome = current.verdict.verdict
     if outcome in ("error", "ungated"):
         return current, CANNOT_RUN
-    if outcome == "fail" or (outcome == "inconclusive" and project.spec.on_inconclusive == "fail"):
+    if current.verdict.stops_the_pipeline(project.spec.on_inconclusive):
         return current, FAIL
     Passed(verdict=outcome, inputs=current.verdict.inputs).write(project.folder / PASSED)
     return current, PASS

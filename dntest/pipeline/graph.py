@@ -12,7 +12,7 @@ from dntest.models.config import BaselineMember, is_trained
 from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
-PLAN, REPORT = "plan", "report"
+PLAN, BLACK_BOX, REPORT = "plan", "black-box", "report"
 STEP_METRICS = "figures.json"
 """The file in which a step stores the metrics that it adds to `metrics.json`."""
 
@@ -128,7 +128,10 @@ class _Graph:
         data = self.union(map(self.split, self.spec.data.splits))
         uncertainty = self.params("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
         uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes")
-        yield Step("preflight", "preflight.preflight", models | data | method_needs | uncertainty)
+        # A gate's `where` is checked here, so that a typo costs no run.
+        narrowed = (name for name, gate in self.spec.gates.items() if gate.where)
+        gates = self.params(*(f"gates.{name}.{key}" for name in narrowed for key in ("suite", "where")))
+        yield Step("preflight", "preflight.preflight", models | data | method_needs | uncertainty | gates)
 
     def fits(self) -> Iterator[Step]:
         # Filters come first, since other methods may use them.
@@ -168,6 +171,12 @@ class _Graph:
         every_case = self.union(map(self.cases, roles))
         scored = [predict_step(role) for role in roles]
 
+        if attacks := self.spec.gradient_attacks:
+            reads = self.union(self.model(role) | self.output_of(predict_step(role)) for role in roles)
+            reads |= every_case | self.params("seed", *(f"generators.{name}" for name in attacks))
+            scored.append(BLACK_BOX)
+            yield Step(BLACK_BOX, "black_box.black_box", reads)
+
         for name in self.spec.filters:
             scored += [f"filter-{name}", self.fit_step(f"filters.{name}")]
             yield Step(f"filter-{name}", "filter.score_filter", self.method(f"filters.{name}") | every_case, (name,))
@@ -184,6 +193,7 @@ class _Graph:
             "tabulate.tabulate",
             self.union(map(self.output_of, scored))
             | every_case
+            | (self.split("train") if self.spec.training_suites else Dependencies())
             | self.params("filters", "labels")
             | self.files("labels"),
         )
@@ -246,7 +256,7 @@ class _Graph:
 
     def model_file(self, role: str) -> Dependencies:
         key = model_key(role)
-        files = {key, f"{key}.code"} | ({"baseline.promotion"} if role != TESTED else set())
+        files = {key, f"{key}.code"} | ({"baseline.promotion", f"{key}.promotion"} if role != TESTED else set())
         described = self.params("model") if role == TESTED else self.params("model", "baseline")
         return described | Dependencies(files=frozenset(files & self.project.files.keys()))
 

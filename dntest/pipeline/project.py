@@ -28,6 +28,7 @@ from dntest.spec.yaml import Document
 
 TESTED = "tested"
 BASELINE = "baseline"
+ANCHOR = "anchor"
 REPAIR = "repair"
 OWNER = "owner.json"
 IN_RUN = "DNTEST_IN_RUN"
@@ -74,6 +75,12 @@ class Promotion(VersionedRecord):
     @staticmethod
     def beside(baseline: str | Path) -> Path:
         return Path(f"{baseline}.promotion.json")
+
+    @classmethod
+    def of(cls, model: str | Path | None) -> "Promotion | None":
+        """Read the record beside a model's file, if there is one."""
+        exists = model is not None and cls.beside(model).exists()
+        return cls.read(cls.beside(model), "Restore it from Git.") if model and exists else None
 
 
 def find_root(spec: Path | None = None) -> Path:
@@ -163,24 +170,31 @@ class Project:
 
     @cached_property
     def promotion(self) -> Promotion | None:
-        baseline = self.spec.baseline
-        if baseline is None or baseline.path is None or not Promotion.beside(baseline.path).exists():
-            return None
-        return Promotion.read(Promotion.beside(baseline.path), "Restore it from Git.")
+        return Promotion.of(self.spec.baseline.path) if self.spec.baseline else None
+
+    @cached_property
+    def promotions(self) -> dict[str, Promotion]:
+        """The promotion records of the baseline and the anchor, by role, where they have one."""
+        anchor = Promotion.of(self.models[ANCHOR].path) if ANCHOR in self.models else None
+        return {role: record for role, record in {BASELINE: self.promotion, ANCHOR: anchor}.items() if record}
+
+    @property
+    def peers(self) -> list[str]:
+        """The roles of the baseline's peers."""
+        return [role for role in self.models if role not in (TESTED, BASELINE, ANCHOR)]
 
     @cached_property
     def models(self) -> dict[str, ModelSettings]:
-        """The settings of each model, by role: `tested`, `baseline`, `peer1`, `peer2` and so on."""
+        """The settings of each model, by role: `tested`, `baseline`, `peer1`, `peer2` and so on, and `anchor`."""
         models = {TESTED: self.spec.model}
         baseline = self.spec.baseline
         if baseline is None or self._awaits_promotion(baseline):
             return models
-        inherited = ModelSettings.model_validate(self.promotion.model) if self.promotion else self.spec.model
-        written = {key: getattr(baseline, key) for key in baseline.model_fields_set & MODEL_CONFIG_KEYS}
-        written["pixels"] = baseline.pixels or inherited.pixels
-        models[BASELINE] = inherited.model_copy(update={**written, "path": baseline.path})
+        models[BASELINE] = _completed(baseline, self.promotion, self.spec.model)
         for number, path in enumerate(baseline.peers, start=1):
             models[f"peer{number}"] = models[BASELINE].model_copy(update={"path": path})
+        if baseline.anchor:
+            models[ANCHOR] = _completed(baseline.anchor, Promotion.of(baseline.anchor.path), models[BASELINE])
         return models
 
     @property
@@ -217,8 +231,8 @@ class Project:
         for role, model in self.models.items():
             files[model_key(role)] = [Path(model.path)] if model.path else []
             files[f"{model_key(role)}.code"] = model.code_files()
-        if self.promotion and self.spec.baseline and self.spec.baseline.path:
-            files["baseline.promotion"] = [Promotion.beside(self.spec.baseline.path)]
+        for role in self.promotions:
+            files[f"{model_key(role)}.promotion"] = [Promotion.beside(str(self.models[role].path))]
         if ensemble := self.spec.uncertainty.ensemble:
             files["uncertainty.ensemble.paths"] = [Path(path) for path in ensemble.paths or []]
 
@@ -264,7 +278,7 @@ class Project:
 
     @property
     def task_digest(self) -> str:
-        return digest_value(self.spec.task.model_dump(mode="json"))
+        return digest_value(self.spec.task.model_dump(mode="json", exclude_none=True))
 
     def require_files(self, keys: Iterable[str]) -> None:
         missing = [(key, path) for key in keys for path in self.files[key] if not path.exists()]
@@ -280,6 +294,9 @@ class Project:
         if key == "baseline":
             first = "Run `dvc pull`; or if there is none yet, set `baseline.first_run: true` and use `dntest promote`."
             return f"baseline: {path} does not exist. {first}"
+        if key == "baseline.anchor":
+            first = f"if there is none yet, `dntest anchor {self.quoted_path}` makes the baseline the anchor"
+            return f"baseline.anchor: {path} does not exist. Run `dvc pull`; or {first}."
         if key == "labels":
             return f"labels: {path} does not exist. Restore it; or if nothing is labelled yet, remove the key."
         hint = suggest(path.name, sorted(entry.name for entry in path.parent.glob("*")))
@@ -287,6 +304,15 @@ class Project:
         return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"
 
 
+def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: ModelSettings) -> ModelSettings:
+    """Return an earlier model's settings, with those that the spec omits taken from its record or the fallback."""
+    inherited = ModelSettings.model_validate(promotion.model) if promotion else fallback
+    written = {key: getattr(settings, key) for key in settings.model_fields_set & MODEL_CONFIG_KEYS}
+    written["pixels"] = settings.pixels or inherited.pixels
+    return inherited.model_copy(update={**written, "path": settings.path})
+
+
 def model_key(role: str) -> str:
     """Return the spec key of the model in this role."""
-    return {TESTED: "model", BASELINE: "baseline"}.get(role) or f"baseline.peers.{role.removeprefix('peer')}"
+    keys = {TESTED: "model", BASELINE: "baseline", ANCHOR: "baseline.anchor"}
+    return keys.get(role) or f"baseline.peers.{role.removeprefix('peer')}"

@@ -55,17 +55,21 @@ def _draw_drops(run: ReportData, path: Path) -> None:
     rows = []
     for name, gate in gates.items():
         if gate.interval is not None and gate.drop is not None:
-            rows.append((name, gate.drop, gate.interval, gate))
+            rows.append((name, gate.drop, gate.interval, gate.limits["max_drop"], gate))
             worst = list((gate.classes or {}).items())[:1]
-            rows += [(f"{name}, class {label[:30]}", one.drop, one.interval, gate) for label, one in worst]
+            rows += [
+                (f"{name}, class {label[:30]}", one.drop, one.interval, gate.class_limit, gate) for label, one in worst
+            ]
+        if anchor := gate.anchor:
+            rows.append((f"{name}, anchor", anchor.drop, anchor.interval, gate.limits["anchor_max_drop"], gate))
     if not rows:
         return
     with figure(path, height=1.1 + 0.34 * len(rows)) as axes:
-        for i, (_, drop, interval, gate) in enumerate(rows):
+        for i, (_, drop, interval, limit, gate) in enumerate(rows):
             colour = VERDICT_COLOURS[gate.verdict]
             axes.plot(100 * np.array(interval), [i, i], color=colour, linewidth=3, solid_capstyle="butt")
             axes.plot(100 * drop, i, "o", color=colour, markeredgecolor="white", markersize=8)
-            axes.plot(100 * gate.limits["max_drop"], i, "|", color="black", markersize=16, mew=2)
+            axes.plot(100 * limit, i, "|", color="black", markersize=16, mew=2)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set_yticks(range(len(rows)), [row[0] for row in rows])
         axes.set(xlabel="drop against the baseline, in points", ylim=(len(rows) - 0.5, -0.5))

@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from dntest.evaluation.filter_agreement import recommendation
-from dntest.evaluation.gate_config import METRICS, is_fraction
+from dntest.evaluation.gate_config import AGAINST_BASELINE, METRICS, is_fraction
 from dntest.evaluation.verdict import GateResult, Verdict, format_value
+from dntest.tasks import Task
+from dntest.tasks.classification_metrics import DESCRIPTIONS, OF_POSITIVE
 
+MAX_CLASSES = 20
 NOTHING = "-"
 PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Source"),
@@ -63,7 +67,7 @@ def gates(verdict: Verdict) -> Table:
         {
             "Gate": name,
             "Verdict": gate.verdict,
-            "Metric": f"{gate.suite} {gate.metric}",
+            "Metric": gate.subject,
             **gate_cells(gate),
             "Why": why(gate),
         }
@@ -74,20 +78,23 @@ def gates(verdict: Verdict) -> Table:
 
 def gate_cells(gate: GateResult) -> Row:
     tested, baseline = gate.format_value(gate.value), gate.format_value(gate.baseline)
-    return {"Tested": tested, "Baseline": baseline, "Drop [bounds]": _drop(gate)}
+    cells = {"Tested": tested, "Baseline": baseline, "Drop [bounds]": _drop(gate, gate.drop, gate.interval)}
+    if gate.anchor:
+        cells["Since the anchor"] = _drop(gate, gate.anchor.drop, gate.anchor.interval)
+    return cells
 
 
 def why(gate: GateResult) -> str:
     if gate.verdict == "inconclusive" and gate.smallest_detectable_drop is not None:
-        return f"{gate.reason}; this suite can detect a drop of {gate.format_difference(gate.smallest_detectable_drop)}"
+        smallest = gate.format_difference(gate.smallest_detectable_drop)
+        return f"{gate.reason}. This suite fails outright from a drop of {smallest}"
     return gate.reason
 
 
-def _drop(gate: GateResult) -> str:
-    if gate.interval is None:
+def _drop(gate: GateResult, drop: float | None, interval: tuple[float, float] | None) -> str:
+    if interval is None:
         return NOTHING
-    drop, low, high = (gate.format_value(one, signed=True).removeprefix("+") for one in (gate.drop, *gate.interval))
-    return f"{drop} [{low}, {high}]"
+    return "{} [{}, {}]".format(*(gate.format_value(one, signed=True).removeprefix("+") for one in (drop, *interval)))
 
 
 def failed_checks(verdict: Verdict) -> Table:
@@ -104,14 +111,51 @@ def failed_checks(verdict: Verdict) -> Table:
     return Table("Checks", rows)
 
 
+def _now_and_before(metrics: Metrics, keys: tuple[str, ...], in_percent: bool) -> str:
+    """Return the tested model's value under these keys of `metrics.json`, with the baseline's if it has one."""
+    own, theirs = (
+        reduce(lambda found, key: found.get(key, {}), keys[:-1], model).get(keys[-1])
+        for model in (metrics, metrics.get("baseline", {}))
+    )
+    return format_value(own, in_percent) + ("" if theirs is None else f" (was {format_value(theirs, in_percent)})")
+
+
+def classifier_metrics(metrics: Metrics, task: Task) -> Table:
+    """Return a classifier's metrics on the test data, other than those in the table of suites."""
+    about = getattr(task, "positive", None) or "mean over classes"
+    rows = [
+        {
+            "Metric": f"{name} ({about})" if name in OF_POSITIVE else name,
+            "Value": _now_and_before(metrics, ("suites", "test", name), name != "log_loss"),
+        }
+        for name in (*DESCRIPTIONS, *AGAINST_BASELINE)
+        if name in metrics["suites"]["test"]
+    ]
+    return Table("On the test data", rows)
+
+
+def classes(metrics: Metrics) -> Table:
+    """Return each class's metrics on the test data; of many classes, those with the lowest accuracy."""
+    every = metrics.get("classes", {}).get("test", {})
+    names = sorted(every, key=lambda name: every[name].get("accuracy", 1)) if len(every) > MAX_CLASSES else every
+    titles = {"accuracy": "Accuracy (recall)", "precision": "Precision", "f1": "F1"}
+    rows = [
+        {"Class": name, "Cases": format_value(every[name].get("cases", 0))}
+        | {title: _now_and_before(metrics, ("classes", "test", name, key), True) for key, title in titles.items()}
+        for name in list(names)[:MAX_CLASSES]
+    ]
+    weakest = f": the {MAX_CLASSES} weakest of {len(every):,}" if len(every) > MAX_CLASSES else ""
+    return Table(f"Classes of the test data{weakest}", rows)
+
+
 def suites(metrics: Metrics) -> Table:
     def both(suite: str, metric: str) -> str:
-        own = format_value(metrics["suites"][suite].get(metric), is_fraction(metric))
-        theirs = metrics.get("baseline", {}).get("suites", {}).get(suite, {}).get(metric)
-        return own if theirs is None else f"{own} (was {format_value(theirs, is_fraction(metric))})"
+        return _now_and_before(metrics, ("suites", suite, metric), is_fraction(metric))
 
     of_task = [
-        name for name, value in metrics["suites"].get("test", {}).items() if name not in METRICS and np.isscalar(value)
+        name
+        for name, value in metrics["suites"].get("test", {}).items()
+        if name not in METRICS | DESCRIPTIONS and np.isscalar(value)
     ]
     rows = [
         {
@@ -124,6 +168,7 @@ def suites(metrics: Metrics) -> Table:
             "Robustness": both(suite, "robustness"),
             "Unjudged": format_value(values.get("unjudged") or None),
             "No gradient": format_value(values.get("zero_gradient") or None),
+            "Black-box errors": format_value(values.get("black_box_errors") or None),
             "Distance": both(suite, "median_distance"),
         }
         for suite, values in metrics["suites"].items()

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dntest.core.config import MAX_MODELS, ProjectPath, Section, Settings, empty_as_map, invalid
+from dntest.core.config import MAX_MODELS, Fraction, ProjectPath, Section, Settings, empty_as_map, invalid
 from dntest.data.check_config import BuiltInChecks, Expectation, Split
-from dntest.data.config import Dataset, DatasetSetting, ReadOptions
-from dntest.evaluation.gate_config import COVERAGE, METRICS, Gate
+from dntest.data.config import Dataset, DatasetSetting, ReadOptions, path_as_map
+from dntest.evaluation.gate_config import AGAINST_BASELINE, COVERAGE, METRICS, Gate
+from dntest.evaluation.verdict import OnInconclusive
 from dntest.methods.base import Method
 from dntest.methods.coverage import CRITERIA
 from dntest.methods.coverage.base import Criterion
@@ -62,6 +63,18 @@ class Data(ReadOptions):
         return ReadOptions(**{key: getattr(self, key) for key in ReadOptions.model_fields})
 
 
+class Anchor(ModelSettings):
+    """An old model that promotions leave alone, so that small drops cannot add up.
+
+    Settings omitted here are taken from its promotion record or, if it has none, from the baseline.
+    """
+
+    path: ProjectPath
+    """The anchor's file. The first `dntest promote` puts a copy of the baseline there, as does `dntest anchor`."""
+    max_drop: Fraction | None = None
+    """Largest accepted drop from the anchor, for each gate with a `max_drop` on a fraction. By default twice that."""
+
+
 class Baseline(ModelSettings):
     """The model that the tested one must not be worse than.
 
@@ -71,7 +84,9 @@ class Baseline(ModelSettings):
     first_run: bool = False
     """Allow the baseline's file to be missing until the first promotion. Every `max_drop` is then inconclusive."""
     peers: list[ProjectPath] = Field(default_factory=list, max_length=MAX_MODELS)
-    """Retrains of the baseline that differ only in their seed. A drop within seed-to-seed variation does not fail."""
+    """Retrains of the baseline that differ only in their seed. Three or more measure what a seed can cost."""
+    anchor: Annotated[Anchor, BeforeValidator(path_as_map, json_schema_input_type=str | Anchor)] | None = None
+    """An old model that every gate with a `max_drop` also compares with."""
 
 
 class Uncertainty(Settings):
@@ -153,8 +168,15 @@ class Spec(Settings):
     """What the report shows."""
     gates: Section[Gate] = Field(default_factory=dict)
     """The conditions that decide the verdict."""
-    on_inconclusive: Literal["warn", "fail"] = "warn"
-    """Exit code of an inconclusive verdict: 0 with `warn`, and 1 with `fail`."""
+    on_inconclusive: OnInconclusive = "warn"
+    """Exit code of an inconclusive verdict: 0 with `warn`, and 1 with `fail`.
+
+    `fail_with_baseline` gives 1 too, except where all that is missing is the first promotion.
+    """
+
+    @property
+    def anchor(self) -> Anchor | None:
+        return self.baseline.anchor if self.baseline else None
 
     @property
     def suites(self) -> list[str]:
@@ -164,6 +186,22 @@ class Spec(Settings):
     def training_suites(self) -> list[str]:
         """Names of the suites that are generated from training inputs, for use in a repair."""
         return [name for name, one in self.generators.items() if getattr(one, "sources", None) == "train"]
+
+    @property
+    def shared_suites(self) -> list[str]:
+        """Names of the suites whose cases do not depend on a model, so that models compare case by case."""
+        return [name for name in self.suites if name == "test" or not self.generators[name].reads_model]
+
+    @property
+    def gradient_attacks(self) -> list[str]:
+        """Names of the suites with one case for each test source, found by following each model's gradient."""
+        return [
+            name
+            for name, one in self.generators.items()
+            if isinstance(one, Generator)
+            and one.all_needs & {"gradients", "layers"}
+            and not (one.finds_only or one.moves_pixels or one.sources == "train")
+        ]
 
     @property
     def model_independent_filters(self) -> list[str]:
@@ -202,10 +240,21 @@ class Spec(Settings):
     def method(self, key: str) -> Method:
         return dict(self.methods())[key]
 
-    def metrics(self, suite: str) -> dict[str, Metric]:
-        """Return the metrics that a suite can have, by name."""
-        names = self.generators.get(suite, SuiteSource()).metrics()
+    def metrics(self, suite: str, task: Task | None = None) -> dict[str, Metric]:
+        """Return the metrics that a suite can have, by name. `task` is the spec's task, once it knows the classes."""
+        names, task = self.generators.get(suite, SuiteSource()).metrics(), task or self.task
+        if self.baseline and "accuracy" in names and suite in self.shared_suites:
+            has_classes = not isinstance(task, Task) or task.meets(["classes"])
+            names |= {name for name in AGAINST_BASELINE if has_classes or name != "agreement"}
         metrics = {name: metric for name, metric in METRICS.items() if name in names}
-        if "accuracy" in names and isinstance(self.task, Task):
-            metrics |= self.task.define_metrics()
+        if "accuracy" in names and isinstance(task, Task):
+            metrics |= task.define_metrics()
         return metrics | {f"{view}.{name}": Metric("Coverage.") for name in self.coverage for view in COVERAGE}
+
+    def anchor_limit(self, gate: Gate) -> float | None:
+        """Return the drop from the anchor that a gate accepts, or None if it does not compare with one."""
+        anchor = self.anchor
+        if not anchor or gate.anchor_max_drop is not None or gate.max_drop is None or gate.metric in AGAINST_BASELINE:
+            return gate.anchor_max_drop
+        metric = self.metrics(gate.suite).get(gate.metric)
+        return anchor.max_drop if anchor.max_drop is not None and metric and metric.is_fraction else 2 * gate.max_drop

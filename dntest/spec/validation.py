@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from dntest.core.errors import suggest
-from dntest.evaluation.gate_config import COVERAGE, METRICS, Gate
+from dntest.evaluation.gate_config import AGAINST_BASELINE, COVERAGE, METRICS, Gate
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Generator
 from dntest.methods.generators.ood_guidance import OodGuided
@@ -28,6 +28,11 @@ def _models(spec: Spec) -> Problems:
     for key, model in (("model", spec.model), ("baseline", spec.baseline)):
         if model is not None and not model.name:
             yield [key], "needs `path`, a model file, or `load`, a function that returns the model."
+    if spec.baseline and (anchor := spec.baseline.anchor):
+        if anchor.path == spec.baseline.path:
+            yield ["baseline", "anchor"], "is the baseline's file, which promotions replace. Give it a path of its own."
+        if all(spec.anchor_limit(gate) is None for gate in spec.gates.values()):
+            yield ["baseline", "anchor"], "no gate compares with it. Give one a `max_drop`, or remove the anchor."
     if spec.data.kind == "texts":
         for key, model in (("model", spec.model), ("baseline", spec.baseline)):
             if model is not None and model.pixels is not None:
@@ -147,8 +152,9 @@ def _gates(spec: Spec) -> Problems:
             )
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
-        by_class = gate.per_class or gate.class_min is not None
-        if by_class and not _meets(spec, ["classes"]):
+        if gate.anchor_max_drop is not None and not spec.anchor:
+            yield ["gates", name, "anchor_max_drop"], "compares with an anchor, so the spec needs `baseline.anchor`."
+        if gate.looks_at_classes and not _meets(spec, ["classes"]):
             yield ["gates", name], "looks at each class, and this task has none."
 
 
@@ -156,6 +162,8 @@ def _metric_problems(spec: Spec, gate: Gate) -> Iterator[tuple[str, str]]:
     available = spec.metrics(gate.suite)
     if gate.metric in available:
         yield from gate.problems(available[gate.metric])
+    elif gate.metric in AGAINST_BASELINE and spec.baseline is None:
+        yield "metric", "compares with a baseline, so the spec needs `baseline.path`."
     elif gate.metric.partition(".")[0] in (*METRICS, *COVERAGE, *spec.metrics("test")):
         yield "metric", f"the suite '{gate.suite}' cannot have `{gate.metric}`. It has: {', '.join(sorted(available))}."
     elif not isinstance(spec.task, Plugin):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -53,6 +53,10 @@ class Task(NamedConfig):
         if self.has_classes:
             return LogitAdapter.detect(backend, x, settings.outputs)
         return OutputAdapter(flattens=not self.has_structure)
+
+    def for_classes(self, classes: Sequence[str]) -> Self:
+        """Return the task for a model with these class names. Override it if a setting names a class."""
+        return self
 
     def meets(self, needs: Collection[str]) -> bool:
         """Return whether a method, a gate or a command with these needs can be used."""
@@ -131,6 +135,10 @@ class Task(NamedConfig):
     def focus(self, outputs: Outputs) -> Outputs:
         """Return weights on the outputs, whose weighted sum is the score that an explainer explains."""
         return np.ones_like(outputs)
+
+    def decision_scores(self, outputs: Outputs) -> Outputs:
+        """Return a classifier's logits, shifted so that the highest is its prediction even under a threshold."""
+        return outputs
 
     def runners_up(self, outputs: Outputs, labels: Labels, count: int) -> Array:
         """Return the indexes of up to `count` likeliest wrong classes of each input. Without classes there are none."""

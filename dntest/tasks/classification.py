@@ -1,19 +1,72 @@
-from typing import Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field, PrivateAttr, model_validator
 
 from dntest.core.arrays import Labels, Mask, Outputs, Scores, softmax
+from dntest.core.config import Fraction, invalid
+from dntest.core.errors import DntestError, suggest
+from dntest.models.config import ClassName
 from dntest.tasks.base import Task
+from dntest.tasks.classification_metrics import classification_metrics
+from dntest.tasks.metrics import Metric
+
+FLOAT32_ROUNDING = 1e-6
+"""Added to the log-odds, so that a probability that equals the threshold meets it."""
 
 
 class Classification(Task):
-    """Each input belongs to one class. A case is an error if any other class has the highest output."""
+    """Each input belongs to one class. A case is an error if the model predicts any other."""
 
     method: Literal["classification"] = "classification"
     has_classes = True
 
+    positive: ClassName | None = None
+    """The class whose precision, recall, F1, AUROC and average precision count. By default, the mean over classes."""
+    threshold: Fraction | None = Field(default=None, gt=0, lt=1)
+    """Predict `positive` when its probability is at least this. By default, the class with the highest output wins."""
+
+    _class_count: int | None = PrivateAttr(default=None)
+    _positive_index: int | None = PrivateAttr(default=None)
+
+    @model_validator(mode="after")
+    def _threshold_has_a_class(self) -> Self:
+        if self.threshold is not None and self.positive is None:
+            raise invalid("applies to one class. Name it under `positive`.", at=["threshold"])
+        return self
+
+    def for_classes(self, classes: Sequence[str]) -> Self:
+        from dntest.data.labels import find_class  # It imports pandas, which reading a spec does not need.
+
+        task = self.model_copy()
+        task._class_count = len(classes)
+        if self.positive is not None:
+            task._positive_index = find_class(self.positive, classes)
+            if task._positive_index is None:
+                hint = suggest(self.positive, classes)
+                raise DntestError(f"task.positive: the model has no class '{self.positive}'. {hint}")
+        return task
+
+    def define_metrics(self) -> Mapping[str, Metric]:
+        # Until the classes are known, the metrics serve only to validate gates, and any index will do.
+        positive = None if self.positive is None else self._positive_index or 0
+        return classification_metrics(self.predictions, self._class_count, positive)
+
     def predictions(self, outputs: Outputs) -> Labels:
-        return np.asarray(outputs.argmax(axis=1))
+        return np.asarray(self.decision_scores(outputs).argmax(axis=1))
+
+    def decision_scores(self, outputs: Outputs) -> Outputs:
+        if self.threshold is None:
+            return outputs
+        assert self._positive_index is not None, "call `for_classes` first"
+        scores, others = outputs.astype(np.float64), np.delete(outputs, self._positive_index, -1).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            log_odds = scores[..., self._positive_index] - np.logaddexp.reduce(others, axis=-1)
+            lead = log_odds - math.log(self.threshold / (1 - self.threshold)) + FLOAT32_ROUNDING
+            scores[..., self._positive_index] = others.max(axis=-1) + lead
+        return scores
 
     def errors(self, outputs: Outputs, labels: Labels) -> Mask:
         wrong: Mask = (self.predictions(outputs) != labels) | ~np.isfinite(outputs.max(axis=1))
@@ -34,7 +87,7 @@ class Classification(Task):
         return _class_weights(self.predictions(outputs), outputs)
 
     def confidence(self, outputs: Outputs) -> Scores:
-        return np.asarray(softmax(outputs).max(axis=1))
+        return np.take_along_axis(softmax(outputs), self.predictions(outputs)[:, None], axis=1)[:, 0]
 
 
 def one_hot(classes: Labels, like: Outputs) -> Outputs:

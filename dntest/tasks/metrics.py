@@ -10,16 +10,27 @@ import numpy as np
 
 from dntest.core.arrays import Array, Labels, Outputs
 
+Statistics = Callable[[Outputs, Labels], Array]
+
 
 class Metric(NamedTuple):
     description: str
     reduce: Callable[[Array], float] | None = None
     """Reduces the (n, k) statistics of the judged cases to one value. None for a count that describes the suite."""
-    statistics: Callable[[Outputs, Labels], Array] | None = None
+    statistics: Statistics | None = None
     """Returns (n, k) statistics for a batch of labelled cases. Only a task's own metrics have this."""
     higher_is_better: bool = True
     is_fraction: bool = False
     """Whether it lies in 0-1, and is shown as a percentage."""
+    resolution: Callable[[Array, float], float] | None = None
+    """Returns how much one more group of the given size could change the value on these statistics.
+
+    Intervals are widened by it. Give it where a few cases, such as a rare class's, weigh far more than the others.
+    """
+    label: int | None = None
+    """The class that the metric is about, if it is just one. A `mean` is then taken over that class's cases alone."""
+    of_class: "Callable[[int], Metric] | None" = None
+    """Returns the metric for one class. Without it, a class's value is the metric over that class's cases."""
 
     def value(self, statistics: Array) -> float | None:
         """Return the metric over the rows that are not NaN, or None if it is undefined there."""
@@ -28,6 +39,11 @@ class Metric(NamedTuple):
             return None
         value = self.reduce(judged)
         return value if np.isfinite(value) else None
+
+    def signed_value(self, statistics: Array) -> float:
+        """Return the metric of judged rows, with its sign set so that higher is better. It is NaN if undefined."""
+        value = self.reduce(statistics) if self.reduce and len(statistics) else np.nan
+        return float(value if self.higher_is_better else -value)
 
 
 def mean(statistics: Array) -> float:

@@ -22,7 +22,8 @@ UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache_
 
 class PinSummary(NamedTuple):
     added: int
-    total: int
+    ids: list[str]
+    """Every case that the suite now lists."""
 
 
 def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
@@ -32,11 +33,11 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
     column = INPUT_COLUMNS[(form := last_run.artifacts.info.form).kind]
     with locked(index):
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
-        known = {Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()}
+        known = [Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()]
         loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
         if added := [_write(one, folder, "inputs") for one in loaded]:
             update_csv(sheet, {}, added)
-    return PinSummary(len(added), len(sheet.rows) + len(added))
+    return PinSummary(len(added), known + [one.case["case"] for one in loaded])
 
 
 def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:

@@ -1,6 +1,6 @@
 """The cases of the last run, with their inputs. The run may be stale: a case is still worth replaying then."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from dntest.core.arrays import Inputs
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.label_files import PREFIX
 from dntest.data.suite import Suite
+from dntest.evaluation import regressions
 from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
@@ -28,6 +29,8 @@ class Selection:
     suites: Sequence[str] = ()
     top: int | None = None
     newly_broken: bool = False
+    sure: bool = False
+    """Only newly broken cases on which the baseline was confident."""
 
 
 class LoadedCase(NamedTuple):
@@ -37,6 +40,10 @@ class LoadedCase(NamedTuple):
     """The original pixels or text, of which the case's id is a hash."""
     inputs: Inputs
     """A batch that holds just this input, as the model sees it."""
+
+
+def _surest_first(errors: pd.DataFrame) -> pd.DataFrame:
+    return errors.sort_values(["sureness", "confidence"], ascending=False, kind="stable").drop_duplicates("case")
 
 
 class LastRun:
@@ -98,12 +105,25 @@ class LastRun:
         for suite in selection.suites:
             self.suite(suite)
         chosen = chosen[chosen["suite"].isin(selection.suites or tested["suite"])]
-        if selection.newly_broken:
+        if selection.newly_broken or selection.sure:
             if not (self.cases["model"] == BASELINE).any():
                 raise DntestError("the last run had no baseline, so no case is newly broken.")
-            chosen = chosen[chosen["case"].isin(kept_errors(changes(self.cases))["case"])]
+            # Errors on which the baseline was unsure come and go with the seed, so the others come first.
+            sureness = kept_errors(changes(self.cases)).groupby("case")["confidence_baseline"].first()
+            chosen = chosen[chosen["case"].isin(sureness.index)].assign(
+                sureness=lambda rows: rows["case"].map(sureness)
+            )
+            chosen = chosen[chosen["sureness"] >= regressions.SURE_CONFIDENCE] if selection.sure else chosen
+            if chosen["sureness"].notna().any():
+                return _surest_first(chosen).iloc[: selection.top]
         by = next((column for column in chosen if column.startswith("priority.")), "confidence")
         return interleave_suites(chosen, by).iloc[: selection.top]
+
+    def tolerated_errors(self, ids: Collection[str]) -> int:
+        """Return how many of these cases a healthy retrain of the baseline may get wrong."""
+        baseline = self.cases[self.cases["model"] == BASELINE].drop_duplicates("case").set_index("case").reindex(ids)
+        right = ~baseline["error"].fillna(True).to_numpy(dtype=bool)
+        return regressions.tolerated_errors(right, baseline["confidence"].to_numpy(dtype=float))
 
     def load_cases(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
         for (name, role), rows in cases.groupby(["suite", "model"], sort=False):

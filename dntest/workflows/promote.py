@@ -1,5 +1,6 @@
-"""Promote the tested model to be the baseline."""
+"""Promote the tested model to be the baseline, and the baseline to be the anchor."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from dntest.pipeline import provenance
 from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
 from dntest.pipeline.dvc import commands, root_stage
 from dntest.pipeline.gate import current_results
-from dntest.pipeline.project import MODEL_CONFIG_KEYS, TESTED, Project, Promotion
+from dntest.pipeline.project import BASELINE, MODEL_CONFIG_KEYS, TESTED, Project, Promotion
 from dntest.pipeline.results import owned_folders
 from dntest.spec.discovery import find_specs
 from dntest.spec.loading import read_document
@@ -34,11 +35,56 @@ def promote(project: Project, force: bool) -> list[str]:
             root_stage.refresh(project)
             return [f"{model} is the baseline already."]
         promotion = _record(project, baseline, force)
+        anchor = _anchor_path(project, model) if _awaits_anchor(project) else None
+        if anchor:  # It comes first, since a baseline without its anchor is an error.
+            replace_baseline(anchor, model, promotion)
         backup = replace_baseline(baseline, model, promotion)
     root_stage.refresh(project.reopened())
 
     notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
     notes += [f"The old baseline is kept as {backup}."] if backup else []
+    notes += [f"It is the first anchor too, as {anchor}."] if anchor else []
+    return _with_next_step(project, notes)
+
+
+def move_anchor(project: Project) -> list[str]:
+    """Make the baseline the anchor, and return the messages to show the user."""
+    finish_promotion(project)
+    project = project.reopened()
+    if project.spec.anchor is None:
+        raise DntestError(f"{project.path} has no `baseline.anchor`. Give it a path beside the baseline's.")
+    if project.promotion is None:
+        raise DntestError("only a promoted baseline can become the anchor. Run `dntest promote`, or copy it yourself.")
+    project.require_files(["baseline"])
+    anchor = _anchor_path(project, baseline := project.files["baseline"][0])
+    with locked(Promotion.beside(anchor)):
+        if anchor.exists() and Promotion.of(anchor) == project.promotion:
+            return [f"{baseline} is the anchor already."]
+        backup = replace_baseline(anchor, baseline, project.promotion)
+    root_stage.refresh(project.reopened())
+    kept = [f"The old anchor is kept as {backup}."] if backup else []
+    return _with_next_step(project, [f"Copied {baseline} to {anchor}. Drops from now on count from it.", *kept])
+
+
+def _awaits_anchor(project: Project) -> bool:
+    """Return whether this is the first promotion, and the spec names an anchor that does not exist yet."""
+    if (anchor := project.spec.anchor) is None or BASELINE in project.models:
+        return False
+    return not any(map(os.path.lexists, (anchor.path, f"{anchor.path}.dvc")))
+
+
+def _anchor_path(project: Project, model: Path) -> Path:
+    """Return the anchor's path, or raise if the model cannot be copied there."""
+    settings = project.spec.anchor
+    assert settings is not None
+    anchor = Path(settings.path)
+    _require_room(project, "baseline.anchor", model, anchor)
+    if written := sorted(settings.model_fields_set & MODEL_CONFIG_KEYS):
+        raise DntestError(f"`baseline.anchor.{written[0]}` may misdescribe the new anchor. Remove it from the spec.")
+    return anchor
+
+
+def _with_next_step(project: Project, notes: list[str]) -> list[str]:
     if not commands.has_dvc():
         return [*notes, "This is not a DVC project, so nothing versions the baseline."]
     return [*notes, f"Next: `dntest run {project.quoted_path}`, commit what changed, and `dvc push`."]
@@ -97,14 +143,7 @@ def _paths(project: Project) -> tuple[Path, Path]:
         example = f"baseline: {{path: baselines/{model.name}, first_run: true}}"
         raise DntestError(f"{project.path} has no `baseline.path` to promote to. Add `{example}`, and run it again.")
     baseline = Path(spec.baseline.path)
-    for key, paths in project.files.items():
-        if key != "baseline" and any(overlap(baseline, path) for path in paths):
-            raise DntestError(f"`baseline.path` overlaps `{key}`, which a promotion would harm. Choose another path.")
-    if model.suffix != baseline.suffix and not model.is_dir():
-        raise DntestError(
-            f"a model is loaded by its suffix, so {model} cannot become {baseline}. "
-            f"Set `baseline.path: {baseline.with_suffix(model.suffix)}` and `first_run: true`, and run it again."
-        )
+    _require_room(project, "baseline", model, baseline)
     written = sorted(spec.baseline.model_fields_set & MODEL_CONFIG_KEYS)
     if stale := [f"`baseline.{key}`" for key in written if getattr(spec.baseline, key) != getattr(spec.model, key)]:
         raise DntestError(
@@ -112,6 +151,19 @@ def _paths(project: Project) -> tuple[Path, Path]:
             "Remove that from the spec, run it again, and promote with --force."
         )
     return model, baseline
+
+
+def _require_room(project: Project, key: str, model: Path, target: Path) -> None:
+    """Raise if a copy of the model at `target`, the path under this spec key, would harm a file or not load."""
+    for other, paths in project.files.items():
+        if other != key and any(overlap(target, path) for path in paths):
+            raise DntestError(f"`{key}.path` overlaps `{other}`, which a promotion would harm. Choose another path.")
+    if model.suffix != target.suffix and not model.is_dir():
+        first_run = " and `first_run: true`" if key == "baseline" else ""
+        raise DntestError(
+            f"a model is loaded by its suffix, so {model} cannot become {target}. "
+            f"Set `{key}.path: {target.with_suffix(model.suffix)}`{first_run}, and run it again."
+        )
 
 
 def _objection(verdict: Verdict) -> Iterator[str]:

@@ -26,7 +26,7 @@ class Replayed(NamedTuple):
 
 def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
     """Yield each model's current and recorded answer. `rows` are one case's rows in the table of cases."""
-    project, task = last_run.project, last_run.project.spec.task
+    project, task = last_run.project, last_run.artifacts.task
     (loaded,) = last_run.load_cases(rows.head(1))
     label = loaded.case["label"]
     for role in (role for role in (TESTED, BASELINE) if role in project.models):

@@ -94,7 +94,8 @@ def test_a_split_that_lacks_a_class_shifts_no_label(sandbox, train, test):
 def test_two_models_are_matched_by_class_name(sandbox):
     np.save("old.npy", np.load("linear.npy")[:, ::-1])
     sandbox.run(model=LINEAR | {"classes": WORDS}, baseline={"path": "old.npy", "classes": WORDS[::-1]})
-    assert sandbox.metrics["baseline"]["suites"] == sandbox.metrics["suites"]
+    the_same = sandbox.metrics["baseline"]["suites"]["test"] | {"agreement": 1, "negative_flip_rate": 0}
+    assert sandbox.metrics["suites"]["test"] == pytest.approx(the_same)
 
 
 SAVED = {

@@ -1,9 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from dntest.evaluation.gate_config import METRICS, Gate
-from dntest.evaluation.gates import evaluate_gate
+from dntest.evaluation.gates import References, evaluate_gate
 from dntest.evaluation.metrics import SuiteResults
 
 
@@ -11,13 +13,14 @@ def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.
     """A case for each source. The class of case i is i % 10."""
     rows = np.arange(size)
     sources = pd.DataFrame({"source": rows, "label": rows % 10})
-    cases = sources.assign(error=pd.array(np.isin(rows, wrong), "boolean"), distance=distance)
+    cases = sources.assign(case=rows.astype(str), error=pd.array(np.isin(rows, wrong), "boolean"), distance=distance)
     sources = sources.assign(error=np.isin(rows, wrong_sources), zero_gradient=np.isin(rows, stuck))
     return SuiteResults(cases, ~np.isin(rows, dropped), METRICS, sources)
 
 
-def verdict(tested, baseline=None, peers=(), **gate):
-    return evaluate_gate(Gate(**gate), tested, baseline, peers, list("0123456789"))
+def verdict(tested, baseline=None, peers=(), anchor=None, **gate):
+    references = References(baseline, {f"peer{index}": peer for index, peer in enumerate(peers)}, anchor=anchor)
+    return evaluate_gate(Gate(**gate), tested, references, list("0123456789"))
 
 
 def test_broken_unjudged_and_robust():
@@ -86,7 +89,6 @@ def test_a_class_can_fail_a_gate_that_the_whole_passes():
     result = verdict(tested, baseline, max_drop=0.01, per_class=True)
     assert result.verdict == "fail"
     assert "class 7 worsened by 5.00 points" in result.reason
-    assert result.only_a_class_dropped
 
 
 def test_a_drop_within_the_spread_of_the_peers_does_not_fail():
@@ -124,4 +126,82 @@ def test_a_failure_that_no_dropped_case_could_undo_outranks_too_few_cases(gate, 
 @pytest.mark.parametrize("gate", [{"class_min": 0.5}, {"max_drop": 0.01, "per_class": True}])
 def test_a_class_with_next_to_nothing_left_is_no_pass(gate):
     result = verdict(outcomes(1000, dropped=range(17, 1000, 10)), outcomes(1000), **gate)
-    assert (result.verdict, result.reason) == ("inconclusive", "too few sources of class 7 were judged")
+    assert result.verdict == "inconclusive" and "too few sources of class 7 were judged" in result.reason
+
+
+def sevens(first, last):
+    return list(range(10 * first + 7, 10 * last, 10))
+
+
+def test_a_pass_names_a_class_that_lost_more_than_was_accepted():
+    tested, baseline = outcomes(2000, wrong=sevens(0, 20)), outcomes(2000, wrong=[*sevens(20, 27), *range(0, 300, 10)])
+    result = verdict(tested, baseline, max_drop=0.01, per_class=True)
+    assert result.verdict == "pass" and "the overall drop" in result.reason
+    assert "class 7 worsened by 6.50 points, but on too few cases" in result.reason
+
+
+def test_a_class_drop_that_the_seed_may_explain_neither_fails_nor_passes():
+    # Class 7 loses 120 cases and wins 50, and class 0 wins as many as that costs.
+    tested = outcomes(10_000, wrong=sevens(0, 120))
+    baseline = outcomes(10_000, wrong=[*sevens(120, 170), *range(0, 700, 10)])
+    result = verdict(tested, baseline, max_drop=0.01, per_class=True)
+    assert result.verdict == "inconclusive" and "`class_max_drop`" in result.reason
+    assert verdict(tested, baseline, max_drop=0.01, class_max_drop=0.1).verdict == "pass"
+
+
+def test_class_max_drop_still_fails_a_dead_class_of_twenty_cases():
+    result = verdict(outcomes(200, wrong=sevens(0, 20)), outcomes(200), max_drop=0.2, class_max_drop=0.15)
+    assert result.verdict == "fail" and "class 7 worsened by 100.00 points" in result.reason
+
+
+def harmless(seed, size=2000, also_wrong=()):
+    return outcomes(size, wrong=[*np.flatnonzero(np.random.default_rng(seed).random(size) < 0.03), *also_wrong])
+
+
+@pytest.mark.parametrize("lost", [40, 200], ids=["a fifth of the class", "the whole class"])
+@pytest.mark.parametrize(
+    ("good", "bad", "outlying"),
+    [(1, 0, None), (0, 1, None), (1, 1, None), (3, 1, ["peer3"]), (2, 2, ["peer2", "peer3"])],
+)
+def test_too_few_or_bad_peers_excuse_no_damaged_class(good, bad, outlying, lost):
+    peers = [harmless(10 + index, also_wrong=sevens(0, 200) if index >= good else ()) for index in range(good + bad)]
+    result = verdict(harmless(1, also_wrong=sevens(0, lost)), harmless(0), peers, max_drop=0.01, per_class=True)
+    assert (result.verdict, result.outlying_peers) == ("fail", outlying)
+
+
+def test_peers_that_agree_with_the_damage_excuse_no_dead_class():
+    peers = [harmless(10 + index, also_wrong=sevens(0, 200)) for index in range(4)]
+    assert (
+        verdict(harmless(1, also_wrong=sevens(0, 200)), harmless(0), peers, max_drop=0.2, per_class=True).verdict
+        == "fail"
+    )
+
+
+def test_drops_that_add_up_are_stopped_by_the_anchor():
+    weeks = [outcomes(10_000, wrong=range(34 * week)) for week in range(21)]
+    alone = [verdict(new, old, max_drop=0.01) for old, new in pairwise(weeks)]
+    assert {one.verdict for one in alone} == {"pass"} and alone[-1].value == pytest.approx(1 - 0.068)
+    anchored = [verdict(new, old, anchor=weeks[0], max_drop=0.01, anchor_max_drop=0.02) for old, new in pairwise(weeks)]
+    assert [one.verdict for one in anchored[4:8]] == ["pass", "inconclusive", "fail", "fail"]
+    assert "since the anchor" in anchored[6].reason and anchored[6].anchor.drop == pytest.approx(0.0238)
+
+
+def test_an_inconclusive_verdict_names_the_settings_that_would_end_it():
+    reason = verdict(outcomes(500, wrong=range(3)), outcomes(500), max_drop=0.01).reason
+    assert "`count`" in reason and "`max_drop`" in reason and "500 count now" in reason
+
+
+def test_too_many_errors_are_named():
+    result = verdict(outcomes(100, wrong=[3, 14, 15], dropped=[14]), metric="errors", max=1)
+    assert result.failed_cases == ["3", "15"] and "(cases 3, 15)" in result.reason
+
+
+def test_copies_are_no_evidence():
+    def with_copies(wrong, copies):
+        suite = outcomes(200, wrong=wrong)
+        cases = suite.cases.loc[suite.cases.index.repeat(copies)].reset_index(drop=True)
+        return SuiteResults(cases, np.ones(len(cases), dtype=bool), METRICS)
+
+    once, repeated = (verdict(with_copies(range(6), n), with_copies([8, 9], n), max_drop=0.01) for n in (1, 10))
+    assert (repeated.verdict, repeated.groups, repeated.drop) == ("inconclusive", 200, once.drop)
+    assert repeated.interval == pytest.approx(once.interval, abs=3e-4)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dntest.evaluation.intervals import BootstrapInterval, TangoInterval, seed_allowance
+from dntest.evaluation.intervals import BootstrapInterval, TangoInterval, design_effect
+from dntest.evaluation.seed_variation import allowance
+from dntest.tasks.metrics import Metric, mean
 
 
 @cache
@@ -42,15 +44,33 @@ def test_the_least_drop_that_is_shown():
     assert bounds(broken - 1, 5, 1000)[0] <= 0.01 < bounds(broken, 5, 1000)[0]
 
 
-def test_the_bootstrap_agrees_with_a_paired_t_interval():
+def test_the_bootstrap_is_a_little_wider_than_a_paired_t_interval():
     random = np.random.default_rng(0)
-    baseline = random.normal(size=400)
-    tested = baseline - random.normal(0.1, 0.3, size=400)
-    expected = stats.ttest_rel(baseline, tested).confidence_interval(0.9)
-    assert BootstrapInterval(tested, baseline, np.mean).bounds(0.05) == pytest.approx(expected, abs=2e-3)
+    baseline = random.normal(size=(4000, 1))
+    tested = baseline - random.normal(0.1, 0.3, size=(4000, 1))
+    low, high = stats.ttest_rel(baseline[:, 0], tested[:, 0]).confidence_interval(0.9)
+    found = BootstrapInterval(Metric("", mean), tested, baseline, np.arange(4000)).bounds(0.05)
+    assert found == pytest.approx((low, high), abs=0.15 * (high - low) / 2)
 
 
-def test_one_more_seed_exceeds_the_allowance_about_as_often_as_promised():
-    runs = np.random.default_rng(0).normal(0.9, 0.01, size=(3000, 5))
-    exceeded = [baseline - tested > seed_allowance(baseline, peers, 0.05) for baseline, tested, *peers in runs]
-    assert 0.03 < np.mean(exceeded) < 0.06
+def test_a_metric_that_most_resamples_leave_undefined_has_no_finite_bound():
+    statistics = np.eye(50)[:, :1]
+    needs_first_row = Metric("", lambda rows: 1.0 if rows.any() else np.nan)
+    assert BootstrapInterval(needs_first_row, statistics, statistics, np.arange(50)).bounds(0.05) == (-np.inf, np.inf)
+
+
+def test_the_design_effect_follows_how_alike_a_groups_members_are():
+    random, groups = np.random.default_rng(0), np.arange(20_000) // 10
+    assert design_effect(random.normal(size=2000)[groups], groups) == pytest.approx(10, rel=0.01)
+    assert design_effect(random.normal(size=20_000), groups) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("peers", [0, 4, 12])
+@pytest.mark.parametrize("of_this_baseline", [True, False])
+def test_one_more_seed_exceeds_the_allowance_no_more_often_than_promised(peers, of_this_baseline):
+    runs = np.random.default_rng(0).normal(0.9, 0.01, size=(3000, 2 + peers))
+    exceeded = [
+        baseline - tested > allowance(0.01 * 2**0.5, baseline if of_this_baseline else None, others, 0.05)
+        for baseline, tested, *others in runs
+    ]
+    assert 0.02 < np.mean(exceeded) < 0.06

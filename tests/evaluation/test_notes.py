@@ -9,6 +9,7 @@ from dntest.pipeline.steps.caveats import notes
 PLAIN = SimpleNamespace(
     spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
     inherited_model_keys=[],
+    peers=[],
     has_earlier_peers=lambda inputs: False,
 )
 

@@ -36,6 +36,7 @@ def traced(lenet, train, test):
     return bank.values, bank.outputs.argmax(axis=1), queries.values, queries.outputs.argmax(axis=1)
 
 
+@pytest.mark.slow
 def test_dsa_agrees_with_dnn_tip(traced):
     assert surprise(Dsa(), *traced) == pytest.approx(peer.DSA(*traced[:2])(*traced[2:]), rel=1e-4)
 

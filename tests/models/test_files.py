@@ -156,6 +156,7 @@ def test_random_outputs_and_zero_gradients_are_flagged(sandbox, keras):
         ("cifar10_resnet20_epoch001.h5", "cifar10", CIFAR, 0.547),
     ],
 )
+@pytest.mark.slow
 def test_published_models(file, data, pixels, expected, sandbox):
     from example.prepare import local
 

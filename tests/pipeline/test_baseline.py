@@ -49,8 +49,8 @@ def test_stale_and_inconclusive_results_are_not_promoted(promoted, train):
     assert "stale" in promoted.dntest("promote", SPEC, "--force").text
     promoted.run()
     assert "the verdict is inconclusive" in promoted.dntest("promote", SPEC).text
-    assert "cases would settle it" in (summary := (promoted.results / "summary.md").read_text())
-    assert "can detect a drop of" in summary
+    assert "To decide, add test cases (about" in (summary := (promoted.results / "summary.md").read_text())
+    assert "fails outright from a drop of" in summary
 
 
 def test_a_baseline_keeps_its_own_scaling_and_classes(sandbox):

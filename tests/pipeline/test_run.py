@@ -193,6 +193,7 @@ def test_run_needs_dvc_unless_told_otherwise(sandbox):
     assert "--no-dvc" in sandbox.dntest("run", SPEC).text
 
 
+@pytest.mark.slow
 def test_light_commands_import_no_heavy_library(sandbox, lenet_file):
     sandbox.run(model={"path": str(lenet_file), "pixels": "0-1"}, gates=FLOOR)
     for command in (["--help"], ["validate", SPEC], ["sync", SPEC], ["gate", SPEC]):

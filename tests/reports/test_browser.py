@@ -37,6 +37,7 @@ def retrained(sandbox, train):
     return sandbox
 
 
+@pytest.mark.slow
 def test_it_opens_offline_on_a_phone_and_its_gallery_narrows(retrained, page):
     retrained.run(expect=1, **SECTIONS)
     events, address = [], (retrained.results / "report.html").resolve().as_uri()

@@ -7,7 +7,7 @@ import struct
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -40,6 +40,19 @@ def open_npz(path: Path, inputs: str | None, labels: str | None, split: str) -> 
         return _open_member(archive, inputs), _open_member(archive, labels) if labels else None
 
 
+def npz_columns(path: Path, names: Sequence[str], split: str, count: int) -> dict[str, list[str]]:
+    """Return those of the named arrays that exist, as texts. For the test split, `site` also finds `site_test`."""
+    columns = {}
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+        for name in names:
+            if key := _usual_key(keys, [name.lower()], split):
+                if (values := _open_member(archive, key)).shape not in ((count,), (count, 1)):
+                    raise DntestError(f"'{key}' has shape {values.shape}, but must have one value for each input.")
+                columns[name] = [one.decode() if isinstance(one, bytes) else str(one) for one in values.ravel()]
+    return columns
+
+
 def release(mapped: Array) -> None:
     """Release a memory map's cached pages. Otherwise one pass would leave the whole file in the process's memory."""
     owner: Any = mapped
@@ -54,8 +67,11 @@ def _key(keys: list[str], chosen: str | None, role: str, split: str) -> str | No
         if chosen not in keys:
             raise DntestError(f"no array is called '{chosen}'. {suggest(chosen, keys)}")
         return chosen
-    by_lower_case = {key.lower(): key for key in keys}
-    stems, splits = USUAL_KEYS[role], SPLIT_NAMES.get(split, ("test",))
+    return _usual_key(keys, USUAL_KEYS[role], split)
+
+
+def _usual_key(keys: list[str], stems: Sequence[str], split: str) -> str | None:
+    by_lower_case, splits = {key.lower(): key for key in keys}, SPLIT_NAMES.get(split, ("test",))
     wanted = [name for stem in stems for one in splits for name in (f"{stem}_{one}", f"{one}_{stem}")]
     return next((by_lower_case[name] for name in [*wanted, *stems] if name in by_lower_case), None)
 

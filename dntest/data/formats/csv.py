@@ -30,7 +30,7 @@ class CsvTable:
     def column(self, *names: str) -> int | None:
         """Return the index of the first of these columns that exists, ignoring case, separators and a plural s."""
         for wanted in names:
-            found = [index for index, name in enumerate(self.header) if _column_key(name) == _column_key(wanted)]
+            found = [index for index, name in enumerate(self.header) if column_key(name) == column_key(wanted)]
             if len(found) > 1:
                 raise DntestError(f"{self.path}: {len(found)} columns are called '{wanted}'. Rename all but one.")
             if found:
@@ -58,13 +58,13 @@ def read_text(path: Path) -> str:
 def read_csv(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
     """Read a CSV whose header is the first row with a known column. `remedy` ends the error if there is none."""
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
-    known = {_column_key(name) for name in known_columns}
+    known = {column_key(name) for name in known_columns}
     lines = io.StringIO(read_text(path)).readlines()
     headers = [
         (start, separator, sum(map(bool, cells)))
         for start, line in enumerate(lines[:100])
         for separator in SEPARATORS
-        if known.intersection(map(_column_key, cells := _cells(path, line, separator)))
+        if known.intersection(map(column_key, cells := _cells(path, line, separator)))
     ]
     if not headers:
         raise DntestError(f"{path}: found no header row with a column called '{known_columns[0]}'. {remedy}")
@@ -156,5 +156,6 @@ def _fit_to_header(path: Path, header: list[str], rows: dict[int, list[str]]) ->
     return {line: (row + [""] * len(header))[: len(header)] for line, row in rows.items() if row != header}
 
 
-def _column_key(name: str) -> str:
+def column_key(name: str) -> str:
+    """Return a key that is equal for column names which differ in letter case, separators or a plural s."""
     return re.sub(r"[\s_-]", "", name).lower().removesuffix("s")

@@ -13,6 +13,8 @@ IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".we
 FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
 R_MISSING = "NA"
+EXPORT_COLUMNS = ("suite", "source", "version")
+"""The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class FileList:
     class_folders: list[str] = field(default_factory=list)
     by_name: bool = False
     """Whether a label such as 7 is known to be a class name, and not an index."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The cells of a manifest's other columns, by name."""
 
 
 def is_hidden(name: str) -> bool:
@@ -111,10 +115,18 @@ def listed_labels(
                 f"{path}: no column is called 'label'. Name the one that holds the labels, "
                 f"as in {{path: {path}, labels: {others[-1]}}}, or add an empty 'label' column."
             )
-    is_export = all(sheet.column(name) is not None for name in ("suite", "source", "version"))
+    is_export = all(sheet.column(name) is not None for name in EXPORT_COLUMNS)
     labels = list(sheet.values(*label_columns).values())
     missing = ("", R_MISSING) if not is_export and _na_means_missing(path, set(labels)) else ("",)
-    return FileList(files, [None if label in missing else label for label in labels], by_name=is_export)
+    read = {sheet.column(*input_columns), sheet.column(*label_columns)}
+    read |= {sheet.column(name) for name in (*EXPORT_COLUMNS, "prediction") if is_export}
+    columns: dict[str, list[str]] = {}
+    for index, name in enumerate(sheet.header):
+        if name and index not in read:
+            unique = f"{name} ({index + 1})" if name in columns else name
+            columns[unique] = [row[index] for row in sheet.rows.values()]
+    known = [None if label in missing else label for label in labels]
+    return FileList(files, known, by_name=is_export, columns=columns)
 
 
 def _na_means_missing(path: Path, labels: set[str]) -> bool:

@@ -89,6 +89,10 @@ class Generator(SuiteSource):
     def generate(self, sources: Sources, context: Context) -> Cases | Iterator[Cases]:
         """Return the cases made from a batch of sources. A long search may yield them in several parts."""
 
+    def attack_radius(self) -> float | None:
+        """For an attack, the distance from a source within which any error counts, in its `norm`."""
+        return None
+
     def shards(self, sources: Suite, context: Context) -> list[Shard]:
         return [Shard(rows) for rows in sources.batch_rows()]
 
@@ -119,6 +123,9 @@ class MinimizationAttack(Generator):
     """Base class of attacks that search for the nearest error, whose distance measures the model's robustness."""
 
     epsilon: float | None = None
+
+    def attack_radius(self) -> float | None:
+        return self.epsilon
 
     def metrics(self) -> set[str]:
         return super().metrics() | ({"median_distance"} if self.sources == "test" else set())

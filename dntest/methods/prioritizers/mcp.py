@@ -20,7 +20,7 @@ class Mcp(Prioritizer):
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         """Return the log-ratio of the runner-up's probability to the top class's."""
-        ordered = np.sort(cases.outputs.astype(np.float64), axis=1)
+        ordered = np.sort(context.task.decision_scores(cases.outputs).astype(np.float64), axis=1)
         return np.asarray(ordered[:, -2] - ordered[:, -1])
 
     def clusters(self, cases: Unlabelled) -> Rows:

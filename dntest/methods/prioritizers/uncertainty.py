@@ -45,7 +45,7 @@ class Uncertainty(Prioritizer):
         members = cases.opinions(self.using)
         if self.average == "probabilities":
             members = np.logaddexp.reduce(log_softmax(members), axis=0, keepdims=True)
-        others = non_top_probabilities(members)
+        others = non_top_probabilities(context.task.decision_scores(members))
         return np.asarray(self.measure(others, others.sum(axis=-1)).mean(axis=0))
 
 

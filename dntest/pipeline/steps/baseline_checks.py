@@ -14,6 +14,7 @@ from dntest.models import normalization
 from dntest.models.model import Model
 from dntest.pipeline.artifacts import evenly_spaced_rows, sample
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.tasks import Task
 
 NOT_LOADED = "baseline:loaded"
 SAMPLE_SIZE = 200
@@ -60,7 +61,7 @@ def _size(paths: Iterable[Path]) -> int:
     return sum(file.stat().st_size for path in paths for file in (visible_files(path) if path.is_dir() else [path]))
 
 
-def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, Check]:
+def scaling_check(project: Project, baseline: Model, test: Suite, task: Task) -> dict[str, Check]:
     """Check whether a common normalization suits the baseline better than the one inherited from `model`.
 
     This changes the baseline's preprocessing, so the caller must discard that `Model` afterwards.
@@ -70,7 +71,7 @@ def scaling_check(project: Project, baseline: Model, test: Suite) -> dict[str, C
     subset = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
 
     def errors() -> Mask:
-        return project.spec.task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)
+        return task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)
 
     as_borrowed = errors()
     for name, pixels in (

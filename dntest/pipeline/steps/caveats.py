@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dntest.core.errors import format_list
+from dntest.evaluation.seed_variation import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, is_self_comparison
 from dntest.pipeline.project import Project
 
@@ -18,8 +19,11 @@ def notes(
     if borrowed := project.inherited_model_keys:
         keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
         yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
-    if any(gate.only_a_class_dropped and gate.allowance is None for gate in gates.values()):
-        yield "The training seed alone can move one class by several points. `baseline.peers` allows for that."
+    outlying = sorted({peer for gate in gates.values() for peer in gate.outlying_peers or ()})
+    if outlying:
+        yield f"These peers are far worse than the others, and are ignored: {format_list(outlying)}. Retrain them."
+    if project.peers and (usable := len(project.peers) - len(outlying)) < MIN_PEERS:
+        yield f"Too few peers are usable ({usable}), so all are ignored. `baseline.peers` needs {MIN_PEERS} or more."
     if project.has_earlier_peers(inputs):
         yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
     if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from dntest.core.errors import DntestError, error_context
 from dntest.data.check_config import Checks
 from dntest.data.checks import check_data, input_table
+from dntest.data.metadata import find_column
 from dntest.data.scan import DatasetScan, scan_dataset
 from dntest.data.suite_files import save_scan
 from dntest.pipeline.project import Project
@@ -27,6 +28,11 @@ def require_test_data(test: DatasetScan) -> None:
     path = test.origin.dataset.path
     if test.usable.empty:
         raise DntestError(f"data.test: {path} holds no usable input. Point it at your test data.")
+    reading = test.origin.reading
+    for key, names in (("group_by", filter(None, [reading.group_by])), ("metadata", reading.metadata or ())):
+        for name in names:
+            with error_context(f"data.{key} ({path})"):
+                find_column(name, test.columns)
     if test.usable["label"].isna().all():
         raise DntestError(
             f"data.test: {path} has no labels. Sort images into class folders, or name the labels "

@@ -13,11 +13,13 @@ from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import class_names, numbers_are_indexes
+from dntest.data.metadata import require_matches
 from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, read_scan
 from dntest.data.texts import TextModality
+from dntest.methods.generators.base import Generator
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
@@ -49,7 +51,9 @@ def preflight(project: Project, folder: Path) -> None:
             check_input_shape(origin, info.form)
             open_dataset(origin, table, info)
     test = open_dataset(*splits["test"], info)
-    _require_promoted_file(project)
+    task = spec.task.for_classes(info.classes or ())
+    _require_promoted_files(project)
+    _require_known_metadata(project, test)
 
     checks = _class_check(test, info, spec.data.checks.classes)
     for role, settings in project.models.items():
@@ -58,7 +62,7 @@ def preflight(project: Project, folder: Path) -> None:
             with files_read() as own_files:
                 model = tested if role == TESTED else load_model(settings, info, sample(test), spec.task)
             if role in (TESTED, BASELINE):
-                checks |= _model_checks(model, model_key(role), test.labelled(), spec.task)
+                checks |= _model_checks(model, model_key(role), test.labelled(), task)
         for key, method in spec.methods():
             if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
                 with error_context(f"{key}, on the {name}"):
@@ -66,7 +70,7 @@ def preflight(project: Project, folder: Path) -> None:
                     method.check(model)
         if role == BASELINE:
             checks |= separation_check(project, tested, model, test, {TESTED: models_files, BASELINE: own_files})
-            checks |= scaling_check(project, model, test.labelled())
+            checks |= scaling_check(project, model, test.labelled(), task)
     check_uncertainty_sources(project, tested, info, sample(test))
     if spec.repair:
         with error_context("repair"):
@@ -117,13 +121,22 @@ def check_input_shape(origin: DatasetSource, form: Modality) -> None:
         )
 
 
-def _require_promoted_file(project: Project) -> None:
-    if project.promotion and project.promotion.digest != digest_files(project.files["baseline"]):
-        path = project.models[BASELINE].name
-        raise DntestError(
-            f"baseline: {path} is not the file that was promoted. Restore {path}.dvc from Git, since DVC "
-            f"rewrites it, and run `dvc pull`. Or, to use the file as it is, delete {Promotion.beside(path)}."
-        )
+def _require_promoted_files(project: Project) -> None:
+    for role, promotion in project.promotions.items():
+        key, path = model_key(role), project.models[role].name
+        if promotion.digest != digest_files(project.files[key]):
+            raise DntestError(
+                f"{key}: {path} is not the file that was promoted. Restore {path}.dvc from Git, since DVC "
+                f"rewrites it, and run `dvc pull`. Or, to use the file as it is, delete {Promotion.beside(path)}."
+            )
+
+
+def _require_known_metadata(project: Project, test: Suite) -> None:
+    """Raise if a gate on the test data, or on a suite made from it, is narrowed by an unknown column or value."""
+    for name, gate in project.spec.gates.items():
+        if gate.where and (gate.suite == "test" or isinstance(project.spec.generators[gate.suite], Generator)):
+            with error_context(f"gates.{name}.where"):
+                require_matches(test.table, gate.where)
 
 
 def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:

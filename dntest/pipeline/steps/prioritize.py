@@ -41,7 +41,7 @@ def prioritize(project: Project, folder: Path) -> None:
                     if (clusters := prioritizer.clusters(cases)) is not None:
                         columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
             for name in members if suite_name == "test" else ():
-                errors = [spec.task.errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
+                errors = [artifacts.task.errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
                 wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
         for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
             columns[f"score.{name}"] = columns[f"priority.{name}"]

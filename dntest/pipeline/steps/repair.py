@@ -66,7 +66,9 @@ def _retrain(
     with_head.save(stem)
 
     def right(suite: Suite) -> Mask:
-        errors = [spec.task.errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()]
+        errors = [
+            artifacts.task.errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()
+        ]
         return ~np.concatenate(errors)
 
     fixed = right(_gather(artifacts, held_out)) if len(held_out) else np.empty(0, dtype=bool)

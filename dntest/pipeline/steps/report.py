@@ -1,7 +1,9 @@
 """The last step: the metrics, the verdict, and the reports on them. It succeeds whatever the verdict."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +11,29 @@ import numpy as np
 import pandas as pd
 
 from dntest import __version__
+from dntest.core.errors import DntestError
 from dntest.core.files import write_text
-from dntest.evaluation import gates
+from dntest.data.metadata import matches
 from dntest.evaluation.cases import worst_classes
 from dntest.evaluation.gate_config import COVERAGE
+from dntest.evaluation.gates import References, evaluate_gate
 from dntest.evaluation.label_sampling import randomly_labelled
-from dntest.evaluation.metrics import STATISTICS
+from dntest.evaluation.metrics import SuiteResults
 from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_value
-from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project
 from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
 from dntest.pipeline.steps.caveats import notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import DEFENCE_SCORES
 from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
-from dntest.pipeline.steps.summary import compute_metrics, suite_results
+from dntest.pipeline.steps.suite_results import suite_results
+from dntest.pipeline.steps.summary import compute_metrics
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.data import Explanations, ReportData
+from dntest.tasks.classification_metrics import MAX_RANKED_CLASSES
 
 
 def report(project: Project, folder: Path) -> None:
@@ -38,8 +44,7 @@ def report(project: Project, folder: Path) -> None:
     cases = every_model[every_model["model"].isin([TESTED, BASELINE])].reset_index(drop=True)
     cases.attrs["version"] = 1
 
-    metrics = compute_metrics(project, cases)
-    cases = cases.drop(columns=[name for name in cases if name.startswith(STATISTICS)])
+    metrics = compute_metrics(artifacts, cases)
     checks = all_checks(artifacts, every_model, inputs)
     roles = usable_roles(project, checks)
     results = _gates(artifacts, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
@@ -54,6 +59,8 @@ def report(project: Project, folder: Path) -> None:
         metrics=digest_value(metrics),
         dntest=__version__,
         worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
+        class_accuracy={name: one["accuracy"] for name, one in metrics.get("classes", {}).get("test", {}).items()}
+        or None,
         notes=list(notes(project, inputs, results, metrics)),
         provenance=chain,
     )
@@ -75,7 +82,9 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     verdict.write(folder / VERDICT)
     write_text(folder / SUMMARY, markdown.summary(run.name, verdict, metrics))
-    write_text(folder / "junit.xml", junit.document(run.name, verdict, spec.on_inconclusive == "fail"))
+    write_text(
+        folder / "junit.xml", junit.document(run.name, verdict, verdict.stops_the_pipeline(spec.on_inconclusive))
+    )
     plots.write(run, folder / "plots")
     write_text(folder / "report.html", html.page(run, folder / "plots"))
 
@@ -85,15 +94,27 @@ def _gates(
 ) -> dict[str, GateResult]:
     project, spec = artifacts.project, artifacts.spec
     results = {}
+
+    @lru_cache(maxsize=1)
+    def by_role(suite: str) -> dict[str, SuiteResults]:
+        return {role: suite_results(artifacts, cases, suite, role, spec.model_independent_filters) for role in roles}
+
     for name, gate in spec.gates.items():
-        tested, *others = (
-            suite_results(project, cases, gate.suite, role, spec.model_independent_filters) for role in roles
-        )
-        tested = replace(tested, left_out=len(left_out(project, gate.suite)))
+        models, missing = by_role(gate.suite), left_out(project, gate.suite)
+        if gate.metric not in models[TESTED].metrics:
+            raise DntestError(
+                f"gates.{name}.metric: `{gate.metric}` is undefined for this number of classes. `top5_accuracy` needs "
+                f"more than 5. Beyond {MAX_RANKED_CLASSES}, `auroc` and `average_precision` need `task.positive`."
+            )
+        with suppress(DntestError):  # The gate reports a column that is unknown.
+            missing = missing[matches(missing, gate.where)]
+        tested = replace(models[TESTED], left_out=len(missing))
         if spec.coverage:
             gated = GateCoverage.read(project.stage_folder("cover") / FOR_GATES).suites[gate.suite]
             views = zip(COVERAGE, (gated, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
             tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
-        baseline, peers = next(iter(others), None), others[1:]
-        results[name] = gates.evaluate_gate(gate, tested, baseline, peers, artifacts.info.classes or [], earlier_peers)
+        peers = {project.models[role].name: models[role] for role in project.peers if role in models}
+        references = References(models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR))
+        gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
+        results[name] = evaluate_gate(gate, tested, references, artifacts.info.classes or [])
     return results

@@ -1,18 +1,21 @@
 """Checks on the finished predictions, which catch setups in which a comparison with the baseline is meaningless."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from dntest.data.check_config import Check, Checks
 from dntest.evaluation import drift
+from dntest.evaluation.metrics import BROKEN_BY
 from dntest.evaluation.verdict import is_self_comparison
 from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.steps.baseline_checks import NOT_LOADED
+from dntest.pipeline.steps.tabulate import sources_file
 from dntest.tasks.sanity_checks import class_order_check
 
 MAX_FILES = 100
@@ -25,27 +28,28 @@ def all_checks(artifacts: Artifacts, cases: pd.DataFrame, inputs: Mapping[str, s
     for step in ("check", "preflight"):
         checks |= Checks.read(project.stage_folder(step) / "checks.json").checks
     checks |= _left_out_checks(artifacts)
+    checks |= _masking_checks(project)
     for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
         checks |= {f"{model_key(role)}:{name}": check for name, check in _model_checks(artifacts, role, test, inputs)}
     return checks | dict(_copy_checks(artifacts, checks, inputs))
 
 
-def left_out(project: Project, suite: str) -> list[str]:
-    """Return the user's inputs that a suite lacks because they are unreadable or hold NaN."""
+def left_out(project: Project, suite: str) -> pd.DataFrame:
+    """Return the file and metadata of each input that a suite lacks because it is unreadable or holds NaN."""
     if suite != "test" and not isinstance(project.spec.generators[suite], Collected):
-        return []
-    return list(pd.read_parquet(graph.suite_folder(project, suite, TESTED) / "left_out.parquet")["file"])
+        return pd.DataFrame({"file": []})
+    return pd.read_parquet(graph.suite_folder(project, suite, TESTED) / "left_out.parquet")
 
 
 def usable_roles(project: Project, checks: Mapping[str, Check]) -> list[str]:
     """Return the roles of the models that gates read. A peer that failed a check is left out: it could hide a drop."""
     failed = {name.partition(":")[0] for name, check in checks.items() if check.verdict == "fail"}
-    return [role for role in project.models if role in (TESTED, BASELINE) or model_key(role) not in failed]
+    return [role for role in project.models if role not in project.peers or model_key(role) not in failed]
 
 
 def _left_out_checks(artifacts: Artifacts) -> Iterator[tuple[str, Check]]:
     for suite in artifacts.spec.suites:
-        if not (files := left_out(artifacts.project, suite)):
+        if not (files := left_out(artifacts.project, suite)["file"].tolist()):
             continue
         total = len(files) + len(artifacts.suite(suite))
         reason = f"{len(files):,} of {total:,} inputs are unreadable or hold NaN, and were left out"
@@ -56,17 +60,30 @@ def _left_out_checks(artifacts: Artifacts) -> Iterator[tuple[str, Check]]:
             yield f"{suite}:left_out", Check(verdict="warn", reason=reason, files=files[:MAX_FILES])
 
 
+def _masking_checks(project: Project) -> Iterator[tuple[str, Check]]:
+    roles = [role for role in project.models if role not in project.peers]
+    for suite, role in product(project.spec.gradient_attacks, roles):
+        sources = pd.read_parquet(project.stage_folder("tabulate") / sources_file(suite, role))
+        if sources["masked"].any():
+            count = int(sources[BROKEN_BY].notna().sum())
+            reason = (
+                f"another model's errors or plain noise broke {count:,} sources that {suite} could not. The model "
+                "masks its gradients, or the attack is too weak, so none of its sources counts as robust"
+            )
+            yield f"{model_key(role)}:masking:{suite}", Check(verdict="warn", reason=reason, observed=count)
+
+
 def _model_checks(
     artifacts: Artifacts, role: str, test: pd.DataFrame, inputs: Mapping[str, str]
 ) -> Iterator[tuple[str, Check]]:
     project, classes, key = artifacts.project, artifacts.info.classes, model_key(role)
-    described_by = key if role == TESTED else "baseline"
+    described_by = "baseline" if role in project.peers else key
     if score := project.spec.task.sanity_check(described_by, test, classes or ()):
         yield "accuracy", score
     if role != TESTED and classes is not None and (order := class_order_check(test)):
         yield "classes", order
-    if role == BASELINE and (unchanged := _drift_check(project, test, inputs, score)):
-        yield "unchanged", unchanged
+    if role in project.promotions:
+        yield "unchanged", _drift_check(project, project.promotions[role], test, inputs, score)
 
 
 def _copy_checks(
@@ -76,7 +93,7 @@ def _copy_checks(
     models, tested = artifacts.project.models, artifacts.outputs("test")
     copies = [role for role in models if role != TESTED and np.array_equal(artifacts.outputs("test", role), tested)]
     if BASELINE not in copies:
-        for role in copies:
+        for role in (role for role in copies if role in artifacts.project.peers):
             reason = f"{models[role].name} is the tested model, and would excuse its own drop"
             yield f"{model_key(role)}:separate", Check(verdict="fail", reason=f"{reason}. Retrain the baseline instead")
     elif NOT_LOADED in checks and not is_self_comparison(inputs):
@@ -86,9 +103,9 @@ def _copy_checks(
         yield NOT_LOADED, Check(verdict="warn", reason=reason)
 
 
-def _drift_check(project: Project, test: pd.DataFrame, inputs: Mapping[str, str], score: Check | None) -> Check | None:
-    if (promotion := project.promotion) is None:
-        return None
+def _drift_check(
+    project: Project, promotion: Promotion, test: pd.DataFrame, inputs: Mapping[str, str], score: Check | None
+) -> Check:
     if promotion.outcomes and promotion.outcomes.task == project.task_digest:
         return drift.drift_check(promotion.outcomes, test)
     then, is_accuracy = promotion.verdict.checks.get("model:accuracy"), "label_name" in test

@@ -5,46 +5,30 @@ from typing import Any
 import pandas as pd
 
 from dntest.evaluation import filter_agreement, label_sampling
-from dntest.evaluation.cases import changes, kept_by, rows_for_model
-from dntest.evaluation.metrics import SuiteResults
+from dntest.evaluation.cases import changes, rows_for_model
+from dntest.evaluation.gate_config import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
-from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import StepMetrics
-from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.artifacts import Artifacts, StepMetrics
+from dntest.pipeline.project import BASELINE, TESTED
 from dntest.pipeline.steps.prioritize import Members
-from dntest.pipeline.steps.tabulate import Calibrations, sources_file
+from dntest.pipeline.steps.suite_results import suite_results
+from dntest.pipeline.steps.tabulate import Calibrations
 from dntest.spec.schema import Spec
 
-
-def suite_results(project: Project, cases: pd.DataFrame, suite: str, role: str, filters: list[str]) -> SuiteResults:
-    rows = cases[(cases["suite"] == suite) & (cases["model"] == role)]
-    generator = project.spec.generators.get(suite)
-    table = project.stage_folder("tabulate") / sources_file(suite, role)
-    return SuiteResults(
-        cases=rows,
-        kept=kept_by(rows, filters),
-        metrics=project.spec.metrics(suite),
-        sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
-        max_distance=generator.epsilon if isinstance(generator, MinimizationAttack) else None,
-    )
+MAX_CLASSES_IN_EVERY_SUITE = 100
+"""With more classes, only the test suite lists each one's metrics, since Git holds the file."""
 
 
-def compute_metrics(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
-    spec = project.spec
-    dropping = [name for name, method in spec.filters.items() if method.drop]
-
-    def suites(role: str) -> dict[str, dict[str, float]]:
-        return {suite: suite_results(project, cases, suite, role, dropping).values() for suite in spec.suites}
-
-    metrics: dict[str, Any] = {"version": 1, "suites": suites(TESTED)}
+def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]:
+    project, spec = artifacts.project, artifacts.spec
+    metrics: dict[str, Any] = {"version": 1, **_model_metrics(artifacts, cases, TESTED)}
     if BASELINE in project.models:
-        metrics["baseline"] = {"suites": suites(BASELINE)}
+        metrics["baseline"] = _model_metrics(artifacts, cases, BASELINE)
         changed = changes(cases)
         metrics["changes"] = {
             suite: {"broken": int(errors.sum()), "fixed": int((~errors).sum())}
-            for suite in spec.suites
-            if suite == "test" or not spec.generators[suite].reads_model
+            for suite in spec.shared_suites
             for errors in [changed["error"][changed["suite"] == suite]]
         }
     calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
@@ -66,6 +50,20 @@ def compute_metrics(project: Project, cases: pd.DataFrame) -> dict[str, Any]:
         if (added := project.stage_folder(step.name) / graph.STEP_METRICS).exists():
             _merge(metrics, StepMetrics.read(added).metrics)
     return {key: value for key, value in metrics.items() if value}
+
+
+def _model_metrics(artifacts: Artifacts, cases: pd.DataFrame, role: str) -> dict[str, Any]:
+    """Return one model's metrics on each suite, and on each class of each suite."""
+    spec, classes = artifacts.spec, artifacts.info.classes or []
+    dropping = [name for name, method in spec.filters.items() if method.drop]
+    suites, by_class = {}, {}
+    for suite in spec.suites:
+        results = suite_results(artifacts, cases, suite, role, dropping)
+        values = results.values().items()
+        suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
+        if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
+            by_class[suite] = results.class_values(classes)
+    return {"suites": suites} | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
 
 
 def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:

@@ -10,14 +10,16 @@ import pandas as pd
 from dntest.core.arrays import Outputs, Rows, batch_rows, flatten
 from dntest.core.records import VersionedRecord
 from dntest.data.label_files import HumanLabel, read_labels
+from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.evaluation.cases import rows_for_model
-from dntest.evaluation.metrics import STATISTICS
+from dntest.evaluation.metrics import BROKEN_BY
 from dntest.methods.filters.calibration import Calibration
 from dntest.methods.generators.base import Generator
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.steps.black_box import black_box_file
 from dntest.pipeline.steps.filter import filter_file
 from dntest.tasks import Task
 
@@ -40,7 +42,7 @@ def tabulate(project: Project, folder: Path) -> None:
         for suite in spec.suites
         for role in project.models
     }
-    table = pd.concat(cases.values(), ignore_index=True)
+    table = pd.concat(_with_common_types(list(cases.values())), ignore_index=True)
     if structures := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
         table[["suite", "model", "case", *structures]].to_parquet(folder / STRUCTURES, index=False)
     table.drop(columns=structures).to_parquet(folder / "cases.parquet", index=False)
@@ -52,7 +54,10 @@ def tabulate(project: Project, folder: Path) -> None:
         for suite, generator in spec.generators.items():
             if isinstance(generator, Generator):
                 sources = pd.read_parquet(graph.suite_folder(project, suite, role) / "sources.parquet")
-                sources.assign(error=sources["source"].isin(wrong)).to_parquet(folder / sources_file(suite, role))
+                sources = _with_metadata(artifacts, generator, sources).assign(error=sources["source"].isin(wrong))
+                if suite in spec.gradient_attacks:
+                    sources = sources.join(_black_box_results(project, suite, role))
+                sources.to_parquet(folder / sources_file(suite, role))
 
 
 def tested_cases(project: Project) -> pd.DataFrame:
@@ -61,6 +66,26 @@ def tested_cases(project: Project) -> pd.DataFrame:
 
 def sources_file(suite: str, role: str) -> str:
     return f"sources.{role}.{suite}.parquet"
+
+
+def rows_at_once(outputs: Outputs) -> int:
+    return max(1, VALUES_AT_ONCE // int(np.prod(outputs.shape[1:])))
+
+
+def _black_box_results(project: Project, suite: str, role: str) -> pd.DataFrame:
+    return pd.read_parquet(black_box_file(project.stage_folder(graph.BLACK_BOX), suite, role, "parquet"))
+
+
+def _with_metadata(artifacts: Artifacts, generator: Generator, table: pd.DataFrame) -> pd.DataFrame:
+    """Add the metadata and the group of each row's source. Of identical inputs, the first one's count."""
+    split = artifacts.memoize(Artifacts.split, generator.sources).table.drop_duplicates("case").set_index("case")
+    return table.join(metadata_of(split).drop(columns=table.columns, errors="ignore"), on="source")
+
+
+def _with_common_types(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Convert a column of metadata to text in every suite, if it is text in any."""
+    texts = {name for table in tables for name in table if name.startswith(PREFIX) and table[name].dtype == "string"}
+    return [table.astype(dict.fromkeys(texts.intersection(table), "string")) for table in tables]
 
 
 def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
@@ -76,7 +101,7 @@ def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
 
 
 def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.DataFrame:
-    """Return the prediction, confidence, error flag and task statistics of each of these cases."""
+    """Return the prediction, confidence and error flag of each of these cases."""
     outputs, labels = np.asarray(every_output[rows]), suite.table["label"].iloc[rows]
     predictions = task.predictions(outputs)
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
@@ -89,11 +114,6 @@ def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.Da
     # A case whose largest output is NaN or infinite is an error, whatever a plugin task says.
     wrong = task.errors(outputs, targets) | ~np.isfinite(flatten(outputs).max(axis=1)) if known.any() else []
     judged["error"] = pd.Series(wrong, rows[known], "boolean")
-    for name, metric in task.define_metrics().items():
-        if metric.statistics and known.any():
-            # NaN would mean a case that was not judged. Infinity makes the metric undefined, which no gate passes.
-            values = np.nan_to_num(metric.statistics(outputs, targets), nan=np.inf, posinf=np.inf)
-            judged = judged.join(pd.DataFrame(values, rows[known], dtype=float).add_prefix(f"{STATISTICS}{name}."))
     return judged
 
 
@@ -104,9 +124,9 @@ def _cases(
     calibrations: dict[str, Calibration],
     given: Mapping[str, HumanLabel] | None,
 ) -> pd.DataFrame:
-    project, task = artifacts.project, artifacts.spec.task
+    project, task = artifacts.project, artifacts.task
     suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
-    size = max(1, VALUES_AT_ONCE // int(np.prod(outputs.shape[1:])))
+    size = rows_at_once(outputs)
     suite = suite if given is None else _with_labels(suite, given)
     table = suite.table.reindex(columns=["case", "source", "label", "distance", "file"]).astype({"file": "string"})
     table.insert(0, "suite", name)
@@ -116,6 +136,12 @@ def _cases(
         table.insert(index, column, judged.pop(column))
     table = table.join(judged)
     table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
+    if isinstance(generator := artifacts.spec.generators.get(name), Generator):
+        table = _with_metadata(artifacts, generator, table)
+    elif GROUP not in table:
+        table[GROUP] = table["source"]
+    if name in artifacts.spec.gradient_attacks:
+        table[BROKEN_BY] = _black_box_results(project, name, role)[BROKEN_BY]
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(artifacts.info.name).astype("string")
     if "target" in suite.table:

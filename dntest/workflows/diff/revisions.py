@@ -45,6 +45,10 @@ class GitTree:
         options = ("--name-only", "--diff-filter=a", "--no-renames")
         return bool(git("--literal-pathspecs", "diff", *options, str(self.commit), "--", str(path)))
 
+    def has_replaced(self, model: str) -> bool:
+        """Return whether the working tree has another model at this path, in Git or behind a `.dvc` file."""
+        return self.has_changed(Path(model)) or self.has_changed(Path(f"{model}.dvc"))
+
     def record(self, kind: type[AnyRecord], path: Path) -> AnyRecord | None:
         text = self.text(path)
         return None if text is None else kind.parse(text, path, "Restore it from Git.")
@@ -115,6 +119,7 @@ def _changes(then: GitTree, now: GitTree, path: Path) -> list[Change]:
         *_unreadable_stages(then, now),
         *compare_enforcement(Enforcement(old, then.pipelines), Enforcement(new, now.pipelines)),
         *_baseline_file(then, old, new),
+        *_anchor_file(then, old, new),
     ]
 
 
@@ -133,10 +138,7 @@ def _baseline_file(then: GitTree, old: Project, new: Project) -> Iterator[Change
         return
     was, promoted = (tree.record(Promotion, Promotion.beside(after.path)) for tree in (then, GitTree()))
 
-    def replaced(path: str) -> bool:
-        return then.has_changed(Path(path)) or then.has_changed(Path(f"{path}.dvc"))
-
-    for peer in filter(replaced, after.peers):
+    for peer in filter(then.has_replaced, after.peers):
         yield Change("may weaken", "baseline.peers", f"has another model as {peer}")
     pointer = Path(f"{after.path}.dvc")
     if lost_pointer := then.text(pointer) is not None and not pointer.exists():
@@ -155,8 +157,16 @@ def _baseline_file(then: GitTree, old: Project, new: Project) -> Iterator[Change
             yield Change("other", "baseline", "a model that passed was promoted")
     elif was and not promoted:
         yield Change("weakens", "baseline", "its promotion record was removed")
-    elif replaced(after.path) and not lost_pointer:
+    elif then.has_replaced(after.path) and not lost_pointer:
         yield Change("weakens", "baseline", f"{after.path} changed without a promotion: another baseline")
+
+
+def _anchor_file(then: GitTree, old: Project, new: Project) -> Iterator[Change]:
+    before, after = old.spec.anchor, new.spec.anchor
+    if before and after and before.path == after.path:
+        was, now = (tree.record(Promotion, Promotion.beside(after.path)) for tree in (then, GitTree()))
+        if then.has_replaced(after.path) or (was and was != now):
+            yield Change("weakens", "baseline.anchor", "was moved, which forgives the drops since the old anchor")
 
 
 def _seen_baseline(tree: GitTree, project: Project) -> Path | None:

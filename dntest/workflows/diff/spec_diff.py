@@ -7,11 +7,12 @@ verdict counts against the change unless it is known to be safe.
 import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel
 
 from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.verdict import OnInconclusive
 from dntest.methods.base import Method
 from dntest.models.config import NAMED_SCALINGS
 from dntest.spec.schema import Spec
@@ -52,6 +53,10 @@ def _peers(old: list[str], new: list[str]) -> Effect:
     return "weakens" if set(new) - set(old) else "may weaken" if new else "strengthens"
 
 
+def _stricter(old: str, new: str) -> Effect:
+    return _floor(*map(get_args(OnInconclusive).index, (old, new)))
+
+
 class ChangeRule(NamedTuple):
     rule: Rule
     weaker: str = ""
@@ -64,6 +69,9 @@ GATE = {
     "max": ChangeRule(_ceiling, "a looser gate"),
     "max_drop": ChangeRule(_ceiling, "a looser gate"),
     "min_kept": ChangeRule(_always("may weaken"), "it moves the line between a verdict and an inconclusive gate"),
+    "class_max_drop": ChangeRule(_ceiling, "one class may lose more"),
+    "anchor_max_drop": ChangeRule(_ceiling, "drops may add up to more"),
+    "where": ChangeRule(_always("weakens"), "the old cases lose this gate"),
     "per_class": ChangeRule(_weak_at(False), "one class can no longer fail the gate"),
     "cases": ChangeRule(_weak_at("kept"), "errors that a filter drops no longer count"),
     "suite": ChangeRule(_always("weakens"), "the old suite loses this gate"),
@@ -75,17 +83,26 @@ BASELINE = {
     "peers": ChangeRule(_peers, "a drop within the peers' spread does not fail"),
     "first_run": ChangeRule(_weak_at(True), "the baseline may be missing"),
 }
+ANCHOR = {
+    "path": ChangeRule(_always("weakens"), "another anchor, which forgives the drops since the old one"),
+    "load": ChangeRule(_always("weakens"), "another anchor"),
+    "max_drop": ChangeRule(_always("other")),  # Each gate shows the effect.
+}
 MODEL = {
     "path": ChangeRule(_always("may weaken"), "another model is tested"),
     "allow_code": ChangeRule(_weak_at(True), "code in the model's file may run"),
 }
 DATA = {
     "test": ChangeRule(_always("may weaken"), "other test data"),
+    "group_by": ChangeRule(
+        lambda old, _: "strengthens" if old is None else "weakens", "the old groups' cases count as independent"
+    ),
+    "metadata": ChangeRule(_always("other")),
     "unreadable": ChangeRule(_weak_at("skip"), "unreadable files are skipped"),
 }
 LENIENT = ChangeRule(_weak_at("warn"), "it only warns")
 TOP = {
-    "on_inconclusive": ChangeRule(_weak_at("warn"), "an inconclusive verdict exits 0"),
+    "on_inconclusive": ChangeRule(_stricter, "an inconclusive verdict exits 0 more often"),
     "seed": ChangeRule(_always("may weaken"), "other sources and cases are drawn"),
     "output": ChangeRule(_always("other")),
     "repair": ChangeRule(_always("other")),
@@ -110,6 +127,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
         for name, gate in old.gates.items()
     }
     yield from _section("gates", gates, new.gates, _gate, "strengthens", "weakens")
+    yield from _anchor_limits(old, new)
     yield from _section(
         "generators", old.generators, new.generators, partial(_generator, new), "strengthens", "weakens"
     )
@@ -121,7 +139,12 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
     yield from _section("coverage", old.coverage, new.coverage, partial(_settings, rules={}), "other", "other")
 
     if old.baseline and new.baseline:
-        yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE)
+        yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE, exclude=("anchor",))
+        before, after = old.anchor, new.anchor
+        if before and after:
+            yield from _settings("baseline.anchor", before, after, MODEL | ANCHOR)
+        elif before or after:
+            yield _setting("baseline.anchor", before, after, ChangeRule(_weak_at(None), "small drops can add up"))
     elif old.baseline or new.baseline:
         yield _setting("baseline", old.baseline, new.baseline, ChangeRule(_weak_at(None)) if old.baseline else HARMLESS)
     yield from _settings("model", old.model, new.model, MODEL)
@@ -137,7 +160,20 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
 
 
 def _gate(key: str, old: Gate, new: Gate) -> Iterator[Change]:
-    return _settings(key, old, new, GATE)
+    if old.class_max_drop is None and new.class_max_drop is None:
+        return _settings(key, old, new, GATE, exclude=("anchor_max_drop",))
+    # `per_class` is short for a `class_max_drop` that equals `max_drop`.
+    old, new = (gate.model_copy(update={"class_max_drop": gate.class_limit}) for gate in (old, new))
+    return _settings(key, old, new, GATE, exclude=("anchor_max_drop", "per_class"))
+
+
+def _anchor_limits(old: Spec, new: Spec) -> Iterator[Change]:
+    """Yield the changes to each gate's accepted drop from the anchor, whichever setting it follows from."""
+    if old.anchor and new.anchor:
+        for name in (name for name in old.gates if name in new.gates):
+            before, after = (spec.anchor_limit(spec.gates[name]) for spec in (old, new))
+            if before != after:
+                yield _setting(f"gates.{name}.anchor_max_drop", before, after, GATE["anchor_max_drop"])
 
 
 def _generator(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:

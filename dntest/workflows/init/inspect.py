@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dntest.core.arrays import Mask, Outputs
+from dntest.core.arrays import Array, Mask, Outputs
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
+from dntest.data.metadata import GROUP
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, suite_table
@@ -26,6 +27,7 @@ from dntest.pipeline.steps.check import require_test_data
 from dntest.pipeline.steps.preflight import infer_dataset_info
 from dntest.spec.schema import Spec
 from dntest.tasks.sanity_checks import near_chance
+from dntest.workflows.init.gates import Outcomes
 
 MIN_TO_FILTER = 30
 MAX_SAMPLE_SIZE = 1000
@@ -67,14 +69,26 @@ class Inspection:
             return self.training_inputs >= MIN_TO_FILTER and bool(self.model.trace_layer())
         return False
 
-    def robust(self, name: str, generator: Generator) -> Mask:
-        """Return whether each source is robust, as a run of this generator under this name would find."""
+    @property
+    def class_counts(self) -> Array:
+        return np.bincount(self.test.labels, minlength=len(self.info.classes or ()))
+
+    @property
+    def test_outcomes(self) -> Outcomes:
+        return Outcomes(self.test.labels, self.right, self.right, _groups(self.test))
+
+    def outcomes(self, name: str, generator: Generator) -> Outcomes:
+        """Return the results that a run of this generator under this name would find."""
         sources = runner.draw_sources(self.test, generator.count, self.spec.seed, self.spec.task)
         context = Context(self.spec.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
         made = [self.model.predict(batch.inputs) for batch in runner.generate(generator, sources, context)]
-        right = dict(zip(self.test.ids, self.right, strict=True))
-        robust: Mask = (np.concatenate(made).argmax(axis=1) == sources.labels) & [right[one] for one in sources.ids]
-        return robust
+        right = np.concatenate(made).argmax(axis=1) == sources.labels
+        right_source = dict(zip(self.test.ids, self.right, strict=True))
+        return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], _groups(sources))
+
+
+def _groups(suite: Suite) -> Array:
+    return np.asarray(suite.table[GROUP].factorize()[0])
 
 
 def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:

@@ -1,6 +1,5 @@
 """Write the first spec, from a template and an inspection of the model."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dntest.core.arrays import Mask
 from dntest.core.errors import DntestError
 from dntest.methods.generators import GENERATORS
 from dntest.methods.generators.base import Generator
@@ -16,6 +14,7 @@ from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
 from dntest.spec.yaml import Document
+from dntest.workflows.init.gates import first_gates, positive_class
 from dntest.workflows.init.inspect import Inspection, inspect_model
 
 Sections = dict[str, dict[str, Any]]
@@ -85,8 +84,13 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     model = sections["model"] | ({"pixels": inspection.plausible[0].pixels} if guessed else {})
     if inspection.reordered:
         model["classes"] = inspection.info.classes
-    floors = {name: _floor(inspection.robust(name, _generator(written))) for name, written in GATED.items()}
-    tested = inspection.spec.model.path
+    suites = {name: inspection.outcomes(name, _generator(written)) for name, written in GATED.items()}
+    classes, tested = inspection.info.classes or [], inspection.spec.model.path
+    gates = first_gates({"test": inspection.test_outcomes} | suites, len(classes))
+    if not tested:  # Nothing can be promoted, so there will be no baseline.
+        gates = {name: {key: gate[key] for key in ("suite", "metric", "min")} for name, gate in gates.items()}
+    positive = positive_class(inspection.test.labels, len(classes))
+    baseline, anchor = (Path("baselines", path.stem + end + Path(tested or "").suffix) for end in ("", "-anchor"))
     environment = Environment(
         loader=PackageLoader("dntest.workflows.init", "."),
         undefined=StrictUndefined,
@@ -98,9 +102,11 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
         model=model,
         data=sections["data"],
         guessed=guessed,
-        baseline=tested and _unused(Path("baselines", path.stem + Path(tested).suffix)).as_posix(),
+        positive=None if positive is None else classes[positive],
+        baseline=tested and _unused(baseline).as_posix(),
+        anchor=_unused(anchor).as_posix(),
         transforms=GATED,
-        floors={"test": _floor(inspection.right)} | floors,
+        gates=gates,
         inspection=inspection,
     )
 
@@ -114,10 +120,3 @@ def _generator(written: Mapping[str, Any]) -> Generator:
 def _unused(path: Path) -> Path:
     """Return a variant of the path that does not exist yet, so that no existing file becomes the baseline."""
     return _unused(path.with_stem(f"{path.stem}-promoted")) if path.exists() else path
-
-
-def _floor(right: Mask) -> float:
-    """Return a gate's `min`: the mean less three standard errors or three points, whichever is more, rounded down."""
-    rate = float(right.mean())
-    margin = max(0.03, 3 * math.sqrt(rate * (1 - rate) / len(right)))
-    return max(1, math.floor(100 * (rate - margin))) / 100

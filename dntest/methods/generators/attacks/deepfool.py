@@ -39,7 +39,7 @@ def deepfool(starts: Inputs, labels: Labels, context: Context, settings: "DeepFo
         if not len(active := active[correct]):
             break
         weights = (classes == runners_up[active, :, None]).astype(np.float32) - (classes == labels[active, None, None])
-        gaps = -np.einsum("nrc,nc->nr", weights, outputs[correct])
+        gaps = -np.einsum("nrc,nc->nr", weights, context.task.decision_scores(outputs[correct]))
         gaps[gaps > NEAR_GAP] *= settings.stride
         step = _nearest_step(flatten(current[active]), context.model.jacobian(current[active], weights), gaps)
         stuck[active] = ~step.any(axis=1)

@@ -25,6 +25,9 @@ class LinfAttack(OodGuided, TargetedAttack):
     epsilon: PixelFraction = 8 / 255
     """L-infinity radius: the maximum change of a pixel, as a fraction of the pixel range."""
 
+    def attack_radius(self) -> float:
+        return self.epsilon
+
     def start(self, sources: Sources, radius: float) -> Inputs:
         return sources.inputs
 

@@ -1,0 +1,186 @@
+"""Compare the tested model with an earlier one on the same sources, and judge the drop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dntest.core.arrays import Mask
+from dntest.evaluation import seed_variation
+from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.intervals import PairedDifference, paired_difference
+from dntest.evaluation.metrics import SourceStatistics, is_judged
+from dntest.evaluation.verdict import Comparison, Outcome, format_difference
+from dntest.tasks.metrics import Metric
+
+ALPHA = 0.05
+MAX_CLASSES_SHOWN = 10
+
+
+class ConditionResult(NamedTuple):
+    verdict: Outcome
+    reason: str
+    details: dict[str, Any] | None = None
+    """Fields for the gate's result."""
+
+
+@dataclass(frozen=True)
+class PairedStatistics:
+    """Every model's statistics on the same sources."""
+
+    metric: Metric
+    tested: SourceStatistics
+    baseline: SourceStatistics
+    peers: Sequence[SourceStatistics] = ()
+    earlier_peers: bool = False
+    """Whether the peers are retrains of an earlier baseline, rather than of the current one."""
+    label: int | None = None
+    """The class that is compared, if it is just one."""
+
+    @cached_property
+    def paired(self) -> Mask:
+        return is_judged(self.tested.values) & is_judged(self.baseline.values)
+
+    @cached_property
+    def drop(self) -> PairedDifference:
+        tested, baseline = self.tested.take(self.paired), self.baseline.take(self.paired)
+        return paired_difference(self.metric, tested.values, baseline.values, tested.groups)
+
+    def of_class(self, label: int) -> "PairedStatistics":
+        if self.metric.of_class:
+            return replace(self, metric=self.metric.of_class(label), label=label)
+        tested, baseline, *peers = (
+            one.take(self.tested.labels == label) for one in (self.tested, self.baseline, *self.peers)
+        )
+        return replace(self, tested=tested, baseline=baseline, peers=peers, label=label)
+
+    def compare(self, alpha: float) -> Comparison | None:
+        """Return the drop with its bounds. It is None if a bound is infinite in both directions."""
+        low, high = self.drop.bounds(alpha)
+        if not (math.isfinite(low) or math.isfinite(high)):
+            return None
+        interval = (low, high) if not self.metric.is_fraction else (max(low, -1), min(high, 1))
+        allowance = self._allowance(alpha) if math.isfinite(self.drop.standard_error) else None
+        return Comparison(pairs=self.paired.sum(), drop=self.drop.observed, interval=interval, allowance=allowance)
+
+    def _allowance(self, alpha: float) -> float | None:
+        def value(stats: SourceStatistics) -> float:
+            return self.metric.signed_value(stats.values[self.paired & is_judged(stats.values)])
+
+        peers, deviation = [one for one in map(value, self.peers) if math.isfinite(one)], self.drop.standard_error
+        if self.label is not None:
+            tested, baseline = (
+                one.take(self.paired & (one.labels == self.label)) for one in (self.tested, self.baseline)
+            )
+            deviation = seed_variation.class_deviation(deviation, tested.wrong, baseline.wrong, tested.groups)
+        elif len(peers) < seed_variation.MIN_PEERS:
+            return None
+        found = seed_variation.allowance(deviation, None if self.earlier_peers else value(self.baseline), peers, alpha)
+        return min(found, seed_variation.MAX_ALLOWANCE) if self.metric.is_fraction else found
+
+
+def judge_drop(
+    gate: Gate, pairs: PairedStatistics, classes: Sequence[str], more_cases: str
+) -> Iterator[ConditionResult]:
+    """Yield the results of `max_drop`, overall and for each class. `more_cases` says how to enlarge the suite."""
+    assert gate.max_drop is not None
+    # Bonferroni correction: half of alpha goes to the whole suite, and the classes split the other half.
+    alpha = ALPHA if gate.class_limit is None else ALPHA / 2
+    yield _judge_overall(gate.metric, pairs, _Limit("max_drop", gate.max_drop, alpha), more_cases)
+    if gate.class_limit is not None and math.isfinite(pairs.drop.observed):
+        yield _judge_classes(gate.metric, pairs, gate.class_limit, alpha, classes)
+
+
+def judge_anchor_drop(gate: Gate, pairs: PairedStatistics, more_cases: str) -> ConditionResult:
+    assert gate.anchor_max_drop is not None
+    limit = _Limit("anchor_max_drop", gate.anchor_max_drop, ALPHA)
+    verdict, reason, details = _judge_overall(gate.metric, pairs, limit, more_cases)
+    anchor = Comparison.model_validate(details) if details else None
+    return ConditionResult(verdict, f"since the anchor, {reason}", {"anchor": anchor})
+
+
+class _Limit(NamedTuple):
+    key: str
+    value: float
+    alpha: float
+    """The risk of failing by chance."""
+
+
+def _judge_overall(name: str, pairs: PairedStatistics, limit: _Limit, more_cases: str) -> ConditionResult:
+    drop, as_difference = pairs.drop, partial(format_difference, is_fraction=pairs.metric.is_fraction)
+    if not math.isfinite(drop.observed):
+        return ConditionResult("error", f"the earlier model's {name} is undefined")
+    whole, accepted = pairs.compare(limit.alpha), f"the accepted {as_difference(limit.value)}"
+    high = drop.bounds(ALPHA)[1]  # Passing is one comparison, and needs no correction.
+    unbounded = ConditionResult(
+        "inconclusive", f"too few cases decide {name} to bound its drop. To decide, {more_cases}"
+    )
+    if whole is None:
+        return unbounded
+
+    low, high = whole.interval[0], min(high, whole.interval[1])
+    detectable = drop.min_detectable_drop(limit.value, limit.alpha)
+    details = whole.model_dump() | {
+        "interval": (low, high),
+        "smallest_detectable_drop": detectable and max(detectable, whole.allowance or 0),
+    }
+    worsened = f"{name} worsened by {as_difference(whole.drop)}"
+    if _is_beyond_the_seed(whole, limit.value):
+        return ConditionResult("fail", f"{worsened}, shown to exceed {accepted}", details)
+    if high <= limit.value:
+        return ConditionResult("pass", f"the overall drop is shown to be within {accepted}", details)
+    if low > limit.value:
+        remedy = _seed_remedy(pairs, limit.key)
+        reason = f"{worsened}, over {accepted}, but the seed alone can cost {as_difference(whole.allowance or 0)}"
+        return ConditionResult("inconclusive", f"{reason}. {remedy}", details)
+    if not math.isfinite(high):
+        return unbounded
+    needed = drop.required_sample_size(limit.value, limit.alpha if whole.drop > limit.value else ALPHA)
+    counted = f"about {needed or 0:,} would do, where {whole.pairs:,} count now"
+    larger = f"{more_cases} ({counted})" if needed else "retrain, since more cases are unlikely to help"
+    reason = f"the drop could be as large as {as_difference(high)}, over {accepted}"
+    remedy = f"To decide, {larger}; or to accept such a drop, raise `{limit.key}`"
+    return ConditionResult("inconclusive", f"{reason}. {remedy}", details | {"cases_to_settle": needed})
+
+
+def _judge_classes(
+    name: str, pairs: PairedStatistics, limit: float, alpha: float, classes: Sequence[str]
+) -> ConditionResult:
+    labels = np.unique(pairs.tested.labels[pairs.paired]).astype(int)
+    by_class = {classes[label]: pairs.of_class(label) for label in labels}
+    drops = {one: own.drop.observed for one, own in by_class.items() if math.isfinite(own.drop.observed)}
+    # A class whose observed drop is within the limit cannot be shown to exceed it, and needs bounds only to be shown.
+    compared = {
+        one: comparison
+        for rank, one in enumerate(sorted(drops, key=lambda one: -drops[one]))
+        if (rank < MAX_CLASSES_SHOWN or drops[one] > limit)
+        and (comparison := by_class[one].compare(alpha / len(labels)))
+    }
+    worst_first = sorted(
+        compared, key=lambda one: (not _is_beyond_the_seed(compared[one], limit), compared[one].interval[0] <= limit)
+    )
+    details = {"classes": {one: compared[one] for one in worst_first[:MAX_CLASSES_SHOWN]} or None}
+    as_difference = partial(format_difference, is_fraction=pairs.metric.is_fraction)
+    accepted = f"the accepted {as_difference(limit)}"
+    if not worst_first or (worst := compared[worst_first[0]]).drop <= limit:
+        return ConditionResult("pass", f"no class lost more than {as_difference(limit)}", details)
+    worsened = f"{name} of class {worst_first[0]} worsened by {as_difference(worst.drop)}"
+    if _is_beyond_the_seed(worst, limit):
+        return ConditionResult("fail", f"{worsened}, shown to exceed {accepted}", details)
+    if worst.interval[0] > limit:
+        reason = f"{worsened}, over {accepted}, but the seed alone can cost {as_difference(worst.allowance or 0)}"
+        return ConditionResult("inconclusive", f"{reason}. {_seed_remedy(pairs, 'class_max_drop')}", details)
+    return ConditionResult("pass", f"{worsened}, but on too few cases to show that it exceeds {accepted}", details)
+
+
+def _is_beyond_the_seed(comparison: Comparison, limit: float) -> bool:
+    return comparison.interval[0] > limit and comparison.drop > (comparison.allowance or 0)
+
+
+def _seed_remedy(pairs: PairedStatistics, key: str) -> str:
+    remedy = f"Retrain with another seed; or to accept such a drop, raise `{key}`"
+    has_enough = len(pairs.peers) >= seed_variation.MIN_PEERS or key == "anchor_max_drop"
+    return remedy if has_enough else f"{remedy}. `baseline.peers` would measure what a seed costs"

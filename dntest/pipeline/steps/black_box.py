@@ -1,0 +1,75 @@
+"""Check each gradient attack, on each model, against attacks that need no gradient."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.arrays import Inputs, Outputs, Rows
+from dntest.core.console import track
+from dntest.core.seeding import rng_for
+from dntest.data.images import ImageModality
+from dntest.evaluation.metrics import BROKEN_BY
+from dntest.methods.generators.attacks.black_box import is_masked, noisy_copies
+from dntest.methods.generators.base import Generator
+from dntest.pipeline import graph
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.project import BASELINE, TESTED, Project
+
+
+def black_box(project: Project, folder: Path) -> None:
+    artifacts = Artifacts(project)
+    for name in project.spec.gradient_attacks:
+        for role in project.models:
+            _check(artifacts, name, role, folder)
+
+
+def black_box_file(folder: Path, suite: str, role: str, suffix: str) -> Path:
+    """Return the table with a row for each source (`parquet`), or the outputs on its errors, in order (`npy`)."""
+    return folder / f"{role}.{suite}.{suffix}"
+
+
+def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
+    task, model, generator = artifacts.task, artifacts.model(role), artifacts.spec.generators[name]
+    assert isinstance(generator, Generator)
+    suite, outputs, test = artifacts.suite(name, role), artifacts.outputs(name, role), artifacts.split("test")
+    rejected = pd.read_parquet(graph.suite_folder(artifacts.project, name, role) / "sources.parquet")["rejected"]
+    first = np.flatnonzero(~test.table["case"].duplicated())
+    in_test = first[pd.Index(test.ids[first]).get_indexer(suite.table["source"])]
+
+    by_gradient, by_black_box = np.zeros((2, len(suite)), dtype=bool)
+    broken_by, distance = np.full(len(suite), None), np.full(len(suite), np.nan)
+    found: dict[int, Outputs] = {}
+    for rows in track(suite.batch_rows(), f"Checking {name} without gradients"):
+        labels, sources = suite.labels[rows], suite.form.settle(test.read(in_test[rows]))
+        is_open = ~task.errors(np.asarray(artifacts.outputs("test", role)[in_test[rows]]), labels)
+        is_open &= ~rejected.to_numpy()[rows]
+        by_gradient[rows] = is_open & task.errors(np.asarray(outputs[rows]), labels)
+        for attack, inputs in _attempts(artifacts, name, role, rows, sources):
+            wrong = is_open & task.errors(predicted := model.predict(inputs), labels)
+            new = wrong & ~by_gradient[rows] & ~by_black_box[rows]
+            broken_by[rows[new]] = attack
+            distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.norm)
+            found |= dict(zip(rows[new], predicted[new], strict=True))
+            by_black_box[rows] |= wrong
+
+    table = {BROKEN_BY: pd.array(broken_by, "string"), "distance": distance}
+    masked = is_masked(by_gradient, by_black_box)
+    pd.DataFrame(table).assign(masked=masked).to_parquet(black_box_file(folder, name, role, "parquet"), index=False)
+    errors = np.array([found[row] for row in sorted(found)], dtype=outputs.dtype).reshape(-1, *outputs.shape[1:])
+    np.save(black_box_file(folder, name, role, "npy"), errors)
+
+
+def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: Inputs) -> Iterator[tuple[str, Inputs]]:
+    """Yield each black-box attack's name and cases. Transfer goes both ways, so that it favours neither model."""
+    spec, form = artifacts.spec, artifacts.info.form
+    if BASELINE in artifacts.project.models:
+        yield "transfer", artifacts.memoize(Artifacts.suite, name, BASELINE if role == TESTED else TESTED).read(rows)
+    generator = spec.generators[name]
+    assert isinstance(generator, Generator)
+    # A guided attack counts only the errors that its filter accepts, and no filter has seen the noise.
+    if (radius := generator.attack_radius()) and not generator.uses() and isinstance(form, ImageModality):
+        streams = [rng_for(spec.seed, "black box", name, source) for source in form.ids(sources)]
+        for inputs in noisy_copies(sources, streams, radius, generator.norm, form):
+            yield "noise", inputs

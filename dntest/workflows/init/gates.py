@@ -1,0 +1,101 @@
+"""Choose the first gates, with limits that a test set of this size can resolve.
+
+There is only one model to go by. A harmless retrain is assumed to differ from it on a number of cases that follows from
+its error rate (Jiang et al. 2022). The constants come from Fashion-MNIST, CIFAR-10 and a rare digit.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dntest.core.arrays import Array, Labels, Mask
+from dntest.evaluation.comparison import ALPHA
+from dntest.evaluation.intervals import TangoInterval, design_effect
+
+FLIPS = 0.75
+"""The fraction of cases on which a retrain differs, as a multiple of e(1 - e) for an error rate e. It was about 0.5."""
+GENERATED_SHIFT, CLASS_SHIFT = 0.06, 0.2
+"""Standard deviations of what a seed really changes in a generated suite and in a class, as multiples of e(1 - e)."""
+DEVIATIONS = 2.3
+"""How unlucky a harmless retrain may be and still pass, in standard deviations."""
+MIN_DROP, MIN_FLOOR_MARGIN = 0.01, 0.03
+RARE = 0.5
+"""A class is rare if it has less than this fraction of the cases that it would have in a balanced set."""
+
+
+class Outcomes(NamedTuple):
+    """One model's results on the cases of one suite."""
+
+    labels: Labels
+    right: Mask
+    robust: Mask
+    """Whether the model is right on both the case and its source."""
+    groups: Array
+
+
+def rare_classes(labels: Labels) -> list[int]:
+    classes, counts = np.unique(labels, return_counts=True)
+    return [int(one) for one in classes[counts < RARE * len(labels) / len(classes)]]
+
+
+def positive_class(labels: Labels, classes: int) -> int | None:
+    """Return the rare class of a model with two classes, if it has one."""
+    return next(iter(rare_classes(labels)), None) if classes == 2 else None
+
+
+def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[str, Any]]:
+    """Return the gates as a spec writes them: one on each suite, and with rare classes, another on its recall."""
+    test, gates = suites["test"].labels, {}
+    positive = positive_class(test, classes)
+    for suite, outcomes in suites.items():
+        name, metric, shift = ("clean", "accuracy", 0) if suite == "test" else (suite, "robustness", GENERATED_SHIFT)
+        everyone = np.zeros_like(outcomes.labels)
+        limits = _limits(outcomes.robust, everyone, outcomes.groups, shift)
+        if positive is None:
+            limits["class_max_drop"] = max(limits["max_drop"], _class_limit(outcomes))
+        gates[name] = {"suite": suite, "metric": metric, **limits}
+        if rare_classes(test):
+            rows = slice(None) if positive is None else outcomes.labels == positive
+            own_shift = CLASS_SHIFT / (math.sqrt(classes) if positive is None else 1)
+            limits = _limits(outcomes.right[rows], outcomes.labels[rows], outcomes.groups[rows], own_shift)
+            gates[f"{name}_recall"] = {"suite": suite, "metric": "recall", **limits}
+    return gates
+
+
+def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str, float]:
+    """Return `min` and `max_drop` for the mean over the strata of the fraction that is right."""
+    sizes, hits = (np.bincount(np.unique(strata, return_inverse=True)[1], weights) for weights in (None, right))
+    variances = _variance(hits, sizes)
+    # As many equally weighted cases would give the same standard error.
+    cases = len(sizes) ** 2 / (1 / sizes).sum()
+    flips = FLIPS * np.average(variances, weights=1 / sizes)
+    repeats = design_effect(math.sqrt(FLIPS) * right, groups)
+    unlucky = DEVIATIONS * math.sqrt(flips * repeats / cases + (shift * variances.mean()) ** 2)
+    fixed = max(0, flips - unlucky) / 2
+    broken = min(1, fixed + unlucky)
+    upper = TangoInterval(broken * cases, fixed * cases, cases, design_effect=repeats).bounds(ALPHA)[1]
+    # The bootstrap of a mean over classes allows for one more group in the smallest.
+    upper += 0 if len(sizes) == 1 else 2 * repeats / (len(sizes) * sizes.min())
+    max_drop = _round_up(upper)
+    floor = math.floor(100 * ((hits / sizes).mean() - max(MIN_FLOOR_MARGIN, max_drop)))
+    return {"min": max(1, floor) / 100, "max_drop": max_drop}
+
+
+def _class_limit(outcomes: Outcomes) -> float:
+    """Return a drop that the seed seldom causes in any class. The gate's intervals allow for the number of cases."""
+    sizes, hits = (np.bincount(outcomes.labels, weights) for weights in (None, outcomes.robust))
+    return _round_up(3 * CLASS_SHIFT * _variance(hits[sizes > 0], sizes[sizes > 0]).max())
+
+
+def _variance(hits: Array, sizes: Array) -> Array:
+    """Return e(1 - e), with one more hit and miss, so that a few cases without an error do not make it zero."""
+    rates = (hits + 1) / (sizes + 2)
+    return np.asarray(rates * (1 - rates))
+
+
+def _round_up(drop: float) -> float:
+    """Round to a tenth of a point, or from 5 points on to a whole one."""
+    steps = 1000 if drop < 0.05 else 100
+    return min(1.0, math.ceil(steps * max(drop, MIN_DROP)) / steps)
