@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.data.formats.image_folder import list_csv
+from dntest.data.formats.manifest import list_manifest
 from dntest.data.images import content_id
 from dntest.data.label_files import read_labels
 from dntest.evaluation.label_sampling import hash_order
@@ -45,5 +45,5 @@ def test_a_case_keeps_its_id_and_its_lot(test):
 
 
 def test_pins():
-    pinned = list_csv(V1 / "pinned.csv")
+    pinned = list_manifest(V1 / "pinned.csv")
     assert pinned.by_name and len(pinned.files) == 2 and set(pinned.labels) <= set("abcdefghij")

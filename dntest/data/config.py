@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from dntest.core.config import PixelValue, ProjectPath, Settings, as_list, invalid
+from dntest.core.config import Fraction, PixelValue, ProjectPath, Settings, as_list, invalid
 from dntest.core.errors import refuse_special_file
-from dntest.data.formats.image_folder import list_csv
+from dntest.data.formats.image_folder import FileList, list_folder
+from dntest.data.formats.manifest import folder_manifest, list_manifest
 from dntest.data.modality import MAX_INPUT_PIXELS, Kind
+from dntest.data.resizing import Aspect, Interpolation, Loader
 
 Format = Literal["npz", "npy", "idx", "csv", "folder"]
 
@@ -57,6 +59,8 @@ class Dataset(Settings):
     """The `.npz` key or CSV column that holds the inputs. Needed only if it has none of the usual names."""
     labels: str | None = None
     """The `.npz` key or CSV column that holds the labels, if not a usual name. For `.npy` and IDX, the labels' file."""
+    folder: ProjectPath | None = None
+    """The folder of the images that a CSV lists. By default the CSV's own, or the one beside it that holds them."""
     range: Range | None = None
     """The values of black and white in this array, if they differ from `data.range`."""
 
@@ -67,7 +71,7 @@ class Dataset(Settings):
             return "npz"
         if name.endswith(".npy"):
             return "npy"
-        if name.endswith((".csv", ".tsv", ".txt")):
+        if name.endswith((".csv", ".tsv", ".txt", ".jsonl")):
             return "csv"
         return "idx" if re.search(r"(idx\d?(-ubyte)?|-ubyte)(\.gz)?$", name) else "folder"
 
@@ -81,13 +85,23 @@ class Dataset(Settings):
         by_convention = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name)
         return path.with_name(by_convention) if by_convention != path.name else None
 
+    @property
+    def manifest(self) -> Path | None:
+        """The table that lists the data set's images, if it has one."""
+        return Path(self.path) if self.kind == "csv" else folder_manifest(Path(self.path))
+
+    def list_images(self, needs_labels: bool = False) -> FileList:
+        """List the image files of a folder or a manifest. With `needs_labels`, a CSV must have a column for them."""
+        if (manifest := self.manifest) is None:
+            return list_folder(Path(self.path))
+        return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
+
     def files(self, holding: Kind) -> list[Path]:
         """Return every file and folder that is read, including those that hold the images which a CSV lists."""
         path = Path(self.path)
         others = [self.labels_file] if self.labels_file else []
-        if holding == "images" and self.kind == "csv" and path.is_file():
-            listed = list_csv(path, self.inputs, self.labels).files
-            others = _covering_paths([Path(file) for file in listed], path.parent)
+        if holding == "images" and (manifest := self.manifest) and manifest.is_file():
+            path, others = manifest, _covering_paths(list(map(Path, self.list_images().files)), manifest.parent)
         for other in others:
             refuse_special_file(other)
         return [path, *others]
@@ -123,8 +137,14 @@ class ReadOptions(Settings):
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
     size: ImageSize | None = None
     """Height and width to resize to. By default, image files take the model's input size and arrays keep theirs."""
-    resize: Literal["bilinear", "nearest", "area", "bicubic"] = "bilinear"
-    """Interpolation for resizing. The default matches `keras.utils.image_dataset_from_directory`."""
+    resize: Interpolation = "bilinear"
+    """Interpolation for resizing."""
+    aspect: Aspect = "stretch"
+    """How an image of other proportions gets the model's: by stretching, a centre crop, or black padding."""
+    crop_fraction: Fraction = Field(default=1.0, ge=0.1)
+    """With `aspect: crop`, how much of the shorter side the crop keeps. ImageNet models often use 0.875."""
+    loader: Loader = "keras"
+    """Whose decoding and resizing to match: that of Keras' folder loader, or Pillow's as in torchvision and timm."""
     exif: Literal["ignore", "apply"] = "ignore"
     """Whether to rotate photographs upright according to their EXIF tag. Keras ignores the tag."""
     unreadable: Literal["fail", "skip"] = "fail"
@@ -133,6 +153,12 @@ class ReadOptions(Settings):
     """The columns that the results keep, as `meta.<column>`. By default all of a CSV's, and none of an `.npz`."""
     group_by: str | None = Field(default=None, min_length=1)
     """The column that says which inputs are not independent, such as a patient's id. Intervals then count groups."""
+
+    @model_validator(mode="after")
+    def _crops(self) -> Self:
+        if self.crop_fraction != 1 and self.aspect != "crop":
+            raise invalid("has no effect without `aspect: crop`.", at=["crop_fraction"])
+        return self
 
 
 class Bounds(Settings):

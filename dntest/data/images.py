@@ -6,20 +6,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import cv2
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Scores, flatten
 from dntest.core.errors import DntestError
 from dntest.data.modality import MAX_INPUT_PIXELS, Modality, Norm, digest
+from dntest.data.resizing import Aspect, Loader, fit_image, resized
 
 BATCH_VALUES = 2**22
-INTERPOLATIONS = {
-    "bilinear": cv2.INTER_LINEAR,
-    "nearest": cv2.INTER_NEAREST_EXACT,
-    "area": cv2.INTER_AREA,
-    "bicubic": cv2.INTER_CUBIC,
-}
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
@@ -30,6 +24,9 @@ class ImageModality(Modality):
     eight_bit: bool = True
     """Whether the test data is 8-bit. If so, generated cases are rounded to the same 256 levels."""
     resize: str = "bilinear"
+    aspect: Aspect = "stretch"
+    loader: Loader = "keras"
+    crop_fraction: float = 1.0
 
     def model_post_init(self, context: Any) -> None:
         height, width, _ = self.shape
@@ -98,11 +95,17 @@ class ImageModality(Modality):
         return [partial(shift_images, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
 
     def conform(self, image: Array) -> Array:
-        """Resize one image in 0-1, and convert its channels, to match `shape`."""
-        height, width, channels = self.shape
-        if image.shape[2] == 3 and channels == 1:
-            image = (image @ LUMA)[..., None]
-        return np.broadcast_to(resized(image, height, width, self.resize), self.shape)
+        """Stretch one image in 0-1, such as a generative model's, to `shape`, and convert its channels."""
+        return np.broadcast_to(resized(self._with_channels(image), *self.shape[:2], self.resize), self.shape)
+
+    def preprocess(self, image: Array) -> Array:
+        """Bring one of the user's images in 0-1 to `shape`, as the loader of the model's training data would."""
+        height, width, _ = self.shape
+        settings = self.resize, self.aspect, self.loader, self.crop_fraction
+        return np.broadcast_to(fit_image(self._with_channels(image), height, width, *settings), self.shape)
+
+    def _with_channels(self, image: Array) -> Array:
+        return (image @ LUMA)[..., None] if image.shape[2] == 3 and self.shape[2] == 1 else image
 
 
 def shift_images(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
@@ -110,13 +113,6 @@ def shift_images(inputs: Inputs, offset: tuple[int, int]) -> Inputs:
     for axis, step in enumerate(offset, start=1):
         inputs = inputs.take(np.arange(inputs.shape[axis]) - step, axis, mode="clip")
     return inputs
-
-
-def resized(image: Array, height: int, width: int, method: str = "bilinear") -> Array:
-    if image.shape[:2] == (height, width):
-        return image
-    result = cv2.resize(image, (width, height), interpolation=INTERPOLATIONS[method])
-    return np.clip(result, image.min(), image.max()).reshape(height, width, -1)
 
 
 def to_bytes(pixels: Array) -> Array:

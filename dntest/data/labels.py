@@ -10,7 +10,7 @@ from contextlib import suppress
 import pandas as pd
 
 from dntest.core.errors import DntestError, format_list, suggest
-from dntest.data.formats.image_folder import R_MISSING
+from dntest.data.formats.manifest import R_MISSING
 
 
 def number(text: str) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -54,23 +54,24 @@ class ArrayReader(Reader):
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
         if self.inputs.nbytes > MAX_RESIDENT_BYTES:
             release(self.inputs)
-        return batch if batch.shape[1:] == form.shape else _conformed(list(batch), form)
+        return batch if batch.shape[1:] == form.shape else _preprocessed(batch, form)
 
 
 class FileReader(Reader):
-    def __init__(self, files: Sequence[str], reading: ReadOptions) -> None:
+    def __init__(self, files: Sequence[str], reading: ReadOptions, is_export: bool = False) -> None:
         self._files = files
+        self._is_export = is_export
         self._reading = reading
 
     def stored(self, row: int, grey: bool = False) -> Decoded:
-        return decode(Path(self._files[row]), self._reading.exif == "apply", grey)
+        return decode(Path(self._files[row]), self._reading.exif == "apply", grey, self._reading.loader)
 
     def original(self, row: int) -> Array:
         return scaled(self.stored(row).pixels, None)
 
     def read(self, rows: Rows, form: ImageModality) -> Inputs:
         images = (self.stored(int(row), grey=form.shape[2] == 1).pixels for row in rows)
-        return _conformed([form.conform(scaled(image, None)) for image in images], form)
+        return _preprocessed((scaled(image, None) for image in images), form, self._is_export)
 
 
 def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tuple[float, float]:
@@ -87,8 +88,10 @@ def scaled(stored: Array, reading: ReadOptions | None) -> Array:
     return (stored.astype(np.float32) - np.float32(black)) / np.float32(white - black)
 
 
-def _conformed(images: list[Array], form: ImageModality) -> Inputs:
-    return np.array([form.conform(image) for image in images], dtype=np.float32).reshape(-1, *form.shape)
+def _preprocessed(images: Iterable[Array], form: ImageModality, is_export: bool = False) -> Inputs:
+    # A generated case that was pinned has the model's size, and must not be cropped again.
+    done = [(form.conform if is_export and one.shape[:2] == form.shape[:2] else form.preprocess)(one) for one in images]
+    return np.array(done, dtype=np.float32).reshape(-1, *form.shape)
 
 
 def _as_images(inputs: Array, path: str, size: list[int] | None) -> Array:

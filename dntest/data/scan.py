@@ -17,7 +17,7 @@ from dntest.data import metadata
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.arrays import npz_columns
 from dntest.data.formats.csv import column_key
-from dntest.data.formats.image_folder import FileList, list_csv, list_folder
+from dntest.data.formats.image_folder import FileList
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
@@ -47,6 +47,8 @@ class DatasetSource(FrozenModel):
     split: str
     reading: ReadOptions
     class_folders: list[str]
+    is_export: bool = False
+    """Whether `dntest pin` or `dntest export` wrote it."""
     size: tuple[int, int] | None = None
     """Height and width, if all the inputs share them."""
     channels: int
@@ -85,18 +87,22 @@ class ReadsTargets(Protocol):
     def summarise_targets(self, targets: Array) -> Array: ...
 
 
-def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets) -> DatasetScan:
+def scan_dataset(
+    dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool = True
+) -> DatasetScan:
+    """Scan a data set. With `needs_labels`, a manifest that has other columns must have one for the labels."""
     path = Path(dataset.path)
     class_folders: list[str] = []
+    is_export = False
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
     if reading.kind == "texts":
-        found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv")
+        found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_labels)
         files, labels, columns = found.files, _labels(found, dataset, task), found.columns
         table = _measure_texts(texts, files, reading.unreadable == "skip")
     elif dataset.kind in ("folder", "csv"):
-        found = list_csv(path, dataset.inputs, dataset.labels) if dataset.kind == "csv" else list_folder(path)
+        found = dataset.list_images(needs_labels)
         files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, task)
-        columns = found.columns
+        columns, is_export = found.columns, found.is_export
         table = _measure_images(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
     else:
         arrays = ArrayReader(dataset, split, reading)
@@ -125,6 +131,7 @@ def scan_dataset(dataset: Dataset, split: str, reading: ReadOptions, task: Reads
         split=split,
         reading=reading,
         class_folders=class_folders,
+        is_export=is_export,
         size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
         channels=max(usable["channels"].dropna(), default=1),
         eight_bit=bool(usable["eight_bit"].all()),

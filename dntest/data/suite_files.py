@@ -70,7 +70,7 @@ def open_dataset(origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo) 
     @cache
     def reader() -> Reader:
         if origin.in_files:
-            return FileReader(table["file"].tolist(), origin.reading)
+            return FileReader(table["file"].tolist(), origin.reading, origin.is_export)
         return ArrayReader(origin.dataset, origin.split, origin.reading)
 
     with error_context(origin.dataset.path):

@@ -16,6 +16,8 @@ from dntest.tasks.metrics import Metric, mean
 
 BROKEN_BY = "broken_by"
 """The column that names the black-box attack which broke a source that a gradient attack could not."""
+UNTESTED = ("zero_gradient", "rejected", "masked")
+"""The flags of a source that a generator did not really test, so that finding no error shows nothing."""
 
 
 class SourceStatistics(NamedTuple):
@@ -117,7 +119,7 @@ class SuiteResults:
         if name in ("robustness", "median_distance") or "accuracy" not in self.metrics:
             return self._by_source(name, wrong)
         metric, wrong = self.metrics[name], wrong | self._of_source(BROKEN_BY)
-        is_untested = ~wrong & (self._of_source("rejected") | self._of_source("masked"))
+        is_untested = ~wrong & np.any([self._of_source(flag) for flag in UNTESTED], axis=0)
         values = np.where((self.kept & ~is_untested)[:, None], self._case_statistics(name, wrong), np.nan)
         labels = self.cases["label"].to_numpy(dtype=float, na_value=np.nan)
         stats = SourceStatistics(values, labels, wrong, _groups(self.cases))
@@ -157,7 +159,7 @@ class SuiteResults:
         # The filters never saw a black-box attack's error. Their verdict on the gradient attack's case stands in.
         by_black_box = _flags(sources, BROKEN_BY) & ~all_dropped
         broken = wrong_itself | (kept_errors > 0) | by_black_box
-        is_untested = np.any([_flags(sources, one) for one in ("zero_gradient", "rejected", "masked")], axis=0)
+        is_untested = np.any([_flags(sources, one) for one in UNTESTED], axis=0)
         in_doubt = (count_by_source(wrong & ~self.kept) > 0) | all_dropped | is_untested
 
         if metric == "median_distance":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Outputs, batch_slices
+from dntest.core.arrays import Array, Inputs, Outputs, batch_slices, flatten
 from dntest.core.errors import DntestError
 from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
@@ -87,7 +87,11 @@ class Model:
             self.network.require(capability)
 
     def require_logits(self) -> None:
-        if self.reader.kind != "logits" or self._raw.size == 1:
+        # A log-softmax has lost the sum of the logits, as a softmax has.
+        is_log_softmax = np.allclose(
+            np.logaddexp.reduce(flatten(self.network.forward(self._probe)), axis=1), 0, atol=1e-3
+        )
+        if self.reader.kind != "logits" or self._raw.size == 1 or is_log_softmax:
             raise DntestError("needs a logit for each class, which this model does not give. Use `deepknn` or `vae`.")
 
     def reopen(self) -> Backend:

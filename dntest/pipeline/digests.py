@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dntest.data.config import Dataset
-from dntest.data.formats.image_folder import list_csv, list_folder, visible_files
+from dntest.data.formats.image_folder import list_folder, visible_files
 from dntest.data.modality import Kind
 from dntest.pipeline.file_reads import unwatched
 
@@ -25,9 +25,9 @@ def digest_folder(folder: Path, files: Iterable[Path]) -> str:
 def digest_dataset(dataset: Dataset, kind: Kind) -> str:
     """Return the digest of just what is read, so that a stray `Thumbs.db` changes nothing."""
     path = Path(dataset.path)
-    if kind == "images" and dataset.kind == "csv":
+    if kind == "images" and dataset.manifest:
         below: dict[Path, list[Path]] = {root: [] for root in dataset.files(kind)}
-        for file in map(Path, list_csv(path, dataset.inputs, dataset.labels).files):
+        for file in map(Path, dataset.list_images().files):
             next(below[root] for root in (file, *file.parents) if root in below).append(file)
         return digest_files(list(below), below.__getitem__)
     if kind == "images" and path.is_dir():

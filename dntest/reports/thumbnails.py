@@ -10,7 +10,8 @@ from matplotlib import colormaps
 from PIL import Image
 
 from dntest.core.arrays import Array
-from dntest.data.images import resized, to_bytes
+from dntest.data.images import to_bytes
+from dntest.data.resizing import resized
 from dntest.data.texts import TokenizedText
 
 MAX_SIDE = 160

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dntest.data.formats.image_folder import list_csv, list_folder, visible_files
+from dntest.data.formats.image_folder import list_folder, visible_files
+from dntest.data.formats.manifest import list_manifest
 from dntest.data.labels import find_class
 from tests.support import DATA, LINEAR, SPEC, edit, fit_linear, save_images
 
@@ -214,7 +215,7 @@ def test_letter_case_still_tells_accented_classes_apart():
 )
 def test_na_is_no_label_where_r_wrote_it(sandbox, written, labels):
     manifest("abc", written)
-    assert list_csv(Path("list.csv")).labels == labels
+    assert list_manifest(Path("list.csv")).labels == labels
 
 
 def test_na_that_is_not_a_class_of_the_model_says_how_to_leave_it_out(sandbox, images):
@@ -224,7 +225,7 @@ def test_na_that_is_not_a_class_of_the_model_says_how_to_leave_it_out(sandbox, i
 
 def test_a_markdown_fence_is_no_row(sandbox, images):
     manifest(images, [file.parent.name for file in images], around="```")
-    assert list_csv(Path("list.csv")).files == [str(file) for file in images]
+    assert list_manifest(Path("list.csv")).files == [str(file) for file in images]
     Path("texts.csv").write_text("```csv\nlabel,text\n0,awful\n1,great\n```\n")
     sandbox.run(model={"load": "toys:load_counter"}, data={"kind": "texts", "test": "texts.csv"})
     assert sandbox.metrics["suites"]["test"]["cases"] == 2

@@ -132,7 +132,7 @@ def test_a_label_in_another_letter_case(classes, sandbox, train, test):
     ("content", "message"),
     [
         (b"a.png,1\n", "no header row"),
-        (b"file,digit\na.png,1\n", "labels: digit"),
+        (b"file,digit\ntest.npz,1\n", "If one of its others (digit) holds the labels"),
         (b"file,label\na,b.png,1\n", "labels.csv:2: the row has more cells"),
         (b"file,label\n,1\n", "no file is named on line 2"),
         (b"file,label,Label\na.png,1,2\n", "2 columns are called"),

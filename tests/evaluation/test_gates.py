@@ -26,7 +26,7 @@ def verdict(tested, baseline=None, peers=(), anchor=None, **gate):
 def test_broken_unjudged_and_robust():
     # 0 has a kept error and 1 is wrong itself; 2 lost its error, 3 its only case, and 4 has no gradient.
     figures = outcomes(10, wrong=[0, 2], dropped=[1, 2, 3], wrong_sources=[1], stuck=[4]).values()
-    expected = {"kept": 7, "errors": 1, "accuracy": 6 / 7, "accuracy_all": 0.8, "unjudged": 3, "zero_gradient": 1}
+    expected = {"kept": 7, "errors": 1, "accuracy": 5 / 6, "accuracy_all": 7 / 9, "unjudged": 3, "zero_gradient": 1}
     assert figures == pytest.approx(figures | expected | {"robustness": 5 / 7, "robustness_all": 6 / 9})
 
 

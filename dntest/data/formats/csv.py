@@ -4,8 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
@@ -73,7 +75,7 @@ def read_csv(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
         after = next((index for index in range(start + 1, len(lines)) if lines[index].strip(SEPARATORS + " \n")), None)
         start, separator, _ = next((one for one in headers if one[0] == after and one[2] > 1), headers[0])
     spans, below = {}, {}
-    for span, cells in _records(path, ["\n"] * start + lines[start:], separator, strict=True):
+    for span, cells in _table_records(path, ["\n"] * start + lines[start:], separator):
         spans[span.stop], below[span.stop] = span, cells
     header = below.pop(next(iter(below)))
     return CsvTable(path, header, _fit_to_header(path, header, below), separator, spans)
@@ -128,9 +130,28 @@ def _line(cells: Iterable[str], separator: str) -> str:
     return text.getvalue().removesuffix("\r\n")
 
 
-def _records(path: Path, lines: list[str], separator: str, strict: bool) -> Iterator[tuple[range, list[str]]]:
+def _table_records(path: Path, lines: list[str], separator: str) -> Iterable[tuple[range, list[str]]]:
+    """Return a table's rows. Plain TSV quotes nothing, so there a quotation mark can be part of a text.
+
+    A file is plain TSV if every line has the same number of tabs, and reading quotes would fail or join lines.
+    """
+    quoted = _records(path, lines, separator, strict=True)
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    if separator != "\t" or len(tabs) > 1 or tabs == {0}:
+        return quoted
+    with suppress(DntestError):
+        records = list(quoted)
+        if all(len(span) == 1 for span, _ in records):
+            return records
+    return _records(path, lines, separator, strict=True, quotes=False)
+
+
+def _records(
+    path: Path, lines: list[str], separator: str, strict: bool, quotes: bool = True
+) -> Iterator[tuple[range, list[str]]]:
     """Yield the rows that are not empty, each with the indexes of its lines."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting)
     guard, start = re.compile(f"^'(?={FORMULA})"), 0
     try:
         for row in reader:

@@ -1,23 +1,29 @@
-"""Image files: decoding one to the pixels that Keras would get from it, and encoding one without loss."""
+"""Image files: decoding to the pixels that Keras or Pillow would get from it, and encoding without loss."""
 
 import io
 import math
+import struct
 import warnings
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, refuse_special_file, short_message
 from dntest.data.images import is_eight_bit, to_bytes
+from dntest.data.resizing import Loader
 
 MAX_PIXELS = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
+
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write more XMP than Pillow's default of 1 MB.
 
 
 class Decoded(NamedTuple):
@@ -36,7 +42,7 @@ def require_image_shape(shape: tuple[int, ...]) -> None:
         raise DntestError(TOO_LARGE)
 
 
-def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
+def decode(path: Path, apply_exif: bool = False, grey: bool = False, loader: Loader = "keras") -> Decoded:
     """Decode an image file by its content, whatever its suffix. Alpha is dropped, and only the first frame is read."""
     refuse_special_file(path)
     try:
@@ -45,15 +51,16 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False) -> Decoded:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
             require_image_shape((image.height, image.width, 1))
             is_16_bit = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
-            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-            if is_16_bit:
-                pixels = _decode_16_bit(path, apply_exif)
+            turned = _asks_to_be_turned(image)
+            if is_16_bit:  # Pillow keeps only 8 bits of colour.
+                pixels = _decode_with_opencv(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, apply_exif)[..., ::-1].copy()
             elif turned and apply_exif:
                 pixels = _convert(ImageOps.exif_transpose(image), grey)
-            elif image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
-                # TensorFlow uses libjpeg's fast transform, which differs from Pillow's by up to four levels.
-                colours = "GRAY" if grey or image.mode == "L" else "RGB"
-                pixels = simplejpeg.decode_jpeg(path.read_bytes(), colours, fastdct=True)
+            elif loader == "keras" and image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+                pixels = _decode_jpeg(path, image, grey)
+            elif loader == "keras" and image.format == "PNG" and grey and image.mode in ("RGB", "RGBA", "P"):
+                # TensorFlow and OpenCV both let libpng make it grey, which heeds the file's gamma.
+                pixels = _decode_with_opencv(path, cv2.IMREAD_GRAYSCALE, apply_exif)
             else:
                 pixels = _convert(image, grey)
     except FileNotFoundError:
@@ -85,12 +92,30 @@ def _load_array(path: Path) -> Array:
     return np.array(np.atleast_3d(mapped))
 
 
-def _decode_16_bit(path: Path, apply_exif: bool) -> Array:
-    """Decode a 16-bit colour image with OpenCV, since Pillow keeps only 8 bits of colour."""
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
+def _asks_to_be_turned(image: Image.Image) -> bool:
+    """Return whether an EXIF tag asks for a rotation. A damaged tag does not, and Pillow always turns a TIFF itself."""
+    try:
+        return image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    except (SyntaxError, ValueError, struct.error):
+        return False
+
+
+def _decode_jpeg(path: Path, image: Image.Image, grey: bool) -> Array:
+    """Decode with libjpeg's fast transform, as TensorFlow does. Pillow's differs from it by up to four levels."""
+    decode = partial(simplejpeg.decode_jpeg, path.read_bytes(), "GRAY" if grey or image.mode == "L" else "RGB", True)
+    with suppress(ValueError):
+        return np.asarray(decode())
+    image.load()  # This raises for a truncated file, but not for the harmless faults that libjpeg only warns of.
+    with suppress(ValueError):
+        return np.asarray(decode(strict=False))
+    return _convert(image, grey)  # simplejpeg takes no warning about the header, however lenient it is told to be.
+
+
+def _decode_with_opencv(path: Path, flags: int, apply_exif: bool) -> Array:
+    flags |= 0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION
     if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
         raise DntestError("damaged")
-    return np.ascontiguousarray(pixels[..., ::-1])
+    return pixels
 
 
 def _convert(image: Image.Image, grey: bool) -> Array:

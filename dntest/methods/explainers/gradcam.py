@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Maps, batch_slices, flatten, softmax
-from dntest.data.images import resized
+from dntest.data.resizing import resized
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer

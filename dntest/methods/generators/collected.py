@@ -14,7 +14,7 @@ class Collected(SuiteSource, Dataset):
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels, range=self.range)
+        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels, folder=self.folder, range=self.range)
 
     def datasets(self) -> Mapping[str, Dataset]:
         return {"path": self.dataset}

@@ -47,7 +47,8 @@ def open_file(path: Path, settings: ModelSettings) -> Backend:
     from dntest.models.tensorflow.keras_loading import load_keras_file
     from dntest.models.tensorflow.saved_model import SavedModelBackend
 
-    return SavedModelBackend(path) if path.is_dir() else KerasBackend(load_keras_file(path, settings))
+    is_saved_model = (path / "saved_model.pb").exists() or (path.is_dir() and not (path / "metadata.json").exists())
+    return SavedModelBackend(path) if is_saved_model else KerasBackend(load_keras_file(path, settings))
 
 
 def wrap(loaded: Any, path: str | None) -> Backend | None:

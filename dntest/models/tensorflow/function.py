@@ -18,6 +18,20 @@ def pad_single(batch: Array) -> Array:
     return batch.repeat(2, axis=0) if len(batch) == 1 else batch
 
 
+def in_fixed_batches(function: Callable[[Any], Any], size: int | None) -> Callable[[Any], Any]:
+    """Return a function that takes any number of inputs, from one that takes exactly `size`."""
+
+    def looped(x: Any) -> Any:
+        count = tf.shape(x)[0]
+        padded = tf.concat([x, tf.repeat(x[-1:], -count % size, axis=0)], axis=0)
+        batches = tf.reshape(padded, (-1, size, *x.shape[1:]))
+        kinds = tf.nest.map_structure(lambda one: one.dtype, function(batches[0]))
+        outputs = tf.map_fn(function, batches, fn_output_signature=kinds)
+        return tf.nest.map_structure(lambda one: tf.reshape(one, (-1, *one.shape[2:]))[:count], outputs)
+
+    return function if size is None else looped
+
+
 def head_operation(output: Any) -> Any:
     """Return the softmax or sigmoid operation that gives a graph's output, or None."""
     while output.op.type in ("Identity", "Cast"):
@@ -43,16 +57,19 @@ class TensorFlowBackend(Backend):
         self._compiled: dict[tuple[object, ...], Any] = {}
         self._cotangent: Any = None
         self._skips_head = False
+        self._rounds = bool(self._dtype and self._dtype.is_integer)
 
     def call(self, x: Any, **options: Any) -> Any:
         """Run the model uncompiled, from a tensor of float32 or of strings to one of float32."""
+        if self._rounds and x.dtype != tf.string:  # Rounding has no gradient, so that passes straight through.
+            x += tf.stop_gradient(tf.round(x) - x)
         if self._dtype not in (None, x.dtype):
             if tf.string in (self._dtype, x.dtype):
                 raise DntestError(
                     f"the model takes {self._dtype.name}, and the data holds {x.dtype.name}. Texts need "
                     "`data.kind: texts`, and a model that starts with its TextVectorization layer, or `load`."
                 )
-            x = tf.cast(tf.round(x) if self._dtype.is_integer else x, self._dtype)
+            x = tf.cast(x, self._dtype)
         outputs = tf.nest.flatten(self._function(x, **options))
         if len(outputs) != 1:
             raise DntestError(

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,20 @@ from dntest.models.tensorflow.flipout import FlipoutPosterior, convertible_layer
 from dntest.models.tensorflow.function import TensorFlowBackend, pad_single
 
 
+def _taking_floats(model: Any, inputs: list[Any]) -> Any:
+    """Return a model of images as integers with a float input instead, since integers have no gradient.
+
+    It shares its layers with the original. Any other model, or one that cannot take floats, is returned as it is.
+    """
+    if len(inputs) != 1 or len(inputs[0].shape) < 3 or not tf.as_dtype(inputs[0].dtype).is_integer:
+        return model
+    library = keras if isinstance(model, keras.Model) else import_module("tf_keras")
+    try:
+        return library.models.clone_model(model, library.Input(inputs[0].shape[1:]), clone_function=lambda layer: layer)
+    except (TypeError, ValueError):
+        return model
+
+
 class KerasBackend(TensorFlowBackend):
     """A backend for a Keras model, which it may edit in place."""
 
@@ -28,7 +43,9 @@ class KerasBackend(TensorFlowBackend):
     def __init__(self, model: Any) -> None:
         self.model, self.autograph = model, type(model).__call__ is not keras.Model.__call__
         inputs = list(getattr(model, "inputs", None) or [])
-        super().__init__(lambda x, training=False: model(x, training=training), inputs)
+        twin = _taking_floats(model, inputs)
+        super().__init__(lambda x, training=False: twin(x, training=training), inputs)
+        self._dtype = self._dtype if twin is model else tf.float32
 
     def require(self, capability: Capability) -> None:
         if capability == "dropout":

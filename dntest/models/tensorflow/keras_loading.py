@@ -1,4 +1,4 @@
-"""Loading a `.keras` or `.h5` file with the Keras that saved it, and running no code without consent."""
+"""Loading a `.keras` file or folder, or an `.h5` file, with the Keras that saved it, running no code unasked."""
 
 import builtins
 import inspect
@@ -6,6 +6,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def load_keras_file(path: Path, settings: ModelSettings) -> Any:
     # Keras 2 runs a Lambda from an .h5 file even in safe mode, so the refusal has to be ours.
     if (lambdas := list(_layers_with_code(config))) and not settings.allow_code:
         raise DntestError(
-            f"the file holds Python code, in {format_list(lambdas)}, which would run on loading. "
+            f"the file holds code, in {format_list(lambdas)}, which would run on loading. "
             "If you trust the file, set `allow_code: true` beside its path."
         )
     library = import_module("tf_keras") if saved_by.startswith(("1.", "2.")) else keras
@@ -69,9 +70,10 @@ def _describe(path: Path) -> tuple[str, Any]:
                     "`model.save`, or name a function under `load` that builds it and loads these weights."
                 )
             return saved_by.decode() if isinstance(saved_by, bytes) else str(saved_by), dict(json.loads(config))
-        with zipfile.ZipFile(path) as archive:
-            saved_by = json.loads(archive.read("metadata.json"))["keras_version"]
-            return str(saved_by), dict(json.loads(archive.read("config.json")))
+        with nullcontext(path) if path.is_dir() else zipfile.ZipFile(path) as opened:
+            root = zipfile.Path(opened) if isinstance(opened, zipfile.ZipFile) else path
+            saved_by = json.loads((root / "metadata.json").read_bytes())["keras_version"]
+            return str(saved_by), dict(json.loads((root / "config.json").read_bytes()))
     except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
         raise DntestError(
             "this is not a whole `.keras` or `.h5` model. Save it again, or for another "
@@ -96,6 +98,8 @@ def _layers_with_code(config: Any) -> Iterator[str]:
         # Going by content as well as by class also catches a subclass of Lambda.
         if node.get("class_name") == "Lambda" or "function_type" in inner:
             yield f"the Lambda layer '{inner.get('name')}'"
+        elif node.get("class_name") == "TFSMLayer":
+            yield f"the TFSMLayer '{inner.get('name')}'"
         elif node.get("class_name") == "__lambda__":
             yield "a lambda function"
 

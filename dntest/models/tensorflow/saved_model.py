@@ -8,7 +8,7 @@ from dntest.core.arrays import Array
 from dntest.core.console import log
 from dntest.core.errors import DntestError, short_message
 from dntest.models.backend import Head
-from dntest.models.tensorflow.function import HEADS, TensorFlowBackend, head_operation
+from dntest.models.tensorflow.function import HEADS, TensorFlowBackend, head_operation, in_fixed_batches
 
 
 class SavedModelBackend(TensorFlowBackend):
@@ -25,7 +25,9 @@ class SavedModelBackend(TensorFlowBackend):
             raise DntestError("the SavedModel has no signature called 'serving_default'. Export it with one.")
         serve = self._serve = self._loaded.signatures["serving_default"]
         inputs = serve.structured_input_signature[1]
-        super().__init__(lambda x: serve(**dict.fromkeys(inputs, x)), list(inputs.values()))
+        self._batch_size = next((one.shape[0] for one in inputs.values() if one.shape.rank), None)
+        function = in_fixed_batches(lambda x: serve(**dict.fromkeys(inputs, x)), self._batch_size)
+        super().__init__(function, list(inputs.values()))
 
     def expose_logits(self, x: Array) -> Head | None:
         """Remove a final softmax or sigmoid. Freezing inlines the functions that hide it, and has no public API."""
@@ -42,6 +44,6 @@ class SavedModelBackend(TensorFlowBackend):
             return None
         if head is None:
             return None
-        self._function = logits
+        self._function = in_fixed_batches(logits, self._batch_size)
         self._compiled.clear()
         return HEADS[head.type]

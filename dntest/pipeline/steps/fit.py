@@ -56,7 +56,7 @@ def _fit(project: Project, folder: Path, key: str, context: Context) -> None:
 
 
 def _outliers(project: Project, dataset: Dataset, info: DatasetInfo) -> Suite:
-    scan = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task)
+    scan = scan_dataset(dataset, "test", project.spec.data.reading, project.spec.task, needs_labels=False)
     if scan.usable.empty:
         raise DntestError(f"{dataset.path} holds no usable input.")
     return open_dataset(

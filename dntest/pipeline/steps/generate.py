@@ -28,7 +28,7 @@ def collect(project: Project, folder: Path, name: str) -> None:
     collected, info = project.spec.generators[name], Artifacts(project).info
     assert isinstance(collected, Collected)
     with error_context(f"generators.{name}"):
-        scan = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task)
+        scan = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task, needs_labels=False)
         if scan.usable.empty:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
         check_input_shape(scan.origin, info.form)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import flatten
+from dntest.core.arrays import Inputs, flatten
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
@@ -38,6 +38,7 @@ from dntest.tasks import Task
 Scanned = tuple[DatasetSource, pd.DataFrame]
 
 GRADIENT_SAMPLE = 64
+SINGLE_INPUTS = 4
 
 
 def preflight(project: Project, folder: Path) -> None:
@@ -107,7 +108,8 @@ def _infer_modality(backend: Backend, test: DatasetSource) -> ImageModality | Te
         raise DntestError("it takes any size, and the test images differ in size. Set `data.size: [height, width]`.")
     if not (test.in_files and channels in (1, 3)):
         channels = test.channels
-    return ImageModality(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, resize=test.reading.resize)
+    resizing = test.reading.model_dump(include={"resize", "aspect", "loader", "crop_fraction"})
+    return ImageModality(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, **resizing)
 
 
 def check_input_shape(origin: DatasetSource, form: Modality) -> None:
@@ -148,12 +150,27 @@ def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
 
 
+def _batch_check(model: Model, key: str, inputs: Inputs) -> dict[str, Check]:
+    """Check that an input gets the same outputs alone as in a batch."""
+    together = model.predict(inputs)[:SINGLE_INPUTS]
+    alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
+    # Other kernels serve a batch of one, and at low precision they round differently.
+    if np.allclose(alone, together, rtol=0.02, atol=0.02, equal_nan=True):
+        return {}
+    reason = (
+        "an input's outputs depend on the rest of its batch, so results may not hold for single inputs. Does the "
+        "model pad texts without a mask, or use the statistics of its batch?"
+    )
+    return {f"{key}:batch": Check(verdict="warn", reason=reason)}
+
+
 def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
     rows = evenly_spaced_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
     inputs, labels = test.read(rows), test.labels[rows]
     task.predictions(model.predict(inputs))  # Raises on outputs of the wrong width.
     if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
+        checks |= _batch_check(model, key, inputs)
     else:
         reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
         checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}

@@ -1,0 +1,165 @@
+"""Manifests: tables that list inputs with their labels and metadata, as CSV or JSON Lines."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.formats.csv import CsvTable, read_csv, read_text
+from dntest.data.formats.image_folder import IMAGE_SUFFIXES, FileList, is_hidden
+
+FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
+LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
+R_MISSING = "NA"
+EXPORT_COLUMNS = ("suite", "source", "version")
+"""The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvTable:
+    """Read a table of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left."""
+    if path.suffix.lower() in JSON_SUFFIXES:
+        sheet = _read_lines(path)
+        if sheet.rows and sheet.column(*input_columns) is None:
+            raise DntestError(f"{path}: no line has a key called '{input_columns[0]}'. {remedy}")
+        return sheet
+    sheet = read_csv(path, input_columns, remedy)
+    rows = list(sheet.rows.items())
+    is_fenced = rows and re.fullmatch("```+|~~~+", "".join(rows[-1][1]))
+    return replace(sheet, rows=dict(rows[:-1])) if is_fenced else sheet
+
+
+def folder_manifest(folder: Path) -> Path | None:
+    """Return the `metadata` file of a Hugging Face image folder. Class folders come first, and have none."""
+    manifests = [file for name in ("metadata.csv", "metadata.jsonl") if (file := folder / name).is_file()]
+    if not manifests or sum(entry.is_dir() and not is_hidden(entry.name) for entry in folder.iterdir()) > 1:
+        return None
+    return manifests[0] if "file_name" in read_text(manifests[0]).partition("\n")[0] else None
+
+
+def list_manifest(
+    path: Path,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    folder: str | None = None,
+    needs_labels: bool = True,
+) -> FileList:
+    """List the images that a manifest names. With `needs_labels`, it must have a column for the labels."""
+    file_columns = [file_column] if file_column else FILE_COLUMNS
+    remedy = "Add one, such as 'file,label', or name the column under `inputs`. For texts, set `data.kind: texts`."
+    sheet = read_manifest(path, file_columns, remedy)
+    written = sheet.values(*file_columns)
+    if nameless := [line for line, name in written.items() if not name]:
+        raise DntestError(f"{path}: no file is named on line {format_list(nameless)}. Fill in or delete it.")
+    files = _locate([name.replace("\\", "/") for name in written.values()], path, folder)
+    return listed_labels(sheet, files, file_columns, label_column, needs_labels)
+
+
+def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
+    """Return the path of each listed image. Its name may lack the suffix, and the folder, as Kaggle writes it."""
+    if not names:
+        return []
+    images: dict[Path, dict[str, list[Path]]] = {}
+
+    def found_in(base: Path, name: str) -> list[Path]:
+        if (file := base / name).is_file():
+            return [file]
+        if file.parent not in images:
+            images[file.parent] = defaultdict(list)
+            for one in sorted(file.parent.iterdir()) if file.parent.is_dir() else ():
+                images[file.parent][one.stem] += [one] * (one.suffix.lower() in IMAGE_SUFFIXES)
+        return images[file.parent].get(file.name, [])
+
+    bases = [Path(folder)] if folder else [base for base in (manifest.parent, Path()) if found_in(base, names[0])][:1]
+    if not bases:
+        beside = (entry for entry in sorted(manifest.parent.iterdir()) if entry.is_dir() and not is_hidden(entry.name))
+        bases = [base for base in beside if found_in(base, names[0])] or [manifest.parent]
+    if len(bases) > 1:
+        example = f"{{path: {manifest}, folder: {bases[0]}}}"
+        raise DntestError(
+            f"{manifest}: {format_list(bases)} all hold '{names[0]}'. Name the right one, as in {example}."
+        )
+    files = [found_in(bases[0], name) or [bases[0] / name] for name in names]
+    if several := next((found for found in files if len(found) > 1), None):
+        raise DntestError(f"{manifest}: one row could mean any of {format_list(several)}. Write the file's suffix.")
+    return [Path(os.path.normpath(found[0])).as_posix() for found in files]
+
+
+def _one_hot_labels(sheet: CsvTable, columns: list[int]) -> list[str | None] | None:
+    """Return the labels of a table with a 0/1 column for each class, as Roboflow writes it, or else None."""
+    if len(columns) < 2 or {row[index] for row in sheet.rows.values() for index in columns} != {"0", "1"}:
+        return None
+    marked = {line: [sheet.header[index] for index in columns if row[index] == "1"] for line, row in sheet.rows.items()}
+    if several := [line for line, names in marked.items() if len(names) > 1]:
+        raise DntestError(
+            f"{sheet.path}:{several[0]}: several classes are marked, and multi-label data is not supported. "
+            "If these columns are not classes, add a column called 'label'."
+        )
+    return [names[0] if names and names[0].lower() != "unlabeled" else None for names in marked.values()]
+
+
+def listed_labels(
+    sheet: CsvTable, files: list[str], input_columns: Sequence[str], label_column: str | None, needs_labels: bool
+) -> FileList:
+    path, label_columns = sheet.path, [label_column] if label_column else LABEL_COLUMNS
+    if sheet.column(*label_columns) is None:
+        if label_column:
+            hint = suggest(label_column, sheet.header)
+            raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
+        others = [index for index, name in enumerate(sheet.header) if name and index != sheet.column(*input_columns)]
+        if (one_hot := _one_hot_labels(sheet, others)) is not None:
+            names = [sheet.header[index] for index in others if sheet.header[index].lower() != "unlabeled"]
+            return FileList(files, one_hot, names, by_name=True)
+        if others and needs_labels:
+            choices = format_list([sheet.header[index] for index in others])
+            raise DntestError(
+                f"{path}: no column is called 'label'. If one of its others ({choices}) holds "
+                f"the labels, name it, as in {{path: {path}, labels: COLUMN}}. Otherwise add an empty 'label' column."
+            )
+    is_export = all(sheet.column(name) is not None for name in EXPORT_COLUMNS)
+    labels = list(sheet.values(*label_columns).values())
+    missing = ("", R_MISSING) if not is_export and _na_means_missing(path, set(labels)) else ("",)
+    read = {sheet.column(*input_columns), sheet.column(*label_columns)}
+    read |= {sheet.column(name) for name in (*EXPORT_COLUMNS, "prediction") if is_export}
+    columns: dict[str, list[str]] = {}
+    for index, name in enumerate(sheet.header):
+        if name and index not in read:
+            unique = f"{name} ({index + 1})" if name in columns else name
+            columns[unique] = [row[index] for row in sheet.rows.values()]
+    known = [None if label in missing else label for label in labels]
+    return FileList(files, known, by_name=is_export, columns=columns, is_export=is_export)
+
+
+def _na_means_missing(path: Path, labels: set[str]) -> bool:
+    """Return whether NA means a missing label, as in R: unquoted, among numbers or quoted names.
+
+    Otherwise it may be the name of a class.
+    """
+    if R_MISSING not in labels:
+        return False
+    text = read_text(path)
+    names = (label for label in labels - {"", R_MISSING} if not re.fullmatch(r"[+-]?\d[\d.,]*([eE][+-]?\d+)?", label))
+    return f'"{R_MISSING}"' not in text and all(f'"{name}"' in text for name in names)
+
+
+def _read_lines(path: Path) -> CsvTable:
+    """Read a JSON Lines file as a table, with a row for each object."""
+    objects: dict[int, dict[str, str]] = {}
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip():
+            try:
+                objects[number] = {key: _cell(value) for key, value in json.loads(line).items()}
+            except (ValueError, AttributeError, RecursionError):
+                example = '{"text": "...", "label": "..."}'
+                raise DntestError(f"{path}:{number}: each line must be one JSON object, such as {example}.") from None
+    header = list(dict.fromkeys(key for found in objects.values() for key in found))
+    return CsvTable(path, header, {line: [found.get(key, "") for key in header] for line, found in objects.items()})
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return text.encode(errors="replace").decode().strip()  # A lone surrogate cannot be stored as UTF-8.
