@@ -13,10 +13,11 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.retrains import Problem
-from dntest.evaluation.gate_config import METRICS, Gate
+from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
-from dntest.evaluation.metrics import SuiteResults
+from dntest.evaluation.metrics import METRICS
 from dntest.evaluation.regressions import tolerated_errors
+from dntest.evaluation.suite_results import SuiteResults
 from dntest.evaluation.verdict import worst
 from dntest.reports.style import BLUE, GREEN, GREY, VERMILION, figure
 from dntest.tasks.classification_metrics import classification_metrics

@@ -11,8 +11,8 @@ import pandas as pd
 import typer
 from scipy.special import ndtri
 
-from dntest.evaluation.gate_config import METRICS
 from dntest.evaluation.intervals import paired_difference
+from dntest.evaluation.metrics import METRICS
 from dntest.tasks import Classification
 from dntest.tasks.metrics import mean
 

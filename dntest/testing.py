@@ -168,7 +168,7 @@ class MethodHarness:
         if isinstance(method, Filter | Defence):
             return _shaped(method.score(inputs, context), inputs.shape[:1])
         if isinstance(method, Criterion):
-            return method.observe(inputs, context).marks
+            return method.observe(inputs, context).hits
         if isinstance(method, Explainer):
             return _shaped(method.explain(inputs, context), (len(inputs), *context.form.map_shape))
         assert isinstance(method, Prioritizer) and self.model is not None

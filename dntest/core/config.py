@@ -98,7 +98,7 @@ def _within_pixel_range(size: float) -> float:
 
 def _at_most_one(fraction: float) -> float:
     if fraction > 1:
-        raise invalid(f"is a share from 0 to 1, but got {fraction:g}. For {fraction:g}%, write {fraction / 100:g}.")
+        raise invalid(f"is a fraction from 0 to 1, but got {fraction:g}. For {fraction:g}%, write {fraction / 100:g}.")
     return fraction
 
 

@@ -46,7 +46,7 @@ def short_message(error: BaseException) -> str:
 
 
 def format_list(items: Sequence[object], limit: int = 12, separator: str = ", ") -> str:
-    """Join the first `most` items, and say how many more there are."""
+    """Join the first `limit` items, and say how many more there are."""
     shown = separator.join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"
 

@@ -183,7 +183,7 @@ def _measure_images(
 
     if unreadable and not skip_unreadable:
         raise DntestError(
-            f"{len(unreadable)} of {len(files)} files cannot be read. Mend or remove them, or set "
+            f"{len(unreadable)} of {len(files)} files cannot be read. Fix or remove them, or set "
             "`data.unreadable: skip`.\n  " + format_list(unreadable, limit=200, separator="\n  ")
         )
     if not in_range:

@@ -12,7 +12,7 @@ from dntest.core.arrays import Mask
 from dntest.evaluation import seed_variation
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.intervals import PairedDifference, paired_difference
-from dntest.evaluation.metrics import SourceStatistics, is_judged
+from dntest.evaluation.suite_results import SourceStatistics, is_judged
 from dntest.evaluation.verdict import Comparison, Outcome, format_difference
 from dntest.tasks.metrics import Metric
 
@@ -139,7 +139,7 @@ def _judge_overall(name: str, pairs: PairedStatistics, limit: _Limit, more_cases
     if not math.isfinite(high):
         return unbounded
     needed = drop.required_sample_size(limit.value, limit.alpha if whole.drop > limit.value else ALPHA)
-    counted = f"about {needed or 0:,} would do, where {whole.pairs:,} count now"
+    counted = f"about {needed or 0:,} are needed, and {whole.pairs:,} are usable now"
     larger = f"{more_cases} ({counted})" if needed else "retrain, since more cases are unlikely to help"
     reason = f"the drop could be as large as {as_difference(high)}, over {accepted}"
     remedy = f"To decide, {larger}; or to accept such a drop, raise `{limit.key}`"

@@ -1,4 +1,4 @@
-"""The metrics that a gate can read, and how a spec states a gate."""
+"""How a spec states a gate."""
 
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -7,42 +7,11 @@ from pydantic import Field, model_validator
 
 from dntest.core.config import Fraction, Settings, invalid
 from dntest.data.config import Where
+from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.tasks.classification_metrics import DESCRIPTIONS
-from dntest.tasks.metrics import Metric, mean, median, total
+from dntest.tasks.metrics import Metric
 
-METRICS = {
-    "sources": Metric("Number of inputs that the cases were made from."),
-    "cases": Metric("Number of cases in the suite."),
-    "labelled": Metric("Number of cases that have a label."),
-    "kept": Metric("Number of cases that no filter dropped."),
-    "errors": Metric("Number of kept cases that the model gets wrong.", total, higher_is_better=False),
-    "accuracy": Metric("Fraction of the kept, labelled cases that the model gets right.", mean, is_fraction=True),
-    "accuracy_all": Metric("Accuracy over all labelled cases, ignoring the filters.", mean, is_fraction=True),
-    "robustness": Metric("Fraction of the judged sources that have no error.", mean, is_fraction=True),
-    "robustness_all": Metric("Robustness over all cases, ignoring the filters.", mean, is_fraction=True),
-    "median_distance": Metric("Median distance to a source's nearest error (`carlini_wagner`, `deepfool`).", median),
-    "agreement": Metric(
-        "Fraction of the kept cases, labelled or not, on which both models predict the same class.",
-        mean,
-        is_fraction=True,
-    ),
-    "negative_flip_rate": Metric(
-        "Fraction of the kept, labelled cases that the baseline gets right and the tested model wrong.",
-        mean,
-        higher_is_better=False,
-        is_fraction=True,
-    ),
-}
-"""The metrics of every task. `Task.define_metrics` adds to them."""
-AGAINST_BASELINE = ("agreement", "negative_flip_rate")
-"""The metrics that need the baseline's answers on the same cases."""
-COVERAGE = ("coverage", "coverage_all")
-"""Prefixes of the coverage metrics. Each is followed by a criterion's name, as in `coverage.sections`."""
 LIMITS = ("min", "max", "class_min", "max_drop", "class_max_drop", "anchor_max_drop")
-
-
-def is_fraction(metric: str) -> bool:
-    return metric in METRICS and METRICS[metric].is_fraction
 
 
 class Gate(Settings):
@@ -65,7 +34,7 @@ class Gate(Settings):
     per_class: bool = False
     """Also fail when any one class is shown to drop by more than `max_drop`."""
     class_max_drop: float | None = Field(default=None, ge=0)
-    """Like `per_class`, but with this larger drop accepted in one class, which the seed moves more than the whole."""
+    """Largest accepted drop in any one class. Set it above `max_drop`, since classes vary more between seeds."""
     anchor_max_drop: float | None = Field(default=None, ge=0)
     """Largest accepted worsening from `baseline.anchor`. By default the anchor's `max_drop`, or twice this gate's."""
     cases: Literal["kept", "all"] = "kept"
@@ -91,7 +60,7 @@ class Gate(Settings):
         for key, limit in self.limits.items():
             if metric.is_fraction and not 0 <= limit <= 1:
                 hint = f" For {limit:g}%, write {limit / 100:g}." if 1 < limit <= 100 else ""
-                yield key, f"{self.metric} is a share from 0 to 1, but got {limit:g}.{hint}"
+                yield key, f"{self.metric} is a fraction from 0 to 1, but got {limit:g}.{hint}"
             if metric.reduce is None and key not in ("min", "max"):
                 yield key, f"`{self.metric}` takes only `min` and `max`."
         if self.looks_at_classes and (metric.label is not None or self.metric == "agreement"):

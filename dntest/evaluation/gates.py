@@ -12,9 +12,10 @@ from dntest.core.arrays import Array, Mask
 from dntest.core.errors import DntestError, format_list
 from dntest.data.metadata import describe, require_matches
 from dntest.evaluation.comparison import ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
-from dntest.evaluation.gate_config import AGAINST_BASELINE, Gate
-from dntest.evaluation.metrics import SourceStatistics, SuiteResults, is_judged
+from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.seed_variation import MIN_PEERS, outlying_runs
+from dntest.evaluation.suite_results import SourceStatistics, SuiteResults, is_judged
 from dntest.evaluation.verdict import GateResult, format_value, worst
 from dntest.tasks.metrics import MONOTONIC, Metric, mean, median
 
@@ -225,8 +226,8 @@ def _too_few(gate: Gate, judged: Mask) -> ConditionResult:
     return ConditionResult(
         "inconclusive",
         f"only {judged.sum()} of {len(judged)} sources were judged. If a filter dropped the others, make the generator "
-        f"milder{' or set `cases: all`' if gate.cases == 'kept' else ''}; otherwise it lacked the budget, a gradient "
-        "or a word to change",
+        f"milder{' or set `cases: all`' if gate.cases == 'kept' else ''}; otherwise it ran out of budget, "
+        "had a zero gradient, or found no word to replace",
     )
 
 

@@ -176,7 +176,7 @@ class BootstrapInterval:
 
     @cached_property
     def _spreads(self) -> tuple[float, float]:
-        """The standard errors that the lower and the upper 5% quantile of the resampled drops amount to."""
+        """The lower and the upper standard error, derived from the 5% and 95% quantiles of the resampled drops."""
         rng, (_, groups) = rng_for("bootstrap"), np.unique(self.groups, return_inverse=True)
         count, rows = groups.max() + 1, np.arange(len(groups))
         times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))

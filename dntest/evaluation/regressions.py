@@ -17,7 +17,7 @@ CONFIDENCES, FLIP_CHANCES = (0.7, SURE_CONFIDENCE, 0.99), (0.5, 0.2, 0.1)
 
 
 def tolerated_errors(baseline_right: Mask, baseline_confidence: Array) -> int:
-    """Return how many of these pinned cases a healthy retrain seldom gets more wrong than.
+    """Return an upper bound (the mean plus three standard deviations) on a healthy retrain's errors on these cases.
 
     A case that the baseline gets wrong, or never saw, counts in full.
     """

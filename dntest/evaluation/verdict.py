@@ -8,7 +8,7 @@ from pydantic import Field
 from dntest.core.errors import format_list
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.check_config import Check
-from dntest.evaluation.gate_config import is_fraction
+from dntest.evaluation.metrics import is_fraction
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]

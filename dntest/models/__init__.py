@@ -1,1 +1,1 @@
-"""The only package that knows frameworks, model files and pixel scaling. Methods see all of it as one `Model`."""
+"""Loading and running the user's models, behind one `Model`."""

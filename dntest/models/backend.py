@@ -23,14 +23,14 @@ TrainStep = Callable[[Array, Callable[[Array], Array]], None]
 """Updates the weights on one batch, given a function from its outputs to the loss's gradient with respect to them."""
 
 Capability = Literal["activations", "gradients", "dropout", "training", "flipout"]
-PROVIDED_BY: dict[Capability, str] = {
-    "activations": "activations",
-    "gradients": "vjp",
-    "dropout": "sample_dropout",
-    "training": "start_training",
-    "flipout": "flipout",
+PROVIDED_BY: dict[Capability, tuple[str, ...]] = {
+    "activations": ("activations", "layers"),
+    "gradients": ("vjp",),
+    "dropout": ("sample_dropout",),
+    "training": ("start_training", "reset", "get_weights", "set_weights", "save"),
+    "flipout": ("flipout",),
 }
-"""The method that a backend must override to have each capability."""
+"""The methods that a backend must override to have each capability."""
 
 
 class Vjp(NamedTuple):
@@ -72,7 +72,7 @@ class Backend(ABC):
         return None
 
     def has(self, capability: Capability) -> bool:
-        return getattr(type(self), PROVIDED_BY[capability]) is not getattr(Backend, PROVIDED_BY[capability])
+        return all(getattr(type(self), name) is not getattr(Backend, name) for name in PROVIDED_BY[capability])
 
     def require(self, capability: Capability) -> None:
         """Raise `DntestError` unless this particular model has the capability."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Outputs, Scores, batch_slices
-from dntest.core.errors import DntestError, error_context, short_message
+from dntest.core.errors import DntestError, error_context, format_list, short_message
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
@@ -156,9 +156,8 @@ def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: 
 
 def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> None:
     if len(own) != model.width:
-        shown = ", ".join(own[:12]) + (", ..." if len(own) > 12 else "")
         raise DntestError(
-            f"the model has {model.width} classes, but {len(own)} are named ({shown}). "
+            f"the model has {model.width} classes, but {len(own)} are named ({format_list(own)}). "
             "List the model's own, in the order of its outputs, under `classes`."
         )
     model.match_classes(own, wanted)

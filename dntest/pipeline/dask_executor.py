@@ -68,7 +68,7 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def map_jobs(
-    address: str, project: Project, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
+    address: str, project: Project, function: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
     loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
     info = digest_files([project.stage_folder("preflight") / "info.json"])
@@ -84,7 +84,7 @@ def map_jobs(
             return done.results
 
         for job in jobs:
-            running.append(client.submit(_work, setup, step, task, job, pure=False))
+            running.append(client.submit(_work, setup, step, function, job, pure=False))
             if len(running) > ahead:
                 yield from next_results()
         while running:
@@ -131,7 +131,9 @@ class _Worker:
         self._opened: dict[Path, str] = {}
         """The digest of each file that the loaded code has read."""
 
-    def run(self, setup: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
+    def run(
+        self, setup: WorkerKey, step: str, function: Callable[..., Iterable[Any]], job: tuple[Any, ...]
+    ) -> JobResult:
         if setup != self._setup or (step != self._step and self._files_have_changed()):
             self._forget_user_code()
             self._project, self._setup, self._step = Project.open(setup.spec, import_plugins=True), setup, ""
@@ -141,7 +143,7 @@ class _Worker:
             self._artifacts, self._step = Artifacts(project), step
         # Files that the spec names are ignored here, since the step's own process records their digests.
         with files_read([project.folder, *(path for paths in project.files.values() for path in paths)]) as seen:
-            results = list(task(self._artifacts, *job))
+            results = list(function(self._artifacts, *job))
         self._opened |= {path: digest_files([path]) for path in (seen | project.opened_files) - self._opened.keys()}
         return JobResult(results, set(self._opened))
 
@@ -160,10 +162,10 @@ class _Worker:
 _worker = _Worker()
 
 
-def _work(setup: WorkerKey, step: str, task: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
+def _work(setup: WorkerKey, step: str, function: Callable[..., Iterable[Any]], job: tuple[Any, ...]) -> JobResult:
     if setup.release != __version__:
         raise DntestError(f"a Dask worker has dntest {__version__}, and this is {setup.release}. Install the same.")
     if not (setup.root / setup.spec).exists():
         raise DntestError(f"a Dask worker cannot see {setup.root}. Mount the project there on every worker.")
     with _worker.lock, chdir(setup.root), user_code.no_exit():
-        return _worker.run(setup, step, task, job)
+        return _worker.run(setup, step, function, job)

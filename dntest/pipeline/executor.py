@@ -13,15 +13,15 @@ Result = TypeVar("Result")
 
 
 def map_jobs(
-    artifacts: Artifacts, task: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
+    artifacts: Artifacts, function: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
-    """Yield the results of `task(artifacts, *job)` for each job, in order. A job may be run twice."""
+    """Yield the results of `function(artifacts, *job)` for each job, in order. A job may be run twice."""
     # A single job gains nothing from a cluster, and here its results can be stored as they come.
     if (address := os.environ.get(SCHEDULER)) and len(jobs) > 1:
         from dntest.pipeline import dask_executor
 
-        return dask_executor.map_jobs(address, artifacts.project, task, jobs)
-    return (result for job in jobs for result in task(artifacts, *job))
+        return dask_executor.map_jobs(address, artifacts.project, function, jobs)
+    return (result for job in jobs for result in function(artifacts, *job))
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from pathlib import Path
 
 from dntest.methods.filters.base import Filter
@@ -291,7 +292,4 @@ class _Graph:
 
     @staticmethod
     def union(parts: Iterable[Dependencies]) -> Dependencies:
-        reads = Dependencies()
-        for part in parts:
-            reads |= part
-        return reads
+        return reduce(or_, parts, Dependencies())

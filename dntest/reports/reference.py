@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dntest.core.errors import DntestError, suggest
-from dntest.evaluation.gate_config import METRICS
+from dntest.evaluation.metrics import METRICS
 from dntest.evaluation.verdict import Passed, Verdict
 from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table

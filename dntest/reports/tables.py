@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dntest.evaluation.filter_agreement import recommendation
-from dntest.evaluation.gate_config import AGAINST_BASELINE, METRICS, is_fraction
+from dntest.evaluation.metrics import AGAINST_BASELINE, METRICS, is_fraction
 from dntest.evaluation.verdict import GateResult, Verdict, format_value
 from dntest.tasks import Task
 from dntest.tasks.classification_metrics import DESCRIPTIONS, OF_POSITIVE

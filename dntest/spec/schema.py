@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field
 from dntest.core.config import MAX_MODELS, Fraction, ProjectPath, Section, Settings, empty_as_map, invalid
 from dntest.data.check_config import BuiltInChecks, Expectation, Split
 from dntest.data.config import Dataset, DatasetSetting, ReadOptions, path_as_map
-from dntest.evaluation.gate_config import AGAINST_BASELINE, COVERAGE, METRICS, Gate
+from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.evaluation.verdict import OnInconclusive
 from dntest.methods.base import Method
 from dntest.methods.coverage import CRITERIA
@@ -21,9 +22,9 @@ from dntest.methods.filters import FILTERS
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators import GENERATORS
 from dntest.methods.generators.base import Generator, SuiteSource
+from dntest.methods.lookup import one_of
 from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.methods.prioritizers.base import Prioritizer
-from dntest.methods.registry import one_of
 from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts, UncertaintySource
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from dntest.core.errors import suggest
-from dntest.evaluation.gate_config import AGAINST_BASELINE, COVERAGE, METRICS, Gate
+from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Generator
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
-from dntest.methods.registry import Plugin
+from dntest.methods.lookup import Plugin
 from dntest.models.config import is_trained
 from dntest.spec.repair import CONTROL
 from dntest.spec.schema import Spec
@@ -143,12 +144,12 @@ def _gates(spec: Spec) -> Problems:
             yield ["gates", name, "suite"], f"'{gate.suite}' is made from training data, so it can judge no model."
         criterion = spec.coverage.get(gate.metric.partition(".")[2])
         if criterion and criterion.is_fraction and (limit := max(gate.min or 0, gate.max or 0)) > 1:
-            yield ["gates", name], f"`{criterion.method}` is a share from 0 to 1, but got {limit:g}."
+            yield ["gates", name], f"`{criterion.method}` is a fraction from 0 to 1, but got {limit:g}."
         for artifact in _model_dependent_artifacts(spec, gate.suite):
             why = "reads the model" if artifact.startswith("filters.") else "is an uncertainty source"
             yield (
                 ["gates", name, "suite"],
-                f"'{gate.suite}' is searched with `{artifact}`, which {why} and so may move no gate.",
+                f"'{gate.suite}' is searched with `{artifact}`, which {why}, so no gate can use this suite.",
             )
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."

@@ -59,7 +59,11 @@ class Task(NamedConfig):
         return self
 
     def meets(self, needs: Collection[str]) -> bool:
-        """Return whether a method, a gate or a command with these needs can be used."""
+        """Return whether a method, a gate or a command with these needs can be used.
+
+        The needs that concern a task are `classes`, `no positions` (targets do not lie anywhere in the image) and
+        `scalars` (each target is one class or number). Any other is a need of the model or the data, and is ignored.
+        """
         holds = {"classes": self.has_classes, "no positions": not self.has_positions, "scalars": not self.has_structure}
         return all(holds.get(need, True) for need in needs)
 
@@ -96,6 +100,12 @@ class Task(NamedConfig):
         if self.has_classes:
             return sanity_checks.chance_check(key, test, len(classes))
         return sanity_checks.constant_check(key, test) if "rmse" in self.metrics else None
+
+    def class_order_check(self, test: "pd.DataFrame") -> Check | None:
+        """Return a failed check if an earlier model's predictions show that its classes are in another order."""
+        from dntest.tasks import sanity_checks
+
+        return sanity_checks.class_order_check(test) if self.has_classes else None
 
     def strata(self, targets: Labels) -> Array:
         """Return a group number for each target or prediction: its class, or the same number for all."""
@@ -145,7 +155,7 @@ class Task(NamedConfig):
         if not self.has_classes:
             return np.empty((len(outputs), 0), dtype=np.intp)
         is_label = np.arange(outputs.shape[1]) == labels[:, None]
-        order = np.argsort(np.where(is_label, np.inf, -outputs), axis=1, kind="stable")
+        order = np.argsort(np.where(is_label, np.inf, -self.decision_scores(outputs)), axis=1, kind="stable")
         return order[:, : min(count, outputs.shape[1] - 1)]
 
     # Comparing outputs

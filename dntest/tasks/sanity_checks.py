@@ -39,8 +39,8 @@ def class_order_check(test: pd.DataFrame) -> Check | None:
             del mistaken_for[label]
     if not mistaken_for:
         return None
-    swaps = format_list([f"{label} for {name}" for label, name in mistaken_for.items()], limit=4)
-    return Check(verdict="fail", reason=f"it takes {swaps}. List its own order of classes under `baseline.classes`")
+    swaps = format_list([f"{name} for class {label}" for label, name in mistaken_for.items()], limit=4)
+    return Check(verdict="fail", reason=f"it predicts {swaps}. List its own order of classes under `baseline.classes`")
 
 
 def constant_check(key: str, test: pd.DataFrame) -> Check:

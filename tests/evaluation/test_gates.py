@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dntest.evaluation.gate_config import METRICS, Gate
+from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
-from dntest.evaluation.metrics import SuiteResults
+from dntest.evaluation.metrics import METRICS
+from dntest.evaluation.suite_results import SuiteResults
 
 
 def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.0):
@@ -188,7 +189,7 @@ def test_drops_that_add_up_are_stopped_by_the_anchor():
 
 def test_an_inconclusive_verdict_names_the_settings_that_would_end_it():
     reason = verdict(outcomes(500, wrong=range(3)), outcomes(500), max_drop=0.01).reason
-    assert "`count`" in reason and "`max_drop`" in reason and "500 count now" in reason
+    assert "`count`" in reason and "`max_drop`" in reason and "500 are usable now" in reason
 
 
 def test_too_many_errors_are_named():

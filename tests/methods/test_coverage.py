@@ -75,7 +75,7 @@ def test_nc_stretches_each_layer_for_each_input(keras, lenet, test):
 def test_coverage_never_falls_and_but_for_states_ignores_order_and_repeats(name, train, test, lenet_file):
     criterion = CRITERIA[name](**{"lsc": {"low": -1000, "high": 1e6}}.get(name, {}))  # So few references are sparse.
     context = fitted_context(criterion, *train.first(300), lenet_file)
-    marks, ends = criterion.observe(test.pixels[:200], context).marks, set()
+    marks, ends = criterion.observe(test.pixels[:200], context).hits, set()
     for random in map(np.random.default_rng, range(5)):
         tally, rows = (
             criterion.new_map(context),
@@ -91,4 +91,4 @@ def test_coverage_never_falls_and_but_for_states_ignores_order_and_repeats(name,
 @pytest.mark.parametrize("criterion", [Nbc(), Snac()], ids=repr)
 def test_the_profiled_data_reaches_no_corner(criterion, train, lenet_file):
     context = fitted_context(criterion, *train.first(300), lenet_file)
-    assert (criterion.observe(train.pixels[7:100], context).marks == NO_CELL).all()
+    assert (criterion.observe(train.pixels[7:100], context).hits == NO_CELL).all()

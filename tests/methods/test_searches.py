@@ -144,7 +144,9 @@ def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_mo
     assert run("a.keras", "b.keras", **reading) == forward
     assert sandbox.metrics["suites"]["plain"]["kept"] < plain["kept"]
     generators["guided"]["guide"]["filter"] = "deepknn"
-    assert "may move no gate" in sandbox.refusal(generators=generators, filters=reading, gates={"g": gates["guided"]})
+    assert "no gate can use this suite" in sandbox.refusal(
+        generators=generators, filters=reading, gates={"g": gates["guided"]}
+    )
 
 
 @pytest.mark.slow

@@ -12,12 +12,12 @@ NO_CELL = -1
 
 class CoverageHits(NamedTuple):
     outputs: Outputs
-    marks: Array
+    hits: Array
     """What each input covers, one row per input, in the form that the criterion's `CoverageMap.add` takes."""
 
 
 class CoverageMap(Protocol):
-    def add(self, marks: Array) -> Mask:
+    def add(self, hits: Array) -> Mask:
         """Record a batch's hits, and return which inputs cover something that no earlier input did."""
 
     @property
@@ -31,12 +31,12 @@ class BitmapCoverage:
         self._hit = np.zeros(count + 1, dtype=bool)
         self._hit[NO_CELL] = True
 
-    def add(self, marks: Array) -> Mask:
-        unseen = np.flatnonzero(~self._hit.take(marks))
-        cells, first = np.unique(marks.ravel()[unseen], return_index=True)
+    def add(self, hits: Array) -> Mask:
+        unseen = np.flatnonzero(~self._hit.take(hits))
+        cells, first = np.unique(hits.ravel()[unseen], return_index=True)
         self._hit[cells] = True
-        new = np.zeros(len(marks), dtype=bool)
-        new[unseen[first] // marks.shape[1]] = True
+        new = np.zeros(len(hits), dtype=bool)
+        new[unseen[first] // hits.shape[1]] = True
         return new
 
     @property
@@ -60,6 +60,6 @@ class Criterion(Method):
     def layer_names(self, context: Context) -> list[str]:
         """Return the names of the monitored layers. Coverage of different layers is not comparable."""
 
-    def outside(self, marks: Array) -> int | None:
+    def outside(self, hits: Array) -> int | None:
         """Return how many inputs fall outside the criterion's range, or None if it has no range."""
         return None

@@ -21,9 +21,9 @@ class StateCoverage:
         self._min_squared = distance**2
         self._stored: Array = np.empty(0)
 
-    def add(self, marks: Array) -> Mask:
-        states = marks.astype(np.float64)
-        new: Mask = np.asarray(np.isfinite(marks).all(axis=1))
+    def add(self, hits: Array) -> Mask:
+        states = hits.astype(np.float64)
+        new: Mask = np.asarray(np.isfinite(hits).all(axis=1))
         if len(self._stored):
             index = NeighborIndex(self._stored)
             (nearest,) = parallel_map([(lambda block: index.squared_distances(block).min(axis=1), states)])

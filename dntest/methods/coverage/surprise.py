@@ -51,8 +51,8 @@ class SurpriseCoverage(ActivationMethod, Criterion):
     def layer_names(self, context: Context) -> list[str]:
         return [context.model.trace_layer(self.layer)]
 
-    def outside(self, marks: Array) -> int:
-        return int((marks == NO_CELL).sum())
+    def outside(self, hits: Array) -> int:
+        return int((hits == NO_CELL).sum())
 
 
 class Lsc(SurpriseCoverage):

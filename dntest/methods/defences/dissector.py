@@ -48,6 +48,7 @@ class Dissector(Defence):
             f"head_{i}": _fit_head(own, inputs.labels[~held_out], context.model.width)
             for i, own in enumerate(_by_layer(activations[~held_out], layers))
         }
+        outputs = context.task.decision_scores(outputs)
         return heads | {"clean": _score(outputs[held_out], _by_layer(activations[held_out], layers), heads)}
 
     def restore(self, fitted: Fitted, context: Context) -> tuple[dict[str, int], Fitted]:
@@ -56,7 +57,7 @@ class Dissector(Defence):
     def score(self, inputs: Inputs, context: Context) -> Scores:
         layers, heads = context.fitted
         outputs, activations = context.model.traces(inputs, *layers)
-        return _score(outputs, _by_layer(activations, layers), heads)
+        return _score(context.task.decision_scores(outputs), _by_layer(activations, layers), heads)
 
     def flags(self, scores: Scores, context: Context) -> Mask:
         return np.asarray(scores > np.quantile(context.fitted[1]["clean"], 1 - self.false_alarms))

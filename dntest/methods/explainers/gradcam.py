@@ -86,6 +86,10 @@ class ScoreCam(Cam):
     vis does.
     """
 
+    @property
+    def all_needs(self) -> set[Need]:
+        return super().all_needs if self.weighting == "softmax" else {*super().all_needs, "classes"}
+
     def features(self, inputs: Inputs, layer: str, context: Context) -> Features:
         return Features(context.model.feature_maps(inputs, layer), gradient=np.empty(0))
 

@@ -15,12 +15,13 @@ from dntest.tasks import Task
 
 
 class GeneratedBatch(NamedTuple):
+    """Validated cases. `source`, `zero_gradient` and `rejected` are row indexes into the suite of sources."""
+
     inputs: Inputs
     distance: Scores
     source: Rows
     zero_gradient: Rows
     rejected: Rows
-    """`source`, `zero_gradient` and `rejected` are all row indexes into the suite of sources."""
     labels: Labels
     """The targets of the cases, warped along with the pixels."""
     columns: Mapping[str, Array]

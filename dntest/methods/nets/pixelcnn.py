@@ -16,7 +16,7 @@ from tensorflow_probability import distributions
 
 COMPONENTS = 3
 HALF_LEVEL = 1 / 255
-"""With pixels in -1 to 1."""
+"""Half the width of an 8-bit level, for pixels that are scaled to -1 to 1."""
 
 
 def level_log_probability(values: Any, mean: Any, scale: Any) -> Any:

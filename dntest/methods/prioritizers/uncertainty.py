@@ -22,7 +22,7 @@ def non_top_probabilities(logits: Outputs) -> Array:
     return np.asarray(odds / (1 + odds.sum(axis=-1, keepdims=True)))
 
 
-class Uncertainty(Prioritizer):
+class UncertaintyPrioritizer(Prioritizer):
     needs = ("classes",)
 
     using: Literal["model", EnsembleName] = "model"
@@ -49,7 +49,7 @@ class Uncertainty(Prioritizer):
         return np.asarray(self.measure(others, others.sum(axis=-1)).mean(axis=0))
 
 
-class Entropy(Uncertainty):
+class Entropy(UncertaintyPrioritizer):
     """Shannon entropy, in nats."""
 
     method: Literal["entropy"] = "entropy"
@@ -58,7 +58,7 @@ class Entropy(Uncertainty):
         return np.asarray(-(1 - rest) * np.log1p(-rest) - (others * np.log(others)).sum(axis=-1))
 
 
-class LeastConfidence(Uncertainty):
+class LeastConfidence(UncertaintyPrioritizer):
     """One minus the top probability."""
 
     method: Literal["least_confidence"] = "least_confidence"
@@ -67,7 +67,7 @@ class LeastConfidence(Uncertainty):
         return rest
 
 
-class Margin(Uncertainty):
+class Margin(UncertaintyPrioritizer):
     """One minus the gap between the two highest probabilities."""
 
     method: Literal["margin"] = "margin"
@@ -76,7 +76,7 @@ class Margin(Uncertainty):
         return np.asarray(rest + others[..., 0])
 
 
-class DeepGini(Uncertainty):
+class DeepGini(UncertaintyPrioritizer):
     """One minus the sum of squared probabilities (Feng et al. 2020)."""
 
     method: Literal["deepgini"] = "deepgini"

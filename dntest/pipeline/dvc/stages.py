@@ -110,7 +110,7 @@ def require_current(project: Project) -> None:
 
 
 def require_visible(project: Project) -> None:
-    """DVC skips a stage file that it or Git ignores, and would take old results for current."""
+    """Raise if Git or DVC ignores the stage file. DVC would skip it, and take old results for current."""
     if dvc_ignores(stage_file(project)):
         raise DntestError(
             f"a .dvcignore file hides {stage_file(project)} from DVC. Remove that rule, or choose another `output`."

@@ -10,7 +10,7 @@ from dntest.core.arrays import Inputs, Outputs, Rows
 from dntest.core.console import track
 from dntest.core.seeding import rng_for
 from dntest.data.images import ImageModality
-from dntest.evaluation.metrics import BROKEN_BY
+from dntest.evaluation.suite_results import BROKEN_BY
 from dntest.methods.generators.attacks.black_box import is_masked, noisy_copies
 from dntest.methods.generators.base import Generator
 from dntest.pipeline import graph

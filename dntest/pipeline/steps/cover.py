@@ -39,7 +39,7 @@ def cover(project: Project, folder: Path) -> None:
             coverage_maps, metrics = [criterion.new_map(context) for _ in masks], suites[suite_name]
             for rows in track(suite.batch_rows(), f"Covering {name} with {suite_name}"):
                 with method_errors(f"coverage.{name}"):
-                    hits = criterion.observe(suite.read(rows), context).marks
+                    hits = criterion.observe(suite.read(rows), context).hits
                 for coverage_map, mask in zip(coverage_maps, masks, strict=True):
                     coverage_map.add(hits[mask[rows]])
                 if outside := criterion.outside(hits):

@@ -1,5 +1,6 @@
 """Score the tested model's cases with every prioritizer."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -33,12 +34,14 @@ def prioritize(project: Project, folder: Path) -> None:
         columns = {f"priority.{name}": np.empty(len(suite)) for name in spec.prioritizers}
         for rows in track(suite.batch_rows(), f"Prioritizing {suite_name}"):
             cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), sources)
+            # Clusters are by predicted class, which a threshold moves.
+            decided = replace(cases, outputs=artifacts.task.decision_scores(cases.outputs))
             for name, prioritizer in spec.prioritizers.items():
                 with method_errors(f"prioritizers.{name}"):
                     columns[f"priority.{name}"][rows] = check_scores(
                         prioritizer.score(cases, contexts[name]), len(rows)
                     )
-                    if (clusters := prioritizer.clusters(cases)) is not None:
+                    if (clusters := prioritizer.clusters(decided)) is not None:
                         columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
             for name in members if suite_name == "test" else ():
                 errors = [artifacts.task.errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]

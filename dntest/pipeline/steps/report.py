@@ -15,10 +15,10 @@ from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 from dntest.data.metadata import matches
 from dntest.evaluation.cases import worst_classes
-from dntest.evaluation.gate_config import COVERAGE
 from dntest.evaluation.gates import References, evaluate_gate
 from dntest.evaluation.label_sampling import randomly_labelled
-from dntest.evaluation.metrics import SuiteResults
+from dntest.evaluation.metrics import COVERAGE
+from dntest.evaluation.suite_results import SuiteResults
 from dntest.evaluation.verdict import GateResult, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts

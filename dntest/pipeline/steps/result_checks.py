@@ -8,7 +8,7 @@ import pandas as pd
 
 from dntest.data.check_config import Check, Checks
 from dntest.evaluation import drift
-from dntest.evaluation.metrics import BROKEN_BY
+from dntest.evaluation.suite_results import BROKEN_BY
 from dntest.evaluation.verdict import is_self_comparison
 from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
@@ -16,7 +16,6 @@ from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.steps.baseline_checks import NOT_LOADED
 from dntest.pipeline.steps.tabulate import sources_file
-from dntest.tasks.sanity_checks import class_order_check
 
 MAX_FILES = 100
 
@@ -80,7 +79,7 @@ def _model_checks(
     described_by = "baseline" if role in project.peers else key
     if score := project.spec.task.sanity_check(described_by, test, classes or ()):
         yield "accuracy", score
-    if role != TESTED and classes is not None and (order := class_order_check(test)):
+    if role != TESTED and (order := project.spec.task.class_order_check(test)):
         yield "classes", order
     if role in project.promotions:
         yield "unchanged", _drift_check(project, project.promotions[role], test, inputs, score)
@@ -108,7 +107,7 @@ def _drift_check(
 ) -> Check:
     if promotion.outcomes and promotion.outcomes.task == project.task_digest:
         return drift.drift_check(promotion.outcomes, test)
-    then, is_accuracy = promotion.verdict.checks.get("model:accuracy"), "label_name" in test
+    then, is_accuracy = promotion.verdict.checks.get("model:accuracy"), project.spec.task.meets(["classes"])
     # An RMSE does not depend on the task's settings. An accuracy may.
     is_comparable = promotion.verdict.inputs.get("data.test") == inputs["data.test"]
     if then and then.observed and score and is_comparable and not (promotion.outcomes and is_accuracy):

@@ -8,7 +8,7 @@ import pandas as pd
 from dntest.core.arrays import Array, batch_rows
 from dntest.data.suite import STRUCTURED_LABEL
 from dntest.evaluation.cases import kept_by
-from dntest.evaluation.metrics import BROKEN_BY, SuiteResults
+from dntest.evaluation.suite_results import BROKEN_BY, SuiteResults
 from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.graph import BLACK_BOX

@@ -6,7 +6,7 @@ import pandas as pd
 
 from dntest.evaluation import filter_agreement, label_sampling
 from dntest.evaluation.cases import changes, rows_for_model
-from dntest.evaluation.gate_config import AGAINST_BASELINE
+from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts, StepMetrics

@@ -13,7 +13,7 @@ from dntest.data.label_files import HumanLabel, read_labels
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.evaluation.cases import rows_for_model
-from dntest.evaluation.metrics import BROKEN_BY
+from dntest.evaluation.suite_results import BROKEN_BY
 from dntest.methods.filters.calibration import Calibration
 from dntest.methods.generators.base import Generator
 from dntest.pipeline import graph

@@ -1,1 +1,1 @@
-"""Adversarial attacks, which follow the model's gradient and give one case for each source."""
+"""Attacks that follow the gradient within a budget. Register a new one in `generators/__init__.py`."""

@@ -24,7 +24,7 @@ from dntest.methods.generators.ood_guidance import FilterRef
 from dntest.methods.generators.search.mutation import UNCHANGED
 from dntest.methods.generators.search.mutation_search import MutationSearch, mark_changed
 from dntest.methods.generators.search.seed_queues import QUEUES, Entry
-from dntest.methods.registry import one_of
+from dntest.methods.lookup import one_of
 
 
 class Fuzz(MutationSearch):
@@ -75,7 +75,7 @@ class Fuzz(MutationSearch):
         while fuzzer.queue and fuzzer.counts["mutants"] < self.budget:
             yield fuzzer.step()
         # A source that no mutant changed has not been shown to be robust.
-        notes = {**fuzzer.counts, "distinct_errors": len(fuzzer.found), "coverage": fuzzer.tally.coverage}
+        notes = {**fuzzer.counts, "distinct_errors": len(fuzzer.found), "coverage": fuzzer.coverage_map.coverage}
         yield Cases(sources.inputs[:0], np.empty(0, np.intp), rejected=fuzzer.refused | ~fuzzer.reached, notes=notes)
 
 
@@ -84,13 +84,13 @@ class _Fuzzer:
         self._settings, self._labels, self._context = settings, sources.labels, context
         self._random, self._mutator = context.random("fuzzing"), settings.mutator(context)
         self._starts, self.found = sources.inputs, set[str]()
-        self.tally = settings.criterion.new_map(context)
+        self.coverage_map = settings.criterion.new_map(context)
         self.counts = Counter(mutants=0, queued=0, wrong=0, rejected=0)
         self.reached, self.refused = np.zeros((2, len(sources)), dtype=bool)
 
-        outputs, marks = settings.criterion.observe(sources.inputs, context)
+        outputs, hits = settings.criterion.observe(sources.inputs, context)
         right = np.flatnonzero(~context.task.errors(outputs, sources.labels))
-        self.tally.add(marks[right])
+        self.coverage_map.add(hits[right])
         starts = self._mutator.start(sources.inputs)
         entries = [Entry(starts[i : i + 1], i) for i in self._random.permutation(right)]
         self.queue = QUEUES[settings.queue](entries, self._random) if entries else None
@@ -106,11 +106,11 @@ class _Fuzzer:
         self._mutator.mutate(mutants, self._random)
 
         inputs = mutants["inputs"]
-        outputs, marks = settings.criterion.observe(inputs, context)
+        outputs, hits = settings.criterion.observe(inputs, context)
         wrong = context.task.errors(outputs, self._labels[sources])
         kept = context.filters[settings.guide.filter].keeps(inputs) if settings.guide else np.ones_like(wrong)
         candidates = np.flatnonzero(kept & ~wrong)
-        queued = candidates[self.tally.add(marks[candidates])]
+        queued = candidates[self.coverage_map.add(hits[candidates])]
 
         operators, chains = mutants["operator"].tolist(), [taken[parent].chain for parent in parents.tolist()]
 
