@@ -4,6 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
@@ -46,3 +48,17 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
     if not _console.is_terminal or os.environ.get("CI"):
         return iter(items)
     return iter(track_with_bar(items, escape(description), total=total, console=_console, transient=True))
+
+
+@contextmanager
+def suppress_stderr() -> Iterator[None]:
+    """Silence standard error at the file descriptor, since a framework's C++ writes past Python's logging."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -60,6 +60,8 @@ class Backend(ABC):
     """How error messages refer to this kind of model."""
     input_shape: tuple[int | None, ...] = ()
     """The shape of one input. It is empty if the model does not state it."""
+    output_step: float = 0
+    """The distance between two neighbouring output values, if they are quantised."""
     reopen: Callable[[], "Backend"]
     """Loads the same model again. Whoever loads a backend sets this."""
 
@@ -135,10 +137,7 @@ class Backend(ABC):
         self._refuse("flipout")
 
     def _refuse(self, capability: Capability) -> NoReturn:
-        raise DntestError(
-            f"needs {capability}, which {self.kind} does not give. "
-            "Test a `.keras` or `.h5` file instead, or choose a method that needs less: `dntest methods` lists them."
-        )
+        raise DntestError(f"needs {capability}, which {self.kind} does not give.")
 
 
 class CallableBackend(Backend):

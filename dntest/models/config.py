@@ -83,7 +83,7 @@ class ModelSettings(Settings):
     """A model file, or a function that loads one."""
 
     path: ProjectPath | None = None
-    """A `.keras` or `.h5` file, or a SavedModel folder. With `load`, the file that the function is given."""
+    """A `.keras`, `.h5`, `.onnx` or `.tflite` file, or a model's folder. With `load`, what the function is given."""
     load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
     """`module:function`, which returns a Keras model or any callable from a batch to scores."""
     pixels: Pixels | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from dntest.core import user_code
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
-from dntest.models import tensorflow
+from dntest.models import onnx, tensorflow, tflite
 from dntest.models.backend import Backend, CallableBackend
 from dntest.models.config import ModelSettings
 
@@ -29,14 +29,20 @@ class Framework(Protocol):
         """Wrap what a user's loader returned for a path, or return None if it is another framework's."""
 
 
-FRAMEWORKS: list[Framework] = [tensorflow]
+FRAMEWORKS: list[Framework] = [onnx, tflite, tensorflow]
 """The frameworks, tried in order. The last one takes any remaining file, and reports what is wrong with it."""
+PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt")
 
 
 def open_backend(settings: ModelSettings) -> Backend:
     """Load a model afresh, so that the caller may edit it."""
     if settings.load is not None:
         backend = _from_function(settings.load, settings.path)
+    elif Path(settings.name).suffix.lower() in PICKLES:
+        raise DntestError(
+            "a file like this is a pickle, which can run any code as it loads, so dntest does not open it. Name a "
+            "function under `load` that builds the model and reads these weights, or export the model to ONNX."
+        )
     else:
         backend = next(filter(None, (one.open_file(Path(settings.name), settings) for one in FRAMEWORKS)))
     backend.reopen = partial(open_backend, settings)

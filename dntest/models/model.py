@@ -81,6 +81,9 @@ class Model:
     def has_gradients(self) -> bool:
         return self.network.has("gradients") and isinstance(self._form, ImageModality)
 
+    def meets(self, needs: Iterable[str]) -> bool:
+        return all(self.network.has(one) for need in needs for one in CAPABILITIES.get(need, ()))
+
     def require(self, needs: Iterable[str]) -> None:
         """Raise `DntestError` unless the backend can meet these needs of a method."""
         for capability in sorted({one for need in needs for one in CAPABILITIES.get(need, ())}):

@@ -19,13 +19,16 @@ MISSING_LOGIT = -1e9
 UNDERFLOW_GAP = 600
 
 
-def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | None) -> OutputKind:
-    """Return whether the outputs are logits or probabilities. `head` is the activation that was removed, if any."""
+def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | None, step: float = 0) -> OutputKind:
+    """Return whether the outputs are logits or probabilities.
+
+    `head` is the activation that was removed, if any, and `step` the spacing of quantised outputs.
+    """
     if sum(side > 1 for side in raw.shape[1:]) > 1:
         raise DntestError(f"the model gives shape {raw.shape[1:]} for each input, not one score for each class.")
     raw = flatten(raw)
     bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
-    sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2)
+    sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2 + step * raw.shape[1] / 2)
     if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one)):
         raise DntestError(
             f"the model's {raw.shape[1]} outputs lie in 0-1 but do not sum to one, so it looks multi-label, "
@@ -54,7 +57,7 @@ class LogitAdapter(OutputAdapter):
     @classmethod
     def detect(cls, backend: Backend, x: Array, declared: OutputKind | None) -> Self:
         head = backend.expose_logits(x)
-        return cls(kind=detect_output_kind(probe_outputs(backend, x), head, declared), head=head)
+        return cls(kind=detect_output_kind(probe_outputs(backend, x), head, declared, backend.output_step), head=head)
 
     def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> Self:
         return replace(self, order=None if list(own) == list(wanted) else class_order(own, wanted))

@@ -3,13 +3,13 @@
 import os
 import platform
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from dntest.core.console import suppress_stderr
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
@@ -26,7 +26,7 @@ def start_tensorflow() -> None:
         # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _suppress_stderr():
+    with suppress_stderr():
         import tensorflow as tf
 
         # On a GPU, some gradients have no deterministic kernel and would raise.
@@ -61,17 +61,3 @@ def wrap(loaded: Any, path: str | None) -> Backend | None:
     from dntest.models.tensorflow.keras_backend import KerasBackend
 
     return KerasBackend(loaded)
-
-
-@contextmanager
-def _suppress_stderr() -> Iterator[None]:
-    """Silence standard error at the file descriptor, since TensorFlow's C++ writes before logging is set up."""
-    sys.stderr.flush()
-    original = os.dup(2)
-    try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
