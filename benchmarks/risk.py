@@ -31,7 +31,7 @@ class Setting(NamedTuple):
     @property
     def task(self):
         positive = None if self.positives is None else "1"
-        return Classification(positive=positive).for_classes([str(one) for one in range(self.classes)])
+        return Classification(positive=positive).for_model([str(one) for one in range(self.classes)])
 
     @property
     def metrics(self):

@@ -28,12 +28,12 @@ def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
     assert Path("dvc.yaml").read_text().startswith(USERS_PIPELINE + "  dntest-check:")
     spec = written("specs/check.yaml")
     assert spec["model"]["pixels"] == "0-1"
-    assert "attacked" not in spec["generators"] and "explainers" not in spec
+    assert "attacked" not in spec["generators"] and spec["explainers"]["where"]["method"] == "occlusion"
 
     sandbox.run()
     assert f"accuracy   {sandbox.metrics['suites']['test']['accuracy']:.2%}" in done.text
     for gate in sandbox.verdict["gates"].values():
-        assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.12
+        assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.15
 
     before = Path("specs/check.yaml").read_text()
     again = sandbox.dntest("init", *LINEAR, "--test", "train.npz", "--spec", "specs/check.yaml")
@@ -62,6 +62,22 @@ def test_init_finds_that_numbered_folders_are_in_numeric_order(sandbox, test, mo
     assert done.code == 0, done.text
     spec = written("../specs/linear.yaml")
     assert (spec["model"]["classes"], spec["data"]["test"]) == (names, "my data/test #1")
+
+
+def test_init_finds_which_class_a_single_output_is_for(sandbox, train, test):
+    x = train.pixels.reshape(len(train.y), -1).astype(float)
+    weights = np.linalg.solve(x.T @ x + 30 * np.eye(784), x.T @ np.where(train.y == 0, 4.0, -4.0))
+    np.save("defects.npy", weights[:, None].astype(np.float32))
+    np.savez("test.npz", x=test.x[:300], y=np.where(test.y[:300] == 0, "defect", "ok"))
+    done = sandbox.dntest("init", "--model", "defects.npy", *LINEAR[2:], "--test", "test.npz")
+    spec = written("specs/defects.yaml")
+    assert spec["model"]["classes"] == ["ok", "defect"] and spec["gates"]["clean"]["min"] > 0.9, done.text
+
+
+def test_init_writes_no_gate_for_a_model_that_guesses(sandbox):
+    np.save("linear.npy", np.roll(np.load("linear.npy"), 1, axis=1))
+    done = sandbox.dntest("init", *LINEAR, "--test", "test.npz")
+    assert done.code == 2 and "no better than guessing" in done.text and not Path("specs").exists()
 
 
 def test_a_refused_init_writes_nothing_and_says_how_to_set_a_key(sandbox, test):

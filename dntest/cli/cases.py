@@ -69,7 +69,7 @@ def pin(
         else:
             echo(
                 "warning: a healthy retrain may get all of these wrong, so a gate on them fails until they are fixed. "
-                "For a gate that survives a new seed, pin several cases with --sure to a folder of their own.",
+                "For a gate that survives a new seed, pin five or more newly broken cases to a folder of their own.",
                 "yellow",
             )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dntest.core import user_code
-from dntest.core.console import echo, log
+from dntest.core.console import echo
 from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    model: Annotated[Path, typer.Option(help="A .keras or .h5 file, a SavedModel folder, or module:function.")],
+    model: Annotated[Path, typer.Option(help="A Keras, ONNX or TFLite file, a SavedModel, or module:function.")],
     test: Annotated[Path, typer.Option(help="The test data: arrays, class folders, or a CSV.")],
     train: Annotated[Path | None, typer.Option(help="The training data.")] = None,
     spec: Annotated[Path | None, typer.Option(help="The file to write. By default specs/MODEL.yaml.")] = None,
@@ -58,20 +58,23 @@ def init(
 
 
 def _what_the_gates_catch(spec: "Spec", inspection: "Inspection") -> Iterator[str]:
-    positive, outcomes = getattr(spec.task, "positive", None), inspection.test_outcomes
-    subjects = {
-        "clean": "accuracy",
-        "clean_recall": f"recall of {positive}" if positive else "mean recall over classes",
-    }
-    for name, subject in subjects.items():
+    from dntest.workflows.init.gates import rare_classes
+
+    positive, subjects = getattr(spec.task, "positive", None), {"clean": "accuracy"}
+    if rare_classes(inspection.test.labels):
+        subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
+    for name, subject in subjects.items() if spec.baseline else ():
         if (gate := spec.gates.get(name)) and gate.max_drop is not None:
             points = f"{100 * gate.max_drop:.3g} point{'' if gate.max_drop == 0.01 else 's'}"
             yield (
-                f"\nThis test set catches a drop in {subject} of {points} or more: at least 95 times in 100, such a "
+                f"\nThis test set catches a drop of {points} or more in {subject}: at least 95 times in 100, such a "
                 "retrain does not ship. It cannot be relied on to catch a smaller one."
             )
-    if (groups := len(set(outcomes.groups))) < len(outcomes.groups):
-        yield f"That allows for the {len(outcomes.groups):,} test inputs being only {groups:,} independent groups."
+        else:
+            yield (
+                f"\nwarning: this test set has too few independent cases to catch any drop in {subject}, so the spec "
+                "has no `max_drop` for that. Add test cases."
+            )
 
 
 def _show(inspection: "Inspection") -> None:
@@ -88,22 +91,18 @@ def _show(inspection: "Inspection") -> None:
         echo("")
     classes = inspection.info.classes or []
     counts = inspection.class_counts
+    rarest_first = counts.argsort(kind="stable")
     found = {
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
         "scaling": chosen.name
         + (f" (about as good: {format_list([one.name for one in runners_up])})" if runners_up else ""),
         "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
-        "CAM layer": inspection.cam_layer or "none, so the spec has no explainer",
-        "test data": format_list([f"{counts[index]:,} of {classes[index]}" for index in counts.argsort(kind="stable")]),
-        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs; always guessing "
+        "CAM layer": inspection.cam_layer or "none, so the spec explains by occlusion",
+        "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first]),
+        "groups": f"{len(set(inspection.test_outcomes.groups)):,} independent ones",
+        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs; always guessing class "
         f"{classes[counts.argmax()]} scores {counts.max() / counts.sum():.2%}",
     }
     for name, value in found.items():
         echo(f"{name:<10} {value}")
-    if inspection.at_chance:
-        log(
-            "warning: this is no better than guessing, so the verdict will fail. "
-            "Correct `model.pixels`, or the order of `model.classes`, and then each gate's `min`.",
-            "yellow",
-        )

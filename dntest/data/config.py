@@ -183,7 +183,7 @@ def _condition(written: Any) -> Any:
     if isinstance(written, dict | Bounds):
         return Bounds.model_validate(written)
     if written == [] or not all(isinstance(one, Value) for one in as_list(written)):
-        raise invalid("must be a value, a list of values, or a range such as {min: 1, max: 5}.")
+        raise invalid("must be a value, a list of values, or a range such as {min: 1, max: 5}. Put a date in quotes.")
     return written
 
 

@@ -1,5 +1,6 @@
 """What a manifest says of each input besides its label, and the groups of inputs that are not independent."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -29,10 +30,11 @@ def metadata_table(columns: Mapping[str, Sequence[str]], chosen: Sequence[str] |
 def _typed(cells: Sequence[str]) -> pd.Series:
     column = pd.Series([cell or None for cell in cells], dtype="string")
     texts = [text for text in column.dropna().unique() if text.lower() not in MISSING]
-    # 007 and a serial number of twenty digits are names.
+    # 007 and a serial number of twenty digits are names, and so are the versions 1.1 and 1.10.
     if texts and not any(text.isdecimal() and whole_number(text) is None for text in texts):
         for parse, dtype in ((whole_number, "Int64"), (number, "Float64")):
-            if None not in (values := {text: parse(text) for text in texts}).values():
+            values = {text: parse(text) for text in texts}
+            if None not in values.values() and (parse is whole_number or len(set(values.values())) == len(values)):
                 return column.map(values).astype(dtype)
     return column
 
@@ -54,8 +56,8 @@ def find_column(name: str, columns: Sequence[str]) -> str:
 
 
 def group_values(cells: Sequence[str]) -> pd.Series:
-    """Return a key for each cell of `data.group_by`, which is equal for P1 and p1, and for 7 and 7.0."""
-    keys = (None if cell.lower() in MISSING else folded(cell).removesuffix(".0") for cell in cells)
+    """Return a key for each cell of `data.group_by`, which is equal for P1 and p1, and for 7, 007 and 7.0."""
+    keys = (None if cell.lower() in MISSING else re.sub(r"^0*(\d+)(\.0)?$", r"\1", folded(cell)) for cell in cells)
     return pd.Series(keys, dtype="string")
 
 
@@ -95,6 +97,11 @@ def require_matches(table: pd.DataFrame, where: Where) -> Mask:
     return selected
 
 
+def lacks_values(table: pd.DataFrame, where: Where) -> Mask:
+    """Return the rows that are empty in a column which `where` reads."""
+    return np.asarray(np.any([_column(table, name).isna() for name in where], axis=0))
+
+
 def describe(where: Where) -> str:
     def text(wanted: object) -> str:
         if isinstance(wanted, Bounds):
@@ -118,8 +125,12 @@ def _meets(column: pd.Series, wanted: object) -> Mask:
     is_numeric = pd.api.types.is_numeric_dtype(column)
     if isinstance(wanted, Bounds):
         if not is_numeric:
-            word = next((text for text in column.dropna() if number(text) is None), "a name")
-            raise DntestError(f"'{column.name.removeprefix(PREFIX)}' holds '{word}', so it takes no `min` or `max`.")
+            words = (text for text in column.dropna().unique() if text.lower() not in MISSING and number(text) is None)
+            if word := next(words, None):
+                raise DntestError(
+                    f"'{column.name.removeprefix(PREFIX)}' holds '{word}', so it takes no `min` or `max`."
+                )
+            column = column.map(number, na_action="ignore").astype("Float64")
         low, high = (-np.inf if wanted.min is None else wanted.min), (np.inf if wanted.max is None else wanted.max)
         found = column.between(low, high)
     elif is_numeric:

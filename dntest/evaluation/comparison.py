@@ -1,7 +1,7 @@
 """Compare the tested model with an earlier one on the same sources, and judge the drop."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,10 +14,13 @@ from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.intervals import PairedDifference, paired_difference
 from dntest.evaluation.suite_results import SourceStatistics, is_judged
 from dntest.evaluation.verdict import Comparison, Outcome, format_difference
-from dntest.tasks.metrics import Metric
+from dntest.tasks.metrics import Metric, total
 
 ALPHA = 0.05
 MAX_CLASSES_SHOWN = 10
+COLLAPSE = 0.5
+"""A class that loses this much of a fraction is looked at by itself, without the correction for the other classes."""
+SINCE_ANCHOR = "since the anchor"
 
 
 class ConditionResult(NamedTuple):
@@ -39,6 +42,8 @@ class PairedStatistics:
     """Whether the peers are retrains of an earlier baseline, rather than of the current one."""
     label: int | None = None
     """The class that is compared, if it is just one."""
+    is_against_baseline: bool = False
+    """Whether the metric compares a model with the baseline, whose own value then says nothing about seeds."""
 
     @cached_property
     def paired(self) -> Mask:
@@ -66,11 +71,27 @@ class PairedStatistics:
         allowance = self._allowance(alpha) if math.isfinite(self.drop.standard_error) else None
         return Comparison(pairs=self.paired.sum(), drop=self.drop.observed, interval=interval, allowance=allowance)
 
-    def _allowance(self, alpha: float) -> float | None:
-        def value(stats: SourceStatistics) -> float:
-            return self.metric.signed_value(stats.values[self.paired & is_judged(stats.values)])
+    def outlying_peers(self, peers: Mapping[str, SourceStatistics], by_class: bool) -> list[str]:
+        """Return the peers that are far worse than the median run, in their errors or in the metric."""
+        if len(peers) < seed_variation.MIN_PEERS:
+            return []
+        runs = [*peers.values(), *([] if self.earlier_peers or self.is_against_baseline else [self.baseline])]
+        labels = self.tested.labels if by_class else None
+        outlying = seed_variation.outlying_runs(np.array([run.wrong for run in runs]), labels)
 
-        peers, deviation = [one for one in map(value, self.peers) if math.isfinite(one)], self.drop.standard_error
+        def standard_error(run: int, centre: int) -> float:
+            pairs = PairedStatistics(self.metric, runs[run], runs[centre])
+            return pairs.drop.standard_error if pairs.paired.any() else 0
+
+        losses = np.nan_to_num([-self._value(run) for run in runs], nan=1e300, posinf=1e300, neginf=-1e300)
+        outlying |= seed_variation.far_above_the_median(losses, standard_error)
+        return [name for name, is_outlying in zip(peers, outlying, strict=False) if is_outlying]
+
+    def _value(self, stats: SourceStatistics) -> float:
+        return self.metric.signed_value(stats.values[self.paired & is_judged(stats.values)])
+
+    def _allowance(self, alpha: float) -> float | None:
+        peers, deviation = [one for one in map(self._value, self.peers) if math.isfinite(one)], self.drop.standard_error
         if self.label is not None:
             tested, baseline = (
                 one.take(self.paired & (one.labels == self.label)) for one in (self.tested, self.baseline)
@@ -78,8 +99,11 @@ class PairedStatistics:
             deviation = seed_variation.class_deviation(deviation, tested.wrong, baseline.wrong, tested.groups)
         elif len(peers) < seed_variation.MIN_PEERS:
             return None
-        found = seed_variation.allowance(deviation, None if self.earlier_peers else value(self.baseline), peers, alpha)
-        return min(found, seed_variation.MAX_ALLOWANCE) if self.metric.is_fraction else found
+        value = self._value(self.baseline)
+        level = None if self.earlier_peers else value
+        found = seed_variation.allowance(deviation, level, peers, alpha, baseline_is_a_run=not self.is_against_baseline)
+        scale = 1 if self.metric.is_fraction else self.paired.sum() if self.metric.reduce is total else 2 * abs(value)
+        return float(min(found, seed_variation.MAX_ALLOWANCE * scale))
 
 
 def judge_drop(
@@ -94,12 +118,18 @@ def judge_drop(
         yield _judge_classes(gate.metric, pairs, gate.class_limit, alpha, classes)
 
 
-def judge_anchor_drop(gate: Gate, pairs: PairedStatistics, more_cases: str) -> ConditionResult:
+def judge_anchor_drop(
+    gate: Gate, pairs: PairedStatistics, classes: Sequence[str], more_cases: str
+) -> Iterator[ConditionResult]:
+    """Yield the results of `anchor_max_drop`. A class may lose twice as much since the anchor as since the baseline."""
     assert gate.anchor_max_drop is not None
     limit = _Limit("anchor_max_drop", gate.anchor_max_drop, ALPHA)
     verdict, reason, details = _judge_overall(gate.metric, pairs, limit, more_cases)
     anchor = Comparison.model_validate(details) if details else None
-    return ConditionResult(verdict, f"since the anchor, {reason}", {"anchor": anchor})
+    yield ConditionResult(verdict, f"{SINCE_ANCHOR}, {reason}", {"anchor": anchor})
+    if gate.class_limit is not None and anchor:
+        verdict, reason, _ = _judge_classes(gate.metric, pairs, 2 * gate.class_limit, ALPHA / 2, classes)
+        yield ConditionResult(verdict, f"{SINCE_ANCHOR}, {reason}")
 
 
 class _Limit(NamedTuple):
@@ -173,6 +203,10 @@ def _judge_classes(
     if worst.interval[0] > limit:
         reason = f"{worsened}, over {accepted}, but the seed alone can cost {as_difference(worst.allowance or 0)}"
         return ConditionResult("inconclusive", f"{reason}. {_seed_remedy(pairs, 'class_max_drop')}", details)
+    for one in (one for one in worst_first if pairs.metric.is_fraction and compared[one].drop >= COLLAPSE):
+        if by_class[one].drop.bounds(alpha)[0] > limit:
+            reason = f"{name} of class {one} worsened by {as_difference(compared[one].drop)}, but it has few cases"
+            return ConditionResult("inconclusive", f"{reason}. To decide, add test cases of that class", details)
     return ConditionResult("pass", f"{worsened}, but on too few cases to show that it exceeds {accepted}", details)
 
 

@@ -66,6 +66,8 @@ class Gate(Settings):
         if self.looks_at_classes and (metric.label is not None or self.metric == "agreement"):
             why = "needs no labels" if metric.label is None else "is about the class under `task.positive`"
             yield "metric", f"`{self.metric}` {why}, so it has no value for each class. Use `accuracy` for that."
+        if self.class_min is not None and not metric.higher_is_better and self.metric != "errors":
+            yield "class_min", f"a lower `{self.metric}` is better, so a minimum guards nothing. Use `class_max_drop`."
         if self.where and self.metric.startswith(COVERAGE):
             yield "where", "cannot narrow a coverage metric, which is measured on the whole suite."
         if self.anchor_max_drop is not None and self.metric in AGAINST_BASELINE:

@@ -10,11 +10,10 @@ import numpy as np
 
 from dntest.core.arrays import Array, Mask
 from dntest.core.errors import DntestError, format_list
-from dntest.data.metadata import describe, require_matches
-from dntest.evaluation.comparison import ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
+from dntest.data.metadata import describe, lacks_values, require_matches
+from dntest.evaluation.comparison import SINCE_ANCHOR, ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE
-from dntest.evaluation.seed_variation import MIN_PEERS, outlying_runs
 from dntest.evaluation.suite_results import SourceStatistics, SuiteResults, is_judged
 from dntest.evaluation.verdict import GateResult, format_value, worst
 from dntest.tasks.metrics import MONOTONIC, Metric, mean, median
@@ -46,7 +45,7 @@ def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, clas
     metric = tested.metrics[gate.metric]
     deciding = [one for one in conditions if one.verdict == verdict and one.reason]
     # The anchor's own column shows its drop, so the reason gives that only where nothing else explains the verdict.
-    deciding = [one for one in deciding if "anchor" not in (one.details or ())] or deciding
+    deciding = [one for one in deciding if not one.reason.startswith(SINCE_ANCHOR)] or deciding
     return GateResult(
         verdict=verdict,
         reason="; ".join(dict.fromkeys(one.reason for one in deciding)),
@@ -68,7 +67,8 @@ def _conditions(
 
     if gate.where:
         try:
-            require_matches(tested.cases if tested.sources is None else tested.sources, gate.where)
+            require_matches(table := tested.cases if tested.sources is None else tested.sources, gate.where)
+            yield _facts(without_metadata=int(lacks_values(table, gate.where).sum()) or None)
         except DntestError as error:
             yield ConditionResult("error", f"`where`: {str(error).removesuffix('.')}")
             return
@@ -96,14 +96,18 @@ def _conditions(
     if gate.max_drop is not None and baseline is not None:
         peers = {name: view(peer).statistics(gate.metric) for name, peer in references.peers.items()}
         pairs = PairedStatistics(metric, stats, baseline.statistics(gate.metric), (), references.earlier_peers, label)
-        outlying = _outlying_peers(pairs, peers, by_class=bool(classes) and gate.metric != "agreement")
+        pairs = replace(pairs, is_against_baseline=gate.metric in AGAINST_BASELINE)
+        outlying = pairs.outlying_peers(peers, by_class=bool(classes) and gate.metric != "agreement")
         pairs = replace(pairs, peers=[peer for name, peer in peers.items() if name not in outlying])
         yield _facts(outlying_peers=outlying or None)
+    masking = [*_masking("the model", tested), *(_masking("the baseline", baseline) if pairs and baseline else ())]
+    yield from masking
     if shortfall := _shortfall(gate, tested, judged):
-        yield from (shortfall, *_certain_failures(gate, metric, stats, pairs, classes))
+        yield from (*(masking or [shortfall]), *_certain_failures(gate, metric, stats, pairs, classes))
         return
     if value is None or not judged.any():
-        yield ConditionResult("error", f"{gate.metric} is undefined: {_why_undefined(gate, metric, classes)}")
+        why = "a class is missing or an output is not a number" if metric.statistics else "too few sources have a value"
+        yield ConditionResult("error", f"{gate.metric} is undefined: {why}")
         return
 
     yield from _limits(gate, metric, value, tested)
@@ -118,7 +122,10 @@ def _conditions(
     more_cases += " from other groups" if groups < judged.sum() else ""
     more_cases += "" if tested.sources is None else ", or raise the generator's `count`"
     if pairs and _has_too_few_pairs(gate, pairs):
-        yield from (_too_few(gate, pairs.paired), *_certain_failures(gate, metric, stats, pairs, classes))
+        yield from (
+            *(masking or [_too_few(gate, pairs.paired)]),
+            *_certain_failures(gate, metric, stats, pairs, classes),
+        )
     elif pairs:
         yield from judge_drop(gate, pairs, classes, more_cases)
     elif gate.max_drop is not None:
@@ -129,11 +136,10 @@ def _conditions(
             return
         anchor = view(references.anchor).statistics(gate.metric)
         pairs = PairedStatistics(metric, stats, anchor, label=label)
-        yield (
-            _too_few(gate, pairs.paired)
-            if _has_too_few_pairs(gate, pairs)
-            else judge_anchor_drop(gate, pairs, more_cases)
-        )
+        if _has_too_few_pairs(gate, pairs):
+            yield _too_few(gate, pairs.paired)
+        else:
+            yield from judge_anchor_drop(gate, pairs, classes, more_cases)
 
 
 def _facts(**fields: Any) -> ConditionResult:
@@ -141,12 +147,12 @@ def _facts(**fields: Any) -> ConditionResult:
     return ConditionResult("pass", "", fields)
 
 
-def _outlying_peers(pairs: PairedStatistics, peers: Mapping[str, SourceStatistics], by_class: bool) -> list[str]:
-    if len(peers) < MIN_PEERS:
-        return []
-    runs = [*peers.values(), *([] if pairs.earlier_peers else [pairs.baseline])]
-    outlying = outlying_runs(np.array([run.wrong for run in runs]), pairs.tested.labels if by_class else None)
-    return [name for name, is_outlying in zip(peers, outlying, strict=False) if is_outlying]
+def _masking(model: str, suite: SuiteResults) -> Iterator[ConditionResult]:
+    if suite.sources is not None and np.any(suite.sources.get("masked")):
+        reason = f"on {model}, attacks that need no gradient do better than this one, so its robustness is unknown"
+        yield ConditionResult(
+            "inconclusive", f"{reason}. Remove what masks its gradients, or raise the attack's `steps`"
+        )
 
 
 def _has_too_few_pairs(gate: Gate, pairs: PairedStatistics) -> bool:
@@ -159,25 +165,12 @@ def _too_few_labels(labelled: int, cases: int) -> Iterator[ConditionResult]:
         yield ConditionResult("inconclusive", f"{counted}. Label at least {MIN_SAMPLED} at random")
 
 
-def _why_undefined(gate: Gate, metric: Metric, classes: Sequence[str]) -> str:
-    if gate.metric == "precision" and metric.label is not None:
-        return f"the model predicts class {classes[metric.label]} for no case"
-    if metric.statistics and metric.reduce is not mean:
-        return "the cases lack a class that it needs, or an output is not a number"
-    return "too few sources have a value"
-
-
 def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResult | None:
     """Return why the gate cannot pass, if a smaller fraction of the suite than `min_kept` was judged."""
     if len(tested.cases) < gate.min_kept * (size := len(tested.cases) + tested.left_out):
         return ConditionResult(
             "inconclusive", f"{tested.left_out:,} of {size:,} inputs are unreadable or hold NaN. Fix them"
         )
-    if tested.sources is not None and np.any(tested.sources.get("masked")) and judged.mean() < gate.min_kept:
-        reason = (
-            "attacks that need no gradient broke more sources than this one, so the rest are not shown to be robust"
-        )
-        return ConditionResult("inconclusive", f"{reason}. Remove what masks the model's gradients, or raise `steps`")
     if judged.mean() < gate.min_kept:
         return _too_few(gate, judged)
     if tested.sources is not None and (moved := ~tested.sources["zero_gradient"].to_numpy(bool)).mean() < gate.min_kept:
@@ -256,8 +249,8 @@ def _class_floor(
         return
 
     def value(label: int) -> float | None:
-        if metric.of_class:  # A class that is never predicted has no precision, and must not escape the minimum.
-            return metric.of_class(label).value(stats.values) or 0.0
+        if metric.of_class:
+            return metric.of_class(label).value(stats.values)
         return metric.value(stats.values[stats.labels == label])
 
     by_class = {classes[label]: value(label) for label in np.unique(stats.labels).astype(int)}

@@ -178,6 +178,8 @@ class BootstrapInterval:
     def _spreads(self) -> tuple[float, float]:
         """The lower and the upper standard error, derived from the 5% and 95% quantiles of the resampled drops."""
         rng, (_, groups) = rng_for("bootstrap"), np.unique(self.groups, return_inverse=True)
+        if not groups.any():  # One group shows nothing of how groups differ.
+            return math.inf, math.inf
         count, rows = groups.max() + 1, np.arange(len(groups))
         times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
         drops = np.array([self._drop(np.repeat(rows, times[groups])) for times in times_drawn])

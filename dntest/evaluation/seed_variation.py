@@ -6,7 +6,7 @@ classes, so that many cases change together. That effect grows with the number o
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -23,7 +23,7 @@ MIN_PEERS = 3
 PRIOR_WEIGHT = 4
 """How many peers the estimate from disagreement counts as, when it is pooled with theirs."""
 MAX_ALLOWANCE = 0.25
-"""No drop in a fraction beyond this is put down to the seed."""
+"""No drop in a fraction beyond this is put down to the seed. Nor is one in a loss beyond half of the baseline's."""
 OUTLIER_DEVIATIONS = 4
 
 
@@ -45,7 +45,9 @@ def class_deviation(standard_error: float, wrong: Mask, reference: Mask, groups:
     return standard_error * math.sqrt(harmless * (1 + CLASS_SHIFT**2 * flips / repeats))
 
 
-def allowance(deviation: float, baseline: float | None, peers: Sequence[float], alpha: float) -> float:
+def allowance(
+    deviation: float, baseline: float | None, peers: Sequence[float], alpha: float, baseline_is_a_run: bool = True
+) -> float:
     """Return the drop that one more seed-only retrain would exceed with probability `alpha`.
 
     `deviation` is the standard deviation of that drop, as estimated without peers. With peers the result is Student's
@@ -54,7 +56,7 @@ def allowance(deviation: float, baseline: float | None, peers: Sequence[float], 
     """
     if len(peers) < MIN_PEERS:
         return float(ndtri(1 - alpha)) * deviation
-    runs = np.array(peers if baseline is None else [baseline, *peers])
+    runs = np.array([baseline, *peers] if baseline is not None and baseline_is_a_run else peers)
     degrees, variance = len(runs) - 1, float(runs.var(ddof=1))
     pooled = (degrees * variance + PRIOR_WEIGHT * deviation**2 / 2) / (degrees + PRIOR_WEIGHT)
     margin = float(stdtrit(degrees + PRIOR_WEIGHT, 1 - alpha)) * math.sqrt(max(variance, pooled))
@@ -72,10 +74,18 @@ def outlying_runs(wrong: Mask, labels: Array | None) -> Mask:
 
 
 def _outlying(wrong: Mask, is_class: bool) -> Mask:
-    errors, middle = wrong.sum(axis=1), (len(wrong) - 1) // 2
-    centre = np.argsort(errors, kind="stable")[middle]
-    excess = errors - errors[centre]
-    flips = [expected_flips(run, wrong[centre]) for run in wrong]
-    from_flips = [math.hypot(math.sqrt(count), is_class * CLASS_SHIFT * count) for count in flips]
-    from_runs = 1.4826 * math.sqrt(2) * np.sort(np.abs(excess))[middle]  # The median absolute deviation, rescaled.
-    return np.asarray(excess > OUTLIER_DEVIATIONS * np.maximum(from_flips, from_runs))
+    def deviation(run: int, centre: int) -> float:
+        flips = expected_flips(wrong[run], wrong[centre])
+        return math.hypot(math.sqrt(flips), is_class * CLASS_SHIFT * flips)
+
+    return far_above_the_median(wrong.sum(axis=1), deviation)
+
+
+def far_above_the_median(losses: Array, deviation: Callable[[int, int], float]) -> Mask:
+    """Return which runs' losses are outliers, by the runs' own spread and by `deviation(run, median_run)` alike."""
+    middle = (len(losses) - 1) // 2
+    centre = int(np.argsort(losses, kind="stable")[middle])
+    excess = losses - losses[centre]
+    spread = 1.4826 * math.sqrt(2) * np.sort(np.abs(excess))[middle]  # The median absolute deviation, rescaled.
+    scaled = excess / OUTLIER_DEVIATIONS
+    return np.array([one > spread and one > deviation(run, centre) for run, one in enumerate(scaled)])

@@ -50,6 +50,8 @@ class GateResult(FrozenModel):
     """Number of sources in the suite, judged or not."""
     groups: int | None = None
     """Number of independent groups among the judged sources, if any group has more than one."""
+    without_metadata: int | None = None
+    """Number of sources that `where` could not judge, because a column that it reads is empty for them."""
     baseline: float | None = None
     """The baseline's value of the metric."""
     pairs: int | None = None

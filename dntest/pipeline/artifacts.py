@@ -61,10 +61,9 @@ class Artifacts:
     def info(self) -> DatasetInfo:
         return DatasetInfo.read(self.project.stage_folder("preflight") / "info.json")
 
-    @cached_property
-    def task(self) -> Task:
-        """The spec's task, for the model's classes."""
-        return self.spec.task.for_classes(self.info.classes or ())
+    def task(self, role: str = TESTED) -> Task:
+        """Return the spec's task, for one model's classes and threshold."""
+        return self.spec.task.for_model(self.info.classes or (), self.project.decision_rule(role))
 
     def split(self, split: str) -> Suite:
         with error_context(f"data.{split}"):
@@ -103,7 +102,7 @@ class Artifacts:
         reads_model = method.reads_model and (fitted or method.fits_on_model)
         used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
         context = Context(
-            task=self.task,
+            task=self.task(role),
             form=self.info.form,
             seed=derive_seed(self.spec.seed, key),
             filters={name: self._calibrated(name) for name in used_filters},

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from dntest.core import user_code
 from dntest.core.errors import DntestError, error_context, suggest
@@ -65,6 +65,8 @@ class Promotion(VersionedRecord):
     """The digests of the peers that were retrains of an earlier baseline."""
     outcomes: RecordedOutcomes | None = None
     """The model's outcomes on a sample of the test cases, which it must reproduce as the baseline."""
+    decision_rule: dict[str, Any] = Field(default_factory=dict)
+    """The task's settings that turned the model's outputs into predictions, such as a threshold."""
 
     @field_validator("model")
     @classmethod
@@ -178,6 +180,11 @@ class Project:
         anchor = Promotion.of(self.models[ANCHOR].path) if ANCHOR in self.models else None
         return {role: record for role, record in {BASELINE: self.promotion, ANCHOR: anchor}.items() if record}
 
+    def decision_rule(self, role: str) -> dict[str, Any]:
+        """Return the settings that turn a model's outputs into predictions: those of its record, or else the spec's."""
+        record = self.promotions.get(role) or self.promotion
+        return record.decision_rule if record and role != TESTED else self.spec.task.decision_rule()
+
     @property
     def peers(self) -> list[str]:
         """The roles of the baseline's peers."""
@@ -278,7 +285,7 @@ class Project:
 
     @property
     def task_digest(self) -> str:
-        return digest_value(self.spec.task.model_dump(mode="json", exclude_none=True))
+        return digest_value(self.spec.task.model_dump(mode="json", exclude=set(self.spec.task.decision_settings)))
 
     def require_files(self, keys: Iterable[str]) -> None:
         missing = [(key, path) for key in keys for path in self.files[key] if not path.exists()]

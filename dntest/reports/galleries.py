@@ -103,7 +103,7 @@ def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, c
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     pictures = []
     if run.spec.report.pictures:
-        shown, task, position = _input(run, case), run.spec.task.for_classes(run.info.classes or ()), case["position"]
+        shown, task, position = _input(run, case), run.spec.task.for_model(run.info.classes or ()), case["position"]
         target = run.suites[case["suite"]].labels[position] if pd.notna(case["label"]) else None
         drawn = task.draw_case(shown, target, task.predictions(run.outputs[case["suite"]][position : position + 1])[0])
         pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]

@@ -200,6 +200,7 @@ class Spec(Settings):
             name
             for name, one in self.generators.items()
             if isinstance(one, Generator)
+            and self.data.kind == "images"
             and one.all_needs & {"gradients", "layers"}
             and not (one.finds_only or one.moves_pixels or one.sources == "train")
         ]

@@ -34,6 +34,8 @@ class Task(NamedConfig):
     """If true, targets have positions in the image, and `warp_targets` must move them with it."""
     metrics: ClassVar[tuple[str, ...]] = ()
     """Which of the metrics `mae` and `rmse` the task reports. For any other metric, override `define_metrics`."""
+    decision_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that turn outputs into predictions. They ship with a model, so a baseline keeps those it had."""
 
     # Reading the data and the model
 
@@ -54,9 +56,16 @@ class Task(NamedConfig):
             return LogitAdapter.detect(backend, x, settings.outputs)
         return OutputAdapter(flattens=not self.has_structure)
 
-    def for_classes(self, classes: Sequence[str]) -> Self:
-        """Return the task for a model with these class names. Override it if a setting names a class."""
-        return self
+    def for_model(self, classes: Sequence[str], decision_rule: Mapping[str, Any] | None = None) -> Self:
+        """Return the task for a model with these class names. Override it if a setting names a class.
+
+        `decision_rule` is the one with which an earlier model was promoted, and replaces the task's own.
+        """
+        return self.model_copy(update=decision_rule) if decision_rule else self
+
+    def decision_rule(self) -> dict[str, Any]:
+        """Return the values of the `decision_settings`, for a promotion record."""
+        return self.model_dump(mode="json", include=set(self.decision_settings))
 
     def meets(self, needs: Collection[str]) -> bool:
         """Return whether a method, a gate or a command with these needs can be used.

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
@@ -22,6 +22,7 @@ class Classification(Task):
 
     method: Literal["classification"] = "classification"
     has_classes = True
+    decision_settings = ("positive", "threshold")
 
     positive: ClassName | None = None
     """The class whose precision, recall, F1, AUROC and average precision count. By default, the mean over classes."""
@@ -30,6 +31,8 @@ class Classification(Task):
 
     _class_count: int | None = PrivateAttr(default=None)
     _positive_index: int | None = PrivateAttr(default=None)
+    _threshold: tuple[int, float] | tuple[()] | None = PrivateAttr(default=None)
+    """The index of a class and its threshold, or empty if the highest output wins."""
 
     @model_validator(mode="after")
     def _threshold_has_a_class(self) -> Self:
@@ -37,17 +40,21 @@ class Classification(Task):
             raise invalid("applies to one class. Name it under `positive`.", at=["threshold"])
         return self
 
-    def for_classes(self, classes: Sequence[str]) -> Self:
+    def for_model(self, classes: Sequence[str], decision_rule: Mapping[str, Any] | None = None) -> Self:
         from dntest.data.labels import find_class  # It imports pandas, which reading a spec does not need.
 
-        task = self.model_copy()
-        task._class_count = len(classes)
-        if self.positive is not None:
-            task._positive_index = find_class(self.positive, classes)
-            if task._positive_index is None:
-                hint = suggest(self.positive, classes)
-                raise DntestError(f"task.positive: the model has no class '{self.positive}'. {hint}")
+        def index(name: str) -> int:
+            if (found := find_class(name, classes)) is None:
+                raise DntestError(f"task.positive: the model has no class '{name}'. {suggest(name, classes)}")
+            return found
+
+        task, rule = self.model_copy(), self.decision_rule() if decision_rule is None else decision_rule
+        task._class_count, task._positive_index = len(classes), None if self.positive is None else index(self.positive)
+        task._threshold = (index(rule["positive"]), rule["threshold"]) if rule else ()
         return task
+
+    def decision_rule(self) -> dict[str, Any]:
+        return {} if self.threshold is None else super().decision_rule()
 
     def define_metrics(self) -> Mapping[str, Metric]:
         # Until the classes are known, the metrics serve only to validate gates, and any index will do.
@@ -58,14 +65,15 @@ class Classification(Task):
         return np.asarray(self.decision_scores(outputs).argmax(axis=1))
 
     def decision_scores(self, outputs: Outputs) -> Outputs:
-        if self.threshold is None:
+        assert self._threshold is not None or self.threshold is None, "call `for_model` first"
+        if not self._threshold:
             return outputs
-        assert self._positive_index is not None, "call `for_classes` first"
-        scores, others = outputs.astype(np.float64), np.delete(outputs, self._positive_index, -1).astype(np.float64)
+        index, threshold = self._threshold
+        scores, others = outputs.astype(np.float64), np.delete(outputs, index, -1).astype(np.float64)
         with np.errstate(invalid="ignore"):
-            log_odds = scores[..., self._positive_index] - np.logaddexp.reduce(others, axis=-1)
-            lead = log_odds - math.log(self.threshold / (1 - self.threshold)) + FLOAT32_ROUNDING
-            scores[..., self._positive_index] = others.max(axis=-1) + lead
+            log_odds = scores[..., index] - np.logaddexp.reduce(others, axis=-1)
+            lead = log_odds - math.log(threshold / (1 - threshold)) + FLOAT32_ROUNDING
+            scores[..., index] = others.max(axis=-1) + lead
         return scores
 
     def errors(self, outputs: Outputs, labels: Labels) -> Mask:

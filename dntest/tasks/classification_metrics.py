@@ -66,27 +66,28 @@ def classification_metrics(
     }
 
 
-def class_ratios(name: str, answers: Array, classes: int = 0) -> tuple[Array, Array]:
+def class_ratios(name: str, answers: Array) -> tuple[Array, Array]:
     """Return each class's numerator and denominator of a ratio. `answers` holds a label and a prediction per row."""
     labels, predictions = answers.T.astype(np.intp)
-    count = partial(np.bincount, minlength=max(classes, int(answers.max(initial=0)) + 1))
+    count = partial(np.bincount, minlength=int(answers.max(initial=0)) + 1)
     return RATIOS[name](count(labels[labels == predictions]), count(predictions[predictions >= 0]), count(labels))
 
 
 def _ratio_metric(name: str, statistics: Statistics, label: int | None) -> Metric:
     def parts(answers: Array) -> tuple[Array, Array]:
-        above, below = class_ratios(name, answers, (label or 0) + 1)
-        chosen = np.flatnonzero(class_ratios("f1", answers)[1]) if label is None else [label]
+        above, below = class_ratios(name, answers)
+        occurring = np.flatnonzero(class_ratios("f1", answers)[1])
+        chosen = occurring if label is None else occurring[occurring == label]
         return above[chosen], below[chosen]
 
     def reduce(answers: Array) -> float:
         above, below = parts(answers)
-        # In the mean over classes, a class with nothing to divide by counts as 0.
-        return float((above / np.maximum(below, 1)).mean()) if below.any() else math.nan
+        # As in scikit-learn, the precision of a class that is never predicted is 0.
+        return float((above / np.maximum(below, 1)).mean()) if len(below) else math.nan
 
     def resolution(answers: Array, group_size: float) -> float:
         below = parts(answers)[1]
-        return float(group_size / (below[below > 0].min(initial=len(answers)) + group_size) / len(below))
+        return float(group_size / (below[below > 0].min(initial=len(answers)) + group_size) / max(len(below), 1))
 
     of_class = partial(_ratio_metric, name, statistics) if label is None else None
     return Metric(DESCRIPTIONS[name], reduce, statistics, True, True, resolution, label, of_class)

@@ -91,6 +91,8 @@ def _with_next_step(project: Project, notes: list[str]) -> list[str]:
 
 
 def _is_promoted(project: Project) -> bool:
+    if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
+        return False
     if project.promotion is None or not project.files["baseline"][0].exists():
         return False
     return {project.promotion.digest} == set(project.digests(["model", "baseline"]).values())
@@ -121,6 +123,7 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
         verdict=verdict.without_provenance(),
         earlier_peers=[digest for key, digest in verdict.inputs.items() if re.fullmatch(r"baseline\.peers\.\d+", key)],
         outcomes=RecordedOutcomes.of(test, project.task_digest),
+        decision_rule=project.decision_rule(TESTED),
     )
 
 

@@ -26,11 +26,12 @@ class Replayed(NamedTuple):
 
 def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
     """Yield each model's current and recorded answer. `rows` are one case's rows in the table of cases."""
-    project, task = last_run.project, last_run.artifacts.task
+    project = last_run.project
     (loaded,) = last_run.load_cases(rows.head(1))
     label = loaded.case["label"]
     for role in (role for role in (TESTED, BASELINE) if role in project.models):
         project.require_files({model_key(role)} & project.files.keys())
+        task = last_run.artifacts.task(role)
         outputs = last_run.artifacts.model(role).predict(loaded.inputs)
         error = None if pd.isna(label) else bool(task.errors(outputs, np.array([label]))[0])
         own = rows[rows["model"] == role].head(1).itertuples()

@@ -8,6 +8,7 @@ from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
 from dntest.evaluation.metrics import METRICS
 from dntest.evaluation.suite_results import SuiteResults
+from dntest.tasks.metrics import Metric, mean
 
 
 def outcomes(size, wrong=(), dropped=(), wrong_sources=(), stuck=(), distance=1.0):
@@ -185,6 +186,51 @@ def test_drops_that_add_up_are_stopped_by_the_anchor():
     anchored = [verdict(new, old, anchor=weeks[0], max_drop=0.01, anchor_max_drop=0.02) for old, new in pairwise(weeks)]
     assert [one.verdict for one in anchored[4:8]] == ["pass", "inconclusive", "fail", "fail"]
     assert "since the anchor" in anchored[6].reason and anchored[6].anchor.drop == pytest.approx(0.0238)
+
+
+def test_a_class_that_decays_is_stopped_by_the_anchor():
+    anchor, last_week, today = (outcomes(10_000, wrong=sevens(0, lost)) for lost in (0, 200, 300))
+    gate = {"max_drop": 0.02, "class_max_drop": 0.12, "anchor_max_drop": 0.04}
+    result = verdict(today, last_week, anchor=anchor, **gate)
+    assert result.verdict == "fail" and "since the anchor, accuracy of class 7 worsened by 30.00" in result.reason
+
+
+def test_a_dead_class_of_eight_cases_is_no_pass():
+    assert verdict(outcomes(80, wrong=sevens(0, 8)), outcomes(80), max_drop=0.2, class_max_drop=0.15).verdict != "pass"
+
+
+def with_losses(scale, seed, groups=None):
+    suite = outcomes(400)
+    losses = scale * np.random.default_rng(0).exponential(size=(400, 1)) + np.random.default_rng(seed).normal(
+        0, 0.1, (400, 1)
+    )
+    cases = suite.cases if groups is None else suite.cases.assign(group_id=groups)
+    metrics = METRICS | {"loss": Metric("", mean, np.copy, higher_is_better=False)}
+    return SuiteResults(cases, suite.kept, metrics, task_statistics=lambda metric: losses)
+
+
+def test_a_peer_with_the_same_errors_and_a_far_higher_loss_excuses_nothing():
+    peers = [with_losses(scale, seed) for seed, scale in enumerate([1, 1, 1, 30], start=3)]
+    result = verdict(with_losses(2, 1), with_losses(1, 2), peers, metric="loss", max_drop=0.05)
+    assert (result.verdict, result.outlying_peers) == ("fail", ["peer3"])
+
+
+@pytest.mark.parametrize("scale", [0.5, 2])
+def test_one_group_shows_nothing(scale):
+    tested, baseline = with_losses(scale, 1, groups="site"), with_losses(1, 2, groups="site")
+    assert verdict(tested, baseline, metric="loss", max_drop=0).verdict == "inconclusive"
+
+
+def test_peers_excuse_only_as_much_disagreement_as_they_show():
+    def disagreeing(count):
+        suite = outcomes(1000)
+        cases = suite.cases.assign(prediction=np.arange(1000) < count, baseline_prediction=False, baseline_error=False)
+        return SuiteResults(cases, suite.kept, METRICS)
+
+    result = verdict(
+        disagreeing(200), disagreeing(0), map(disagreeing, (121, 124, 127)), metric="agreement", max_drop=0.15
+    )
+    assert result.verdict == "fail" and 0.127 < result.allowance < 0.16
 
 
 def test_an_inconclusive_verdict_names_the_settings_that_would_end_it():

@@ -10,6 +10,7 @@ PLAIN = SimpleNamespace(
     spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
     inherited_model_keys=[],
     peers=[],
+    decision_rule=lambda role: {},
     has_earlier_peers=lambda inputs: False,
 )
 

@@ -42,6 +42,21 @@ def test_masked_gradients_earn_no_robustness(sandbox):
     assert [name for name in sandbox.verdict["checks"] if "masking" in name] == ["model:masking:attacked"]
 
 
+@pytest.mark.parametrize(
+    "attack",
+    [{"method": "deepfool", "epsilon": 1.0}, {"method": "pgd", "epsilon": 3 / 255, "steps": 5}],
+    ids=["l2", "mild"],
+)
+@pytest.mark.parametrize("masked", ["model", "baseline"])
+def test_masking_is_seen_where_few_errors_transfer_as_they_are(sandbox, attack, masked):
+    models = {"model": HONEST, "baseline": HONEST | {"path": "old.npy"}}
+    models[masked] = models[masked] | {"load": MASKED["load"]}
+    gates = {"attack": {"suite": "attacked", "metric": "robustness", "max_drop": 0.9}}
+    sandbox.run(**models, generators={"attacked": attack | {"count": 100}}, gates=gates)
+    gate = sandbox.verdict["gates"]["attack"]
+    assert gate["verdict"] == "inconclusive" and f"on the {masked}, attacks that need no gradient" in gate["reason"]
+
+
 def test_without_a_baseline_noise_finds_the_errors(sandbox):
     strong = {"attacked": ATTACKED["attacked"] | {"epsilon": 0.3, "step_size": 1 / 255, "steps": 1}}
     sandbox.run(model=MASKED, generators=strong)

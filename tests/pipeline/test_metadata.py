@@ -62,6 +62,16 @@ def test_a_condition_that_matches_nothing_is_refused(sandbox, manifest, where, m
     assert message in " ".join(sandbox.refusal(data=DATA, gates={"night": {"where": where, "min": 0.1}}).split())
 
 
+def test_versions_stay_apart_and_empty_cells_are_counted(sandbox, manifest):
+    manifest.assign(firmware=["1.1", "1.10", "1.2", ""] * 50).to_csv("test.csv", index=False)
+    conditions = {"ten": "1.10", "early": {"max": 1.15}}
+    text = sandbox.run(
+        data=DATA, gates={name: {"where": {"firmware": one}, "min": 0.1} for name, one in conditions.items()}
+    ).text
+    assert [gate["judged"] for gate in sandbox.verdict["gates"].values()] == [50, 100]
+    assert "The gate ten leaves out 50 cases" in text
+
+
 def test_a_collected_suite_has_its_own_metadata(sandbox, manifest):
     manifest.head(30).assign(lux="dim", site="north").drop(columns="patient").to_csv("live.csv", index=False)
     gates = {name: {"suite": "live", "where": {"site": name}, "min": 0.1} for name in ("north", "nort")}
@@ -101,7 +111,7 @@ def test_copies_are_no_evidence_and_groups_widen_every_interval(sandbox, manifes
 
 def test_a_group_in_both_splits_is_a_leak(sandbox, manifest, train):
     digits = train.first(20)
-    table = pd.DataFrame({"file": save_images("seen", digits), "label": digits.y, "PATIENT": ["149.0", *range(19)]})
+    table = pd.DataFrame({"file": save_images("seen", digits), "label": digits.y, "PATIENT": ["0149", *range(19)]})
     table.to_csv("train.csv", index=False)
     data = DATA | {"train": "train.csv", "group_by": "patient"}
     sandbox.run(1, data=data | {"checks": {"leakage": "fail"}})

@@ -44,8 +44,8 @@ def defects(sandbox, train, test):
 def test_what_init_writes_passes_a_new_seed_and_stops_a_fall_in_recall(sandbox, defects, train):
     said = " ".join(sandbox.dntest("init", *INIT).text.split())
     spec = YAML(typ="safe").load(Path(SPEC))
-    assert "100 of defect, 900 of ok" in said and "always guessing ok scores 90.00%" in said
-    assert f"recall of defect of {100 * spec['gates']['clean_recall']['max_drop']:g} points or more" in said
+    assert "100 of class defect, 900 of class ok" in said and "always guessing class ok scores 90.00%" in said
+    assert f"{100 * spec['gates']['clean_recall']['max_drop']:g} points or more in the recall of class defect" in said
     assert spec["task"]["positive"] == "defect" and spec["gates"]["turned_recall"]["metric"] == "recall"
     sandbox.run()
     assert sandbox.dntest("promote", SPEC).code == 0
@@ -124,6 +124,28 @@ def test_a_run_gives_scikit_learns_metrics_at_the_threshold(sandbox, defects, tr
 )
 def test_a_metric_that_cannot_be_had_is_refused(sandbox, defects, sections, message):
     assert message in " ".join(sandbox.refusal(model=MODEL, data={"test": "test.npz"}, **sections).split())
+
+
+def test_a_new_threshold_is_compared_with_the_one_that_was_promoted(sandbox, defects):
+    sections = {"model": MODEL, "data": {"test": "test.npz"}, "gates": {"clean": {"max_drop": 0.02}}}
+    sections["baseline"] = {"path": "baselines/model.npy", "first_run": True}
+    task = {"method": "classification", "positive": "defect"}
+    sandbox.run(**sections, task=task | {"threshold": 0.4})
+    promoted = sandbox.verdict["gates"]["clean"]["value"]
+    sandbox.dntest("promote", SPEC)
+    assert "`task.threshold` has changed" in sandbox.run(1, **sections, task=task | {"threshold": 0.01}).text
+    assert sandbox.verdict["gates"]["clean"]["baseline"] == promoted
+    assert sandbox.verdict["checks"]["baseline:unchanged"]["verdict"] == "pass"
+    assert sandbox.dntest("promote", SPEC).code == 2 and sandbox.dntest("promote", SPEC, "--force").code == 0
+    sandbox.run()
+
+
+def test_init_says_when_a_test_set_can_catch_nothing(sandbox, defects, test):
+    np.savez("test.npz", x=test.x, y=np.where(test.y == 3, "defect", "ok"), site=np.arange(1000) // 500)
+    said = " ".join(sandbox.dntest("init", *INIT, "--set", "data.group_by=site").text.split())
+    gates = YAML(typ="safe").load(Path(SPEC))["gates"]
+    assert "too few independent cases to catch any drop in accuracy" in said
+    assert gates["clean"]["min"] > 0.9 and not any("max_drop" in gate for gate in gates.values())
 
 
 def test_deepfool_crosses_the_threshold(sandbox, test):

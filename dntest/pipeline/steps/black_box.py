@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Inputs, Outputs, Rows
+from dntest.core.arrays import Inputs, Outputs, Rows, flatten
 from dntest.core.console import track
 from dntest.core.seeding import rng_for
 from dntest.data.images import ImageModality
 from dntest.evaluation.suite_results import BROKEN_BY
-from dntest.methods.generators.attacks.black_box import is_masked, noisy_copies
-from dntest.methods.generators.base import Generator
+from dntest.methods.generators.attacks.black_box import enlarged, is_masked, noisy_copies
+from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
@@ -31,21 +31,23 @@ def black_box_file(folder: Path, suite: str, role: str, suffix: str) -> Path:
 
 
 def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
-    task, model, generator = artifacts.task, artifacts.model(role), artifacts.spec.generators[name]
+    task, model, generator = artifacts.task(role), artifacts.model(role), artifacts.spec.generators[name]
     assert isinstance(generator, Generator)
     suite, outputs, test = artifacts.suite(name, role), artifacts.outputs(name, role), artifacts.split("test")
     rejected = pd.read_parquet(graph.suite_folder(artifacts.project, name, role) / "sources.parquet")["rejected"]
     first = np.flatnonzero(~test.table["case"].duplicated())
     in_test = first[pd.Index(test.ids[first]).get_indexer(suite.table["source"])]
 
-    by_gradient, by_black_box = np.zeros((2, len(suite)), dtype=bool)
+    by_gradient, by_black_box, is_compared = np.zeros((3, len(suite)), dtype=bool)
     broken_by, distance = np.full(len(suite), None), np.full(len(suite), np.nan)
+    lead = np.full(len(suite), -np.inf)  # How much nearer to an error the best black-box attack came.
     found: dict[int, Outputs] = {}
     for rows in track(suite.batch_rows(), f"Checking {name} without gradients"):
         labels, sources = suite.labels[rows], suite.form.settle(test.read(in_test[rows]))
-        is_open = ~task.errors(np.asarray(artifacts.outputs("test", role)[in_test[rows]]), labels)
-        is_open &= ~rejected.to_numpy()[rows]
-        by_gradient[rows] = is_open & task.errors(np.asarray(outputs[rows]), labels)
+        clean, attacked = np.asarray(artifacts.outputs("test", role)[in_test[rows]]), np.asarray(outputs[rows])
+        is_open = ~task.errors(clean, labels) & ~rejected.to_numpy()[rows]
+        by_gradient[rows] = is_open & task.errors(attacked, labels)
+        is_compared[rows] = is_open & (suite.table["distance"].to_numpy()[rows] > 0)
         for attack, inputs in _attempts(artifacts, name, role, rows, sources):
             wrong = is_open & task.errors(predicted := model.predict(inputs), labels)
             new = wrong & ~by_gradient[rows] & ~by_black_box[rows]
@@ -53,10 +55,14 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
             distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.norm)
             found |= dict(zip(rows[new], predicted[new], strict=True))
             by_black_box[rows] |= wrong
+            lead[rows] = np.fmax(
+                lead[rows], flatten(task.worsening(clean, labels) * (predicted - attacked)).sum(axis=1)
+            )
 
-    table = {BROKEN_BY: pd.array(broken_by, "string"), "distance": distance}
-    masked = is_masked(by_gradient, by_black_box)
-    pd.DataFrame(table).assign(masked=masked).to_parquet(black_box_file(folder, name, role, "parquet"), index=False)
+    black_box_wins = ~by_gradient & (by_black_box | (is_compared & (lead > 0)))
+    masked = is_masked((by_gradient | is_compared) & ~black_box_wins, black_box_wins)
+    table = pd.DataFrame({BROKEN_BY: pd.array(broken_by, "string"), "distance": distance, "masked": masked})
+    table.to_parquet(black_box_file(folder, name, role, "parquet"), index=False)
     errors = np.array([found[row] for row in sorted(found)], dtype=outputs.dtype).reshape(-1, *outputs.shape[1:])
     np.save(black_box_file(folder, name, role, "npy"), errors)
 
@@ -64,12 +70,16 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
 def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: Inputs) -> Iterator[tuple[str, Inputs]]:
     """Yield each black-box attack's name and cases. Transfer goes both ways, so that it favours neither model."""
     spec, form = artifacts.spec, artifacts.info.form
-    if BASELINE in artifacts.project.models:
-        yield "transfer", artifacts.memoize(Artifacts.suite, name, BASELINE if role == TESTED else TESTED).read(rows)
     generator = spec.generators[name]
-    assert isinstance(generator, Generator)
-    # A guided attack counts only the errors that its filter accepts, and no filter has seen the noise.
-    if (radius := generator.attack_radius()) and not generator.uses() and isinstance(form, ImageModality):
+    assert isinstance(generator, Generator) and isinstance(form, ImageModality)
+    # A guided attack counts only the errors that its filter accepts, and no filter has seen a case that is made here.
+    radius, is_guided = generator.attack_radius(), bool(generator.uses())
+    if BASELINE in artifacts.project.models:
+        others = artifacts.memoize(Artifacts.suite, name, BASELINE if role == TESTED else TESTED).read(rows)
+        yield "transfer", others
+        if isinstance(generator, MinimizationAttack) and not is_guided:
+            yield "transfer", enlarged(others, sources, radius, form)
+    if radius and not is_guided:
         streams = [rng_for(spec.seed, "black box", name, source) for source in form.ids(sources)]
         for inputs in noisy_copies(sources, streams, radius, generator.norm, form):
             yield "noise", inputs

@@ -6,7 +6,7 @@ from typing import Any
 from dntest.core.errors import format_list
 from dntest.evaluation.seed_variation import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, is_self_comparison
-from dntest.pipeline.project import Project
+from dntest.pipeline.project import BASELINE, TESTED, Project
 
 
 def notes(
@@ -19,6 +19,11 @@ def notes(
     if borrowed := project.inherited_model_keys:
         keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
         yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
+    for name, gate in gates.items():
+        if gate.without_metadata:
+            yield f"The gate {name} leaves out {gate.without_metadata:,} cases that have no value for its `where`."
+    if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
+        yield "`task.threshold` has changed, and the baseline is judged by the one with which it was promoted."
     outlying = sorted({peer for gate in gates.values() for peer in gate.outlying_peers or ()})
     if outlying:
         yield f"These peers are far worse than the others, and are ignored: {format_list(outlying)}. Retrain them."

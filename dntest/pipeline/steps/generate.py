@@ -67,7 +67,7 @@ def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Su
     split = artifacts.split(generator.sources)
     if generator.sources == "train":  # A test input that has leaked into the training data is no source for a repair.
         split = split.take(~split.table["case"].isin(artifacts.split("test").table["case"]).to_numpy())
-    if not len(sources := runner.draw_sources(split, generator.count, spec.seed, artifacts.task)):
+    if not len(sources := runner.draw_sources(split, generator.count, spec.seed, artifacts.task())):
         raise DntestError(f"{key}: `data.train` has no labelled input that is not a test input too.")
     context = replace(artifacts.context(key, role), others=other_models(artifacts, generator.uses(), role))
     return generator, sources, context

@@ -33,6 +33,7 @@ from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_
 from dntest.pipeline.separation import require_separate_models
 from dntest.pipeline.steps.baseline_checks import scaling_check, separation_check
 from dntest.pipeline.steps.uncertainty import check_uncertainty_sources
+from dntest.spec.schema import SECTIONS, Spec
 from dntest.tasks import Task
 
 Scanned = tuple[DatasetSource, pd.DataFrame]
@@ -52,7 +53,7 @@ def preflight(project: Project, folder: Path) -> None:
             check_input_shape(origin, info.form)
             open_dataset(origin, table, info)
     test = open_dataset(*splits["test"], info)
-    task = spec.task.for_classes(info.classes or ())
+    task = spec.task.for_model(info.classes or ())
     _require_promoted_files(project)
     _require_known_metadata(project, test)
 
@@ -67,7 +68,7 @@ def preflight(project: Project, folder: Path) -> None:
         for key, method in spec.methods():
             if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
                 with error_context(f"{key}, on the {name}"):
-                    model.require(method.all_needs)
+                    _require_capabilities(spec, key, model)
                     method.check(model)
         if role == BASELINE:
             checks |= separation_check(project, tested, model, test, {TESTED: models_files, BASELINE: own_files})
@@ -121,6 +122,23 @@ def check_input_shape(origin: DatasetSource, form: Modality) -> None:
             f"{origin.dataset.path} holds images of shape {(*origin.size, origin.channels)}, but the model is fed "
             f"{form.shape}. Check that it is the right file; `data.size` resizes arrays."
         )
+
+
+def _require_capabilities(spec: Spec, key: str, model: Model) -> None:
+    """Raise if a model cannot serve the method under this key, and name the methods of its section that it can."""
+    try:
+        model.require(spec.method(key).all_needs)
+    except DntestError as error:
+        if model.meets(spec.method(key).all_needs):  # The backend could, but not this particular model.
+            raise
+        section = key.partition(".")[0]
+        usable = [
+            name
+            for name, method in SECTIONS[section].items()
+            if spec.data.kind in method.takes and model.meets(method.needs) and spec.task.meets(method.needs)
+        ]
+        others = f"These {section} work with it: {format_list(usable, limit=30)}." if usable else "Remove it."
+        raise DntestError(f"{error} {others}") from error
 
 
 def _require_promoted_files(project: Project) -> None:

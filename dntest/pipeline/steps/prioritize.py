@@ -35,7 +35,7 @@ def prioritize(project: Project, folder: Path) -> None:
         for rows in track(suite.batch_rows(), f"Prioritizing {suite_name}"):
             cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), sources)
             # Clusters are by predicted class, which a threshold moves.
-            decided = replace(cases, outputs=artifacts.task.decision_scores(cases.outputs))
+            decided = replace(cases, outputs=artifacts.task().decision_scores(cases.outputs))
             for name, prioritizer in spec.prioritizers.items():
                 with method_errors(f"prioritizers.{name}"):
                     columns[f"priority.{name}"][rows] = check_scores(
@@ -44,7 +44,7 @@ def prioritize(project: Project, folder: Path) -> None:
                     if (clusters := prioritizer.clusters(decided)) is not None:
                         columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
             for name in members if suite_name == "test" else ():
-                errors = [artifacts.task.errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
+                errors = [artifacts.task().errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
                 wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
         for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
             columns[f"score.{name}"] = columns[f"priority.{name}"]

@@ -60,14 +60,14 @@ def _retrain(
     extra = clean if name == CONTROL else _gather(artifacts, added)
     data = concat_suites([clean, extra.take(np.arange(count) % len(extra))])
     copy = artifacts.model().copy(derive_seed(spec.seed, "repair"))
-    training.train(copy, data, artifacts.task.loss_gradient, spec.repair, rng, f"Repairing: {name}")
+    training.train(copy, data, artifacts.task().loss_gradient, spec.repair, rng, f"Repairing: {name}")
     with_head = copy.reopen()  # The copy has lost any final softmax, which the saved model must keep.
     with_head.set_weights(copy.network.get_weights())
     with_head.save(stem)
 
     def right(suite: Suite) -> Mask:
         errors = [
-            artifacts.task.errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()
+            artifacts.task().errors(copy.predict(suite.read(rows)), suite.labels[rows]) for rows in suite.batch_rows()
         ]
         return ~np.concatenate(errors)
 

@@ -13,7 +13,7 @@ from dntest.evaluation.verdict import is_self_comparison
 from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
+from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.steps.baseline_checks import NOT_LOADED
 from dntest.pipeline.steps.tabulate import sources_file
 
@@ -66,8 +66,8 @@ def _masking_checks(project: Project) -> Iterator[tuple[str, Check]]:
         if sources["masked"].any():
             count = int(sources[BROKEN_BY].notna().sum())
             reason = (
-                f"another model's errors or plain noise broke {count:,} sources that {suite} could not. The model "
-                "masks its gradients, or the attack is too weak, so none of its sources counts as robust"
+                f"another model's cases or plain noise did better than {suite}, and broke {count:,} more sources. The "
+                "model masks its gradients, or the attack is too weak, so none of its sources counts as robust"
             )
             yield f"{model_key(role)}:masking:{suite}", Check(verdict="warn", reason=reason, observed=count)
 
@@ -82,7 +82,12 @@ def _model_checks(
     if role != TESTED and (order := project.spec.task.class_order_check(test)):
         yield "classes", order
     if role in project.promotions:
-        yield "unchanged", _drift_check(project, project.promotions[role], test, inputs, score)
+        check = _drift_check(project, project.promotions[role], test, inputs, score)
+        if role == ANCHOR and check.verdict != "pass":
+            check = check.model_copy(
+                update={"reason": f"{check.reason}. For the anchor, follow that with `dntest anchor`"}
+            )
+        yield "unchanged", check
 
 
 def _copy_checks(

@@ -39,7 +39,7 @@ def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: s
     return SuiteResults(
         cases=rows,
         kept=kept_by(rows, filters),
-        metrics=project.spec.metrics(suite, artifacts.task),
+        metrics=project.spec.metrics(suite, artifacts.task(role)),
         sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
         max_distance=generator.epsilon if isinstance(generator, MinimizationAttack) else None,
         task_statistics=task_statistics,

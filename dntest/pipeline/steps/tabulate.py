@@ -124,7 +124,7 @@ def _cases(
     calibrations: dict[str, Calibration],
     given: Mapping[str, HumanLabel] | None,
 ) -> pd.DataFrame:
-    project, task = artifacts.project, artifacts.task
+    project, task = artifacts.project, artifacts.task(role)
     suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
     size = rows_at_once(outputs)
     suite = suite if given is None else _with_labels(suite, given)

@@ -44,7 +44,9 @@ def _fit_member(artifacts: Artifacts, settings: Ensemble, number: int, folder: P
     key = (spec.seed, "uncertainty.ensemble", number)
     member, rng = artifacts.model(probe="train").copy(derive_seed(*key)), rng_for(*key)
     member.network.reset(rng)
-    train(member, data, artifacts.task.loss_gradient, settings, rng, f"Training member {number} of {settings.members}")
+    train(
+        member, data, artifacts.task().loss_gradient, settings, rng, f"Training member {number} of {settings.members}"
+    )
     np.savez(_member_file(folder, number), *member.network.get_weights())
     yield None
 
@@ -55,7 +57,7 @@ def fit_flipout(project: Project, folder: Path) -> None:
     data, key = artifacts.labelled_training_data(), (spec.seed, "uncertainty.flipout")
     model = artifacts.model(probe="train").copy(derive_seed(*key))
     posterior = model.network.flipout(settings.scale, derive_seed(*key), settings.learning_rate, len(data))
-    train(model, data, artifacts.task.loss_gradient, settings, rng_for(*key), "Training with Flipout", posterior.step)
+    train(model, data, artifacts.task().loss_gradient, settings, rng_for(*key), "Training with Flipout", posterior.step)
     for number in range(1, settings.samples + 1):
         np.savez(_member_file(folder, number), *posterior.sample(rng_for(*key, number)))
 

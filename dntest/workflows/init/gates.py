@@ -20,7 +20,7 @@ GENERATED_SHIFT, CLASS_SHIFT = 0.06, 0.2
 """Standard deviations of what a seed really changes in a generated suite and in a class, as multiples of e(1 - e)."""
 DEVIATIONS = 2.3
 """How unlucky a harmless retrain may be and still pass, in standard deviations."""
-MIN_DROP, MIN_FLOOR_MARGIN = 0.01, 0.03
+MIN_DROP, MAX_DROP, MIN_FLOOR_MARGIN = 0.01, 0.5, 0.03
 RARE = 0.5
 """A class is rare if it has less than this fraction of the cases that it would have in a balanced set."""
 
@@ -53,7 +53,7 @@ def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[
         name, metric, shift = ("clean", "accuracy", 0) if suite == "test" else (suite, "robustness", GENERATED_SHIFT)
         everyone = np.zeros_like(outcomes.labels)
         limits = _limits(outcomes.robust, everyone, outcomes.groups, shift)
-        if positive is None:
+        if positive is None and "max_drop" in limits:
             limits["class_max_drop"] = max(limits["max_drop"], _class_limit(outcomes))
         gates[name] = {"suite": suite, "metric": metric, **limits}
         if rare_classes(test):
@@ -61,11 +61,14 @@ def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[
             own_shift = CLASS_SHIFT / (math.sqrt(classes) if positive is None else 1)
             limits = _limits(outcomes.right[rows], outcomes.labels[rows], outcomes.groups[rows], own_shift)
             gates[f"{name}_recall"] = {"suite": suite, "metric": "recall", **limits}
-    return gates
+    return {name: gate for name, gate in gates.items() if gate.keys() & {"min", "max_drop"}}
 
 
 def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str, float]:
-    """Return `min` and `max_drop` for the mean over the strata of the fraction that is right."""
+    """Return `min` and `max_drop` for the mean over the strata of the fraction that is right.
+
+    A limit that next to nothing could fail is left out.
+    """
     sizes, hits = (np.bincount(np.unique(strata, return_inverse=True)[1], weights) for weights in (None, right))
     variances = _variance(hits, sizes)
     # As many equally weighted cases would give the same standard error.
@@ -78,9 +81,12 @@ def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str
     upper = TangoInterval(broken * cases, fixed * cases, cases, design_effect=repeats).bounds(ALPHA)[1]
     # The bootstrap of a mean over classes allows for one more group in the smallest.
     upper += 0 if len(sizes) == 1 else 2 * repeats / (len(sizes) * sizes.min())
-    max_drop = _round_up(upper)
-    floor = math.floor(100 * ((hits / sizes).mean() - max(MIN_FLOOR_MARGIN, max_drop)))
-    return {"min": max(1, floor) / 100, "max_drop": max_drop}
+    value, max_drop = float((hits / sizes).mean()), _round_up(upper)
+    limits = {"max_drop": max_drop} if max_drop < min(MAX_DROP, value) else {}
+    # Without an interval to go by, the floor allows for what a retrain changes on these very cases.
+    margin = max_drop if limits else 3 * math.sqrt(variances.mean() / cases)
+    floor = math.floor(100 * (value - max(MIN_FLOOR_MARGIN, margin))) / 100
+    return ({"min": floor} if floor > 0 else {}) | limits
 
 
 def _class_limit(outcomes: Outcomes) -> float:

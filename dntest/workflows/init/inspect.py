@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dntest.core.arrays import Array, Mask, Outputs
+from dntest.core.arrays import Array, Labels, Mask, Outputs
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
+from dntest.data.labels import are_indexes
 from dntest.data.metadata import GROUP
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import Suite
@@ -46,21 +47,19 @@ class Inspection:
     plausible: list[Trial]
     """The trials that fit about equally well, with the chosen one first."""
     reordered: bool
-    """Whether the model orders numeric class names by value (1, 2, 10), and not as Keras sorts them (1, 10, 2)."""
+    """Whether the model has its classes in another order than Keras', which sorts them as text."""
     right: Mask
     """Whether the model is right on each labelled test input."""
     training_inputs: int
 
     @property
     def at_chance(self) -> bool:
-        labels = self.test.labels
-        balanced = float(np.mean([self.right[labels == label].mean() for label in np.unique(labels)]))
-        return near_chance(balanced, self.model.width)
+        return near_chance(_balanced(self.right, self.test.labels), self.model.width)
 
     @property
     def cam_layer(self) -> str | None:
         with suppress(DntestError):
-            return self.model.feature_layer()
+            return self.model.feature_layer() if self.model.has_gradients else None
         return None
 
     @property
@@ -85,6 +84,11 @@ class Inspection:
         right = np.concatenate(made).argmax(axis=1) == sources.labels
         right_source = dict(zip(self.test.ids, self.right, strict=True))
         return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], _groups(sources))
+
+
+def _balanced(right: Mask, labels: Labels) -> float:
+    """Return the mean accuracy over classes, which always guessing the commonest class cannot raise."""
+    return float(np.mean([right[labels == label].mean() for label in np.unique(labels)]))
 
 
 def _groups(suite: Suite) -> Array:
@@ -119,7 +123,7 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
         return [Trial.of(name, pixels, logits[name], labels) for name, pixels in candidates.items()]
 
     tried = [(order, trials_under(order)) for order in _class_orders(info, spec.model)]
-    ordered, trials = max(tried, key=lambda entry: max(trial.accuracy for trial in entry[1]))
+    ordered, trials = max(tried, key=lambda entry: max(_balanced(trial.right, sample.labels) for trial in entry[1]))
     plausible = normalization.plausible(trials)
     normalization.set_normalization(model, test, plausible[0].pixels)
     test = open_dataset(*splits["test"], ordered).labelled()
@@ -129,10 +133,12 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
 
 
 def _class_orders(info: DatasetInfo, settings: ModelSettings) -> list[DatasetInfo]:
+    """Return the orders in which a model may have its classes: Keras', the other one of two, or that of numbers."""
     names = info.classes or []
-    if settings.classes or not all(name.isdecimal() for name in names):
+    if settings.classes or are_indexes(names):
         return [info]
-    return [info, info.model_copy(update={"classes": sorted(names, key=int)})]
+    orders = [names[::-1]] if len(names) == 2 else [sorted(names, key=int)] if all(map(str.isdecimal, names)) else []
+    return [info, *(info.model_copy(update={"classes": order}) for order in orders)]
 
 
 def _predict(model: Model, suite: Suite) -> Outputs:

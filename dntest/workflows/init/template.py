@@ -58,6 +58,12 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspectio
     draft.require_files(draft.files)
     try:
         inspection = inspect_model(draft.spec, guess_pixels="pixels" not in sections["model"])
+        if inspection.at_chance:
+            best = inspection.plausible[0]
+            raise DntestError(
+                f"the model is no better than guessing: at best {best.accuracy:.1%} right, scaled as {best.name}. "
+                "No spec was written. Check `model.pixels`, the order of `model.classes`, and `data.aspect`."
+            )
     except DntestError as error:
         raise DntestError(f"{error}\nGive `dntest init` any key of `model` or `data` as --set KEY=VALUE.") from error
 
@@ -88,7 +94,8 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     classes, tested = inspection.info.classes or [], inspection.spec.model.path
     gates = first_gates({"test": inspection.test_outcomes} | suites, len(classes))
     if not tested:  # Nothing can be promoted, so there will be no baseline.
-        gates = {name: {key: gate[key] for key in ("suite", "metric", "min")} for name, gate in gates.items()}
+        keys = ("suite", "metric", "min")
+        gates = {name: {key: gate[key] for key in keys} for name, gate in gates.items() if "min" in gate}
     positive = positive_class(inspection.test.labels, len(classes))
     baseline, anchor = (Path("baselines", path.stem + end + Path(tested or "").suffix) for end in ("", "-anchor"))
     environment = Environment(
@@ -104,7 +111,7 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
         guessed=guessed,
         positive=None if positive is None else classes[positive],
         baseline=tested and _unused(baseline).as_posix(),
-        anchor=_unused(anchor).as_posix(),
+        anchor=any("max_drop" in gate for gate in gates.values()) and _unused(anchor).as_posix(),
         transforms=GATED,
         gates=gates,
         inspection=inspection,

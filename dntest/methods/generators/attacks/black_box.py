@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dntest.core.arrays import Inputs, Mask
+from dntest.core.arrays import Inputs, Mask, per_sample
 from dntest.data.images import ImageModality
 from dntest.data.modality import Norm
 
 NOISE_DRAWS = 3
+UNBOUNDED_FACTOR = 3
+"""How much a transferred perturbation is enlarged if the attack has no radius."""
 
 
 def noisy_copies(
@@ -27,7 +29,18 @@ def noisy_copies(
         yield form.settle(inputs + np.float32(step) * signs)
 
 
-def is_masked(by_gradient: Mask, by_black_box: Mask) -> bool:
-    """Return whether the black-box attacks broke significantly more sources than the gradient attack (McNemar)."""
-    more, fewer = (by_black_box & ~by_gradient).sum(), (by_gradient & ~by_black_box).sum()
-    return bool(more - fewer > 3 * math.sqrt(more + fewer))
+def enlarged(cases: Inputs, sources: Inputs, radius: float | None, form: ImageModality) -> Inputs:
+    """Scale each perturbation up to an L2 radius. A minimal one ends on its own model's boundary, and seldom transfers.
+
+    A case that rounding would carry beyond the radius is left as it is.
+    """
+    lengths = form.distance(cases, sources, "l2")
+    factors = np.full(len(cases), UNBOUNDED_FACTOR) if radius is None else 0.95 * radius / np.maximum(lengths, 1e-9)
+    larger = form.settle(sources + per_sample(factors.astype(np.float32), cases) * (cases - sources))
+    return np.where(per_sample(form.distance(larger, sources, "l2") <= (radius or np.inf), cases), larger, cases)
+
+
+def is_masked(gradient_wins: Mask, black_box_wins: Mask) -> bool:
+    """Return whether the black-box attacks did better than the gradient attack on significantly more sources."""
+    more, fewer = black_box_wins.sum(), gradient_wins.sum()
+    return bool(more - fewer > 2 * math.sqrt(more + fewer))
