@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup demo demo-regression test test-slow tutorial coverage bench lint schema pins
+.PHONY: setup setup-torch demo demo-regression test test-slow tutorial coverage bench lint schema pins
 
 setup: .venv/installed
 
@@ -11,6 +11,9 @@ setup: .venv/installed
 	.venv/bin/python -m pip install --quiet --compile --constraint constraints.txt --editable ".[dev]"
 	.venv/bin/python -m compileall -q dntest
 	touch $@
+
+setup-torch: setup
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[torch]"
 
 demo: setup
 	.venv/bin/dvc repro

@@ -38,7 +38,11 @@ def imported(folder):
 
 @pytest.mark.parametrize(
     ("folder", "extras"),
-    [("dntest", ["cluster"]), ("example", ["example"]), ("tests", ["cluster", "example", "onnx", "tflite", "dev"])],
+    [
+        ("dntest", ["cluster", "torch"]),
+        ("example", ["example"]),
+        ("tests", ["cluster", "example", "onnx", "tflite", "torch", "dev"]),
+    ],
 )
 def test_every_import_is_declared(folder, extras):
     providers, declared = packages_distributions(), requirements(*extras).keys()

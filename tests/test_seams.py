@@ -107,6 +107,7 @@ def test_only_the_backend_and_the_own_networks_import_a_framework():
         "dntest.models.tensorflow",
         "dntest.methods.nets",
     }
+    assert all(module.startswith("dntest.models.torch") for module in graph.find_modules_that_directly_import("torch"))
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ class ModelSettings(Settings):
     path: ProjectPath | None = None
     """A `.keras`, `.h5`, `.onnx` or `.tflite` file, or a model's folder. With `load`, what the function is given."""
     load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
-    """`module:function`, which returns a Keras model or any callable from a batch to scores."""
+    """`module:function`, which returns a Keras model, a PyTorch module or any callable from a batch to scores."""
     pixels: Pixels | None = None
     """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255."""
     classes: Classes | None = None

@@ -1,5 +1,6 @@
 """The rules that choose a layer where the spec names none. They read a list of layers, and so suit every framework."""
 
+import math
 from collections import Counter
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -7,7 +8,12 @@ from typing import Literal, NamedTuple
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list, suggest
 
-LayerKind = Literal["convolution", "dropout", "container", "other"]
+LayerKind = Literal["convolution", "dropout", "attention", "container", "pooled", "other"]
+"""`pooled` is what a pooling layer is given, where no layer made that, as after a plain residual sum."""
+INPUT = ":input"
+"""Ends the name under which a layer's input is listed."""
+MAX_EXTRA_TOKENS = 5
+"""How many class and register tokens a transformer may put before those of its patches."""
 
 
 class Layer(NamedTuple):
@@ -24,20 +30,59 @@ class Layer(NamedTuple):
         return len(self.shape) == 3 and self.shape[0] * self.shape[1] > 1
 
 
+def map_sizes(layers: list[Layer]) -> dict[int, tuple[int, int]]:
+    """Return the height and width of each layer that can be drawn on the image, by its index.
+
+    That is a spatial output, or a transformer's tokens, which lie on the grid of the last convolution or a coarser one.
+    """
+    sizes, tokens, grid = {}, set[int](), (0, 0)
+    for index, layer in enumerate(layers):
+        grids = ((grid[0] // 2**halvings, grid[1] // 2**halvings) for halvings in range(5))
+        if len(layer.shape) == 2:
+            fitting = (
+                one for one in grids if math.prod(one) > 1 and 0 <= layer.shape[0] - math.prod(one) <= MAX_EXTRA_TOKENS
+            )
+            if size := next(fitting, None):
+                sizes[index] = size
+                tokens.add(layer.shape[0])
+        # Inside attention, an output can be tokens by heads by channels, which is no image.
+        elif layer.is_spatial and (
+            layer.kind == "convolution" or layer.shape[:2] == grid or tokens.isdisjoint(layer.shape[:2])
+        ):
+            sizes[index] = layer.shape[0], layer.shape[1]
+            grid = sizes[index] if layer.kind == "convolution" else grid
+    return sizes
+
+
+def as_maps(values: Array, layers: list[Layer], name: str) -> Array:
+    """Return a layer's output, or its gradient, as (n, height, width, channels). Extra tokens are left out."""
+    if values.ndim == 4:
+        return values
+    height, width = [size for index, size in map_sizes(layers).items() if layers[index].name == name][-1]
+    return values[:, -height * width :].reshape(len(values), height, width, -1)
+
+
 def cam_layer(layers: list[Layer], wanted: str | None) -> str:
-    """Return the full name of `wanted`, or by default of the last layer of the final convolutional block."""
-    spatial = [layer for layer in layers if layer.is_spatial]
+    """Return the full name of `wanted`, or by default of the last features that still have a place in the image."""
+    sizes = map_sizes(layers)
     if wanted is not None:
-        return _find(wanted, spatial, "has a spatial output")
-    convolutions = [index for index, layer in enumerate(spatial) if layer.kind == "convolution"]
-    if not convolutions:
+        return _find(wanted, [layers[index] for index in sizes], "has a spatial output")
+    if (start := max((index for index in sizes if layers[index].kind == "convolution"), default=None)) is None:
         raise DntestError(
             "the model has no convolutional layer to draw a map from. "
             "Name a layer with a spatial output in `layer`, or remove the explainer."
         )
-    # The block ends after its normalisation, its activation, and any sum or concatenation with other branches.
-    rest = _without_passthrough(spatial[convolutions[-1] :])
-    return [layer for layer in rest if layer.shape[:2] == rest[0].shape[:2]][-1].name
+    rest = [index for index in sizes if index >= start and layers[index].kind not in ("dropout", "container")]
+    attention = [index for index in rest if layers[index].kind == "attention"]
+    if not attention:
+        # The block ends after its normalisation, its activation, and any sum or concatenation with other branches.
+        return [layers[index] for index in rest if layers[index].is_spatial and sizes[index] == sizes[start]][-1].name
+    last = layers[attention[-1]]
+    if len(last.shape) == 2 and last.shape[0] > math.prod(sizes[attention[-1]]):
+        # Only the class token is read at the end, so the patches matter until the last attention.
+        inside = (f"{last.name}/", f"{last.name}.")
+        rest = [index for index in rest if index < attention[-1] and not layers[index].name.startswith(inside)]
+    return layers[rest[-1]].name
 
 
 def embedding_layer(layers: list[Layer], wanted: str | None) -> str:
@@ -63,9 +108,11 @@ def hidden_layers(layers: list[Layer]) -> list[tuple[Layer, Layer]]:
     return found
 
 
-def _without_passthrough(layers: list[Layer]) -> list[Layer]:
-    """Leave out the layers that, at inference, only repeat another's output."""
-    return [layer for layer in layers if layer.kind not in ("dropout", "container")]
+def _without_passthrough(
+    layers: list[Layer], skipped: tuple[str, ...] = ("dropout", "container", "pooled")
+) -> list[Layer]:
+    """Leave out the layers that, at inference, only repeat another's output, and those that only maps need."""
+    return [layer for layer in layers if layer.kind not in skipped]
 
 
 def _find(wanted: str, layers: list[Layer], quality: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from dntest.core import user_code
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
-from dntest.models import onnx, tensorflow, tflite
+from dntest.models import onnx, tensorflow, tflite, torch
 from dntest.models.backend import Backend, CallableBackend
 from dntest.models.config import ModelSettings
 
@@ -29,7 +29,7 @@ class Framework(Protocol):
         """Wrap what a user's loader returned for a path, or return None if it is another framework's."""
 
 
-FRAMEWORKS: list[Framework] = [onnx, tflite, tensorflow]
+FRAMEWORKS: list[Framework] = [onnx, tflite, torch, tensorflow]
 """The frameworks, tried in order. The last one takes any remaining file, and reports what is wrong with it."""
 PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt")
 

@@ -13,7 +13,7 @@ from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
 from dntest.models.backend import Backend, Capability, Head, Pooling
 from dntest.models.config import ModelSettings
-from dntest.models.layers import Layer, cam_layer, embedding_layer, hidden_layers
+from dntest.models.layers import Layer, as_maps, cam_layer, embedding_layer, hidden_layers
 from dntest.models.outputs import ReadsOutputs, probe_outputs
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
 
@@ -152,18 +152,18 @@ class Model:
         return gradients
 
     def feature_layer(self, wanted: str | None = None) -> str:
-        """Return the full name of a layer with a spatial output: by default, the end of the last convolution."""
+        """Return the full name of a layer with a spatial output: by default, the features that are pooled."""
         return cam_layer(self._layers, wanted)
 
     def feature_maps(self, inputs: Inputs, layer: str) -> Array:
         """Return one batch's whole output at a layer that `feature_layer` named."""
-        return self.network.activations(self.feeder.feed(inputs), [layer], "none")[1][0]
+        return as_maps(self.network.activations(self.feeder.feed(inputs), [layer], "none")[1][0], self._layers, layer)
 
     def features(self, inputs: Inputs, layer: str, objective: Objective) -> Features:
         """Return `feature_maps` together with the objective's gradient with respect to them."""
         x = self.feeder.feed(inputs)
         _, activations, gradient = self.network.vjp(x, lambda raw: [self.weigh(objective)(raw)], wrt=layer)
-        return Features(activations[-1], gradient)
+        return Features(*(as_maps(one, self._layers, layer) for one in (activations[-1], gradient)))
 
     def trace_layer(self, wanted: str | None = None) -> str:
         """Return the full name of a layer to take activations from: by default, the input to the last weights."""

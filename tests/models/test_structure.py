@@ -88,6 +88,30 @@ def test_the_default_layer_follows_a_concatenation(keras, test):
     assert as_model(network, test.pixels).feature_layer() == "end"
 
 
+def test_the_default_layer_follows_a_sum_that_is_no_layer(keras, test):
+    layers, inputs = keras.layers, keras.Input((28, 28, 1))
+    trunk = layers.Conv2D(4, 3)(inputs)
+    joined = trunk + layers.Conv2D(4, 1)(trunk)
+    scores = layers.Dense(10)(layers.GlobalAveragePooling2D(name="pool")(joined))
+    model, x = as_model(keras.Model(inputs, scores), test.pixels), test.pixels[:2]
+    features = model.features(x, model.feature_layer(), np.ones_like)
+    assert (model.feature_layer(), model.trace_layer()) == ("pool:input", "pool") and features.gradient.all()
+    assert features.maps == pytest.approx(keras.Model(inputs, joined)(x).numpy(), abs=1e-5)
+
+
+def test_tokens_are_drawn_on_their_patches_and_attention_heads_are_not_offered(keras, test):
+    layers, inputs = keras.layers, keras.Input((28, 28, 1))
+    tokens = layers.Reshape((28, 8))(layers.Conv2D(8, (4, 7), strides=(4, 7))(inputs))
+    normal = layers.LayerNormalization(name="norm")(tokens)
+    mixed = layers.Add(name="end")([tokens, layers.MultiHeadAttention(2, 4, name="attention")(normal, normal)])
+    model, x = as_model(keras.Model(inputs, layers.Dense(10)(layers.Flatten()(mixed))), test.pixels), test.pixels[:2]
+    expected = keras.Model(inputs, normal)(x).numpy().reshape(2, 7, 4, 8)
+    assert model.feature_maps(x, model.feature_layer("norm")) == pytest.approx(expected, abs=1e-4)
+    assert model.feature_layer() == "end"
+    with pytest.raises(DntestError, match="no layer called 'attention/query' has a spatial output"):
+        model.feature_layer("attention/query")
+
+
 def test_channels_first_and_a_shared_activation(keras, test):
     layers, x = keras.layers, test.pixels[:4]
 

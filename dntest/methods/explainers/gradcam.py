@@ -22,7 +22,7 @@ class Cam(Explainer):
     layer: str | None = None
     """The layer to explain.
 
-    By default, the last convolution, after its activation function. A nested layer is `base/name`, or just `name`.
+    By default, the last features that have a place in the image. A nested layer is `base/name`, or just `name`.
     """
 
     @abstractmethod

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dntest.models.backend import Head
-from dntest.models.layers import Layer, LayerKind
+from dntest.models.layers import INPUT, Layer, LayerKind
+
+POOLING = ("GlobalAveragePooling2D", "GlobalMaxPooling2D", "GlobalAveragePooling1D", "Flatten")
 
 
 class LayerCall(NamedTuple):
@@ -39,7 +41,7 @@ def patch_call(layer: Any, call: Callable[..., Any]) -> Iterator[None]:
 
 @contextmanager
 def record_outputs(layers: Mapping[str, Any]) -> Iterator[list[LayerCall]]:
-    """Record these layers' outputs, in the order in which they finish."""
+    """Record these layers' outputs, in the order in which they finish. Each follows the layer's input, if it pools."""
     calls: list[LayerCall] = []
 
     def recording(name: str, layer: Any) -> Callable[..., Any]:
@@ -47,6 +49,8 @@ def record_outputs(layers: Mapping[str, Any]) -> Iterator[list[LayerCall]]:
 
         @wraps(call)
         def record(*arguments: Any, **options: Any) -> Any:
+            if arguments and isinstance_by_name(layer, *POOLING):
+                calls.append(LayerCall(name + INPUT, layer, arguments[0]))
             calls.append(LayerCall(name, layer, call(*arguments, **options)))
             return calls[-1].output
 
@@ -87,6 +91,8 @@ def strip_head(layer: Any) -> Callable[[], None]:
 
 def describe(call: LayerCall, shape: tuple[int, ...]) -> Layer:
     kinds: dict[LayerKind, bool] = {
+        "pooled": call.name.endswith(INPUT),
+        "attention": type(call.layer).__name__.endswith("Attention"),
         "convolution": hasattr(call.layer, "kernel_size"),
         "dropout": isinstance_by_name(call.layer, "Dropout", "BaseSpatialDropout"),
         "container": isinstance_by_name(call.layer, "Model"),

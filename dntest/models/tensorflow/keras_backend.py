@@ -15,7 +15,7 @@ from scipy.special import expit
 from dntest.core.arrays import Array, flatten, softmax
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend, Capability, Head, Pooling, Posterior, TrainStep
-from dntest.models.layers import Layer
+from dntest.models.layers import INPUT, Layer
 from dntest.models.tensorflow import dropout, hooks, training
 from dntest.models.tensorflow.flipout import FlipoutPosterior, convertible_layers
 from dntest.models.tensorflow.function import TensorFlowBackend, pad_single
@@ -79,7 +79,9 @@ class KerasBackend(TensorFlowBackend):
         return super().expose_logits(x)
 
     def layers(self, x: Array) -> list[Layer]:
-        calls = (call for call in self._calls(x) if tf.is_tensor(call.output))
+        calls = [call for call in self._calls(x) if tf.is_tensor(call.output)]
+        made = {id(call.output) for call in calls if not call.name.endswith(INPUT)}
+        calls = [call for call in calls if not (call.name.endswith(INPUT) and id(call.output) in made)]
         return [hooks.describe(call, tuple(self._channels_last(call.output).shape[1:])) for call in calls]
 
     def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
@@ -91,7 +93,8 @@ class KerasBackend(TensorFlowBackend):
         return outputs, activations
 
     def call_with_layers(self, x: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-        with hooks.record_outputs({layer: self._layers[layer] for layer in layers}) as calls:
+        names = (layer.removesuffix(INPUT) for layer in layers)
+        with hooks.record_outputs({name: self._layers[name] for name in names}) as calls:
             outputs = self.call(x)
         # Of a layer that is called several times, the last call counts. A call with a spatial output is preferred.
         return outputs, {call.name: call.output for call in sorted(calls, key=lambda call: len(call.output.shape) == 4)}

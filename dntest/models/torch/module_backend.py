@@ -1,0 +1,217 @@
+"""The backend for a `torch.nn.Module` that takes a batch of images with the channels first."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dntest.core.arrays import Array
+from dntest.core.errors import DntestError, short_message
+from dntest.core.seeding import rng_for
+from dntest.models.backend import Backend, Capability, CotangentFn, Head, Pooling, TrainStep, Vjp
+from dntest.models.layers import Layer
+from dntest.models.torch import hooks
+
+
+class TorchBackend(Backend):
+    """Runs a copy of the user's module, on a GPU if there is one. The original's mode and weights stay as they are."""
+
+    kind = "a PyTorch module"
+
+    def __init__(self, module: Any) -> None:
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            self.module = copy.deepcopy(module).to(self._device).eval()
+        except Exception as error:
+            raise DntestError(
+                f"the module cannot be copied ({short_message(error)}). Return a function that runs it instead."
+            ) from error
+        self._dtype = next((one.dtype for one in self.module.parameters() if one.is_floating_point()), torch.float32)
+        self._skips_head = False
+        self._channels_first: dict[str, bool] = {}
+        self._training_seeds = rng_for("training")
+
+    def require(self, capability: Capability) -> None:
+        super().require(capability)
+        if capability == "dropout" and not self._dropouts:
+            raise DntestError("the model has no Dropout module. Use `shifts` or `ensemble` instead.")
+        if capability == "training" and not any(one.requires_grad for one in self.module.parameters()):
+            raise DntestError("every parameter of the model is frozen, so nothing can be trained. Unfreeze its head.")
+
+    def forward(self, x: Array) -> Array:
+        with torch.inference_mode():
+            return _to_numpy(self._call(self._to_tensor(x)))
+
+    def expose_logits(self, x: Array) -> Head | None:
+        with torch.no_grad(), hooks.HeadFinder() as finder:
+            outputs = self._call(self._to_tensor(x))
+        self._skips_head = finder.logits_of(outputs) is not None
+        return finder.head if self._skips_head else None
+
+    def layers(self, x: Array) -> list[Layer]:
+        # With one input, a tensor without a batch axis could pass for one with it.
+        batch = self._to_tensor(x[:1].repeat(2, axis=0))
+        with torch.no_grad(), hooks.record_tensors(self.module) as calls:
+            self._call(batch)
+        described = list(hooks.describe(calls, batch))
+        self._channels_first = {layer.name: first for layer, first in described if len(layer.shape) == 3}
+        return [layer for layer, _ in described]
+
+    def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
+        with torch.inference_mode():
+            outputs, tensors = self._call_with_layers(self._to_tensor(x), layers)
+            return _to_numpy(outputs), [_to_numpy(self._pooled(name, tensors[name], pooling)) for name in layers]
+
+    def vjp(self, x: Array, cotangent: CotangentFn, layers: Sequence[str] = (), wrt: str | None = None) -> Vjp:
+        batch = self._to_tensor(x).requires_grad_()
+        with torch.enable_grad():
+            outputs, tensors = self._call_with_layers(batch, [*layers, wrt] if wrt else layers)
+            targets = [outputs, *(self._pooled(name, tensors[name], "mean") for name in layers)]
+            raw, *means = map(_to_numpy, targets)
+            gradient = self._gradient(targets, cotangent(raw, *means), tensors[wrt] if wrt else batch)
+        if wrt:
+            maps, gradient = (_to_numpy(self._pooled(wrt, one, "none")) for one in (tensors[wrt], gradient))
+            return Vjp(raw, [*means, maps], gradient)
+        return Vjp(raw, means, _to_numpy(gradient.permute(0, 2, 3, 1)))
+
+    def jacobian(self, x: Array, cotangents: Callable[[Array], Array], count: int) -> Array:
+        """Return the same gradients as `Backend.jacobian`, from a single forward pass."""
+        batch = self._to_tensor(x).requires_grad_()
+        with torch.enable_grad():
+            outputs = self._call(batch)
+            each = cotangents(_to_numpy(outputs)).swapaxes(0, 1)
+            gradients = [self._gradient([outputs], [one], batch, again=True) for one in each]
+        return _to_numpy(torch.stack(gradients, dim=1).permute(0, 1, 3, 4, 2))
+
+    def sample_dropout(self, x: Array, seed: int) -> Array:
+        with ExitStack() as stack:
+            for number, module in enumerate(self._dropouts):
+                stack.enter_context(module.register_forward_hook(partial(_drop, rng_for(seed, number))))
+            return self.forward(x)
+
+    def clone(self, seed: int | None = None) -> Backend:
+        twin = TorchBackend(self.module)
+        twin.reopen, twin._training_seeds = self.reopen, rng_for("training", seed)
+        return twin
+
+    def start_training(self, learning_rate: float) -> TrainStep:
+        optimizer = torch.optim.Adam([one for one in self.module.parameters() if one.requires_grad], learning_rate)
+
+        def step(x: Array, loss_gradient: Callable[[Array], Array]) -> None:
+            # Batch normalisation cannot train on one input, so that is doubled, and must not count twice.
+            copies = 2 if len(x) == 1 else 1
+            with _seeded(self._training_seeds), self._training(), torch.enable_grad():
+                outputs = self._call(self._to_tensor(x.repeat(copies, axis=0)))[::copies]
+                optimizer.zero_grad()
+                outputs.backward(torch.tensor(loss_gradient(_to_numpy(outputs))).to(outputs))
+            optimizer.step()
+
+        return step
+
+    def reset(self, random: np.random.Generator) -> None:
+        with _seeded(random), torch.no_grad():
+            for module in self.module.modules():
+                trainable = [one for one in module.parameters(recurse=False) if one.requires_grad]
+                if trainable and hasattr(module, "reset_parameters"):
+                    module.reset_parameters()
+                    continue
+                for weight in trainable:  # With no initialiser to ask, shuffling keeps the scale and destroys the rest.
+                    weight.copy_(weight.flatten()[torch.randperm(weight.numel())].reshape(weight.shape))
+
+    def get_weights(self) -> list[Array]:
+        return [_to_numpy(one).copy() for one in self.module.state_dict().values()]
+
+    def set_weights(self, weights: list[Array]) -> None:
+        self.module.load_state_dict(dict(zip(self.module.state_dict(), map(torch.tensor, weights), strict=True)))
+
+    def save(self, stem: Path) -> None:
+        torch.save({name: one.cpu() for name, one in self.module.state_dict().items()}, stem.with_suffix(".pt"))
+
+    @property
+    def _dropouts(self) -> list[Any]:
+        return [one for one in self.module.modules() if isinstance(one, hooks.DROPOUTS) and one.p > 0]
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        """Switch to training mode, but for frozen modules, whose batch statistics must stay as they are."""
+        self.module.train()
+        for module in self.module.modules():
+            if (own := list(module.parameters())) and not any(one.requires_grad for one in own):
+                module.eval()
+        try:
+            yield
+        finally:
+            self.module.eval()
+
+    def _to_tensor(self, x: Array) -> Any:
+        if x.dtype == object:
+            raise DntestError("a PyTorch module takes no strings. Return a function that tokenizes them and runs it.")
+        return torch.tensor(x.transpose(0, 3, 1, 2).copy(), dtype=self._dtype, device=self._device)
+
+    def _call(self, batch: Any) -> Any:
+        finder: Any = hooks.HeadFinder() if self._skips_head else nullcontext()
+        try:
+            with finder:
+                # A copy, since a module may normalise its input in place.
+                found = self.module(batch.clone() if batch.requires_grad else batch)
+        except Exception as error:
+            raise DntestError(
+                f"the module failed on a batch of shape {tuple(batch.shape)} ({short_message(error)}). "
+                "If it expects another size, set `data.size`."
+            ) from error
+        outputs = getattr(found, "logits", found)
+        if not torch.is_tensor(outputs):
+            raise DntestError(f"the module gives a {type(outputs).__name__}, and dntest judges one tensor. Wrap it.")
+        return finder.logits.reshape(outputs.shape) if self._skips_head else outputs
+
+    def _call_with_layers(self, batch: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+        if layers and not self._channels_first:
+            self.layers(_to_numpy(batch[:1].permute(0, 2, 3, 1)))
+        with hooks.record_tensors(self.module, layers) if layers else nullcontext([]) as calls:
+            outputs = self._call(batch)
+        # Of a module that is called several times, the last call counts. A call with a spatial output is preferred.
+        return outputs, {call.name: call.tensor for call in sorted(calls, key=lambda call: call.tensor.ndim == 4)}
+
+    def _pooled(self, layer: str, values: Any, pooling: Pooling) -> Any:
+        values = (values.permute(0, 2, 3, 1) if values.ndim == 4 and self._channels_first[layer] else values).float()
+        if pooling == "none":
+            return values
+        means = values.reshape(len(values), -1, values.shape[-1]).mean(dim=1)
+        if pooling == "mean":
+            return means
+        low, high = values.flatten(1).aminmax(dim=1, keepdim=True)
+        return (means - low) / torch.where(high > low, high - low, 1)
+
+    @staticmethod
+    def _gradient(targets: list[Any], cotangents: Sequence[Array], source: Any, again: bool = False) -> Any:
+        """Return a vector-Jacobian product. It is zero where the model has cut the graph, as `detach` does."""
+        pairs = [
+            (one, torch.tensor(own).to(one)) for one, own in zip(targets, cotangents, strict=True) if one.requires_grad
+        ]
+        if not (pairs and source.requires_grad):
+            return torch.zeros_like(source)
+        outputs, weights = zip(*pairs, strict=True)
+        return torch.autograd.grad(outputs, source, weights, retain_graph=again, materialize_grads=True)[0]
+
+
+def _to_numpy(tensor: Any) -> Array:
+    return np.asarray((tensor.float() if tensor.is_floating_point() else tensor).detach().cpu())
+
+
+def _drop(random: np.random.Generator, module: Any, inputs: Any, output: Any) -> Any:
+    """Apply dropout with one mask for the whole batch, so that a case's samples do not depend on the other cases."""
+    shape = output.shape[1:] if isinstance(module, torch.nn.Dropout) else (output.shape[1], *[1] * (output.ndim - 2))
+    return output * torch.tensor(random.random(shape) >= module.p).to(output) / (1 - module.p)
+
+
+@contextmanager
+def _seeded(random: np.random.Generator) -> Iterator[None]:
+    """Seed PyTorch's global generators for the block, and then put the user's state back."""
+    with torch.random.fork_rng():
+        torch.manual_seed(int(random.integers(2**63)))
+        yield

@@ -1,0 +1,165 @@
+"""A PyTorch module with the weights of the example's LeNet-5 gives what Keras gives, and every method runs on it."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dntest.core.errors import DntestError
+from dntest.methods.explainers.gradcam import GradCam, GradCamPlusPlus, ScoreCam
+from dntest.methods.generators.attacks.deepfool import DeepFool
+from dntest.methods.generators.attacks.pgd import Bim
+from dntest.testing import check_method, run_method
+from tests.methods.test_contract import FOR_IMAGES, METHODS, QUICK
+from tests.support import as_model, context_of
+
+torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
+nn, functional = torch.nn, torch.nn.functional
+
+LENET = """\
+import torch
+from torch import nn
+
+
+class ChannelsLast(nn.Module):
+    def forward(self, x):
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def build():
+    features = [nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(True), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.ReLU(True)]
+    head = [nn.Linear(400, 120), nn.ReLU(True), nn.Dropout(0.3), nn.Linear(120, 84), nn.ReLU(True), nn.Linear(84, 10)]
+    return nn.Sequential(*features, nn.MaxPool2d(2), ChannelsLast(), *head, nn.Softmax(dim=1))
+
+
+def load(path):
+    (net := build()).load_state_dict(torch.load(path, weights_only=True))
+    return net
+"""
+
+
+@pytest.fixture
+def twin(lenet):
+    exec(LENET, names := {})
+    net = names["build"]()
+    with torch.no_grad():
+        for parameter, weights in zip(net.parameters(), lenet.get_weights(), strict=True):
+            parameter.copy_(torch.tensor(weights.transpose(3, 2, 0, 1) if weights.ndim == 4 else weights.T))
+    return net
+
+
+def test_equal_weights_give_the_logits_features_and_maps_of_keras(twin, lenet, test):
+    x = test.pixels[:6]
+    models = as_model(twin, x), as_model(lenet, x)
+    weights = np.random.default_rng(0).random((6, 3, 10), dtype=np.float32)
+
+    def results(model):
+        layers = [model.trace_layer(), *model.neuron_layers()]
+        return [
+            model.predict(x),
+            model.jacobian(x, weights),
+            model.traces(x, *layers, scaled=True).values,
+            *model.trace_gradient(x, layers, lambda outputs, traces: (weights[:, 0], traces)),
+            *model.neuron_layers().values(),
+            *(cam.explain(x, context_of(model, x)) for cam in (GradCam(), GradCamPlusPlus(), ScoreCam())),
+        ]
+
+    for ours, theirs in zip(*map(results, models), strict=True):
+        assert np.abs(theirs).max() > 0
+        np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("attack", [Bim(epsilon=0.08), DeepFool(epsilon=1.2)], ids=lambda attack: attack.method)
+def test_attacks_break_the_same_sources_as_in_keras(attack, twin, lenet, test):
+    few = test.first(60)
+    ours, theirs = (lenet(run_method(attack, *few, model)).numpy().argmax(axis=1) != few.y for model in (twin, lenet))
+    assert 10 < theirs.sum() < 55 and (ours != theirs).sum() <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in FOR_IMAGES if METHODS[name](**QUICK.get(name, {})).reads_model])
+def test_every_method_that_reads_a_model_keeps_its_contract(name, twin, test):
+    before = copy.deepcopy(twin.state_dict())
+    check_method(METHODS[name](**QUICK.get(name, {})), *test.first(8), twin)
+    assert twin.training and all(torch.equal(one, before[key]) for key, one in twin.state_dict().items())
+
+
+@pytest.mark.slow
+def test_a_spec_compares_it_with_keras_and_trains_copies_of_it(sandbox, twin, lenet_file):
+    Path("nets.py").write_text(LENET)
+    torch.save(twin.state_dict(), "lenet.pt")
+    attack = {"method": "fgsm", "epsilon": 0.1, "count": 100}
+    sandbox.run(
+        model={"path": "lenet.pt", "load": "nets:load", "pixels": "0-1"},
+        baseline={"path": str(lenet_file), "load": None},
+        generators={"attacked": attack, "lessons": attack | {"sources": "train", "count": 600}},
+        uncertainty={"ensemble": {"members": 2, "epochs": 12}, "dropout": {"samples": 3}},
+        prioritizers={name: {"method": "dissent", "using": name} for name in ("ensemble", "dropout")},
+        repair={"arms": {"any": {"suites": "lessons"}}},
+        gates={"attack": {"suite": "attacked", "metric": "robustness", "max_drop": 0.05}},
+    )
+    metrics = sandbox.metrics
+    assert sandbox.verdict["verdict"] == "pass" and metrics["suites"]["test"]["agreement"] == 1
+    for members in metrics["uncertainty"].values():
+        assert min(one["accuracy"] for one in members.values()) > 0.7
+    fixed = {name: arm["fixed"]["attacked"] for name, arm in metrics["repair"]["arms"].items()}
+    assert fixed["any"] > fixed["control"] + 0.1
+    twin.load_state_dict(torch.load(sandbox.results / "repair/any.pt", weights_only=True))
+
+
+class Residual(nn.Module):
+    """Written with plain functions and an in-place sum, as many models are. Its branch has the channels last."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.mix = nn.Conv2d(1, 6, 4, 4), nn.Linear(6, 6)
+        self.pool, self.hidden, self.scores = nn.AdaptiveAvgPool2d(1), nn.Linear(6, 8), nn.Linear(8, 10)
+
+    def features(self, x):
+        x = self.stem(x)
+        x += self.mix(x.permute(0, 2, 3, 1).clone()).permute(0, 3, 1, 2)
+        return functional.relu(x)
+
+    def logits(self, maps):
+        return self.scores(functional.relu(self.hidden(self.pool(maps).flatten(1))))
+
+    def forward(self, x):
+        return functional.log_softmax(self.logits(self.features(x)), dim=1)
+
+
+def test_plain_functions_hide_neither_the_logits_nor_the_features(test):
+    torch.manual_seed(0)
+    net, x = Residual(), test.pixels[:4]
+    model, maps = as_model(net, x), net.features(torch.tensor(x).permute(0, 3, 1, 2))
+    assert model.predict(x) == pytest.approx(net.logits(maps).detach().numpy(), abs=1e-5)
+    assert (model.feature_layer(), model.trace_layer()) == ("pool:input", "scores:input")
+    assert model.feature_maps(x, "pool:input") == pytest.approx(maps.permute(0, 2, 3, 1).detach().numpy(), abs=1e-5)
+    assert model.feature_maps(x, model.feature_layer("mix")).shape == (4, 7, 7, 6)
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.patches, self.token = nn.Conv2d(1, 8, (4, 7), (4, 7)), nn.Parameter(torch.randn(1, 1, 8))
+        self.norm, self.attention = nn.LayerNorm(8), nn.MultiheadAttention(8, 2, batch_first=True)
+        self.last, self.scores = nn.LayerNorm(8), nn.Linear(8, 10)
+
+    def forward(self, x):
+        tokens = torch.cat([self.token.expand(len(x), 1, 8), self.patches(x).flatten(2).transpose(1, 2)], dim=1)
+        normal = self.norm(tokens)
+        return self.scores(self.last(tokens + self.attention(normal, normal, normal)[0])[:, 0])
+
+
+def test_a_transformer_is_mapped_where_its_patches_still_matter(test):
+    torch.manual_seed(0)
+    model = as_model(Transformer(), test.pixels)
+    features = model.features(test.pixels[:2], model.feature_layer(), np.ones_like)
+    assert model.feature_layer() == "norm" and features.maps.shape == (2, 7, 4, 8) and features.gradient.all()
+
+
+def test_a_module_that_cannot_serve_says_why(twin, test):
+    with pytest.raises(DntestError, match=r"failed on a batch of shape \(16, 1, 20, 20\).*`data.size`"):
+        as_model(twin, test.pixels[:, :20, :20])
+    with pytest.raises(DntestError, match="frozen"):
+        as_model(twin.requires_grad_(False), test.pixels).require(["training"])
