@@ -13,7 +13,7 @@ setup: .venv/installed
 	touch $@
 
 setup-torch: setup
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[torch]"
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev-torch]"
 
 demo: setup
 	.venv/bin/dvc repro
@@ -36,6 +36,7 @@ coverage:
 bench: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	.venv/bin/python -m benchmarks.speed $(OPTIONS)
+	.venv/bin/python -m benchmarks.backends
 
 lint: setup
 	.venv/bin/ruff check .

@@ -74,6 +74,39 @@ def test_init_finds_which_class_a_single_output_is_for(sandbox, train, test):
     assert spec["model"]["classes"] == ["ok", "defect"] and spec["gates"]["clean"]["min"] > 0.9, done.text
 
 
+COLOUR_MODEL = """\
+import numpy as np
+
+
+def load(path):
+    weights = np.load(path)
+    return lambda batch: batch[..., 0].reshape(len(batch), -1) @ weights
+"""
+
+
+@pytest.mark.slow
+def test_init_finds_the_channel_order_and_the_crop(sandbox, test):
+    Path("blue.py").write_text(COLOUR_MODEL)
+    few = test.first(200)
+    wide = np.pad(few.x, ((0, 0), (0, 0), (8, 8)))
+    save_images("test", few._replace(x=np.stack([np.roll(wide, 1, axis=0), 0 * wide, wide], axis=-1)))
+    np.save("blue.npy", np.load("linear.npy"))
+    arguments = ("--set", "model.load=blue:load", "--set", "data.size=[28, 28]")
+    done = sandbox.dntest("init", "--model", "blue.npy", "--test", "test", *arguments)
+    spec = written("specs/blue.yaml")
+    assert (spec["model"]["pixels"]["order"], spec["data"]["aspect"]) == ("bgr", "crop"), done.text
+    assert spec["model"]["pixels"]["std"] == [255] and spec["gates"]["clean"]["min"] > 0.6
+
+
+def test_what_init_writes_passes_on_a_test_set_that_lacks_classes(sandbox, test):
+    np.savez("test.npz", x=test.x[test.y < 4][:100], y=test.y[test.y < 4][:100])
+    assert (
+        "6 classes have none"
+        in sandbox.dntest("init", *LINEAR, "--test", "test.npz", "--spec", "specs/check.yaml").text
+    )
+    sandbox.run()
+
+
 def test_init_writes_no_gate_for_a_model_that_guesses(sandbox):
     np.save("linear.npy", np.roll(np.load("linear.npy"), 1, axis=1))
     done = sandbox.dntest("init", *LINEAR, "--test", "test.npz")

@@ -22,7 +22,7 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    model: Annotated[Path, typer.Option(help="A Keras, ONNX or TFLite file, a SavedModel, or module:function.")],
+    model: Annotated[Path, typer.Option(help="A model's file or folder, or module:function.")],
     test: Annotated[Path, typer.Option(help="The test data: arrays, class folders, or a CSV.")],
     train: Annotated[Path | None, typer.Option(help="The training data.")] = None,
     spec: Annotated[Path | None, typer.Option(help="The file to write. By default specs/MODEL.yaml.")] = None,
@@ -61,7 +61,7 @@ def _what_the_gates_catch(spec: "Spec", inspection: "Inspection") -> Iterator[st
     from dntest.workflows.init.gates import rare_classes
 
     positive, subjects = getattr(spec.task, "positive", None), {"clean": "accuracy"}
-    if rare_classes(inspection.test.labels):
+    if rare_classes(inspection.test.labels, inspection.model.width):
         subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
     for name, subject in subjects.items() if spec.baseline else ():
         if (gate := spec.gates.get(name)) and gate.max_drop is not None:
@@ -91,15 +91,17 @@ def _show(inspection: "Inspection") -> None:
         echo("")
     classes = inspection.info.classes or []
     counts = inspection.class_counts
-    rarest_first = counts.argsort(kind="stable")
+    rarest_first, absent = counts.argsort(kind="stable"), int((counts == 0).sum())
     found = {
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
         "scaling": chosen.name
         + (f" (about as good: {format_list([one.name for one in runners_up])})" if runners_up else ""),
+        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items()) or "as Keras stretches",
         "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
         "CAM layer": inspection.cam_layer or "none, so the spec explains by occlusion",
-        "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first]),
+        "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first[absent:]])
+        + (f"; {absent:,} classes have none, which the spec allows" if absent else ""),
         "groups": f"{len(set(inspection.test_outcomes.groups)):,} independent ones",
         "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs; always guessing class "
         f"{classes[counts.argmax()]} scores {counts.max() / counts.sum():.2%}",

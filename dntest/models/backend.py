@@ -1,8 +1,9 @@
 """What a framework must provide to run its models. All that goes in and comes out is NumPy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -39,6 +40,16 @@ class Vjp(NamedTuple):
     gradient: Array
 
 
+class Published(NamedTuple):
+    """What a model's own files say about how to feed and read it. Whatever a spec states comes first."""
+
+    pixels: Mapping[str, list[float]] | None = None
+    """As a spec's `pixels` would give it."""
+    classes: Sequence[str] = ()
+    resizing: Mapping[str, Any] = MappingProxyType({})
+    """Values for the keys under `data` that say how images are resized."""
+
+
 class Posterior(Protocol):
     """A distribution over a model's weights."""
 
@@ -60,6 +71,7 @@ class Backend(ABC):
     """How error messages refer to this kind of model."""
     input_shape: tuple[int | None, ...] = ()
     """The shape of one input. It is empty if the model does not state it."""
+    published = Published()
     output_step: float = 0
     """The distance between two neighbouring output values, if they are quantised."""
     reopen: Callable[[], "Backend"]

@@ -83,11 +83,14 @@ class ModelSettings(Settings):
     """A model file, or a function that loads one."""
 
     path: ProjectPath | None = None
-    """A `.keras`, `.h5`, `.onnx` or `.tflite` file, or a model's folder. With `load`, what the function is given."""
+    """A `.keras`, `.h5`, `.onnx`, `.tflite` or `.pt2` file, or a model's folder. With `load`, what that is given."""
     load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
     """`module:function`, which returns a Keras model, a PyTorch module or any callable from a batch to scores."""
     pixels: Pixels | None = None
-    """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255."""
+    """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255.
+
+    A timm or Hugging Face folder has its own.
+    """
     classes: Classes | None = None
     """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
     outputs: OutputKind | None = None
@@ -100,6 +103,11 @@ class ModelSettings(Settings):
     @property
     def name(self) -> str:
         return self.path or self.load or ""
+
+    @property
+    def may_be_a_folder(self) -> bool:
+        """Whether dntest itself loads the model from a path that may be a folder, whose config can give `pixels`."""
+        return self.load is None and Path(self.name).suffix.lower() not in (".keras", ".h5", ".onnx", ".tflite", ".pt2")
 
     def code_files(self) -> list[Path]:
         modules = [*self.imports, *([self.load] if self.load else [])]

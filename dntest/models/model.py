@@ -12,7 +12,7 @@ from dntest.core.errors import DntestError
 from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
 from dntest.models.backend import Backend, Capability, Head, Pooling
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelSettings, Scaling
 from dntest.models.layers import Layer, as_maps, cam_layer, embedding_layer, hidden_layers
 from dntest.models.outputs import ReadsOutputs, probe_outputs
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
@@ -62,8 +62,9 @@ class Model:
         self.network, self._form = backend, form
         self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
         if isinstance(form, ImageModality):
-            assert settings.pixels is not None
-            self.feeder = ImagePreprocessor(settings.pixels, form.shape, backend.input_shape)
+            if not (pixels := settings.pixels or backend.published.pixels):
+                raise DntestError("it does not say how it is fed, so it needs `pixels`. `dntest init` can find out.")
+            self.feeder = ImagePreprocessor(Scaling.model_validate(pixels), form.shape, backend.input_shape)
         self._probe = self.feeder.feed(probe)
         self.reader = task.output_adapter(backend, self._probe, settings)
         self._raw = probe_outputs(backend, self._probe)[:1].copy()

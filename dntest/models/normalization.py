@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Labels, Mask, Outputs, softmax
+from dntest.core.arrays import Array, Labels, Mask, Outputs, softmax
 from dntest.data.suite import Suite
 from dntest.models.config import ModelSettings
 from dntest.models.model import Model
@@ -29,14 +29,22 @@ class Trial(NamedTuple):
     pixels: Any
     """The normalisation, as a spec's `pixels` would give it."""
     right: Mask
-    loss: float
+    losses: Array
+    """The cross-entropy of each input."""
 
     @classmethod
     def of(cls, name: str, pixels: Any, logits: Outputs, labels: Labels) -> "Trial":
         label_probability = np.nan_to_num(softmax(logits))[np.arange(len(labels)), labels]
-        return cls(
-            name, pixels, logits.argmax(axis=1) == labels, float(-np.log(np.maximum(label_probability, 1e-30)).mean())
-        )
+        return cls(name, pixels, logits.argmax(axis=1) == labels, -np.log(np.maximum(label_probability, 1e-30)))
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    def beats(self, other: "Trial") -> bool:
+        """Return whether this trial's loss is significantly lower, by a paired test, and its accuracy no lower."""
+        gains = other.losses - self.losses
+        return bool(gains.sum() > 2 * np.sqrt(np.square(gains).sum()) and self.accuracy >= other.accuracy)
 
     @property
     def accuracy(self) -> float:
@@ -76,5 +84,6 @@ def plausible(trials: Sequence[Trial]) -> list[Trial]:
     plausible = [trial for trial in accurate if trial.loss <= 1.5 * best_loss + 0.05]
     # A plain scaling is the commonest, and published constants are likelier than our own estimate of them.
     return sorted(
-        plausible, key=lambda trial: (trial.name == DATA_STATISTICS, 0 if trial.name in PLAIN else trial.loss + 1)
+        plausible,
+        key=lambda trial: (trial.name.startswith(DATA_STATISTICS), 0 if trial.name in PLAIN else trial.loss + 1),
     )

@@ -149,7 +149,9 @@ def evenly_spaced_rows(suite: Suite, size: int) -> Array:
 def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:
     model = Model(open_backend(settings), settings, info.form, probe, task)
     if info.classes is not None:
-        match_classes(model, settings.classes or info.classes, info.classes)
+        published = model.network.published.classes
+        own = published if set(published) == set(info.classes) else info.classes
+        match_classes(model, settings.classes or own, info.classes)
     return model
 
 

@@ -120,7 +120,7 @@ class _Graph:
 
         # What a method needs follows from its name, so no other setting has to repeat the preflight.
         method_needs = self.union(
-            self.params(*(f"{key}.{one}" for one in ("method", "layer", "layers", "criterion")))
+            self.params(*(f"{key}.{one}" for one in ("method", "layer", "layers", "criterion", "against")))
             | self.files(f"{key}.code")
             for key, method in self.spec.methods()
             if method.reads_model
@@ -159,7 +159,7 @@ class _Graph:
                 reads = self.params(key) | self.files(key) | self.read_options | self.info
                 yield Step(suite_step(self.project, name, TESTED), "generate.collect", reads, (name,))
                 continue
-            for role in self.project.models if self.spec.runs_on_each_model(key) else [TESTED]:
+            for role in self.project.roles_that_run(key):
                 reads, action = self.method(key, role) | self.params(key) | self.files(key), "generate.sample"
                 if isinstance(generator, Generator):
                     reads, action = reads | self.split("test") | self.split(generator.sources), "generate.generate"

@@ -180,6 +180,13 @@ class Project:
         anchor = Promotion.of(self.models[ANCHOR].path) if ANCHOR in self.models else None
         return {role: record for role, record in {BASELINE: self.promotion, ANCHOR: anchor}.items() if record}
 
+    def roles_that_run(self, key: str) -> list[str]:
+        """Return the models on which the method under this spec key runs."""
+        if self.spec.runs_on_each_model(key):
+            return list(self.models)
+        is_for_baseline = self.spec.attacked_model(key.removeprefix("generators.")) == BASELINE
+        return [BASELINE if is_for_baseline and BASELINE in self.models else TESTED]
+
     def decision_rule(self, role: str) -> dict[str, Any]:
         """Return the settings that turn a model's outputs into predictions: those of its record, or else the spec's."""
         record = self.promotions.get(role) or self.promotion

@@ -21,7 +21,7 @@ from dntest.methods.explainers.base import Explainer
 from dntest.methods.filters import FILTERS
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators import GENERATORS
-from dntest.methods.generators.base import Generator, SuiteSource
+from dntest.methods.generators.base import Generator, GradientAttack, SuiteSource
 from dntest.methods.lookup import one_of
 from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.methods.prioritizers.base import Prioritizer
@@ -190,8 +190,9 @@ class Spec(Settings):
 
     @property
     def shared_suites(self) -> list[str]:
-        """Names of the suites whose cases do not depend on a model, so that models compare case by case."""
-        return [name for name in self.suites if name == "test" or not self.generators[name].reads_model]
+        """Names of the suites whose cases are the same for every model, so that models compare case by case."""
+        own = {name for name, one in self.generators.items() if one.reads_model and self.attacked_model(name) == "each"}
+        return [name for name in self.suites if name not in own]
 
     @property
     def gradient_attacks(self) -> list[str]:
@@ -234,10 +235,12 @@ class Spec(Settings):
 
     def runs_on_each_model(self, key: str) -> bool:
         """Return whether a generator runs separately on the tested model, the baseline and each peer."""
-        method = self.method(key)
-        return (
-            isinstance(method, SuiteSource) and method.reads_model and key.partition(".")[2] not in self.training_suites
-        )
+        method, name = self.method(key), key.partition(".")[2]
+        return isinstance(method, SuiteSource) and name not in (*self.shared_suites, *self.training_suites)
+
+    def attacked_model(self, suite: str) -> str:
+        """Return the setting `against` of a suite's generator, which for most is `each`."""
+        return attack.against if isinstance(attack := self.generators.get(suite), GradientAttack) else "each"
 
     def method(self, key: str) -> Method:
         return dict(self.methods())[key]

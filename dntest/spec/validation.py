@@ -6,7 +6,7 @@ from dntest.core.errors import suggest
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.methods.filters.base import Filter
-from dntest.methods.generators.base import Generator
+from dntest.methods.generators.base import Generator, GradientAttack
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
 from dntest.methods.lookup import Plugin
@@ -38,7 +38,7 @@ def _models(spec: Spec) -> Problems:
         for key, model in (("model", spec.model), ("baseline", spec.baseline)):
             if model is not None and model.pixels is not None:
                 yield [key, "pixels"], "has no meaning for texts. Remove it."
-    elif spec.model.pixels is None:
+    elif spec.model.pixels is None and not spec.model.may_be_a_folder:
         yield (
             ["model"],
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
@@ -104,6 +104,8 @@ def _needs(spec: Spec) -> Problems:
         guiding_filter = guide and guide.weight and spec.filters.get(guide.filter)
         if isinstance(guiding_filter, Filter) and type(guiding_filter).gradient is Filter.gradient:
             yield [*key.split("."), "guide"], "this filter has no `gradient`, so it can guide only with `weight: 0`."
+        if isinstance(method, GradientAttack) and method.against == "baseline" and spec.baseline is None:
+            yield [*key.split("."), "against"], "attacks the baseline, so the spec needs `baseline.path`."
         if "uncertainty.baseline" in method.uses() and spec.baseline is None:
             yield key.split("."), "uses the baseline's predictions, so the spec needs `baseline.path`."
     if spec.labels and not _meets(spec, ["scalars"]):
@@ -153,6 +155,10 @@ def _gates(spec: Spec) -> Problems:
             )
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
+        is_replayed = spec.attacked_model(gate.suite) == "baseline"
+        if is_replayed and gate.max_drop is not None and gate.metric not in AGAINST_BASELINE:
+            why = "is made against the baseline, so any other model looks better on it"
+            yield ["gates", name, "max_drop"], f"'{gate.suite}' {why}. Gate its `agreement` instead."
         if gate.anchor_max_drop is not None and not spec.anchor:
             yield ["gates", name, "anchor_max_drop"], "compares with an anchor, so the spec needs `baseline.anchor`."
         if gate.looks_at_classes and not _meets(spec, ["classes"]):

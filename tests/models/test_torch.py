@@ -94,8 +94,8 @@ def test_a_spec_compares_it_with_keras_and_trains_copies_of_it(sandbox, twin, le
         model={"path": "lenet.pt", "load": "nets:load", "pixels": "0-1"},
         baseline={"path": str(lenet_file), "load": None},
         generators={"attacked": attack, "lessons": attack | {"sources": "train", "count": 600}},
-        uncertainty={"ensemble": {"members": 2, "epochs": 12}, "dropout": {"samples": 3}},
-        prioritizers={name: {"method": "dissent", "using": name} for name in ("ensemble", "dropout")},
+        uncertainty={"ensemble": {"members": 2, "epochs": 12}, "dropout": {"samples": 3}, "flipout": {"samples": 2}},
+        prioritizers={name: {"method": "dissent", "using": name} for name in ("ensemble", "dropout", "flipout")},
         repair={"arms": {"any": {"suites": "lessons"}}},
         gates={"attack": {"suite": "attacked", "metric": "robustness", "max_drop": 0.05}},
     )
@@ -106,6 +106,25 @@ def test_a_spec_compares_it_with_keras_and_trains_copies_of_it(sandbox, twin, le
     fixed = {name: arm["fixed"]["attacked"] for name, arm in metrics["repair"]["arms"].items()}
     assert fixed["any"] > fixed["control"] + 0.1
     twin.load_state_dict(torch.load(sandbox.results / "repair/any.pt", weights_only=True))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_attack_on_the_module_is_replayed_on_its_onnx_export(sandbox, twin):
+    pytest.importorskip("onnxruntime")
+    Path("nets.py").write_text(LENET)
+    torch.save(twin.state_dict(), "lenet.pt")
+    torch.onnx.export(twin.eval(), (torch.zeros(1, 1, 28, 28),), "lenet.onnx", dynamo=False)
+    sections = {"model": {"path": "lenet.onnx", "pixels": "0-1"}, "baseline": {"path": "lenet.pt", "load": "nets:load"}}
+    attack = {"method": "pgd", "epsilon": 0.1, "steps": 5, "count": 200}
+    assert "set `against`" in " ".join(sandbox.refusal(**sections, generators={"attacked": attack}).split())
+
+    sections["generators"] = {"attacked": attack | {"against": "baseline"}}
+    gate = {"suite": "attacked", "max_drop": 0.03}
+    assert "Gate its `agreement`" in " ".join(sandbox.refusal(**sections, gates={"attack": gate}).split())
+    sandbox.run(**sections, gates={"clean": {"max_drop": 0.03}, "attack": gate | {"metric": "agreement"}})
+    attacked = sandbox.metrics["suites"]["attacked"]
+    assert sandbox.verdict["verdict"] == "pass" and attacked["agreement"] == 1 and attacked["robustness"] < 0.75
 
 
 class Residual(nn.Module):

@@ -119,7 +119,14 @@ class PopulationSearch(Generator):
         return [Shard(np.arange(len(sources)))] if len(sources) else []
 
 
-class MinimizationAttack(Generator):
+class GradientAttack(Generator):
+    """Base class of the attacks that follow a model's gradient to one case for each source."""
+
+    against: Literal["each", "model", "baseline"] = "each"
+    """The model that is attacked. With `model` or `baseline`, the other gets its cases, and needs no gradients."""
+
+
+class MinimizationAttack(GradientAttack):
     """Base class of attacks that search for the nearest error, whose distance measures the model's robustness."""
 
     epsilon: float | None = None

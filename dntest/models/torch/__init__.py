@@ -1,20 +1,38 @@
-"""The backend for PyTorch modules. Importing this package is quick; its modules import PyTorch."""
+"""The backends for PyTorch, timm and Hugging Face. Importing this package is quick; its modules import PyTorch."""
 
+import json
 import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
+from dntest.models.exported import import_runtime
+
+EXTRA = "torch", "torch timm transformers"
 
 
 def prepare(packages: Collection[str]) -> None:
     """Do nothing, since PyTorch needs no setting before its import."""
 
 
-def open_file(path: Path, settings: ModelSettings) -> None:
-    """Return None: PyTorch's files are pickles, which only a user's own loader may read."""
+def open_file(path: Path, settings: ModelSettings) -> Backend | None:
+    """Load a `.pt2` file, or a folder of timm or Hugging Face. Their other files are pickles, and are never read."""
+    if path.suffix.lower() == ".pt2" and path.is_file():
+        import_runtime("torch", *EXTRA)
+        from dntest.models.torch.program_backend import ProgramBackend
+
+        return ProgramBackend(path)
+    if not (config := _hub_config(path)):
+        return None
+    if not any(path.glob("*.safetensors")):
+        raise DntestError("the folder has no `.safetensors` file, and its other weights are pickles. Save it again.")
+    import_runtime("torch", *EXTRA)
+    from dntest.models.torch import hub_folders
+
+    return hub_folders.open_folder(path, config)
 
 
 def wrap(loaded: Any, path: str | None) -> Backend | None:
@@ -23,3 +41,12 @@ def wrap(loaded: Any, path: str | None) -> Backend | None:
     from dntest.models.torch.module_backend import TorchBackend
 
     return TorchBackend(loaded)
+
+
+def _hub_config(folder: Path) -> dict[str, Any] | None:
+    """Return the `config.json` of a timm or Hugging Face folder. Keras' folders have one too, without these keys."""
+    try:
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return None
+    return config if config.keys() & {"architecture", "model_type"} else None

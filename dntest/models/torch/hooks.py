@@ -103,7 +103,7 @@ class HeadFinder(TorchFunctionMode):  # type: ignore[misc]
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         result = function(*arguments, **(options or {}))
-        if (head := HEADS.get(getattr(function, "__name__", ""))) and arguments:
+        if (head := HEADS.get(getattr(function, "__name__", "").partition(".")[0])) and arguments:
             self.head, self.logits, self.result = head, arguments[0], result
         return result
 

@@ -13,9 +13,14 @@ import torch
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.core.seeding import rng_for
-from dntest.models.backend import Backend, Capability, CotangentFn, Head, Pooling, TrainStep, Vjp
-from dntest.models.layers import Layer
+from dntest.models.backend import Backend, Capability, CotangentFn, Head, Pooling, Posterior, TrainStep, Vjp
+from dntest.models.layers import INPUT, Layer
 from dntest.models.torch import hooks
+from dntest.models.torch.flipout import LastLayerPosterior
+
+
+def best_device() -> Any:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 class TorchBackend(Backend):
@@ -24,7 +29,7 @@ class TorchBackend(Backend):
     kind = "a PyTorch module"
 
     def __init__(self, module: Any) -> None:
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = best_device()
         try:
             self.module = copy.deepcopy(module).to(self._device).eval()
         except Exception as error:
@@ -33,6 +38,7 @@ class TorchBackend(Backend):
             ) from error
         self._dtype = next((one.dtype for one in self.module.parameters() if one.is_floating_point()), torch.float32)
         self._skips_head = False
+        self._probe: Array = np.empty(0)
         self._channels_first: dict[str, bool] = {}
         self._training_seeds = rng_for("training")
 
@@ -42,8 +48,12 @@ class TorchBackend(Backend):
             raise DntestError("the model has no Dropout module. Use `shifts` or `ensemble` instead.")
         if capability == "training" and not any(one.requires_grad for one in self.module.parameters()):
             raise DntestError("every parameter of the model is frozen, so nothing can be trained. Unfreeze its head.")
+        if capability == "flipout":
+            self._last_linear()
 
     def forward(self, x: Array) -> Array:
+        if not len(self._probe):
+            self._probe = x[:2].copy()
         with torch.inference_mode():
             return _to_numpy(self._call(self._to_tensor(x)))
 
@@ -59,7 +69,9 @@ class TorchBackend(Backend):
         with torch.no_grad(), hooks.record_tensors(self.module) as calls:
             self._call(batch)
         described = list(hooks.describe(calls, batch))
-        self._channels_first = {layer.name: first for layer, first in described if len(layer.shape) == 3}
+        self._channels_first = {
+            layer.name: first for layer, first in sorted(described, key=lambda one: len(one[0].shape))
+        }
         return [layer for layer, _ in described]
 
     def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
@@ -96,7 +108,7 @@ class TorchBackend(Backend):
 
     def clone(self, seed: int | None = None) -> Backend:
         twin = TorchBackend(self.module)
-        twin.reopen, twin._training_seeds = self.reopen, rng_for("training", seed)
+        twin.reopen, twin._probe, twin._training_seeds = self.reopen, self._probe, rng_for("training", seed)
         return twin
 
     def start_training(self, learning_rate: float) -> TrainStep:
@@ -131,6 +143,19 @@ class TorchBackend(Backend):
 
     def save(self, stem: Path) -> None:
         torch.save({name: one.cpu() for name, one in self.module.state_dict().items()}, stem.with_suffix(".pt"))
+
+    def flipout(self, scale: float, seed: int, learning_rate: float, data_size: int) -> Posterior:
+        names = list(self.module.state_dict())
+        return LastLayerPosterior(self, names, self._last_linear(), scale, seed, learning_rate, data_size)
+
+    def _last_linear(self) -> str:
+        """Return the name of the linear layer that gives the outputs."""
+        with torch.no_grad(), hooks.record_tensors(self.module) as calls:
+            outputs = self._call(self._to_tensor(self._probe))
+        for name, module, tensor in calls[::-1]:
+            if isinstance(module, torch.nn.Linear) and not name.endswith(INPUT) and torch.equal(tensor, outputs):
+                return name
+        raise DntestError("the model does not end in a linear layer. Use `uncertainty.ensemble` instead.")
 
     @property
     def _dropouts(self) -> list[Any]:
@@ -170,9 +195,11 @@ class TorchBackend(Backend):
         return finder.logits.reshape(outputs.shape) if self._skips_head else outputs
 
     def _call_with_layers(self, batch: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-        if layers and not self._channels_first:
-            self.layers(_to_numpy(batch[:1].permute(0, 2, 3, 1)))
-        with hooks.record_tensors(self.module, layers) if layers else nullcontext([]) as calls:
+        if not layers:
+            return self._call(batch), {}
+        if not self._channels_first:
+            self.layers(self._probe)
+        with hooks.record_tensors(self.module, layers) as calls:
             outputs = self._call(batch)
         # Of a module that is called several times, the last call counts. A call with a spatial output is preferred.
         return outputs, {call.name: call.tensor for call in sorted(calls, key=lambda call: call.tensor.ndim == 4)}

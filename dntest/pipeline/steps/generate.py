@@ -57,7 +57,8 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     origins.assign(zero_gradient=no_gradient, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
     if search := generator.summarise(notes):
         suites = {"suites": {name: {"search": search}}}
-        StepMetrics(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(role, {})).save(folder)
+        owner = role if project.spec.runs_on_each_model(key) else TESTED
+        StepMetrics(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(owner, {})).save(folder)
 
 
 def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Suite, Context]:

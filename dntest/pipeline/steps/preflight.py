@@ -1,6 +1,6 @@
 """Check that the models fit the data and support every method in the spec, before any costly step starts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,16 +12,15 @@ from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
-from dntest.data.labels import class_names, numbers_are_indexes
+from dntest.data.labels import class_names, find_class, numbers_are_indexes
 from dntest.data.metadata import require_matches
 from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, read_scan
 from dntest.data.texts import TextModality
-from dntest.methods.generators.base import Generator
+from dntest.methods.generators.base import Generator, GradientAttack
 from dntest.models.backend import Backend
-from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.preprocessing import image_shape
@@ -47,7 +46,7 @@ def preflight(project: Project, folder: Path) -> None:
     splits = {split: read_scan(graph.split_folder(project, split)) for split in spec.data.splits}
     require_separate_models(project)
     with error_context(f"model ({spec.model.name})"), files_read() as models_files:
-        info, tested = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task)
+        info, tested = infer_dataset_info(open_backend(spec.model), spec, splits)
     for split, (origin, table) in splits.items():
         with error_context(f"data.{split}"):
             check_input_shape(origin, info.form)
@@ -66,7 +65,7 @@ def preflight(project: Project, folder: Path) -> None:
             if role in (TESTED, BASELINE):
                 checks |= _model_checks(model, model_key(role), test.labelled(), task)
         for key, method in spec.methods():
-            if method.reads_model and (role == TESTED or spec.runs_on_each_model(key)):
+            if method.reads_model and role in project.roles_that_run(key):
                 with error_context(f"{key}, on the {name}"):
                     _require_capabilities(spec, key, model)
                     method.check(model)
@@ -82,11 +81,9 @@ def preflight(project: Project, folder: Path) -> None:
     Checks(checks=checks).write(folder / "checks.json")
 
 
-def infer_dataset_info(
-    backend: Backend, settings: ModelSettings, splits: Mapping[Split, Scanned], task: Task
-) -> tuple[DatasetInfo, Model]:
-    origin, table = splits["test"]
-    form = _infer_modality(backend, origin)
+def infer_dataset_info(backend: Backend, spec: Spec, splits: Mapping[Split, Scanned]) -> tuple[DatasetInfo, Model]:
+    (origin, table), settings, task = splits["test"], spec.model, spec.task
+    form = _infer_modality(backend, origin, spec.data.model_fields_set)
     unlabelled = open_dataset(origin, table.assign(label=pd.NA), DatasetInfo(form=form))
     model = Model(backend, settings, form, sample(unlabelled), task)
     if not task.meets(["classes"]):
@@ -94,12 +91,16 @@ def infer_dataset_info(
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
     labels = [table["label"] for _, table in splits.values()]
     names = class_names(folders, labels, model.width)
+    published = backend.published.classes
+    if published and all(find_class(name, published) is not None for name in names):
+        names = list(published)
     classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
     return DatasetInfo(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
 
 
-def _infer_modality(backend: Backend, test: DatasetSource) -> ImageModality | TextModality:
+def _infer_modality(backend: Backend, test: DatasetSource, stated: Collection[str]) -> ImageModality | TextModality:
+    """Return the modality. `stated` are the keys under `data` that the spec writes, which override the model's own."""
     if test.reading.kind == "texts":
         return TextModality()
     height, width, channels = image_shape(backend.input_shape)
@@ -110,6 +111,7 @@ def _infer_modality(backend: Backend, test: DatasetSource) -> ImageModality | Te
     if not (test.in_files and channels in (1, 3)):
         channels = test.channels
     resizing = test.reading.model_dump(include={"resize", "aspect", "loader", "crop_fraction"})
+    resizing |= {key: value for key, value in backend.published.resizing.items() if key not in stated}
     return ImageModality(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, **resizing)
 
 
@@ -137,8 +139,10 @@ def _require_capabilities(spec: Spec, key: str, model: Model) -> None:
             for name, method in SECTIONS[section].items()
             if spec.data.kind in method.takes and model.meets(method.needs) and spec.task.meets(method.needs)
         ]
+        can_replay = isinstance(spec.method(key), GradientAttack) and spec.baseline
+        replay = " If the other model has them, set `against` to that one." if can_replay else ""
         others = f"These {section} work with it: {format_list(usable, limit=30)}." if usable else "Remove it."
-        raise DntestError(f"{error} {others}") from error
+        raise DntestError(f"{error} {others}{replay}") from error
 
 
 def _require_promoted_files(project: Project) -> None:

@@ -100,6 +100,7 @@ DATA = {
     "metadata": ChangeRule(_always("other")),
     "unreadable": ChangeRule(_weak_at("skip"), "unreadable files are skipped"),
 }
+AGAINST = ChangeRule(_always("may weaken"), "a model that is not attacked itself looks more robust")
 LENIENT = ChangeRule(_weak_at("warn"), "it only warns")
 TOP = {
     "on_inconclusive": ChangeRule(_stricter, "an inconclusive verdict exits 0 more often"),
@@ -179,7 +180,9 @@ def _anchor_limits(old: Spec, new: Spec) -> Iterator[Change]:
 def _generator(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:
     rules = dict.fromkeys(old.strengths, ChangeRule(_strength, "milder cases"))
     risk = _risk_of_harsher_cases(spec, key.partition(".")[2])
-    for change in _settings(key, old, new, rules | {"count": ChangeRule(_strength, "fewer sources")}):
+    for change in _settings(
+        key, old, new, rules | {"count": ChangeRule(_strength, "fewer sources"), "against": AGAINST}
+    ):
         if risk and change.effect == "strengthens" and change.key != f"{key}.count":
             change = Change("may weaken", change.key, f"{change.what}: {risk}")
         yield change

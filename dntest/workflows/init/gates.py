@@ -21,6 +21,7 @@ GENERATED_SHIFT, CLASS_SHIFT = 0.06, 0.2
 DEVIATIONS = 2.3
 """How unlucky a harmless retrain may be and still pass, in standard deviations."""
 MIN_DROP, MAX_DROP, MIN_FLOOR_MARGIN = 0.01, 0.5, 0.03
+MIN_MEAN_CLASS_SIZE = 20
 RARE = 0.5
 """A class is rare if it has less than this fraction of the cases that it would have in a balanced set."""
 
@@ -35,14 +36,16 @@ class Outcomes(NamedTuple):
     groups: Array
 
 
-def rare_classes(labels: Labels) -> list[int]:
-    classes, counts = np.unique(labels, return_counts=True)
-    return [int(one) for one in classes[counts < RARE * len(labels) / len(classes)]]
+def rare_classes(labels: Labels, classes: int) -> list[int]:
+    """Return the rare classes. There are none to guard if a class is absent, or if all are small."""
+    counts = np.bincount(labels, minlength=classes)
+    can_tell = counts.all() and (classes == 2 or counts.mean() >= MIN_MEAN_CLASS_SIZE)
+    return np.flatnonzero(counts < RARE * counts.mean()).tolist() if can_tell else []
 
 
 def positive_class(labels: Labels, classes: int) -> int | None:
     """Return the rare class of a model with two classes, if it has one."""
-    return next(iter(rare_classes(labels)), None) if classes == 2 else None
+    return next(iter(rare_classes(labels, classes)), None) if classes == 2 else None
 
 
 def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[str, Any]]:
@@ -56,7 +59,7 @@ def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[
         if positive is None and "max_drop" in limits:
             limits["class_max_drop"] = max(limits["max_drop"], _class_limit(outcomes))
         gates[name] = {"suite": suite, "metric": metric, **limits}
-        if rare_classes(test):
+        if rare_classes(test, classes):
             rows = slice(None) if positive is None else outcomes.labels == positive
             own_shift = CLASS_SHIFT / (math.sqrt(classes) if positive is None else 1)
             limits = _limits(outcomes.right[rows], outcomes.labels[rows], outcomes.groups[rows], own_shift)

@@ -1,7 +1,9 @@
 """Inspect a model and its data, to find the settings for a first spec."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +14,14 @@ from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
 from dntest.data.metadata import GROUP
-from dntest.data.scan import scan_dataset
+from dntest.data.scan import DatasetSource, scan_dataset
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, suite_table
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import Generator
 from dntest.models import normalization
+from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
@@ -30,6 +33,7 @@ from dntest.spec.schema import Spec
 from dntest.tasks.sanity_checks import near_chance
 from dntest.workflows.init.gates import Outcomes
 
+RESIZING_KEYS = ("resize", "aspect", "crop_fraction", "loader")
 MIN_TO_FILTER = 30
 MAX_SAMPLE_SIZE = 1000
 MAX_SAMPLE_VALUES = 30_000_000
@@ -51,6 +55,8 @@ class Inspection:
     right: Mask
     """Whether the model is right on each labelled test input."""
     training_inputs: int
+    resizing: dict[str, Any]
+    """The keys under `data` that the model's config gives, or that a trial showed to be better than the defaults."""
 
     @property
     def at_chance(self) -> bool:
@@ -98,6 +104,12 @@ def _groups(suite: Suite) -> Array:
 def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
     if spec.data.kind != "images":
         raise DntestError("`dntest init` is for images. For texts, write the spec yourself: it needs no `pixels`.")
+    with error_context(f"model ({spec.model.name})"):
+        backend = open_backend(spec.model)
+    stated, published = spec.data.model_fields_set, backend.published
+    resizing = {key: value for key, value in published.resizing.items() if key not in stated}
+    resizing = resizing if spec.data.aspect == "crop" or "aspect" not in stated else _without_crop(resizing)
+    spec = spec.model_copy(update={"data": spec.data.model_copy(update=resizing)})
     splits = {}
     for split, dataset in spec.data.splits.items():
         with error_context(f"data.{split}"):
@@ -106,36 +118,86 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
             require_test_data(scan)
         splits[split] = scan.origin, suite_table(scan)
     with error_context(f"model ({spec.model.name})"):
-        info, model = infer_dataset_info(open_backend(spec.model), spec.model, splits, spec.task)
-    test = open_dataset(*splits["test"], info).labelled()
+        info, model = infer_dataset_info(backend, spec, splits)
 
-    size = min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size))
-    sample = test.take(evenly_spaced_rows(test, size))
-    assert spec.model.pixels is not None
-    candidates = normalization.candidate_normalizations(sample) if guess_pixels else {"as given": spec.model.pixels}
+    def test_under(info: DatasetInfo) -> Suite:
+        return open_dataset(*splits["test"], info).labelled()
+
+    test = test_under(info)
+    rows = evenly_spaced_rows(test, min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size)))
+    candidates: dict[str, Any] = {"as given": spec.model.pixels}
+    if guess_pixels:
+        own = {"the model's own": published.pixels}
+        candidates = own if published.pixels else _scalings(test.take(rows))
+    ordered, trials = _try_scalings(model, test.take(rows), info, candidates, _class_orders(info, spec.model, backend))
+    plausible = normalization.plausible(trials)
+
+    def attempt(name: str, pixels: Any, info: DatasetInfo) -> Trial:
+        normalization.set_normalization(model, sample := test_under(info).take(rows), pixels)
+        return Trial.of(name, pixels, _predict(model, sample), sample.labels)
+
+    if not published.resizing and splits["test"][0].in_files and stated.isdisjoint(RESIZING_KEYS):
+        best, stretched = plausible[0], ordered
+        for settings in track(_resizings(splits["test"][0], test), "Trying crops"):
+            other = stretched.model_copy(update={"form": stretched.form.model_copy(update=settings)})
+            if (trial := attempt(best.name, best.pixels, other)).beats(plausible[0]) and trial.loss < best.loss:
+                best, ordered, resizing = trial, other, settings
+
+    normalization.set_normalization(model, test := test_under(ordered), plausible[0].pixels)
+    right = _predict(model, test).argmax(axis=1) == test.labels
+    trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
+    reordered = ordered.classes != info.classes
+    return Inspection(spec, ordered, model, test, trials, plausible, reordered, right, trained_on, resizing)
+
+
+def _without_crop(resizing: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in resizing.items() if key != "crop_fraction"}
+
+
+def _try_scalings(
+    model: Model, sample: Suite, info: DatasetInfo, candidates: Mapping[str, Any], orders: list[DatasetInfo]
+) -> tuple[DatasetInfo, list[Trial]]:
+    """Return the order of classes under which some scaling does best, and every scaling's trial under it."""
     logits = {}
     for name, pixels in track(candidates.items(), "Trying pixel scalings"):
-        normalization.set_normalization(model, test, pixels)
+        normalization.set_normalization(model, sample, pixels)
         logits[name] = _predict(model, sample)
 
     def trials_under(order: DatasetInfo) -> list[Trial]:
         labels = np.array([(order.classes or []).index(info.name(label)) for label in sample.labels])
         return [Trial.of(name, pixels, logits[name], labels) for name, pixels in candidates.items()]
 
-    tried = [(order, trials_under(order)) for order in _class_orders(info, spec.model)]
-    ordered, trials = max(tried, key=lambda entry: max(_balanced(trial.right, sample.labels) for trial in entry[1]))
-    plausible = normalization.plausible(trials)
-    normalization.set_normalization(model, test, plausible[0].pixels)
-    test = open_dataset(*splits["test"], ordered).labelled()
-    right = _predict(model, test).argmax(axis=1) == test.labels
-    trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
-    return Inspection(spec, ordered, model, test, trials, plausible, ordered != info, right, trained_on)
+    tried = [(order, trials_under(order)) for order in orders]
+    return max(tried, key=lambda entry: max(_balanced(trial.right, sample.labels) for trial in entry[1]))
 
 
-def _class_orders(info: DatasetInfo, settings: ModelSettings) -> list[DatasetInfo]:
+def _scalings(sample: Suite) -> dict[str, Any]:
+    """Return the usual scalings; and for colour images, each also for a model that is fed BGR, as OpenCV reads them."""
+    candidates = normalization.candidate_normalizations(sample)
+    for name, pixels in list(candidates.items()) if sample.one(0).shape[-1] == 3 else ():
+        scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
+        if scaling and scaling.order == "rgb":
+            candidates[f"{name}, as BGR"] = {"mean": scaling.mean[::-1], "std": scaling.std[::-1], "order": "bgr"}
+    return candidates
+
+
+def _resizings(origin: DatasetSource, test: Suite) -> list[dict[str, Any]]:
+    """Return the usual alternatives to stretching that would give these images other pixels."""
+    height, width, _ = test.one(0).shape
+    if origin.size == (height, width):
+        return []
+    has_same_aspect = origin.size is not None and origin.size[0] * width == origin.size[1] * height
+    smoothed: list[dict[str, Any]] = [
+        {"loader": "pillow"},
+        {"loader": "pillow", "aspect": "crop", "crop_fraction": 0.875},
+    ]
+    return [*([] if has_same_aspect else [{"aspect": "crop"}, {"aspect": "pad"}]), *smoothed]
+
+
+def _class_orders(info: DatasetInfo, settings: ModelSettings, backend: Backend) -> list[DatasetInfo]:
     """Return the orders in which a model may have its classes: Keras', the other one of two, or that of numbers."""
     names = info.classes or []
-    if settings.classes or are_indexes(names):
+    if settings.classes or are_indexes(names) or names == backend.published.classes:
         return [info]
     orders = [names[::-1]] if len(names) == 2 else [sorted(names, key=int)] if all(map(str.isdecimal, names)) else []
     return [info, *(info.model_copy(update={"classes": order}) for order in orders)]

@@ -86,7 +86,7 @@ def _project(path: Path, text: str) -> Project:
 
 
 def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
-    guessed = "pixels" not in sections["model"]
+    guessed = "pixels" not in sections["model"] and not inspection.model.network.published.pixels
     model = sections["model"] | ({"pixels": inspection.plausible[0].pixels} if guessed else {})
     if inspection.reordered:
         model["classes"] = inspection.info.classes
@@ -97,7 +97,9 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
         keys = ("suite", "metric", "min")
         gates = {name: {key: gate[key] for key in keys} for name, gate in gates.items() if "min" in gate}
     positive = positive_class(inspection.test.labels, len(classes))
-    baseline, anchor = (Path("baselines", path.stem + end + Path(tested or "").suffix) for end in ("", "-anchor"))
+    checks = {} if inspection.class_counts.all() or "checks" in sections["data"] else {"checks": {"classes": "warn"}}
+    suffix = Path(tested).suffix if tested and not Path(tested).is_dir() else ""
+    baseline, anchor = (Path("baselines", path.stem + end + suffix) for end in ("", "-anchor"))
     environment = Environment(
         loader=PackageLoader("dntest.workflows.init", "."),
         undefined=StrictUndefined,
@@ -107,7 +109,7 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     environment.filters["yaml"] = stages.inline_yaml
     return environment.get_template("first.yaml.jinja").render(
         model=model,
-        data=sections["data"],
+        data=sections["data"] | inspection.resizing | checks,
         guessed=guessed,
         positive=None if positive is None else classes[positive],
         baseline=tested and _unused(baseline).as_posix(),

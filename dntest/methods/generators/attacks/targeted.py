@@ -6,11 +6,11 @@ from dntest.core.arrays import Inputs, Labels, Mask
 from dntest.core.errors import DntestError, suggest
 from dntest.methods.base import Need
 from dntest.methods.context import Context
-from dntest.methods.generators.base import Cases, Generator, Sources
+from dntest.methods.generators.base import Cases, GradientAttack, Sources
 from dntest.models.config import ClassName
 
 
-class TargetedAttack(Generator):
+class TargetedAttack(GradientAttack):
     moves_pixels = False
 
     target: ClassName | None = None
