@@ -80,8 +80,10 @@ def test_only_a_collected_suite_may_lack_a_column_of_labels(sandbox, digits):
         ['"never closed', "plain", "fine"],
     ],
 )
-def test_plain_tsv_keeps_its_quotation_marks_and_all_its_rows(texts, tmp_path):
-    (file := tmp_path / "test.tsv").write_text("sentence\tlabel\n" + "".join(f"{text}\t1\n" for text in texts))
+@pytest.mark.parametrize("fence", ["", "```\n"])
+def test_plain_tsv_keeps_its_quotation_marks_and_all_its_rows(texts, fence, tmp_path):
+    rows = "".join(f"{text}\t1\n" for text in texts)
+    (file := tmp_path / "test.tsv").write_text(f"{fence}sentence\tlabel\n{rows}{fence}")
     assert list_texts(file, None, None, True)[1] == texts
 
 

@@ -133,15 +133,16 @@ def _line(cells: Iterable[str], separator: str) -> str:
 def _table_records(path: Path, lines: list[str], separator: str) -> Iterable[tuple[range, list[str]]]:
     """Return a table's rows. Plain TSV quotes nothing, so there a quotation mark can be part of a text.
 
-    A file is plain TSV if every line has the same number of tabs, and reading quotes would fail or join lines.
+    A file is plain TSV if its header has no quotes, its lines have as many tabs as the header, and reading quotes would
+    fail or join such lines.
     """
-    quoted = _records(path, lines, separator, strict=True)
-    tabs = {line.count("\t") for line in lines if line.strip()}
-    if separator != "\t" or len(tabs) > 1 or tabs == {0}:
+    quoted, header = _records(path, lines, separator, strict=True), next(line for line in lines if line.strip())
+    tabs = [line.count("\t") for line in lines]
+    if separator != "\t" or '"' in header or set(tabs) - {0} != {header.count("\t")}:
         return quoted
     with suppress(DntestError):
         records = list(quoted)
-        if all(len(span) == 1 for span, _ in records):
+        if not any(len(span) > 1 and tabs[span[0]] and tabs[span[-1]] for span, _ in records):
             return records
     return _records(path, lines, separator, strict=True, quotes=False)
 
