@@ -99,7 +99,7 @@ def _show(inspection: "Inspection") -> None:
         "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items()) or "as Keras stretches",
         "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
-        "CAM layer": inspection.cam_layer or "none, so the spec explains by occlusion",
+        "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
         "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first[absent:]])
         + (f"; {absent:,} classes have none, which the spec allows" if absent else ""),
         "groups": f"{len(set(inspection.test_outcomes.groups)):,} independent ones",

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -93,7 +94,7 @@ class Dataset(Settings):
     def list_images(self, needs_labels: bool = False) -> FileList:
         """List the image files of a folder or a manifest. With `needs_labels`, a CSV must have a column for them."""
         if (manifest := self.manifest) is None:
-            return list_folder(Path(self.path))
+            return replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
         return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
 
     def files(self, holding: Kind) -> list[Path]:

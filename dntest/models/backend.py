@@ -43,7 +43,7 @@ class Vjp(NamedTuple):
 class Published(NamedTuple):
     """What a model's own files say about how to feed and read it. Whatever a spec states comes first."""
 
-    pixels: Mapping[str, list[float]] | None = None
+    pixels: Mapping[str, Any] | None = None
     """As a spec's `pixels` would give it."""
     classes: Sequence[str] = ()
     resizing: Mapping[str, Any] = MappingProxyType({})

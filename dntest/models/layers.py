@@ -64,25 +64,44 @@ def as_maps(values: Array, layers: list[Layer], name: str) -> Array:
 
 def cam_layer(layers: list[Layer], wanted: str | None) -> str:
     """Return the full name of `wanted`, or by default of the last features that still have a place in the image."""
-    sizes = map_sizes(layers)
+    sizes = _still_read(layers, map_sizes(layers))
     if wanted is not None:
         return _find(wanted, [layers[index] for index in sizes], "has a spatial output")
-    if (start := max((index for index in sizes if layers[index].kind == "convolution"), default=None)) is None:
+    if not any(layers[index].kind == "convolution" for index in sizes):
         raise DntestError(
             "the model has no convolutional layer to draw a map from. "
             "Name a layer with a spatial output in `layer`, or remove the explainer."
         )
-    rest = [index for index in sizes if index >= start and layers[index].kind not in ("dropout", "container")]
-    attention = [index for index in rest if layers[index].kind == "attention"]
-    if not attention:
-        # The block ends after its normalisation, its activation, and any sum or concatenation with other branches.
-        return [layers[index] for index in rest if layers[index].is_spatial and sizes[index] == sizes[start]][-1].name
-    last = layers[attention[-1]]
-    if len(last.shape) == 2 and last.shape[0] > math.prod(sizes[attention[-1]]):
-        # Only the class token is read at the end, so the patches matter until the last attention.
-        inside = (f"{last.name}/", f"{last.name}.")
-        rest = [index for index in rest if index < attention[-1] and not layers[index].name.startswith(inside)]
-    return layers[rest[-1]].name
+    # The block ends after its normalisation, its activation, and any sum or concatenation with other branches.
+    last = max(
+        index for index in sizes if layers[index].kind == "convolution" or layers[index].mean_weights is not None
+    )
+    has_tokens = any(layer.kind == "attention" for layer in layers[last:]) or not layers[last].is_spatial
+    return [
+        layers[index]
+        for index in sizes
+        if index >= last
+        and layers[index].kind not in ("dropout", "container")
+        and sizes[index] == sizes[last]
+        and (has_tokens or layers[index].is_spatial)
+    ][-1].name
+
+
+def _still_read(layers: list[Layer], sizes: dict[int, tuple[int, int]]) -> dict[int, tuple[int, int]]:
+    """Leave out the tokens from the last attention on, if there is a class token. Only that is read at the end."""
+    attention = [index for index, layer in enumerate(layers) if layer.kind == "attention"]
+    tokens = [index for index in sizes if len(layers[index].shape) == 2]
+    if not (attention and tokens and layers[tokens[-1]].shape[0] > math.prod(sizes[tokens[-1]])):
+        return sizes
+    name, width = layers[attention[-1]].name, layers[tokens[-1]].shape[1]
+    before = [
+        index
+        for index in sizes
+        if index < attention[-1] and not layers[index].name.startswith((f"{name}/", f"{name}."))
+    ]
+    # An exported graph does not say where an attention starts, but its projections are wider than the tokens.
+    end = max((index for index in before if layers[index].shape[-1] == width), default=attention[-1])
+    return {index: sizes[index] for index in before if index <= end}
 
 
 def embedding_layer(layers: list[Layer], wanted: str | None) -> str:

@@ -16,7 +16,12 @@ from dntest.models.layers import Layer, LayerKind
 
 EXTRA = "onnx", "onnx onnxruntime"
 HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
-KINDS: dict[str, LayerKind] = {"Conv": "convolution", "Dropout": "dropout", "Identity": "container"}
+KINDS: dict[str, LayerKind] = {
+    "Conv": "convolution",
+    "Dropout": "dropout",
+    "Identity": "container",
+    "Softmax": "attention",
+}
 CHANNEL_AXIS_OF_WEIGHTS = {"Conv": 0, "Gemm": -1, "MatMul": -1}
 
 
@@ -110,7 +115,8 @@ class OnnxBackend(Backend):
         """The nodes that compute something from the input, in order, by name."""
         axes, steps = {self._input: 1 if self.input_shape[:1] in ((1,), (3,)) else 3}, {}
         for node in self._model.graph.node:
-            if not (known := [axes[name] for name in node.input if name in axes]) or node.op_type == "Shape":
+            known = [axes[name] for name in node.input if name in axes]
+            if not known or node.op_type == "Shape" or (node.op_type in HEADS and self._output in node.input):
                 continue
             axis = 1 if node.op_type == "Conv" else known[0]
             if node.op_type == "Transpose" and len(order := list(_attribute(node, "perm").ints)) == 4:

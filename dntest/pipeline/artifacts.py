@@ -15,6 +15,7 @@ from dntest.core.errors import DntestError, error_context, format_list, short_me
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
+from dntest.data.labels import find_class
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_suite
 from dntest.methods.context import CalibratedFilter, Context
@@ -149,8 +150,9 @@ def evenly_spaced_rows(suite: Suite, size: int) -> Array:
 def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:
     model = Model(open_backend(settings), settings, info.form, probe, task)
     if info.classes is not None:
-        published = model.network.published.classes
-        own = published if set(published) == set(info.classes) else info.classes
+        published = [find_class(name, info.classes) for name in model.network.published.classes]
+        own = [info.classes[index] for index in published if index is not None]
+        own = own if len(own) == len(published) > 0 else info.classes
         match_classes(model, settings.classes or own, info.classes)
     return model
 

@@ -214,7 +214,7 @@ class Project:
     @property
     def inherited_model_keys(self) -> list[str]:
         """The keys that a baseline without a promotion record inherits from `model`, and that may be wrong for it."""
-        if BASELINE not in self.models or self.promotion:
+        if BASELINE not in self.models or self.promotion or _has_own_config(self.models[BASELINE]):
             return []
         keys = ("pixels", "classes")
         return [key for key in keys if getattr(self.spec.model, key) and not getattr(self.spec.baseline, key)]
@@ -318,9 +318,16 @@ class Project:
         return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"
 
 
+def _has_own_config(settings: ModelSettings) -> bool:
+    """Return whether a model is a timm or Hugging Face folder that dntest loads itself, and so describes itself."""
+    return settings.load is None and any(Path(settings.name).glob("*.safetensors"))
+
+
 def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: ModelSettings) -> ModelSettings:
     """Return an earlier model's settings, with those that the spec omits taken from its record or the fallback."""
     inherited = ModelSettings.model_validate(promotion.model) if promotion else fallback
+    if not promotion and _has_own_config(inherited.model_copy(update={"path": settings.path})) and not settings.load:
+        inherited = inherited.model_copy(update={"pixels": None, "classes": None})
     written = {key: getattr(settings, key) for key in settings.model_fields_set & MODEL_CONFIG_KEYS}
     written["pixels"] = settings.pixels or inherited.pixels
     return inherited.model_copy(update={**written, "path": settings.path})

@@ -156,9 +156,9 @@ def _gates(spec: Spec) -> Problems:
         if gate.max_drop is not None and spec.baseline is None:
             yield ["gates", name, "max_drop"], "compares with a baseline, so the spec needs `baseline.path`."
         is_replayed = spec.attacked_model(gate.suite) == "baseline"
-        if is_replayed and gate.max_drop is not None and gate.metric not in AGAINST_BASELINE:
-            why = "is made against the baseline, so any other model looks better on it"
-            yield ["gates", name, "max_drop"], f"'{gate.suite}' {why}. Gate its `agreement` instead."
+        if is_replayed and gate.metric not in AGAINST_BASELINE:
+            why = "is made against the baseline, so any other model looks more robust on it than it is"
+            yield ["gates", name, "metric"], f"'{gate.suite}' {why}. Gate its `agreement` or `negative_flip_rate`."
         if gate.anchor_max_drop is not None and not spec.anchor:
             yield ["gates", name, "anchor_max_drop"], "compares with an anchor, so the spec needs `baseline.anchor`."
         if gate.looks_at_classes and not _meets(spec, ["classes"]):

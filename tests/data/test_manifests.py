@@ -45,7 +45,7 @@ def test_a_column_for_each_class_gives_the_labels(sandbox, digits):
     table = pd.DataFrame(np.eye(10, dtype=int)[digits["label"]], columns=WORDS).assign(Unlabeled=0)
     table.insert(0, "filename", digits["id"] + ".png")
     (file := Path("data/images/_classes.csv")).write_text(table.to_csv(index=False).replace(",", ", "))
-    sandbox.run(data={"test": str(file)})
+    sandbox.run(data={"test": "data/images"})
     assert sandbox.cases["error"].tolist() == digits["wrong"].tolist()
 
     edit(file, "a.0.png, 1, 0", "a.0.png, 1, 1")
@@ -62,6 +62,12 @@ def test_a_hugging_face_image_folder_gives_its_labels_and_is_stale_when_they_cha
     assert sandbox.cases["error"].tolist() == digits["wrong"].tolist()
     edit(Path("data", name), "north", "south")
     assert "stale" in sandbox.dntest("gate", SPEC).text
+
+
+def test_flags_of_unlabelled_inputs_are_not_taken_for_classes(digits):
+    digits[["id"]].assign(night=[0, 1] * 25, blurry=1).to_csv(file := Path("data/live.csv"), index=False)
+    found = list_manifest(file, needs_labels=False)
+    assert set(found.labels) == {None} and list(found.columns) == ["night", "blurry"]
 
 
 def test_only_a_collected_suite_may_lack_a_column_of_labels(sandbox, digits):

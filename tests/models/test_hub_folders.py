@@ -89,11 +89,56 @@ def test_a_hugging_face_folder_is_fed_as_its_processor_feeds_it(kind, sandbox, p
     assert open_backend(ModelSettings(path="model")).published.classes == CLASSES
 
 
+@pytest.mark.parametrize(
+    ("name", "is_imitated"), [("MobileViT", True), ("DeiT", False), ("Levit", False), ("EfficientNet", False)]
+)
+def test_a_processor_is_used_only_if_its_pixels_can_be_matched(name, is_imitated, transformers, tmp_path):
+    transformers.ViTForImageClassification(transformers.ViTConfig(**TINY)).save_pretrained(tmp_path)
+    sizes = {"size": {"shortest_edge": 288}} if name == "MobileViT" else {}
+    getattr(transformers, f"{name}ImageProcessor")(**sizes).save_pretrained(tmp_path)
+    pixels = open_backend(ModelSettings(path=str(tmp_path))).published.pixels
+    assert pixels["order"] == "bgr" if is_imitated else pixels is None
+
+
+def test_a_baseline_keeps_its_own_classes_and_is_not_given_another_crop_unasked(sandbox, photographs, timm):
+    def save(folder, order, **overlay):
+        net = timm.create_model(
+            "test_resnet", num_classes=3, pretrained_cfg_overlay={"input_size": (3, 64, 64)} | overlay
+        )
+        net.fc.weight.data[:], net.fc.bias.data[:] = 0, torch.eye(3)[0][order]
+        timm.models.save_for_hf(net, folder, {"label_names": [CLASSES[one] for one in order]}, safe_serialization=True)
+
+    save("model", [0, 1, 2], crop_mode="squash")
+    save("old", [2, 0, 1])
+    pd.DataFrame({"file": photographs, "label": CLASSES * 10}).to_csv("test.csv", index=False)
+    models = {"model": {"path": "model", "classes": CLASSES}, "baseline": {"path": "old"}}
+    assert "asks for `aspect: crop`" in " ".join(sandbox.refusal(**models, data={"test": "test.csv"}).split())
+    sandbox.run(1, **models, data={"test": "test.csv", "aspect": "stretch"})
+    assert sandbox.verdict["checks"]["baseline:resizing"]["verdict"] == "warn"
+    assert set(sandbox.cases["prediction_name"]) == {"ok"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_transformers_are_mapped_at_their_last_block_in_pytorch_and_in_onnx(timm, tmp_path):
+    x = np.zeros((2, 160, 160, 3), dtype=np.float32)
+    vit = timm.create_model("test_vit", num_classes=5).eval()
+    with pytest.raises(DntestError, match="has a spatial output"):
+        as_model(vit, x).feature_layer("norm")
+    torch.onnx.export(vit, (torch.zeros(2, 3, 160, 160),), file := tmp_path / "vit.onnx", dynamo=False)
+    assert "blocks.5/norm1" in as_model(open_backend(ModelSettings(path=str(file))), x).feature_layer()
+
+    sizes = {"img_size": 64, "depths": (1, 1), "num_heads": (2, 2), "embed_dim": 12, "window_size": 4}
+    swin = as_model(timm.create_model("swin_tiny_patch4_window7_224", **sizes), small := x[:, :64, :64])
+    assert swin.feature_maps(small, swin.feature_layer()).shape == (2, 8, 8, 24)
+
+
 def test_a_hugging_face_text_classifier_scores_each_text_as_it_does_alone(sandbox, transformers):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
     tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
     config = transformers.BertConfig(vocab_size=8, max_position_embeddings=24, initializer_range=0.5, **TINY, **LABELS)
     (net := transformers.BertForSequenceClassification(config).eval()).save_pretrained("model")
+    with pytest.raises(DntestError, match="has no tokenizer"):
+        open_backend(ModelSettings(path="model"))
     tokenizer.save_pretrained("model")
     random = np.random.default_rng(0)
     texts = [" ".join(random.choice(words[5:], length)) for length in random.permutation(40) + 1]
@@ -130,7 +175,7 @@ def test_a_pt2_file_gives_the_logits_and_gradients_of_its_module(size, test, tmp
     net = nn.Sequential(
         nn.Conv2d(1, 4, 5, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(256, 10), nn.Softmax(1)
     )
-    shapes = None if size else [{0: torch.export.Dim("batch")}]
+    shapes = None if size else [{0: torch.export.Dim("batch", max=5)}]
     torch.export.save(
         torch.export.export(net.eval(), (torch.zeros(size or 2, 1, 28, 28),), dynamic_shapes=shapes),
         file := tmp_path / "net.pt2",

@@ -177,6 +177,15 @@ def test_a_transformer_is_mapped_where_its_patches_still_matter(test):
     assert model.feature_layer() == "norm" and features.maps.shape == (2, 7, 4, 8) and features.gradient.all()
 
 
+def test_a_squeezed_output_keeps_its_batch_axis(test):
+    class Binary(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.flatten(1)).squeeze()
+
+    model = as_model(Binary(784, 1), test.pixels)
+    assert model.predict(test.pixels[:1]) == pytest.approx(model.predict(test.pixels[:3])[:1], abs=1e-5)
+
+
 def test_a_module_that_cannot_serve_says_why(twin, test):
     with pytest.raises(DntestError, match=r"failed on a batch of shape \(16, 1, 20, 20\).*`data.size`"):
         as_model(twin, test.pixels[:, :20, :20])

@@ -17,6 +17,7 @@ LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
 R_MISSING = "NA"
 EXPORT_COLUMNS = ("suite", "source", "version")
 """The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
+ROBOFLOW = "_classes.csv"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
@@ -34,11 +35,11 @@ def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvT
 
 
 def folder_manifest(folder: Path) -> Path | None:
-    """Return the `metadata` file of a Hugging Face image folder. Class folders come first, and have none."""
-    manifests = [file for name in ("metadata.csv", "metadata.jsonl") if (file := folder / name).is_file()]
+    """Return the manifest of a Hugging Face or Roboflow folder. Class folders come first, and have none."""
+    manifests = [file for name in ("metadata.csv", "metadata.jsonl", ROBOFLOW) if (file := folder / name).is_file()]
     if not manifests or sum(entry.is_dir() and not is_hidden(entry.name) for entry in folder.iterdir()) > 1:
         return None
-    return manifests[0] if "file_name" in read_text(manifests[0]).partition("\n")[0] else None
+    return manifests[0] if re.match(r".*file_?name", read_text(manifests[0])) else None
 
 
 def list_manifest(
@@ -111,7 +112,8 @@ def listed_labels(
             hint = suggest(label_column, sheet.header)
             raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
         others = [index for index, name in enumerate(sheet.header) if name and index != sheet.column(*input_columns)]
-        if (one_hot := _one_hot_labels(sheet, others)) is not None:
+        # Where labels are optional, such columns are as likely to be flags, unless the file has Roboflow's name.
+        if (needs_labels or path.name == ROBOFLOW) and (one_hot := _one_hot_labels(sheet, others)) is not None:
             names = [sheet.header[index] for index in others if sheet.header[index].lower() != "unlabeled"]
             return FileList(files, one_hot, names, by_name=True)
         if others and needs_labels:

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from dntest.core.arrays import Array, batch_slices
-from dntest.core.console import suppress_stderr
+from dntest.core.console import log, suppress_stderr
 from dntest.core.errors import DntestError, short_message
+from dntest.data.images import ImageModality
 from dntest.models.backend import Backend, Published
+from dntest.models.config import Scaling
 from dntest.models.exported import import_runtime
+from dntest.models.preprocessing import ImagePreprocessor
 from dntest.models.torch import EXTRA
 from dntest.models.torch.module_backend import TorchBackend, best_device
 
@@ -20,18 +24,22 @@ INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic", 4: "area"}
 """By the number that Pillow gives each."""
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 TEXTS_AT_ONCE = 32
+MAX_MISMATCH = 0.05
+"""The largest mean difference from a processor's pixels, in their standard deviations."""
+TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "*.model")
 
 
 def open_folder(folder: Path, config: Mapping[str, Any]) -> Backend:
     is_timm, architectures = "pretrained_cfg" in config, " ".join(config.get("architectures") or ())
     if not (is_timm or "ForImageClassification" in architectures or "ForSequenceClassification" in architectures):
         raise DntestError(f"the folder holds {architectures or 'a model'}, which is no image or text classifier.")
+    if config.get("problem_type") == "multi_label_classification":
+        raise DntestError("the model is multi-label, which is not supported.")
     library = import_runtime("timm" if is_timm else "transformers", *EXTRA)
     try:
-        with suppress_stderr():  # Its progress bars.
-            if is_timm:
-                return _timm_model(library, folder, config)
-            return (_image_classifier if "Image" in architectures else TextClassifier)(library, folder)
+        if is_timm:
+            return _timm_model(library, folder, config)
+        return (_image_classifier if "Image" in architectures else TextClassifier)(library, folder)
     except DntestError:
         raise
     except Exception as error:
@@ -58,19 +66,43 @@ def _image_classifier(transformers: Any, folder: Path) -> Backend:
     if not (folder / "preprocessor_config.json").is_file():
         return backend
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
-    size, resizing = dict(processor.size), {"resize": INTERPOLATIONS[int(processor.resample)], "loader": "pillow"}
-    height, width = (size.get(key) or size["shortest_edge"] for key in ("height", "width"))
-    crop: dict[str, Any] = {}
-    if getattr(processor, "do_center_crop", False):
-        shorter, height, width = min(height, width), processor.crop_size["height"], processor.crop_size["width"]
-        crop = {"aspect": "crop", "crop_fraction": min(1, min(height, width) / shorter)}
-    elif getattr(processor, "crop_pct", None) and height < 384:  # ConvNeXt's and ResNet's, which stretch from there on.
-        crop = {"aspect": "crop", "crop_fraction": processor.crop_pct}
-    backend.input_shape = height, width, getattr(module.config, "num_channels", 3)
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0], [1])
-    white = 1 / processor.rescale_factor if processor.do_rescale else 1
-    backend.published = Published(_pixels(mean, std, white), backend.published.classes, resizing | crop)
+    probe = _smooth_image()
+    expected = processor(Image.fromarray(probe), return_tensors="pt")["pixel_values"][0].permute(1, 2, 0).numpy()
+    backend.input_shape, (pixels, resizing) = expected.shape, _read_processor(processor, expected.shape)
+    # Processors differ in many small ways, so the reading is checked against what this one really does.
+    form = ImageModality(shape=expected.shape, **resizing)
+    fed = ImagePreprocessor(Scaling.model_validate(pixels), form.shape, ()).feed(
+        form.preprocess(probe / np.float32(255))[None]
+    )
+    if np.abs(fed[0] - expected).mean() > MAX_MISMATCH * expected.std():
+        log(f"warning: dntest cannot imitate the {type(processor).__name__} of {folder}, and ignores it.", "yellow")
+    else:
+        backend.published = Published(pixels, backend.published.classes, resizing)
     return backend
+
+
+def _read_processor(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the `pixels`, and the keys under `data`, that a processor's settings suggest."""
+    size, side = dict(processor.size), min(shape[:2])
+    resizing: dict[str, Any] = {
+        "resize": INTERPOLATIONS.get(int(processor.resample), "bicubic"),
+        "aspect": "stretch",
+        "loader": "pillow",
+    }
+    if shorter := size.get("shortest_edge"):
+        fraction = getattr(processor, "crop_pct", None) or side / shorter
+        resizing |= {"aspect": "crop", "crop_fraction": min(1, fraction)}
+    is_normalised = getattr(processor, "do_normalize", False)
+    mean, std = (processor.image_mean, processor.image_std) if is_normalised else ([0], [1])
+    pixels: dict[str, Any] = _pixels(mean, std, 1 / processor.rescale_factor if processor.do_rescale else 1)
+    return pixels | ({"order": "bgr"} if getattr(processor, "do_flip_channel_order", False) else {}), resizing
+
+
+def _smooth_image() -> Array:
+    """Return waves of colour, on which another crop shows clearly and a shift of one pixel hardly at all."""
+    down, across = np.mgrid[:300, :600]
+    waves = [np.sin(down / 25), np.sin(across / 25), np.sin((down + across) / 35)]
+    return np.asarray(127.5 + 120 * np.dstack(waves), dtype=np.uint8)
 
 
 class TextClassifier(Backend):
@@ -79,6 +111,8 @@ class TextClassifier(Backend):
     kind = "a Hugging Face text classifier"
 
     def __init__(self, transformers: Any, folder: Path) -> None:
+        if not any(file for pattern in TOKENIZER_FILES for file in folder.glob(pattern)):
+            raise DntestError("the folder has no tokenizer. Save that there too, with `tokenizer.save_pretrained`.")
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
         self._module = _weights(transformers.AutoModelForSequenceClassification, folder).to(best_device()).eval()
         self._length = min(
@@ -100,13 +134,14 @@ class TextClassifier(Backend):
 
 
 def _weights(auto_class: Any, folder: Path) -> Any:
-    module, loading = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **LOCAL)
+    with suppress_stderr():  # Its progress bar.
+        module, loading = auto_class.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **LOCAL)
     if missing := sorted(loading["missing_keys"]):
         raise DntestError(f"the folder lacks {len(missing)} weights, such as {missing[0]}, which would be random.")
     return module
 
 
-def _pixels(mean: Sequence[float], std: Sequence[float], white: float) -> dict[str, list[float]]:
+def _pixels(mean: Sequence[float], std: Sequence[float], white: float) -> dict[str, Any]:
     """Return a spec's `pixels`, from a mean and a standard deviation on the scale where 1 is the level `white`."""
     return {key: [round(white * one, 6) for one in values] for key, values in (("mean", mean), ("std", std))}
 

@@ -37,6 +37,8 @@ class TorchBackend(Backend):
                 f"the module cannot be copied ({short_message(error)}). Return a function that runs it instead."
             ) from error
         self._dtype = next((one.dtype for one in self.module.parameters() if one.is_floating_point()), torch.float32)
+        first = next((one for one in self.module.modules() if isinstance(one, torch.nn.Conv2d)), None)
+        self.input_shape = (None, None, 1) if first and first.in_channels == 1 else ()
         self._skips_head = False
         self._probe: Array = np.empty(0)
         self._channels_first: dict[str, bool] = {}
@@ -192,6 +194,8 @@ class TorchBackend(Backend):
         outputs = getattr(found, "logits", found)
         if not torch.is_tensor(outputs):
             raise DntestError(f"the module gives a {type(outputs).__name__}, and dntest judges one tensor. Wrap it.")
+        if len(batch) == 1 and outputs.shape[:1] != (1,):  # `squeeze` has removed the batch axis too.
+            outputs = outputs[None]
         return finder.logits.reshape(outputs.shape) if self._skips_head else outputs
 
     def _call_with_layers(self, batch: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:

@@ -16,6 +16,7 @@ from dntest.models.backend import Capability, Head
 from dntest.models.exported import require_one
 from dntest.models.torch.module_backend import TorchBackend
 
+MAX_BATCH = 1024
 CODE_AND_OBJECTS = ("aotinductor/", "custom_obj", "opaque_obj")
 """Parts of the names under which an archive holds compiled code and pickled objects."""
 
@@ -40,15 +41,20 @@ class ProgramBackend(TorchBackend):
         size, channels, height, width = (side if isinstance(side, int) else None for side in shape)
         super().__init__(_FixedMode(program.module()))
         self._size, self.input_shape = size, (height, width, channels)
+        bounds = None if size else program.range_constraints.get(shape[0].node.expr)
+        self._largest = int(bounds.upper) if bounds is not None and bounds.upper < MAX_BATCH else MAX_BATCH
 
     def has(self, capability: Capability) -> bool:
         return capability == "gradients"
 
     def expose_logits(self, x: Array) -> Head | None:
-        return super().expose_logits(np.resize(x, (self._size or len(x), *x.shape[1:])))
+        return super().expose_logits(np.resize(x, (self._size_for(len(x)), *x.shape[1:])))
+
+    def _size_for(self, count: int) -> int:
+        return self._size or min(max(count, 2), self._largest)  # A batch size that was left open still cannot be one.
 
     def _call(self, batch: Any) -> Any:
-        size = self._size or max(len(batch), 2)  # A batch size that was left open still cannot be one.
+        size = self._size_for(len(batch))
         padded = torch.cat([batch, batch[-1:].expand(-len(batch) % size, *batch.shape[1:])])
         return torch.cat(list(map(super()._call, padded.split(size))))[: len(batch)]
 

@@ -62,6 +62,7 @@ def preflight(project: Project, folder: Path) -> None:
         with error_context(name):
             with files_read() as own_files:
                 model = tested if role == TESTED else load_model(settings, info, sample(test), spec.task)
+            checks |= _resizing_check(model, model_key(role), info.form, spec.data.model_fields_set)
             if role in (TESTED, BASELINE):
                 checks |= _model_checks(model, model_key(role), test.labelled(), task)
         for key, method in spec.methods():
@@ -92,7 +93,8 @@ def infer_dataset_info(backend: Backend, spec: Spec, splits: Mapping[Split, Scan
     labels = [table["label"] for _, table in splits.values()]
     names = class_names(folders, labels, model.width)
     published = backend.published.classes
-    if published and all(find_class(name, published) is not None for name in names):
+    # If only some of the data's names are the model's, reading the labels names the others.
+    if published and (not names or any(find_class(name, published) is not None for name in names)):
         names = list(published)
     classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
@@ -170,6 +172,20 @@ def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
+
+
+def _resizing_check(model: Model, key: str, form: Modality, stated: Collection[str]) -> dict[str, Check]:
+    """Check that a model gets its own config's crop and interpolation. Raise if not, unless the spec chose so."""
+    own = model.network.published.resizing
+    other = {name: getattr(form, name) for name in own if getattr(form, name) != own[name]}
+    other = other if "aspect" not in other else {name: other[name] for name in other if name != "crop_fraction"}
+    if not other:
+        return {}
+    wanted, given = (", ".join(f"`{name}: {values[name]}`" for name in other) for values in (own, other))
+    reason = f"its config asks for {wanted}, but all models get {given}, which can make it look worse than it is"
+    if not other.keys() <= set(stated):
+        raise DntestError(f"{reason}. State under `data` what all of them should get.")
+    return {f"{key}:resizing": Check(verdict="warn", reason=reason)}
 
 
 def _batch_check(model: Model, key: str, inputs: Inputs) -> dict[str, Check]:
