@@ -165,7 +165,7 @@ def test_a_class_without_a_case_meets_no_floor(sandbox, test):
     np.savez("test.npz", x=test.x[test.y != 4], y=test.y[test.y != 4])
     sandbox.run(expect=1, data={"test": "test.npz"}, gates={"each": {"class_min": 0.2}})
     assert failed(sandbox) == {"data:test_classes"}
-    assert sandbox.verdict["gates"]["each"]["reason"] == "the suite has no labelled case of class 4"
+    assert sandbox.verdict["gates"]["each"]["reason"].startswith("the suite has no labelled case of class 4.")
 
 
 @pytest.mark.parametrize("task", ["classification", {"method": "toys:Regression", "tolerance": 100}])

@@ -103,7 +103,7 @@ def test_every_way_to_save_texts_gives_the_same_cases(project):
         ("a.jsonl", '{"text": "a", "label": 0}\n[1]\n', "a.jsonl:2: each line must be one JSON object"),
         ("a.jsonl", '{"body": "a", "label": 0}\n', "no line has a key called 'text'"),
         ("a.csv", "text,label\n,0\n", "a.csv:2: the text is empty"),
-        ("a.csv", "text,stars\na,0\n", "labels: stars"),
+        ("a.csv", "text,stars\na,0\n", "(stars) holds the labels"),
         ("a.csv", f"text,label\n{'a' * 100_001},0\n", "longer than the limit"),
     ],
     ids=range(5),

@@ -84,8 +84,8 @@ def to_yaml(content: Any) -> str:
 def inline_yaml(value: Any) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.default_flow_style, yaml.width = True, 1_000_000
-    yaml.dump([value], text)
-    return text.getvalue().strip()[1:-1]
+    yaml.dump({"value": value}, text)  # In a list, a map of one key would lose its braces.
+    return text.getvalue().strip().removeprefix("{value: ").removesuffix("}")
 
 
 def read_stage_file(project: Project) -> dict[str, Any]:
