@@ -1,7 +1,6 @@
 """ONNX and TFLite exports of one small Keras network give what it gives."""
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,46 +9,11 @@ from dntest.core.errors import DntestError
 from dntest.methods.explainers.gradcam import ScoreCam
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
+from tests.exports import save_onnx, save_tflite
 from tests.support import as_model, context_of, reference
 
-onnx = pytest.importorskip("onnx", reason="the extra `onnx` is not installed")
+pytest.importorskip("onnx", reason="the extra `onnx` is not installed")
 pytest.importorskip("ai_edge_litert", reason="the extra `tflite` is not installed")
-
-
-def save_onnx(lenet, path, batch="n", channels_first=True, **options):
-    """Write the example's LeNet-5 node by node, as an exporter would."""
-    nodes, weights = [], []
-
-    def add(kind, *arrays, name=None, **attributes):
-        constants = [onnx.numpy_helper.from_array(one, f"w{len(weights) + index}") for index, one in enumerate(arrays)]
-        inputs = [nodes[-1].output[0] if nodes else "x", *(one.name for one in constants)]
-        nodes.append(
-            onnx.helper.make_node(kind, inputs, [f"t{len(nodes)}"], name or f"/{kind}_{len(nodes)}", **attributes)
-        )
-        weights.extend(constants)
-
-    if not channels_first:
-        add("Transpose", perm=[0, 3, 1, 2])
-    for name, padding in (("conv1", 2), ("conv2", 0)):
-        kernel, bias = lenet.get_layer(name).get_weights()
-        add("Conv", kernel.transpose(3, 2, 0, 1), bias, pads=[padding] * 4)
-        add("Relu", name=f"/features/{name}")
-        add("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
-    add("Transpose", perm=[0, 2, 3, 1])
-    add("Flatten")
-    for layer, activation in zip(lenet.layers[-3:], ("Relu", "Relu", "Softmax"), strict=True):
-        add("Gemm", layer.get_weights()[0].T, layer.get_weights()[1], transB=1)
-        add(activation)
-    shapes = {"x": [batch, 1, 28, 28] if channels_first else [batch, 28, 28, 1], nodes[-1].output[0]: [batch, 10]}
-    first, last = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, one) for name, one in shapes.items()
-    )
-    graph = onnx.helper.make_graph(nodes, "lenet", [first], [last], weights)
-    Path(path).parent.mkdir(exist_ok=True)
-    onnx.save(
-        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=9), path, **options
-    )
-    return path
 
 
 def opened(path, digits):
@@ -103,13 +67,7 @@ def test_an_export_is_compared_with_its_keras_model_and_an_attack_on_it_is_refus
 
 @pytest.mark.slow
 def test_tflite_with_quantised_inputs_and_outputs_agrees_with_keras(lenet, test, tmp_path):
-    import tensorflow as tf
-
-    converter = tf.lite.TFLiteConverter.from_keras_model(lenet)
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([image[None]] for image in test.pixels[:100])
-    converter.inference_input_type = converter.inference_output_type = tf.int8
-    (file := tmp_path / "lenet.tflite").write_bytes(converter.convert())
+    file = save_tflite(lenet, tmp_path / "lenet.tflite", quantised_on=test.pixels[:100])
     x = test.pixels[100:300]
     assert np.abs(np.exp(opened(file, test).predict(x)) - lenet(x).numpy()).mean() < 0.005
 

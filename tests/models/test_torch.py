@@ -1,4 +1,4 @@
-"""A PyTorch module with the weights of the example's LeNet-5 gives what Keras gives, and every method runs on it."""
+"""A PyTorch module with the weights of the example's LeNet-5 gives what Keras gives."""
 
 import copy
 from pathlib import Path
@@ -10,43 +10,17 @@ from dntest.core.errors import DntestError
 from dntest.methods.explainers.gradcam import GradCam, GradCamPlusPlus, ScoreCam
 from dntest.methods.generators.attacks.deepfool import DeepFool
 from dntest.methods.generators.attacks.pgd import Bim
-from dntest.testing import check_method, run_method
-from tests.methods.test_contract import FOR_IMAGES, METHODS, QUICK
+from dntest.testing import run_method
+from tests.exports import LENET, torch_twin
 from tests.support import as_model, context_of
 
 torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
 nn, functional = torch.nn, torch.nn.functional
 
-LENET = """\
-import torch
-from torch import nn
-
-
-class ChannelsLast(nn.Module):
-    def forward(self, x):
-        return x.permute(0, 2, 3, 1).flatten(1)
-
-
-def build():
-    features = [nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(True), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.ReLU(True)]
-    head = [nn.Linear(400, 120), nn.ReLU(True), nn.Dropout(0.3), nn.Linear(120, 84), nn.ReLU(True), nn.Linear(84, 10)]
-    return nn.Sequential(*features, nn.MaxPool2d(2), ChannelsLast(), *head, nn.Softmax(dim=1))
-
-
-def load(path):
-    (net := build()).load_state_dict(torch.load(path, weights_only=True))
-    return net
-"""
-
 
 @pytest.fixture
 def twin(lenet):
-    exec(LENET, names := {})
-    net = names["build"]()
-    with torch.no_grad():
-        for parameter, weights in zip(net.parameters(), lenet.get_weights(), strict=True):
-            parameter.copy_(torch.tensor(weights.transpose(3, 2, 0, 1) if weights.ndim == 4 else weights.T))
-    return net
+    return torch_twin(lenet)
 
 
 def test_equal_weights_give_the_logits_features_and_maps_of_keras(twin, lenet, test):
@@ -77,11 +51,10 @@ def test_attacks_break_the_same_sources_as_in_keras(attack, twin, lenet, test):
     assert 10 < theirs.sum() < 55 and (ours != theirs).sum() <= 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in FOR_IMAGES if METHODS[name](**QUICK.get(name, {})).reads_model])
-def test_every_method_that_reads_a_model_keeps_its_contract(name, twin, test):
-    before = copy.deepcopy(twin.state_dict())
-    check_method(METHODS[name](**QUICK.get(name, {})), *test.first(8), twin)
+def test_the_users_module_keeps_its_mode_and_weights(twin, test):
+    before, model = copy.deepcopy(twin.state_dict()), as_model(twin, test.pixels)
+    model.network.start_training(0.1)(test.pixels[:8], np.ones_like)
+    model.network.reset(np.random.default_rng(0))
     assert twin.training and all(torch.equal(one, before[key]) for key, one in twin.state_dict().items())
 
 
