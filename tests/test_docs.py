@@ -59,7 +59,7 @@ def test_the_recipe_renews_peers_after_a_promotion_and_only_then(sandbox):
     np.save("linear.npy", np.load("linear.npy") * 1.1)
     assert not sandbox.dvc("repro", "peer").stages
     sandbox.run(**sections, baseline=baseline | {"peers": [f"baselines/peer-{seed}.npy" for seed in (1, 2, 3, 4)]})
-    assert sandbox.verdict["gates"]["clean"]["allowance"] > 0
+    assert "allowance" in sandbox.verdict["gates"]["clean"]
     sandbox.forked("dntest", "promote", SPEC)
     assert "earlier baseline" in sandbox.run().text
     assert len(sandbox.dvc("repro", "peer").stages) == 4

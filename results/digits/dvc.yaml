@@ -143,6 +143,25 @@ stages:
           - model
     outs:
       - results/digits/stages/predict
+  black-box:
+    cmd: dntest step specs/digits.yaml black-box --release 0.2.0 --reads 4bb5fa75
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/check/test
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/predict
+      - results/digits/stages/preflight/info.json
+    params:
+      - specs/digits.yaml:
+          - generators.attacked
+          - model
+          - seed
+    outs:
+      - results/digits/stages/black-box
   filter-familiar:
     cmd: dntest step specs/digits.yaml filter-familiar --release 0.2.0 --reads 32846f61
     wdir: ../..
@@ -191,9 +210,10 @@ stages:
     outs:
       - results/digits/stages/prioritize
   tabulate:
-    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads 7ab6f986
+    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads c43410c2
     wdir: ../..
     deps:
+      - results/digits/stages/black-box
       - results/digits/stages/check/test
       - results/digits/stages/filter-familiar
       - results/digits/stages/fit-filter-familiar
@@ -232,9 +252,10 @@ stages:
     outs:
       - results/digits/stages/explain
   report:
-    cmd: dntest step specs/digits.yaml report --release 0.2.0 --reads 47a933b7
+    cmd: dntest step specs/digits.yaml report --release 0.2.0 --reads cf09743d
     wdir: ../..
     deps:
+      - results/digits/stages/black-box
       - results/digits/stages/check
       - results/digits/stages/explain
       - results/digits/stages/filter-familiar
