@@ -1,6 +1,5 @@
-"""The time of the demo in a fresh copy, how much of it goes on imports, and the time of the quick commands."""
+"""The time of the demo in a fresh copy, and the time of the quick commands."""
 
-import re
 import shutil
 import statistics
 import subprocess
@@ -26,11 +25,6 @@ def main():
             shutil.copy(ROOT / file, ".")
         timed("dntest", "sync", SPEC)
         print(f"demo: {timed('dvc', 'repro')[0]:.0f} s")
-        whole, log = timed("dvc", "repro", "--force", PYTHONPROFILEIMPORTTIME="1")
-        imports = sum(map(int, re.findall(r"^import time:.* (\d+) \| \w", log, re.MULTILINE))) / 1e6
-        heavy = [int(one) / 1e6 for one in re.findall(r"(\d+) \| +tensorflow$", log, re.MULTILINE)]
-        print(f"once more, with a profile: {whole:.0f} s, of which imports take {imports / whole:.0%}")
-        print(f"TensorFlow: {len(heavy)} imports of {statistics.median(heavy):.1f} s")
         print(f"again: {timed('dvc', 'repro')[0]:.1f} s")
         for command in (["--help"], ["validate", SPEC], ["gate", SPEC]):
             print(f"{command[0]}: {statistics.median(timed('dntest', *command)[0] for _ in range(5)):.2f} s")
