@@ -6,6 +6,7 @@ from dntest.methods.explainers.base import Explainer
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Cases, Generator, Sources
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
+from dntest.methods.slicers.base import Slice, SliceData, Slicer
 from dntest.models.backend import Backend
 from dntest.models.layers import Layer
 from dntest.tasks.base import Task
@@ -22,6 +23,9 @@ __all__ = [
     "Layer",
     "Metric",
     "Prioritizer",
+    "Slice",
+    "SliceData",
+    "Slicer",
     "Sources",
     "Task",
     "Unlabelled",

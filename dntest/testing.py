@@ -14,6 +14,7 @@ import pandas as pd
 from dntest.core.arrays import Array, Inputs, Labels, Rows
 from dntest.data.images import ImageModality, is_eight_bit
 from dntest.data.modality import Modality
+from dntest.data.properties import measure_properties
 from dntest.data.readers import scaled
 from dntest.data.suite import Suite
 from dntest.data.texts import TextModality
@@ -26,6 +27,7 @@ from dntest.methods.filters.base import Filter
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import Cases, GenerativeSampler, Generator, PopulationSearch, Sources
 from dntest.methods.prioritizers.base import Prioritizer, Unlabelled
+from dntest.methods.slicers.base import SliceData, Slicer, checked_slices
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.loading import as_backend, open_backend
@@ -48,14 +50,15 @@ def run_method(
     seed: int = 0,
     filters: Mapping[str, tuple[Callable[[Inputs], Array], float]] | None = None,
 ) -> Array:
-    """Return a generator's cases, a filter's or prioritizer's scores, or an explainer's maps, as a run would.
+    """Return a generator's cases, a filter's or prioritizer's scores, an explainer's maps, or a mask of each slice.
 
     `inputs` are images, as uint8 or in 0-1, or texts; a method that is fitted learns from them too. `model` is a model
     file, a Keras model, or a callable from a batch to scores. `filters` gives a scoring function and a
     threshold for each filter that the method uses.
     """
     harness = MethodHarness(method, inputs, labels, model, pixels, task, seed, filters)
-    return harness.run(np.arange(len(inputs)), harness.fitted())
+    context = harness.fitted()
+    return harness.slices(context) if isinstance(method, Slicer) else harness.run(np.arange(len(inputs)), context)
 
 
 def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike | None = None, **options: Any) -> None:
@@ -79,7 +82,11 @@ def check_method(method: Method, inputs: Array, labels: Labels, model: ModelLike
     require(whole.dtype == object or np.isfinite(whole).all(), "gives NaN or infinity.")
     require(not isinstance(method, Explainer) or 0 <= whole.min() <= whole.max() <= 1, "gives maps outside 0-1.")
     again = harness.run(rows, harness.fitted())
-    require(np.array_equal(whole, again), "does not repeat. Draw from `sources.random` or `context.random` alone.")
+    repeats = not isinstance(method, Slicer) or np.array_equal(harness.slices(context), harness.slices(context))
+    require(
+        repeats and np.array_equal(whole, again),
+        "does not repeat. Draw from `sources.random` or `context.random` alone.",
+    )
 
     parts = [harness.run(part, context) for part in (rows[:1], rows[1:3], rows[3:])]
     joined = np.concatenate(parts)
@@ -147,6 +154,14 @@ class MethodHarness:
         stored = {name: np.asarray(values) for name, values in self.method.fit(self.context).items()}
         return replace(self.context, fitted=self.method.restore(stored, self.context))
 
+    def slices(self, context: Context) -> Array:
+        """Return a slicer's slices as a mask of shape (slices, inputs). The inputs have no metadata."""
+        assert isinstance(self.method, Slicer)
+        properties, features = pd.DataFrame(measure_properties(self.inputs)), self.method.measure(self.inputs, context)
+        data = SliceData(context.task.strata(self.suite.labels), properties[[]], properties, features)
+        found = checked_slices(self.method.slices(data, context), len(data))
+        return np.array([np.isin(np.arange(len(data)), one.rows) for one in found]).reshape(-1, len(data))
+
     def generator_changes_sources(self, context: Context) -> bool:
         """The runner hands a generator a copy of its sources, so only a direct call can show a change to them."""
         if not (isinstance(self.method, Generator) and (shards := self.method.shards(self.suite, context))):
@@ -167,6 +182,8 @@ class MethodHarness:
             return runner.sample(method, rows, context).inputs if len(rows) else inputs
         if isinstance(method, Filter | Defence):
             return _shaped(method.score(inputs, context), inputs.shape[:1])
+        if isinstance(method, Slicer):
+            return method.measure(inputs, context) if len(rows) else np.empty(0)
         if isinstance(method, Criterion):
             return method.observe(inputs, context).hits
         if isinstance(method, Explainer):

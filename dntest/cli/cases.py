@@ -1,17 +1,19 @@
 """Working with the cases of the last run: `pin`, `replay` and `export`."""
 
 import math
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dntest.cli.arguments import SpecPath
-from dntest.core.console import echo
+from dntest.core.console import echo, one_line
 from dntest.core.errors import DntestError
 
 if TYPE_CHECKING:
     from dntest.data.info import DatasetInfo
+    from dntest.workflows.last_run import LastRun
     from dntest.workflows.replay import Answer
 
 app = typer.Typer()
@@ -36,8 +38,11 @@ def pin(
     newly_broken: NewlyBroken = False,
     sure: Sure = False,
     to: Annotated[Path | None, typer.Option(help="The suite's folder. By default regressions/SPEC.")] = None,
+    slice_: Annotated[
+        str | None, typer.Option("--slice", help="All the cases of a slice, right or wrong, by its number or name.")
+    ] = None,
 ) -> None:
-    """Add errors to a permanent regression suite, which no stage overwrites."""
+    """Add errors, or a slice, to a permanent regression suite, which no stage overwrites."""
     from dntest.pipeline.dvc.stages import inline_yaml
     from dntest.pipeline.gate import open_for_change
     from dntest.pipeline.project import from_root
@@ -45,9 +50,17 @@ def pin(
     from dntest.workflows.last_run import LastRun, Selection
 
     selection = Selection(cases or (), suites or (), top, newly_broken, sure)
-    if selection == Selection():
-        raise DntestError("say which errors to pin: by their ids, or with --suite, --top, --newly-broken or --sure.")
     folder = to and from_root(to, spec)
+    if slice_ is not None:
+        if selection != Selection(top=top):
+            raise DntestError("--slice chooses the cases itself. Beside it, give only --top or --to.")
+        with open_for_change(spec) as project:
+            _pin_slice(LastRun(project), slice_, top, folder)
+        return
+    if selection == Selection():
+        raise DntestError(
+            "say which errors to pin: by their ids, or with --suite, --top, --newly-broken, --sure or --slice."
+        )
     with open_for_change(spec) as project:
         last_run, folder = LastRun(project), folder or Path("regressions", project.name)
         if (errors := last_run.errors(selection)).empty:
@@ -71,6 +84,25 @@ def pin(
                 "warning: a healthy retrain may get all of these wrong, so a gate on them fails until they are fixed. "
                 "For a gate that survives a new seed, pin five or more newly broken cases to a folder of their own.",
                 "yellow",
+            )
+
+
+def _pin_slice(last_run: "LastRun", wanted: str, top: int | None, folder: Path | None) -> None:
+    from dntest.pipeline.dvc.stages import inline_yaml
+    from dntest.workflows import export
+
+    project, (found, cases) = last_run.project, last_run.slice(wanted)
+    folder = folder or export.slice_folder(last_run, found)
+    (added, ids), index = export.pin(last_run, cases[:top], folder), folder / export.INDEX
+    echo(one_line(f"Pinned {added:,} of the {len(cases):,} cases of '{found.name}'. {index} lists {len(ids):,}."))
+    if not any(index in paths for paths in project.files.values()):
+        taken = {*project.spec.generators, *project.spec.gates}
+        name = next(name for number in count(1) if (name := f"slice{number}") not in taken)
+        echo(f"To test on them, add this to {project.path}:")
+        echo(f"  generators:\n    {name}: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
+        if limits := export.slice_gate(last_run, ids):
+            echo(
+                f"  gates:\n    {name}: {inline_yaml({'suite': name, 'metric': 'accuracy', 'cases': 'all', **limits})}"
             )
 
 

@@ -18,13 +18,20 @@ MAX_PICKS = 5000
 @app.command()
 def sheet(
     spec: SpecPath,
-    suite: Annotated[str, typer.Argument(help="A suite with unlabelled cases, or a generated one to mark.")],
+    suite: Annotated[
+        str,
+        typer.Argument(help="A suite with unlabelled cases, a generated one to mark, or `test` to review its labels."),
+    ],
     budget: Annotated[int, typer.Option(min=1, max=MAX_PICKS, help="How many cases to label.")] = 100,
-    by: Annotated[str | None, typer.Option(help="The prioritizer. By default the first.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(help="The prioritizer, by default the first; or label_doubt, to review the test labels."),
+    ] = None,
     random: Annotated[float, typer.Option(min=0, max=1, help="The fraction that is picked at random.")] = 0.25,
     to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
 ) -> None:
     """Write a CSV and a contact sheet of the cases that are most worth labelling."""
+    from dntest.data.label_files import DOUBTED
     from dntest.pipeline.project import from_root, open_project
     from dntest.workflows import sheet
     from dntest.workflows.last_run import LastRun
@@ -36,6 +43,8 @@ def sheet(
     kinds = written.picks["pick"].tolist()
     if written.by is None:
         echo(f"Picked {len(kinds):,} cases at random, kept and dropped alike, to be marked valid or not.")
+    elif DOUBTED in kinds:
+        echo(f"Picked the {len(kinds):,} test cases whose labels the models doubt most, and that nobody has reviewed.")
     else:
         echo(f"Picked {kinds.count('ranked'):,} cases by {written.by}, and {kinds.count('random'):,} at random.")
     column = "label" if written.by else "valid"

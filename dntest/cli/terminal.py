@@ -7,7 +7,7 @@ from rich.text import Text
 from dntest.core.console import echo, one_line, results_console
 from dntest.pipeline.gate import CurrentResults
 from dntest.pipeline.project import Project
-from dntest.reports import method_tables, tables
+from dntest.reports import method_tables, slice_texts, tables
 from dntest.reports.tables import Table
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red"}
@@ -37,10 +37,16 @@ def show_results(project: Project, current: CurrentResults) -> None:
         show_table(tables.validity(metrics, pool))
     for table in (tables.failed_checks(verdict), tables.gates(verdict)):
         show_table(table)
+    if slices := verdict.slices:
+        show_table(slice_texts.table(slices))
+        echo(slice_texts.legend(slices), "dim")
     echo("")
     for note in verdict.notes:
         echo(note, "dim")
     echo(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    if slices and slices[0].confirmed:
+        keep = f"The report shows its cases, and `{slice_texts.pin_command(project.path.as_posix(), 1)}` keeps them."
+        echo(" ".join([*slice_texts.training_data(slices[0]), keep]))
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
         echo("warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.", UNDECIDED)
     if any(gate.awaits_baseline for gate in verdict.gates.values()):
@@ -58,7 +64,10 @@ def show_table(content: Table) -> None:
     for column in columns:
         table.add_column(Text(column), justify="right" if content.is_numeric(column) else "left", overflow="fold")
     for row in content.rows:
-        styles = {"Verdict": COLOURS.get(row.get("Verdict", ""), UNDECIDED)}
+        styles = {
+            "Verdict": COLOURS.get(row.get("Verdict", ""), UNDECIDED),
+            "State": "red" * (row.get("State") == "confirmed"),
+        }
         table.add_row(*(Text(one_line(row.get(one, tables.NOTHING)), styles.get(one, "")) for one in columns))
     echo(f"\n{content.title}", "bold")
     results_console.print(table)

@@ -1,9 +1,12 @@
 """Array types, with their shapes and units, and helpers for batches. `n` is the number of cases in a batch."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -48,6 +51,16 @@ def batch_rows(count: int, size: int) -> list[Rows]:
 def batch_slices(count: int, size: int) -> list[slice]:
     """Return the same batches as `batch_rows`, but as slices, which index without copying."""
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
+    """Write batches to one `.npy` file. A memory map is avoided, since on a full disk it kills the process."""
+    with path.open("wb") as file:
+        for piece in map(np.ascontiguousarray, pieces):
+            if not file.tell():
+                header = npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])}
+                npy.write_array_header_1_0(file, header)
+            file.write(piece.tobytes())
 
 
 def softmax(logits: Array) -> Array:

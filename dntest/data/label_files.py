@@ -13,7 +13,9 @@ VERSION = 1
 COLUMNS = ["case", "label", "valid", "pick", "version"]
 PREFIX = "id-"
 """Prefix of case ids in a sheet. Without it, a spreadsheet would read an id such as 12e4 as a number."""
-PICKS = ("ranked", "random")
+DOUBTED = "doubted"
+"""The pick of a test case whose label was offered for review. Only such a row can correct the data's label."""
+PICKS = ("ranked", "random", DOUBTED)
 VALIDITY_WORDS = dict.fromkeys(("yes", "y", "true", "1", "1.0", "valid"), True)
 VALIDITY_WORDS |= dict.fromkeys(("no", "n", "false", "0", "0.0", "invalid"), False)
 EMPTY_IN_R = "NA"
@@ -55,7 +57,7 @@ def case_lines(sheet: CsvTable, cases: Container[str]) -> dict[int, str]:
 def merge_labels(old: HumanLabel, new: HumanLabel) -> HumanLabel:
     """Return the old label, updated with whichever fields the new one gives."""
     label, valid = (old.label if new.label is None else new.label), (old.valid if new.valid is None else new.valid)
-    return old._replace(label=label, valid=valid)
+    return old._replace(label=label, valid=valid, pick=DOUBTED if new.pick == DOUBTED else old.pick)
 
 
 def conflicts(old: HumanLabel, new: HumanLabel) -> bool:

@@ -44,6 +44,12 @@ def metadata_of(table: pd.DataFrame) -> pd.DataFrame:
     return table[[column for column in table if column.startswith(PREFIX) or column == GROUP]]
 
 
+def metadata_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table's columns of metadata, under the names that the user gave them."""
+    columns = [column for column in table if column.startswith(PREFIX)]
+    return table[columns].rename(columns=lambda column: column.removeprefix(PREFIX))
+
+
 def find_column(name: str, columns: Sequence[str]) -> str:
     """Return the column of this name, ignoring letter case and separators. Raise if there is none."""
     found = [one for one in columns if one == name] or [one for one in columns if column_key(one) == column_key(name)]

@@ -98,6 +98,7 @@ def scan_dataset(
     if reading.kind == "texts":
         found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_labels)
         files, labels, columns = found.files, _labels(found, dataset, task), found.columns
+        is_export = found.is_export
         table = _measure_texts(texts, files, reading.unreadable == "skip")
     elif dataset.kind in ("folder", "csv"):
         found = dataset.list_images(needs_labels)
@@ -120,6 +121,9 @@ def scan_dataset(
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
     table.insert(1, "label", labels)
+    if is_export and metadata.GROUP in columns:
+        columns = dict(columns)
+        table[metadata.GROUP_VALUE] = metadata.group_values(columns.pop(metadata.GROUP))
     table = table.join(metadata.metadata_table(columns, reading.metadata))
     if reading.group_by and column_key(reading.group_by) in map(column_key, columns):
         table[metadata.GROUP_VALUE] = metadata.group_values(columns[metadata.find_column(reading.group_by, [*columns])])

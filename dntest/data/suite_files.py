@@ -21,6 +21,8 @@ from dntest.data.scan import DatasetScan, DatasetSource
 from dntest.data.suite import STRUCTURED_LABEL, Suite, read_pieces
 
 SHARD_BYTES = 64 * 2**20
+SIZE_COLUMNS = ["height", "width"]
+"""The size of each of the user's images before any resizing."""
 
 
 class SuiteRecord(VersionedRecord):
@@ -33,6 +35,7 @@ def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Return the table of cases for a scanned data set, in which each input is its own source."""
     usable = found.usable
     table = usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(columns={"hash": "case"})
+    table = table if "text" in table else table.join(usable[SIZE_COLUMNS])
     groups = pd.array(group_ids(usable["hash"], usable.get(GROUP_VALUE)), dtype="string")
     table = table.assign(source=table["case"], **{GROUP: groups})
     return table.join(metadata_of(usable)).reset_index(drop=True)

@@ -10,13 +10,12 @@ import numpy as np
 
 from dntest.core.arrays import Mask
 from dntest.evaluation import seed_variation
-from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.gate_config import ALPHA, Gate
 from dntest.evaluation.intervals import PairedDifference, paired_difference
 from dntest.evaluation.suite_results import SourceStatistics, is_judged
 from dntest.evaluation.verdict import Comparison, Outcome, format_difference
 from dntest.tasks.metrics import Metric, total
 
-ALPHA = 0.05
 MAX_CLASSES_SHOWN = 10
 COLLAPSE = 0.5
 """A class that loses this much of a fraction is looked at by itself, without the correction for the other classes."""
@@ -111,11 +110,9 @@ def judge_drop(
 ) -> Iterator[ConditionResult]:
     """Yield the results of `max_drop`, overall and for each class. `more_cases` says how to enlarge the suite."""
     assert gate.max_drop is not None
-    # Bonferroni correction: half of alpha goes to the whole suite, and the classes split the other half.
-    alpha = ALPHA if gate.class_limit is None else ALPHA / 2
-    yield _judge_overall(gate.metric, pairs, _Limit("max_drop", gate.max_drop, alpha), more_cases)
+    yield _judge_overall(gate.metric, pairs, _Limit("max_drop", gate.max_drop, gate.risk), more_cases)
     if gate.class_limit is not None and math.isfinite(pairs.drop.observed):
-        yield _judge_classes(gate.metric, pairs, gate.class_limit, alpha, classes)
+        yield _judge_classes(gate.metric, pairs, gate.class_limit, gate.risk, classes)
 
 
 def judge_anchor_drop(

@@ -9,8 +9,9 @@ from dntest.core.config import Fraction, Settings, invalid
 from dntest.data.config import Where
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.tasks.classification_metrics import DESCRIPTIONS
-from dntest.tasks.metrics import Metric
+from dntest.tasks.metrics import Metric, mean, root_mean_square
 
+ALPHA = 0.05
 LIMITS = ("min", "max", "class_min", "max_drop", "class_max_drop", "anchor_max_drop")
 
 
@@ -35,6 +36,8 @@ class Gate(Settings):
     """Also fail when any one class is shown to drop by more than `max_drop`."""
     class_max_drop: float | None = Field(default=None, ge=0)
     """Largest accepted drop in any one class. Set it above `max_drop`, since classes vary more between seeds."""
+    slices: list[str] = Field(default_factory=list)
+    """Names from the section `slices`. The gate also fails if one of their slices is confirmed to lose more."""
     anchor_max_drop: float | None = Field(default=None, ge=0)
     """Largest accepted worsening from `baseline.anchor`. By default the anchor's `max_drop`, or twice this gate's."""
     cases: Literal["kept", "all"] = "kept"
@@ -50,6 +53,11 @@ class Gate(Settings):
     def class_limit(self) -> float | None:
         """The largest accepted drop in one class, or None if classes are not compared."""
         return self.max_drop if self.per_class and self.class_max_drop is None else self.class_max_drop
+
+    @property
+    def risk(self) -> float:
+        """The chance of a false failure that each part gets: the whole suite, the classes and the slices share 5%."""
+        return ALPHA / (1 + (self.class_limit is not None) + bool(self.slices))
 
     @property
     def looks_at_classes(self) -> bool:
@@ -68,6 +76,8 @@ class Gate(Settings):
             yield "metric", f"`{self.metric}` {why}, so it has no value for each class. Use `accuracy` for that."
         if self.class_min is not None and not metric.higher_is_better and self.metric != "errors":
             yield "class_min", f"a lower `{self.metric}` is better, so a minimum guards nothing. Use `class_max_drop`."
+        if self.slices and (metric.reduce not in (mean, root_mean_square) or self.metric in AGAINST_BASELINE):
+            yield "slices", f"need a metric that any few cases have, such as `accuracy`, and not `{self.metric}`."
         if self.where and self.metric.startswith(COVERAGE):
             yield "where", "cannot narrow a coverage metric, which is measured on the whole suite."
         if self.anchor_max_drop is not None and self.metric in AGAINST_BASELINE:
@@ -77,6 +87,8 @@ class Gate(Settings):
     def _can_decide(self) -> Self:
         if self.metric in COVERAGE:
             raise invalid(f"needs a name from the section `coverage`, as in `{self.metric}.NAME`.", at=["metric"])
+        if self.slices and self.max_drop is None:
+            raise invalid("needs `max_drop`, the drop that a slice may have.", at=["slices"])
         if not self.limits:
             raise invalid("could never fail. Give it `min`, `max`, `class_min` or `max_drop`.")
         if self.min is not None and self.max is not None and self.min > self.max:

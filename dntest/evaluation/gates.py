@@ -14,6 +14,8 @@ from dntest.data.metadata import describe, lacks_values, require_matches
 from dntest.evaluation.comparison import SINCE_ANCHOR, ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE
+from dntest.evaluation.slice_records import SearchResult
+from dntest.evaluation.slices.gate import judge_slices
 from dntest.evaluation.suite_results import SourceStatistics, SuiteResults, is_judged
 from dntest.evaluation.verdict import GateResult, format_value, worst
 from dntest.tasks.metrics import MONOTONIC, Metric, mean, median
@@ -34,6 +36,8 @@ class References:
     earlier_peers: bool = False
     """Whether the peers are retrains of an earlier baseline, rather than of the current one."""
     anchor: SuiteResults | None = None
+    slices: SearchResult | None = None
+    """What the search found, if the gate has `slices`."""
 
 
 def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]) -> GateResult:
@@ -62,8 +66,7 @@ def _conditions(
     gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]
 ) -> Iterator[ConditionResult]:
     def view(suite: SuiteResults) -> SuiteResults:
-        suite = suite.narrowed(gate.where) if gate.where else suite
-        return suite.unfiltered() if gate.cases == "all" else suite
+        return suite.for_gate(gate)
 
     if gate.where:
         try:
@@ -100,6 +103,9 @@ def _conditions(
         outlying = pairs.outlying_peers(peers, by_class=bool(classes) and gate.metric != "agreement")
         pairs = replace(pairs, peers=[peer for name, peer in peers.items() if name not in outlying])
         yield _facts(outlying_peers=outlying or None)
+        if gate.slices:
+            assert references.slices is not None
+            yield from judge_slices(references.slices, gate.max_drop, metric.is_fraction)
     masking = [*_masking("the model", tested), *(_masking("the baseline", baseline) if pairs and baseline else ())]
     yield from masking
     if shortfall := _shortfall(gate, tested, judged):

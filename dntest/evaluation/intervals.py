@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from dntest.core.arrays import Array, Rows
 from dntest.core.seeding import rng_for
@@ -44,6 +44,14 @@ def paired_difference(metric: Metric, tested: Array, baseline: Array, groups: Ar
     worse = (baseline - tested)[:, 0] * (1 if metric.higher_is_better else -1)
     unit = len(worse) if metric.reduce is total else 1
     return TangoInterval(int((worse > 0).sum()), int((worse < 0).sum()), len(worse), unit, design_effect(worse, groups))
+
+
+def with_few_groups(drop: PairedDifference, groups: Array, alpha: float) -> tuple[float, float]:
+    """Return the bounds on a drop at a very small `alpha`, where few groups leave Student's tails far heavier."""
+    if isinstance(drop, TangoInterval) and (size := group_size(groups)) > 1:
+        count = len(groups) / size  # The design effect allows for them at 5%.
+        alpha = float(ndtr(-min(30, _student(count, alpha) * ndtri(0.95) / _student(count, 0.05))))
+    return drop.bounds(alpha)
 
 
 def group_size(groups: Array) -> float:
@@ -114,7 +122,7 @@ class TangoInterval:
 
     def _lower_bound(self, broken: float, fixed: float, alpha: float) -> float:
         broken, fixed, pairs = (count / self.design_effect for count in (broken, fixed, self.pairs))
-        z = float(ndtri(1 - alpha))
+        z = -float(ndtri(alpha))
 
         def plausible(drop: float) -> bool:
             # The maximum-likelihood fraction of fixed pairs, given this drop, is the root of a quadratic.

@@ -10,10 +10,13 @@ import pandas as pd
 from dntest.core.arrays import Array, Mask
 from dntest.data.config import Where
 from dntest.data.metadata import GROUP, matches
+from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.tasks.classification_metrics import class_ratios
 from dntest.tasks.metrics import Metric, mean
 
+CORRECTNESS = "correctness"
+"""The column of `Task.correctness`."""
 BROKEN_BY = "broken_by"
 """The column that names the black-box attack which broke a source that a gradient attack could not."""
 UNTESTED = ("zero_gradient", "rejected", "masked")
@@ -30,6 +33,8 @@ class SourceStatistics(NamedTuple):
     """Whether each case is an error, or each source is broken."""
     groups: Array
     """The id of each row's group."""
+    sources: Array
+    """The id of each row's source."""
 
     def take(self, rows: Mask) -> "SourceStatistics":
         return SourceStatistics(*(column[rows] for column in self))
@@ -72,6 +77,11 @@ class SuiteResults:
         rows = matches(self.cases, where)
         sources = None if self.sources is None else self.sources[matches(self.sources, where)]
         return replace(self, cases=self.cases[rows], kept=self.kept[rows], sources=sources)
+
+    def for_gate(self, gate: Gate) -> "SuiteResults":
+        """Return the results of the cases that a gate counts."""
+        suite = self.narrowed(gate.where) if gate.where else self
+        return suite.unfiltered() if gate.cases == "all" else suite
 
     def values(self) -> dict[str, float]:
         """Return every metric that is defined."""
@@ -122,7 +132,7 @@ class SuiteResults:
         is_untested = ~wrong & np.any([self._of_source(flag) for flag in UNTESTED], axis=0)
         values = np.where((self.kept & ~is_untested)[:, None], self._case_statistics(name, wrong), np.nan)
         labels = self.cases["label"].to_numpy(dtype=float, na_value=np.nan)
-        stats = SourceStatistics(values, labels, wrong, _groups(self.cases))
+        stats = SourceStatistics(values, labels, wrong, _groups(self.cases), self.cases["source"].array)
         if metric.label is not None and metric.reduce is mean:
             return stats.take(labels == metric.label)
         return stats if name == "agreement" else stats.take(~np.isnan(labels))
@@ -171,7 +181,8 @@ class SuiteResults:
         else:
             values = kept_errors if metric == "errors" else ~broken
         values = np.where(in_doubt & ~broken, np.nan, values)
-        return SourceStatistics(values[:, None], sources["label"].to_numpy(dtype=float), broken, _groups(sources))
+        labels = sources["label"].to_numpy(dtype=float)
+        return SourceStatistics(values[:, None], labels, broken, _groups(sources), sources["source"].array)
 
 
 def _flags(table: pd.DataFrame, column: str) -> Mask:

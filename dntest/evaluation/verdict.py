@@ -9,6 +9,7 @@ from dntest.core.errors import format_list
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.check_config import Check
 from dntest.evaluation.metrics import is_fraction
+from dntest.evaluation.slice_records import SliceSummary
 
 Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]
@@ -70,6 +71,8 @@ class GateResult(FrozenModel):
     """If there are more `errors` than `max`, the ids of the first 100."""
     classes: dict[str, Comparison] | None = None
     """With `per_class` or `class_max_drop`, the comparisons for the classes that dropped most, worst first."""
+    slices_searched: int | None = None
+    """With `slices`, the number of slices that the search looked at."""
     cases_to_settle: int | None = None
     """Estimated number of cases that would decide an inconclusive gate."""
     smallest_detectable_drop: float | None = None
@@ -109,6 +112,19 @@ class ClassChange(FrozenModel):
     baseline: float
 
 
+class LabelReview(FrozenModel):
+    """The verdict as it would be if the gates on the test data read other labels."""
+
+    doubted: int = 0
+    """Number of test cases with a `label_doubt` of 0.99 or more, that every model gets wrong and nobody reviewed."""
+    without_doubted: Overall | None = None
+    """The verdict if those cases are left out."""
+    corrected: int = 0
+    """Number of test cases whose label the file under `labels` corrects."""
+    without_corrections: Overall | None = None
+    """The verdict if those cases keep the data's own labels."""
+
+
 class StepProvenance(FrozenModel):
     """The digests of what one stage read, and of those of its outputs that another stage read."""
 
@@ -131,6 +147,10 @@ class Verdict(VersionedRecord):
     """The version of dntest that wrote this verdict."""
     worst_classes: list[ClassChange] = Field(default_factory=list)
     """The classes whose accuracy fell most from the baseline's."""
+    slices: list[SliceSummary] | None = None
+    """The first five slices of `slices.json`, without their cases."""
+    labels: LabelReview | None = None
+    """Whether the verdict depends on test labels that the models doubt, or that a person corrected."""
     class_accuracy: dict[str, float] | None = None
     """The tested model's accuracy on each class of the test data."""
     notes: list[str] = Field(default_factory=list)
@@ -165,7 +185,9 @@ class Verdict(VersionedRecord):
             return "the spec has no gates"
         if self.verdict == "pass":
             return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
-        first, *others = (name for name, one in results.items() if one.verdict == self.verdict)
+        # The gate with the worst slice leads, since it says where to look. Only a failed check comes before it.
+        leading = [*self.checks, *(one.gate for one in self.slices or () if one.confirmed and one.gate)]
+        first, *others = (name for name in dict.fromkeys([*leading, *results]) if results[name].verdict == self.verdict)
         also = f" (also {self.verdict}: {format_list(others, limit=3)})" if others else ""
         return f"{'gate' if first in self.gates else 'check'} {first}: {results[first].reason}{also}"
 

@@ -1,4 +1,4 @@
-"""What every generator, filter, prioritizer and explainer has in common."""
+"""What every generator, filter, prioritizer, slicer and explainer has in common."""
 
 from collections.abc import Mapping
 from pathlib import Path

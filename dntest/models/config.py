@@ -114,6 +114,40 @@ class ModelSettings(Settings):
         return sorted({file for module in modules for file in user_code.source_files(module)})
 
 
+class EncoderSettings(Settings):
+    """A pretrained encoder in the format of Hugging Face. It needs dntest's extra `torch`."""
+
+    name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
+    """Its name on the Hugging Face Hub, such as `facebook/dinov2-small`. It is downloaded on first use."""
+    revision: str = "main"
+    """The branch, tag or commit to download."""
+    path: ProjectPath | None = None
+    """A folder that holds it, in place of `name`. Nothing is downloaded."""
+    size: int | None = Field(default=None, ge=16, le=2048)
+    """The side, in pixels, to which images are resized. By default the encoder's own. Not every encoder allows it."""
+
+    @property
+    def source(self) -> str:
+        return self.path or self.name or ""
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.path)] if self.path else []
+
+    @model_validator(mode="after")
+    def _named_once(self) -> Self:
+        if (self.name is None) == (self.path is None):
+            raise invalid("needs either the `name` of a model on the Hugging Face Hub, or the `path` of a folder.")
+        return self
+
+
+def _name_as_map(written: Any) -> Any:
+    return {"name": written} if isinstance(written, str) else written
+
+
+EncoderSetting = Annotated[EncoderSettings, BeforeValidator(_name_as_map, json_schema_input_type=str | EncoderSettings)]
+
+
 class Training(Settings):
     epochs: Repeats = 5
     """Number of training epochs."""

@@ -97,10 +97,10 @@ class Artifacts:
         with error_context(f"{key} ({settings.name})"):
             return load_model(settings, self.info, inputs, self.spec.task)
 
-    def context(self, key: str, role: str = TESTED, fitted: bool = True) -> Context:
+    def context(self, key: str, role: str = TESTED, fitted: bool = True, with_model: bool = True) -> Context:
         method = self.spec.method(key)
         trains = "training data" in method.all_needs
-        reads_model = method.reads_model and (fitted or method.fits_on_model)
+        reads_model = with_model and method.reads_model and (fitted or method.fits_on_model)
         used_filters = [used.partition(".")[2] for used in method.uses() if used.startswith("filters.")]
         context = Context(
             task=self.task(role),

@@ -13,7 +13,9 @@ from dntest.models.config import BaselineMember, is_trained
 from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
 
 WHOLE_SPEC = ""
-PLAN, BLACK_BOX, REPORT = "plan", "black-box", "report"
+PLAN, BLACK_BOX, PROPERTIES, SLICE, REPORT = "plan", "black-box", "properties", "slice", "report"
+TRAINING_SAMPLE = "data.train"
+"""Stands for the measured sample of the training data among the names of suites, none of which has a dot."""
 STEP_METRICS = "figures.json"
 """The file in which a step stores the metrics that it adds to `metrics.json`."""
 
@@ -66,6 +68,11 @@ def predict_step(role: str) -> str:
     return _for_role("predict", role)
 
 
+def measure_step(slicer: str, suite: str) -> str:
+    """Return the name of the step that stores a slicer's features of one suite, or of the training sample."""
+    return f"measure-{slicer}" + {"test": "", TRAINING_SAMPLE: "+train"}.get(suite, f"+suite-{suite}")
+
+
 def fit_step(project: Project, key: str, role: str = TESTED) -> str:
     """Return a fit step's name: `fit-filter-vae` for `filters.vae`, or `fit-flipout` for `uncertainty.flipout`."""
     section, _, name = key.partition(".")
@@ -108,10 +115,11 @@ class _Graph:
         everything = Dependencies(keys=frozenset([WHOLE_SPEC]))
         yield Step(PLAN, "plan.plan", everything)
         made = []
-        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.inspections()):
+        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.slices(), *self.inspections()):
             made.append(step.name)
             yield Step(step.name, step.action, step.reads | self.output_of(PLAN, "ready") | self.task, step.arguments)
         # Keras puts the time into the files of the repaired models, which the report does not read.
+        made = [name for name in made if not name.startswith("measure-")]
         read = self.union(self.output_of(name, STEP_METRICS if name == REPAIR else "") for name in made)
         yield Step(REPORT, "report.report", everything | read)
 
@@ -129,9 +137,12 @@ class _Graph:
         data = self.union(map(self.split, self.spec.data.splits))
         uncertainty = self.params("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
         uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes")
-        # A gate's `where` is checked here, so that a typo costs no run.
+        # A gate's `where` and a slicer's `column` are checked here, so that a typo costs no run.
         narrowed = (name for name, gate in self.spec.gates.items() if gate.where)
         gates = self.params(*(f"gates.{name}.{key}" for name in narrowed for key in ("suite", "where")))
+        gates |= self.params(
+            *(f"slices.{name}.{key}" for name in self.spec.slicers_of("test") for key in ("method", "column"))
+        )
         yield Step("preflight", "preflight.preflight", models | data | method_needs | uncertainty | gates)
 
     def fits(self) -> Iterator[Step]:
@@ -199,6 +210,32 @@ class _Graph:
             | self.files("labels"),
         )
 
+    def slices(self) -> Iterator[Step]:
+        if not (searches := self.spec.slice_searches):
+            return
+        slicers = {suite: self.spec.slicers_of(suite) for suite in self.spec.suites}
+        inputs = {suite: self.suite(suite, TESTED) for suite in slicers if slicers[suite]}
+        if self.spec.data.train:
+            slicers[TRAINING_SAMPLE], inputs[TRAINING_SAMPLE] = list(self.spec.slices), self.split("train")
+        yield Step(PROPERTIES, "measure.properties", self.union(inputs.values()) | self.info, tuple(inputs))
+        measured = [PROPERTIES]
+        # One step for each suite, so that an encoder's features of the test data outlast new training data.
+        for suite in inputs:
+            for name in (name for name in slicers[suite] if self.spec.slices[name].is_measured):
+                measured.append(measure_step(name, suite))
+                yield Step(
+                    measured[-1], "measure.features", self.method(f"slices.{name}") | inputs[suite], (name, suite)
+                )
+
+        reads = self.union(
+            map(self.output_of, [*measured, "tabulate", *[BLACK_BOX] * bool(self.spec.gradient_attacks)])
+        )
+        for role in {TESTED, BASELINE} & self.project.models.keys():
+            reads |= self.output_of(predict_step(role)) | self.cases(role) | self.model_file(role)
+        reads |= self.union(inputs.values()) | self.union(self.method(f"slices.{name}") for name in self.spec.slices)
+        reads |= self.params("slices", "filters", "generators", *(f"gates.{name}" for name in searches if name))
+        yield Step(SLICE, "slice.search_slices", reads)
+
     def inspections(self) -> Iterator[Step]:
         """Yield the steps that read the finished table of cases: explain, cover, defend and repair."""
         judged = self.output_of("tabulate") | self.cases(TESTED) | self.model(TESTED)
@@ -262,8 +299,10 @@ class _Graph:
         return described | Dependencies(files=frozenset(files & self.project.files.keys()))
 
     def cases(self, role: str) -> Dependencies:
-        folders = frozenset(suite_folder(self.project, suite, role) for suite in self.spec.suites)
-        return Dependencies(artifacts=folders) | self.info
+        return self.union(self.suite(suite, role) for suite in self.spec.suites)
+
+    def suite(self, suite: str, role: str) -> Dependencies:
+        return Dependencies(artifacts=frozenset([suite_folder(self.project, suite, role)])) | self.info
 
     def split(self, split: str) -> Dependencies:
         """Return a dependency on a split's table, which holds every input's hash and so stands in for the data."""

@@ -15,7 +15,9 @@ from dntest.pipeline.provenance import RECEIPT, is_as_written
 FIGURES = "plots/figures"
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
 RANKING_PLOTS = ("plots/detection.csv", "plots/curves.csv")
-"""Plots that DVC also tracks if the spec has a prioritizer."""
+SLICES = "slices.json"
+OPTIONAL = dict.fromkeys(RANKING_PLOTS, rb"[^\n]*share inspected") | {SLICES: rb'{\s+"version": \d+,\s+"slices": \['}
+"""What DVC also tracks if the spec has a prioritizer or a slicer, each with how a file that dntest wrote begins."""
 METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
 HISTORY = "history.png"
@@ -34,15 +36,19 @@ def owned_folders() -> Iterator[tuple[Path, Path]]:
 
 
 def kept_by_dvc(project: Project) -> list[Path]:
-    return [project.folder / name for name in (*IN_DVC, *(RANKING_PLOTS if project.spec.prioritizers else ()))]
+    return [project.folder / name for name in (*IN_DVC, *_optional_results(project))]
+
+
+def _optional_results(project: Project) -> list[str]:
+    return [*(RANKING_PLOTS if project.spec.prioritizers else ()), *([SLICES] if project.spec.slices else [])]
 
 
 def claim_folder(project: Project) -> None:
     project.require_own_folder()
     require_no_users_files(project)
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
-    ignored = ["stages", REPAIR, *IN_DVC, *RANKING_PLOTS, PASSED, HISTORY]
-    _add_lines(project.folder / ".gitignore", [*(f"/{name}" for name in ignored), ".*.draft", ".*.lock"])
+    ignored = ["stages", REPAIR, *IN_DVC, *RANKING_PLOTS, PASSED, HISTORY, *_optional_results(project)]
+    _add_lines(project.folder / ".gitignore", [*(f"/{name}" for name in dict.fromkeys(ignored)), ".*.draft", ".*.lock"])
     Owner(spec=project.path.as_posix(), baseline=project.known_baseline).write(project.folder / OWNER)
 
 
@@ -50,6 +56,7 @@ def require_no_users_files(project: Project) -> None:
     """Raise if a folder that a stage replaces whole holds a file that dntest did not write, or one that it reads."""
     folder, repair = project.folder, project.spec.repair
     foreign = [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
+    foreign += [folder / name for name in _optional_results(project) if _is_users_file(folder, name)]
     if repair and (folder / REPAIR).exists() and not is_as_written(project, REPAIR):
         models = {arm + suffix for arm in _repair_arms(project) for suffix in (".keras", ".h5")}  # As 0.1 wrote them.
         own = {RECEIPT, "figures.json", *models} if (folder / REPAIR / RECEIPT).exists() else set()
@@ -64,16 +71,17 @@ def publish(report: Path, project: Project) -> None:
     """Delete the old verdict first and move the new one last, so that it never stands beside another run's files."""
     remove(project.folder / VERDICT)
     (project.folder / FIGURES).parent.mkdir(exist_ok=True)
-    for name in (*IN_DVC, *RANKING_PLOTS, *IN_GIT):
-        if name not in RANKING_PLOTS or _is_ranking_plot(project.folder / name):
+    for name in (*IN_DVC, *OPTIONAL, *IN_GIT):
+        if name not in OPTIONAL or not _is_users_file(project.folder, name):
             remove(project.folder / name)
         if (report / name).exists():
             (report / name).replace(project.folder / name)
 
 
-def _is_ranking_plot(path: Path) -> bool:
-    """Return whether dntest wrote this plot. In a spec without prioritizers, a file of this name may be the user's."""
-    return path.is_file() and b"share inspected" in path.read_bytes().partition(b"\n")[0]
+def _is_users_file(folder: Path, name: str) -> bool:
+    """Return whether something that dntest did not write has the name of an optional result."""
+    path = folder / name
+    return path.exists() and not (path.is_file() and re.match(OPTIONAL[name], path.read_bytes()))
 
 
 def _repair_arms(project: Project) -> list[str]:

@@ -16,7 +16,8 @@ class SheetTile(NamedTuple):
 
 
 def tile(case: Any, shown: Array | str) -> SheetTile:
-    notes = {"random": "random", "marking": f"is it {case.get('label_name', case['label'])}?"}
+    label = case.get("label_name", case["label"])
+    notes = {"random": "random", "marking": f"is it {label}?", "doubted": f"labelled {label}"}
     return SheetTile(picture(str(case["number"]), shown, MAX_SIDE), notes.get(case["pick"], ""))
 
 
@@ -26,8 +27,9 @@ def page(
     picks: list[SheetTile],
     apart: list[SheetTile],
     dropped: int,
-    marking: bool,
+    task: str,
 ) -> str:
+    """Return the page. `task` is what the person is to do with the cases: `label`, `review` or `mark`."""
     return html.render(
-        "contact.html", suite=suite, classes=classes, picks=picks, apart=apart, dropped=dropped, marking=marking
+        "contact.html", suite=suite, classes=classes, picks=picks, apart=apart, dropped=dropped, task=task
     )

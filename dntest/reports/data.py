@@ -1,6 +1,6 @@
 """The data from which the reports are rendered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
 from dntest.data.suite import Suite
 from dntest.evaluation.cases import rows_for_model
+from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.verdict import Verdict
 from dntest.spec.schema import Spec
 
@@ -42,6 +43,7 @@ class ReportData:
     """The suites by name, as the tested model saw them."""
     outputs: Mapping[str, Array]
     """The tested model's outputs, by suite."""
+    slices: Sequence[FoundSlice]
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]
     """The uint8 attribution maps, by explainer and then by group of cases.

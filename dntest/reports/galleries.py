@@ -8,12 +8,15 @@ import pandas as pd
 
 from dntest.core.arrays import Array
 from dntest.evaluation.cases import Confusion, confusions, interleave_suites, kept_errors, newly_broken
+from dntest.evaluation.label_doubt import LABEL_DOUBT, doubted
+from dntest.evaluation.slice_records import FoundSlice
 from dntest.reports.data import ReportData
 from dntest.reports.thumbnails import Picture, beside, overlay, picture
 
 SAMPLES = 4
 ERRORS_WITHOUT_EXPLAINER = 48
 MISSED = 12
+TYPICAL = 12
 
 
 class Tile(NamedTuple):
@@ -48,6 +51,22 @@ def broken(run: ReportData) -> Iterator[Tile]:
     maps = next(iter(run.maps.values()), {})
     for i, case in enumerate(_rows(newly_broken(run.cases))):
         yield _tile(run, case, {model: maps[model][i] for model in ("baseline", "tested") if model in maps})
+
+
+def typical(run: ReportData, found: FoundSlice) -> Iterator[Tile]:
+    """Return tiles for the most typical cases of a slice."""
+    return _tiles_of(run, found.suite, found.cases[: TYPICAL if found.confirmed else TYPICAL // 2])
+
+
+def doubted_labels(run: ReportData) -> Iterator[Tile]:
+    """Return tiles for the test cases whose labels are doubted most."""
+    cases = run.cases[doubted(run.cases)].drop_duplicates("case")
+    return _tiles_of(run, "test", cases.nlargest(TYPICAL, LABEL_DOUBT)["case"].tolist())
+
+
+def _tiles_of(run: ReportData, suite: str, ids: list[str]) -> Iterator[Tile]:
+    cases = run.tested[(run.tested["suite"] == suite) & run.tested["case"].isin(ids)].drop_duplicates("case")
+    return (_tile(run, case) for case in _rows(cases.set_index("case", drop=False).loc[ids]))
 
 
 def samples(run: ReportData, suite: str) -> Iterator[Tile]:

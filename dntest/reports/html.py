@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dntest.reports import galleries, method_tables, tables
+from dntest.evaluation.slices.search import MAX_SLICES
+from dntest.reports import galleries, method_tables, slice_texts, tables
 from dntest.reports.data import ReportData
 from dntest.reports.thumbnails import Picture, data_uri
 
@@ -40,7 +41,10 @@ def page(run: ReportData, plots: Path) -> str:
         figures={one.caption: one.uri for one in drawn},
         errors=errors.take(galleries.errors(run)),
         pairs=galleries.pairs(run),
+        slices=[(one, others.take(galleries.typical(run, one))) for one in run.slices[:MAX_SLICES]],
+        slice_texts=slice_texts,
         broken=others.take(galleries.broken(run)),
+        doubted=others.take(galleries.doubted_labels(run)),
         missed={name: others.take(galleries.missed(run, name)) for name in run.spec.defences},
         samples={suite: others.take(galleries.samples(run, suite)) for suite in run.spec.generators},
         shortened=any(budget.is_full for budget in (figures, errors, others)),

@@ -1,10 +1,12 @@
 """`summary.md`: a pull-request comment that fits on one screen."""
 
 import re
+from collections.abc import Sequence
 
 from dntest.core.console import printable
+from dntest.evaluation.slice_records import SliceSummary
 from dntest.evaluation.verdict import Verdict
-from dntest.reports import tables
+from dntest.reports import slice_texts, tables
 from dntest.reports.tables import Metrics, Table
 
 MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "⚠️", "fail": "❌", "error": "❌"}
@@ -29,6 +31,7 @@ def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",
         f"**{escape(name)}**, {escape(verdict.reason)}.",
+        *_slices(verdict.slices or []),
         *(table(one) for one in (tables.gates(verdict), tables.failed_checks(verdict)) if one),
         *_changes(verdict, metrics),
         *(f"> {escape(note)}" for note in verdict.notes),
@@ -39,7 +42,18 @@ def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
         return text
     parts.insert(2, "This summary is cut short. The whole of it is in report.html.")
     kept = "\n\n".join(parts).encode()[: MAX_BYTES - len("\n\n</details>\n")].rpartition(b"\n")[0].decode()
-    return kept + ("\n\n</details>\n" if "<details>" in kept else "\n")
+    return kept + ("\n\n</details>\n" if kept.count("<details>") > kept.count("</details>") else "\n")
+
+
+def _slices(slices: Sequence[SliceSummary]) -> list[str]:
+    """Return the confirmed slices in the open, with the likely cause of the first. With only hints, fold them away."""
+    if not slices:
+        return []
+    content = slice_texts.table(slices)
+    parts = [table(content), escape(slice_texts.legend(slices))]
+    if slices[0].confirmed:
+        return [*map(escape, slice_texts.training_data(slices[0])), *parts]
+    return ["\n\n".join([f"<details><summary>{content.title}</summary>", *parts, "</details>"])]
 
 
 def _changes(verdict: Verdict, metrics: Metrics) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from dntest.core.errors import DntestError, suggest
 from dntest.evaluation.metrics import METRICS
+from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.verdict import Passed, Verdict
 from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table
@@ -53,7 +54,8 @@ def page() -> str:
     metrics = [{"Key": name, "Meaning": metric.description} for name, metric in defined.items()]
     parts += ["## Results", "### metrics.json", "Under `suites.<suite>`, and for the baseline under `baseline.suites`:"]
     parts += [_table(metrics), *_record("passed.json", Passed), *_record("verdict.json", Verdict)]
-    return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), exclude=set(), defaults=False)])
+    parts += ["### slices.json", "Under `slices`, worst first:", _table(_rows(FoundSlice.model_json_schema(), False))]
+    return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), exclude={"SliceSummary"}, defaults=False)])
 
 
 def _abilities(method: type[Method]) -> Row:

@@ -19,6 +19,7 @@ PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Source"),
     *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Members", "Defence", "Result"),
     *("Stage", "State", "Method", "For", "Needs", "Settings", "Setting", "Key", "Takes", "Default", "Meaning"),
+    "Slice",
 )
 RANKING = {
     "apfd": "APFD",

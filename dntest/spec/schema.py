@@ -25,6 +25,8 @@ from dntest.methods.generators.base import Generator, GradientAttack, SuiteSourc
 from dntest.methods.lookup import one_of
 from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.methods.prioritizers.base import Prioritizer
+from dntest.methods.slicers import SLICERS
+from dntest.methods.slicers.base import Slicer
 from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts, UncertaintySource
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
@@ -35,9 +37,13 @@ SECTIONS: dict[str, Mapping[str, type[Method]]] = {
     "filters": FILTERS,
     "prioritizers": PRIORITIZERS,
     "explainers": EXPLAINERS,
+    "slices": SLICERS,
     "coverage": CRITERIA,
     "defences": DEFENCES,
 }
+
+SLICE_MAX_DROP = 0.02
+"""The accepted drop of a slice where no gate states one."""
 
 
 class Data(ReadOptions):
@@ -144,7 +150,7 @@ class Spec(Settings):
     data: Data
     """The inputs and their labels."""
     labels: ProjectPath | None = None
-    """CSV file of labels for unlabelled cases, keyed by content hash. Only `dntest label` writes it, never a stage."""
+    """CSV file of labels for unlabelled cases, and of corrections to test labels. Only `dntest label` writes it."""
 
     generators: Section[Annotated[SuiteSource, one_of(Generator, GENERATORS)]] = Field(default_factory=dict)
     """Test generators, by name. Each makes a suite of the same name."""
@@ -158,6 +164,8 @@ class Spec(Settings):
     """Test prioritizers, by name. Each ranks the cases by how likely they are to be errors, without their labels."""
     explainers: Section[Annotated[Explainer, one_of(Explainer, EXPLAINERS)]] = Field(default_factory=dict)
     """Explainers, by name. Each shows what drove the predictions for the top-ranked errors."""
+    slices: Section[Annotated[Slicer, one_of(Slicer, SLICERS)]] = Field(default_factory=dict)
+    """Slicers, by name. Each proposes subsets of a suite, among which dntest looks for where the model got worse."""
     coverage: Section[Annotated[Criterion, one_of(Criterion, CRITERIA, plugins=False)]] = Field(default_factory=dict)
     """Coverage criteria, by name. Each is measured on every suite."""
     defences: Section[Annotated[Defence, one_of(Defence, DEFENCES, plugins=False)]] = Field(default_factory=dict)
@@ -226,6 +234,22 @@ class Spec(Settings):
         used = {key for _, method in self.methods() for key in method.uses()}
         ready = {name: kind() for name, kind in UNTRAINED_SOURCES.items() if f"uncertainty.{name}" in used}
         return ready | {name: settings for name, settings in self.uncertainty if settings is not None}
+
+    @property
+    def slice_searches(self) -> dict[str, Gate]:
+        """The gates that have `slices`. The slicers that none names search the test data, under an empty name."""
+        gates = {name: gate for name, gate in self.gates.items() if gate.slices}
+        others = [name for name in self.slices if not any(name in gate.slices for gate in gates.values())]
+        return gates | ({"": Gate(slices=others, max_drop=SLICE_MAX_DROP)} if others else {})
+
+    def sliced_suite(self, suite: str) -> str:
+        """Return the suite whose inputs the slicers see. One that is made from the test data is sliced by source."""
+        return "test" if suite == "test" or isinstance(self.generators[suite], Generator) else suite
+
+    def slicers_of(self, suite: str) -> list[str]:
+        """Return the names of the slicers that see this suite's inputs."""
+        gates = [gate for gate in self.slice_searches.values() if self.sliced_suite(gate.suite) == suite]
+        return [name for name in self.slices if any(name in gate.slices for gate in gates)]
 
     def methods(self) -> Iterator[tuple[str, Method]]:
         """Yield each method with its spec key, such as `generators.turned`."""

@@ -161,6 +161,12 @@ def _gates(spec: Spec) -> Problems:
             yield ["gates", name, "metric"], f"'{gate.suite}' {why}. Gate its `agreement` or `negative_flip_rate`."
         if gate.anchor_max_drop is not None and not spec.anchor:
             yield ["gates", name, "anchor_max_drop"], "compares with an anchor, so the spec needs `baseline.anchor`."
+        for i, slicer in enumerate(gate.slices):
+            if slicer not in spec.slices:
+                hint = (
+                    suggest(slicer, spec.slices) if spec.slices else f"Add `{slicer}: {{method: ...}}` under `slices`."
+                )
+                yield ["gates", name, "slices", i], f"no slicer is called '{slicer}'. {hint}"
         if gate.looks_at_classes and not _meets(spec, ["classes"]):
             yield ["gates", name], "looks at each class, and this task has none."
 

@@ -90,6 +90,15 @@ class Task(NamedConfig):
         """Return how sure the model is of each prediction, in 0-1, or NaN if it cannot say."""
         return np.full(len(outputs), np.nan)
 
+    def correctness(self, outputs: Outputs, labels: Labels) -> Scores:
+        """Return how right the model is on each input, in 0-1. The finer it is, the smaller the slices found.
+
+        For a classifier it is the square root of the label's probability, and otherwise 0 for an error and 1 for none.
+        """
+        if not self.has_classes:
+            return np.asarray(~self.errors(outputs, labels), dtype=np.float64)
+        return np.asarray(np.sqrt(softmax(self.decision_scores(outputs))[np.arange(len(labels)), labels]))
+
     def define_metrics(self) -> Mapping[str, Metric]:
         """Return the metrics that this task adds to every suite with an accuracy, by name."""
 

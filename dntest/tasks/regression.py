@@ -3,7 +3,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from dntest.core.arrays import Labels, Mask, Outputs
+from dntest.core.arrays import Labels, Mask, Outputs, Scores
 from dntest.core.config import invalid
 from dntest.core.errors import DntestError
 from dntest.tasks.base import Task
@@ -32,6 +32,9 @@ class Regression(Task):
 
     def errors(self, outputs: Outputs, labels: Labels) -> Mask:
         return np.asarray(~(np.abs(self.predictions(outputs) - labels) <= self.tolerance))
+
+    def correctness(self, outputs: Outputs, labels: Labels) -> Scores:
+        return np.asarray(1 / (1 + np.square((self.predictions(outputs) - labels) / self.tolerance)))
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         return outputs - labels[:, None]

@@ -1,4 +1,4 @@
-"""Write errors to files that the user owns: a regression suite (`pin`) or class folders (`export`)."""
+"""Write cases to files that the user owns: a regression suite (`pin`) or class folders (`export`)."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,11 @@ from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, locked
 from dntest.data.formats.csv import CsvTable, read_csv, update_csv, write_csv
 from dntest.data.formats.images import encode
+from dntest.data.label_files import PREFIX
+from dntest.data.metadata import GROUP
+from dntest.evaluation.slice_records import FoundSlice
+from dntest.pipeline.project import BASELINE, TESTED
+from dntest.workflows.init.gates import slice_limits
 from dntest.workflows.last_run import LastRun, LoadedCase
 
 INDEX = "cases.csv"
@@ -27,7 +32,7 @@ class PinSummary(NamedTuple):
 
 
 def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
-    """Add errors to the regression suite in `folder`, keeping any rows and columns that the user added to its index."""
+    """Add cases to the regression suite in `folder`, keeping any rows and columns that the user added to its index."""
     last_run.require_users_folder(folder)
     index = folder / INDEX
     column = INPUT_COLUMNS[(form := last_run.artifacts.info.form).kind]
@@ -35,9 +40,27 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
         known = [Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()]
         loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
-        if added := [_write(one, folder, "inputs") for one in loaded]:
-            update_csv(sheet, {}, added)
+        # Without their groups, the frames of one video would count as independent in the new suite.
+        groups = [GROUP] if last_run.project.spec.data.group_by else []
+        added = [_write(one, folder, "inputs") | {key: PREFIX + one.case[key] for key in groups} for one in loaded]
+        if added:
+            update_csv(sheet, {}, added, groups)
     return PinSummary(len(added), known + [one.case["case"] for one in loaded])
+
+
+def slice_folder(last_run: LastRun, found: FoundSlice) -> Path:
+    """Return the default folder of a pinned slice, which is named after its first few words."""
+    words = re.findall(r"[a-z0-9]+", found.name.partition(",")[0].lower())
+    return Path("regressions", "-".join([last_run.project.name, *words[:6]]))
+
+
+def slice_gate(last_run: LastRun, ids: list[str]) -> dict[str, float]:
+    """Return the limits of a gate on these cases' accuracy, which a harmless retrain of the baseline should meet."""
+    cases = last_run.cases[last_run.cases["case"].isin(ids) & last_run.cases["error"].notna()]
+    has_baseline = (cases["model"] == BASELINE).any()
+    rows = cases[cases["model"] == (BASELINE if has_baseline else TESTED)].drop_duplicates("case")
+    limits = slice_limits(~rows["error"].to_numpy(dtype=bool), pd.factorize(rows[GROUP])[0])
+    return {key: limit for key, limit in limits.items() if key == "min" or last_run.project.spec.baseline}
 
 
 def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:

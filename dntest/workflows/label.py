@@ -7,7 +7,16 @@ from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, write_text
 from dntest.data import label_files
 from dntest.data.formats.csv import CsvTable, update_csv
-from dntest.data.label_files import PREFIX, HumanLabel, LabelFile, case_lines, conflicts, merge_labels, read_labels
+from dntest.data.label_files import (
+    DOUBTED,
+    PREFIX,
+    HumanLabel,
+    LabelFile,
+    case_lines,
+    conflicts,
+    merge_labels,
+    read_labels,
+)
 from dntest.evaluation.cases import rows_for_model
 from dntest.pipeline.dvc import root_stage
 from dntest.pipeline.dvc.stages import inline_yaml
@@ -43,10 +52,10 @@ def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSumma
     cases = rows_for_model(last_run.cases, TESTED)
     own = cases[cases["label"].notna() & cases["case"].isin(new) & cases.reindex(columns=["pick"])["pick"].isna()]
     problems = [
-        f"{path}:{new[case].line}: the data itself labels this case '{info.name(label)}'. Correct it there; "
-        "or if a generator changed its class, write no under `valid`."
+        f"{path}:{new[case].line}: the data itself labels this case '{info.name(label)}'. Correct it there, or on a "
+        "sheet of `--by label_doubt`; or if a generator changed its class, write no under `valid`."
         for case, label in zip(own["case"], own["label"], strict=True)
-        if new[case].label not in (None, label)
+        if new[case].label not in (None, label) and new[case].pick != DOUBTED
     ]
 
     def cells(given: HumanLabel) -> dict[str, str]:
@@ -73,7 +82,10 @@ def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSumma
     ]
     _with_labels_key(project.path, sheet.path)  # A spec that cannot be edited is found before anything is written.
     if added or changed:
-        corrections = {line: cells(changed[case]) for line, case in case_lines(sheet, changed).items()}
+        corrections = {
+            line: cells(changed[case]) | {"pick": changed[case].pick}
+            for line, case in case_lines(sheet, changed).items()
+        }
         update_csv(sheet, corrections, added, label_files.COLUMNS)
     elsewhere = len(new.keys() - set(cases["case"]))
     return ImportSummary(sheet.path, len(added), len(changed), len(old) + len(added), elsewhere)

@@ -15,8 +15,10 @@ from dntest.data.label_files import PREFIX
 from dntest.data.suite import Suite
 from dntest.evaluation import regressions
 from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
+from dntest.evaluation.slice_records import FoundSlice, Slices
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.results import SLICES
 
 MIN_PREFIX_LENGTH = 4
 
@@ -118,6 +120,21 @@ class LastRun:
                 return _surest_first(chosen).iloc[: selection.top]
         by = next((column for column in chosen if column.startswith("priority.")), "confidence")
         return interleave_suites(chosen, by).iloc[: selection.top]
+
+    def slice(self, wanted: str) -> tuple[FoundSlice, pd.DataFrame]:
+        """Return the slice with this number or name, and the tested model's rows for its cases, most typical first."""
+        if not self.project.spec.slices:
+            raise DntestError("the spec has no slices. Add `similar: {method: embedding}` under `slices`.")
+        slices = Slices.read(self.project.folder / SLICES, self._remedy).slices
+        named = [one for number, one in enumerate(slices, start=1) if wanted.strip() in (str(number), one.name)]
+        if len(named) != 1:
+            listed = "".join(f"\n  {number}. {one.name}" for number, one in enumerate(slices, start=1))
+            problem = f"{'several slices are' if named else 'no slice of the last run is'} called '{wanted}'"
+            raise DntestError(f"{problem}. Give one's number:{listed}" if slices else "the last run found no slice.")
+        rows = self.suite(named[0].suite).drop_duplicates("case").set_index("case", drop=False)
+        if not set(named[0].cases) <= set(rows.index):
+            raise DntestError(f"{SLICES} is from another run than cases.parquet. {self._remedy}")
+        return named[0], rows.loc[named[0].cases].reset_index(drop=True)
 
     def tolerated_errors(self, ids: Collection[str]) -> int:
         """Return how many of these cases a healthy retrain of the baseline may get wrong."""

@@ -1,4 +1,4 @@
-"""Write the sheets on which a person labels cases, or marks them valid or invalid."""
+"""Write the sheets on which a person labels cases, reviews their labels, or marks them valid or invalid."""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -11,8 +11,9 @@ from dntest.core.errors import DntestError, suggest
 from dntest.core.files import atomic_write, write_text
 from dntest.data import label_files
 from dntest.data.formats.csv import write_csv
-from dntest.data.label_files import PREFIX
+from dntest.data.label_files import DOUBTED, PREFIX
 from dntest.evaluation import label_sampling
+from dntest.evaluation.label_doubt import LABEL_DOUBT
 from dntest.evaluation.ranking import argsort_desc, priorities
 from dntest.reports import contact_sheet
 from dntest.workflows.label import load_label_store
@@ -27,7 +28,7 @@ class SheetSummary(NamedTuple):
     picks: pd.DataFrame
     dropped: int
     by: str | None
-    """The prioritizer that ranked the picks, or None on a sheet that only asks for validity marks."""
+    """The prioritizer that ranked the picks, or `label_doubt`, or None on a sheet that only asks for validity marks."""
 
 
 def write_sheets(
@@ -41,10 +42,16 @@ def write_sheets(
     given = load_label_store(last_run).given
     settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
     cases = cases.assign(seen=cases["case"].isin(settled))
-    by = None if marking else _prioritizer(cases, by)
-    picks, left_out = _to_mark(cases, budget) if by is None else _to_label(cases, budget, by, fraction)
+    is_review = by == LABEL_DOUBT and f"priority.{by}" not in cases
+    if marking:
+        task, (picks, left_out) = "mark", _to_mark(cases, budget)
+    elif is_review or (by is None and suite == "test" and cases["label"].notna().all()):
+        task, by, picks, left_out = "review", LABEL_DOUBT, _to_review(cases, suite, budget), cases[:0]
+    else:
+        by = _prioritizer(cases, by)
+        task, (picks, left_out) = "label", _to_label(cases, budget, by, fraction)
     if picks.empty and left_out.empty:
-        raise DntestError(f"'{suite}' has no case left to {'mark' if marking else 'label'}. Choose another suite.")
+        raise DntestError(f"'{suite}' has no case left to {task}. Choose another suite.")
 
     numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
     folder = folder or next(path for path in numbered if not path.exists())
@@ -61,7 +68,7 @@ def write_sheets(
         ]
         write_text(
             draft / PAGE,
-            contact_sheet.page(suite, last_run.artifacts.info.classes, shown, left_out_tiles, len(left_out), marking),
+            contact_sheet.page(suite, last_run.artifacts.info.classes, shown, left_out_tiles, len(left_out), task),
         )
     return SheetSummary(folder, picks, len(left_out), by)
 
@@ -86,6 +93,13 @@ def _to_label(cases: pd.DataFrame, budget: int, by: str, fraction: float) -> tup
     return picks, dropped.iloc[argsort_desc(priorities(dropped, by))].assign(pick="dropped")
 
 
+def _to_review(cases: pd.DataFrame, suite: str, budget: int) -> pd.DataFrame:
+    """Pick the test cases whose given labels are doubted most."""
+    if suite != "test" or LABEL_DOUBT not in cases:
+        raise DntestError(f"only the suite 'test' has `{LABEL_DOUBT}`, after a run of this version of dntest.")
+    return cases[~cases["seen"]].dropna(subset=LABEL_DOUBT).nlargest(budget, LABEL_DOUBT).assign(pick=DOUBTED)
+
+
 def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Pick cases at random, kept and dropped alike, so that no filter biases the sample on which it is evaluated."""
     left = cases[~cases["seen"]]
@@ -94,6 +108,7 @@ def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFra
 
 def _rows(cases: pd.DataFrame) -> Iterator[list[object]]:
     for _, case in cases.iterrows():
-        prediction = case.get("prediction_name", case["prediction"])
+        # A reviewer who saw what the model says would correct the labels in its favour.
+        prediction = None if case["pick"] == DOUBTED else case.get("prediction_name", case["prediction"])
         shown = [None if pd.isna(cell) else cell for cell in (prediction, case.get("hint"), case["pick"], case["file"])]
         yield [case["number"], None, None, *shown, PREFIX + case["case"], label_files.VERSION]

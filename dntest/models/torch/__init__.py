@@ -3,15 +3,19 @@
 import json
 import sys
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
-from dntest.models.config import ModelSettings
+from dntest.models.config import EncoderSettings, ModelSettings
 from dntest.models.exported import import_runtime
 
-EXTRA = "torch", "torch timm transformers"
+if TYPE_CHECKING:
+    from dntest.models.torch.encoder import Encoder
+
+EXTRA = "torch", "torch timm transformers sentencepiece"
 
 
 def prepare(packages: Collection[str]) -> None:
@@ -41,6 +45,14 @@ def wrap(loaded: Any, path: str | None) -> Backend | None:
     from dntest.models.torch.module_backend import TorchBackend
 
     return TorchBackend(loaded)
+
+
+@lru_cache(maxsize=1)
+def open_encoder(settings: EncoderSettings) -> "Encoder":
+    import_runtime("torch", *EXTRA)
+    from dntest.models.torch.encoder import Encoder
+
+    return Encoder(settings)
 
 
 def _hub_config(folder: Path) -> dict[str, Any] | None:

@@ -5,8 +5,19 @@ from typing import Any
 
 from dntest.core.errors import format_list
 from dntest.evaluation.seed_variation import MIN_PEERS
-from dntest.evaluation.verdict import GateResult, is_self_comparison
+from dntest.evaluation.verdict import GateResult, LabelReview, Overall, is_self_comparison
 from dntest.pipeline.project import BASELINE, TESTED, Project
+
+
+def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
+    if review and review.corrected:
+        other = f"would be {review.without_corrections}" if review.without_corrections != verdict else "is the same"
+        yield f"`labels` corrects {review.corrected:,} of the test labels. With the data's own, the verdict {other}."
+    if review and review.without_doubted not in (None, verdict):
+        yield (
+            f"Every model doubts {review.doubted:,} of the test labels, and without those cases the verdict would be "
+            f"{review.without_doubted}. `dntest sheet SPEC test --by label_doubt` offers them for review."
+        )
 
 
 def notes(

@@ -13,7 +13,7 @@ from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import class_names, find_class, numbers_are_indexes
-from dntest.data.metadata import require_matches
+from dntest.data.metadata import metadata_columns, require_matches
 from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import Suite
@@ -158,11 +158,14 @@ def _require_promoted_files(project: Project) -> None:
 
 
 def _require_known_metadata(project: Project, test: Suite) -> None:
-    """Raise if a gate on the test data, or on a suite made from it, is narrowed by an unknown column or value."""
+    """Raise if a gate on the test data or on a suite made from it, or a slicer names an unknown column or value."""
     for name, gate in project.spec.gates.items():
         if gate.where and (gate.suite == "test" or isinstance(project.spec.generators[gate.suite], Generator)):
             with error_context(f"gates.{name}.where"):
                 require_matches(test.table, gate.where)
+    for name in project.spec.slicers_of("test"):
+        with error_context(f"slices.{name}"):
+            project.spec.slices[name].check_metadata(list(metadata_columns(test.table)))
 
 
 def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:

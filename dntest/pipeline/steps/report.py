@@ -15,20 +15,25 @@ from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 from dntest.data.metadata import matches
 from dntest.evaluation.cases import worst_classes
+from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
-from dntest.evaluation.label_sampling import randomly_labelled
+from dntest.evaluation.label_doubt import doubted
+from dntest.evaluation.label_views import AS_LABELLED, WITHOUT_CORRECTIONS, WITHOUT_DOUBTED, corrected, label_views
 from dntest.evaluation.metrics import COVERAGE
+from dntest.evaluation.slice_records import SearchResult, Slices
+from dntest.evaluation.slices.search import MAX_SLICES
 from dntest.evaluation.suite_results import SuiteResults
-from dntest.evaluation.verdict import GateResult, Verdict, overall
+from dntest.evaluation.verdict import GateResult, LabelReview, Overall, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project
-from dntest.pipeline.results import METRICS, SUMMARY, VERDICT
-from dntest.pipeline.steps.caveats import notes
+from dntest.pipeline.results import METRICS, SLICES, SUMMARY, VERDICT
+from dntest.pipeline.steps.caveats import label_notes, notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import DEFENCE_SCORES
 from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
+from dntest.pipeline.steps.slice import Searches
 from dntest.pipeline.steps.suite_results import suite_results
 from dntest.pipeline.steps.summary import compute_metrics
 from dntest.reports import html, junit, markdown, plots
@@ -47,7 +52,13 @@ def report(project: Project, folder: Path) -> None:
     metrics = compute_metrics(artifacts, cases)
     checks = all_checks(artifacts, every_model, inputs)
     roles = usable_roles(project, checks)
-    results = _gates(artifacts, randomly_labelled(every_model), metrics, roles, project.has_earlier_peers(inputs))
+    searches, by_view = Searches.of(project), {}
+    for view, table in label_views(every_model):
+        gates = {name: gate for name, gate in spec.gates.items() if view == AS_LABELLED or gate.suite == "test"}
+        found = searches.views.get(view, {})
+        by_view[view] = _gates(artifacts, gates, table, metrics, roles, project.has_earlier_peers(inputs), found)
+    results = by_view.pop(AS_LABELLED)
+    labels = _label_review(every_model, {view: overall(results | own, checks) for view, own in by_view.items()})
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
     by_class = "changes" in metrics and "label_name" in cases
@@ -59,9 +70,11 @@ def report(project: Project, folder: Path) -> None:
         metrics=digest_value(metrics),
         dntest=__version__,
         worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
+        slices=[one.summary for one in searches.slices[:MAX_SLICES]] if spec.slices else None,
+        labels=labels,
         class_accuracy={name: one["accuracy"] for name, one in metrics.get("classes", {}).get("test", {}).items()}
         or None,
-        notes=list(notes(project, inputs, results, metrics)),
+        notes=[*notes(project, inputs, results, metrics), *label_notes(labels, overall(results, checks))],
         provenance=chain,
     )
     explained = project.stage_folder("explain")
@@ -74,12 +87,15 @@ def report(project: Project, folder: Path) -> None:
         cases=cases,
         suites={name: artifacts.suite(name) for name in spec.suites},
         outputs={name: artifacts.outputs(name) for name in spec.suites},
+        slices=searches.slices,
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
         defended=pd.read_parquet(project.stage_folder("defend") / DEFENCE_SCORES) if spec.defences else None,
     )
     cases.to_parquet(folder / "cases.parquet", index=False)
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+    if spec.slices:
+        Slices(slices=searches.slices).write(folder / SLICES)
     verdict.write(folder / VERDICT)
     write_text(folder / SUMMARY, markdown.summary(run.name, verdict, metrics))
     write_text(
@@ -89,8 +105,25 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / "report.html", html.page(run, folder / "plots"))
 
 
+def _label_review(cases: pd.DataFrame, verdicts: dict[str, Overall]) -> LabelReview | None:
+    """Return the counts of doubted and corrected labels, given the verdict in each view that leaves them aside."""
+    review = LabelReview(
+        doubted=cases["case"][doubted(cases)].nunique(),
+        without_doubted=verdicts.get(WITHOUT_DOUBTED),
+        corrected=cases["case"][corrected(cases)].nunique(),
+        without_corrections=verdicts.get(WITHOUT_CORRECTIONS),
+    )
+    return review if verdicts else None
+
+
 def _gates(
-    artifacts: Artifacts, cases: pd.DataFrame, metrics: dict[str, Any], roles: list[str], earlier_peers: bool
+    artifacts: Artifacts,
+    gates: dict[str, Gate],
+    cases: pd.DataFrame,
+    metrics: dict[str, Any],
+    roles: list[str],
+    earlier_peers: bool,
+    searches: dict[str, SearchResult],
 ) -> dict[str, GateResult]:
     project, spec = artifacts.project, artifacts.spec
     results = {}
@@ -99,7 +132,7 @@ def _gates(
     def by_role(suite: str) -> dict[str, SuiteResults]:
         return {role: suite_results(artifacts, cases, suite, role, spec.model_independent_filters) for role in roles}
 
-    for name, gate in spec.gates.items():
+    for name, gate in gates.items():
         models, missing = by_role(gate.suite), left_out(project, gate.suite)
         if gate.metric not in models[TESTED].metrics:
             raise DntestError(
@@ -114,7 +147,7 @@ def _gates(
             views = zip(COVERAGE, (gated, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
             tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
         peers = {project.models[role].name: models[role] for role in project.peers if role in models}
-        references = References(models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR))
+        references = References(models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR), searches.get(name))
         gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
         results[name] = evaluate_gate(gate, tested, references, artifacts.info.classes or [])
     return results

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Outputs, Rows, batch_rows, flatten
+from dntest.core.arrays import Outputs, Rows, Scores, batch_rows, flatten
 from dntest.core.records import VersionedRecord
-from dntest.data.label_files import HumanLabel, read_labels
+from dntest.data.label_files import DOUBTED, HumanLabel, read_labels
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
+from dntest.data.suite_files import SIZE_COLUMNS
 from dntest.evaluation.cases import rows_for_model
-from dntest.evaluation.suite_results import BROKEN_BY
+from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, label_doubt
+from dntest.evaluation.label_views import UNCORRECTED
+from dntest.evaluation.suite_results import BROKEN_BY, CORRECTNESS
 from dntest.methods.filters.calibration import Calibration
 from dntest.methods.generators.base import Generator
 from dntest.pipeline import graph
@@ -42,6 +45,9 @@ def tabulate(project: Project, folder: Path) -> None:
         for suite in spec.suites
         for role in project.models
     }
+    doubts = _label_doubts(artifacts, given)
+    for role in project.models:
+        cases["test", role][LABEL_DOUBT] = doubts
     table = pd.concat(_with_common_types(list(cases.values())), ignore_index=True)
     if structures := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
         table[["suite", "model", "case", *structures]].to_parquet(folder / STRUCTURES, index=False)
@@ -57,6 +63,7 @@ def tabulate(project: Project, folder: Path) -> None:
                 sources = _with_metadata(artifacts, generator, sources).assign(error=sources["source"].isin(wrong))
                 if suite in spec.gradient_attacks:
                     sources = sources.join(_black_box_results(project, suite, role))
+                sources = _with_corrected_sources(sources, generator, _corrections(artifacts, given))
                 sources.to_parquet(folder / sources_file(suite, role))
 
 
@@ -88,8 +95,44 @@ def _with_common_types(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [table.astype(dict.fromkeys(texts.intersection(table), "string")) for table in tables]
 
 
-def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
-    """Fill in missing labels from the labels file, and add the columns `pick` (how each was chosen) and `valid`."""
+def _corrections(artifacts: Artifacts, given: Mapping[str, HumanLabel] | None) -> dict[str, float]:
+    """Return the reviewed labels of the test cases, by id, where they differ from the data's."""
+    reviewed = {case: one.label for case, one in (given or {}).items() if one.pick == DOUBTED and one.label is not None}
+    if not reviewed:
+        return {}
+    test = artifacts.memoize(Artifacts.split, "test").table
+    differs = (test["case"].map(reviewed).astype(test["label"].dtype) != test["label"]).fillna(False)
+    return {case: reviewed[case] for case in test["case"][differs]}
+
+
+def _with_corrected_sources(
+    sources: pd.DataFrame, generator: Generator, corrected: Mapping[str, float]
+) -> pd.DataFrame:
+    """Give sources their corrected labels. A search that aimed at the old label has not tested the new one."""
+    if generator.sources != "test" or not (rows := sources["source"].isin(corrected)).any():
+        return sources
+    sources = sources.assign(label=sources["label"].mask(rows, sources["source"].map(corrected)))
+    if BROKEN_BY in sources:
+        sources[BROKEN_BY] = sources[BROKEN_BY].mask(rows)
+    return sources.assign(rejected=sources["rejected"] | (rows & generator.reads_model))
+
+
+def _label_doubts(artifacts: Artifacts, given: Mapping[str, HumanLabel] | None) -> Scores:
+    suite = _with_labels(artifacts, "test", artifacts.suite("test"), given)
+    doubts, rows = np.full(len(suite), np.nan), np.flatnonzero(suite.table["label"].notna())
+    outputs = [artifacts.outputs("test", role) for role in artifacts.project.models]
+    if len(rows):
+        doubts[rows] = label_doubt(artifacts.task(), outputs, rows, suite.labels[rows])
+    return doubts
+
+
+def _with_labels(artifacts: Artifacts, name: str, suite: Suite, given: Mapping[str, HumanLabel] | None) -> Suite:
+    """Apply the labels file, and add the columns `pick` (how each labelled case was chosen) and `valid`.
+
+    It fills in missing labels. Its corrections apply to the test cases, and to those made from them.
+    """
+    if given is None:
+        return suite
     table = suite.table
     unlabelled = table["case"].where(table["label"].isna())
     labelled = {case: one for case, one in given.items() if one.label is not None}
@@ -97,11 +140,17 @@ def _with_labels(suite: Suite, given: Mapping[str, HumanLabel]) -> Suite:
     picks = unlabelled.map({case: one.pick for case, one in labelled.items()}).astype("string")
     # A case that someone labelled, and did not mark invalid, counts as valid.
     valid = table["case"].map({case: one.valid is not False for case, one in given.items()}).astype("boolean")
-    return replace(suite, table=table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid))
+    table = table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid)
+    table[REVIEWED] = table["case"].isin([case for case, one in given.items() if one.pick == DOUBTED])
+    if name not in artifacts.spec.training_suites and (corrected := _corrections(artifacts, given)):
+        labels = table["source"].map(corrected).astype(table["label"].dtype)
+        table[f"{UNCORRECTED}label"] = table["label"].where((labels != table["label"]).fillna(False))
+        table["label"] = labels.fillna(table["label"])
+    return replace(suite, table=table)
 
 
 def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.DataFrame:
-    """Return the prediction, confidence and error flag of each of these cases."""
+    """Return the prediction, confidence, error flag and correctness of each of these cases."""
     outputs, labels = np.asarray(every_output[rows]), suite.table["label"].iloc[rows]
     predictions = task.predictions(outputs)
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
@@ -112,8 +161,14 @@ def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.Da
     known = labels.notna().to_numpy()
     outputs, targets = outputs[known], suite.labels[rows[known]]
     # A case whose largest output is NaN or infinite is an error, whatever a plugin task says.
-    wrong = task.errors(outputs, targets) | ~np.isfinite(flatten(outputs).max(axis=1)) if known.any() else []
-    judged["error"] = pd.Series(wrong, rows[known], "boolean")
+    judged["error"], judged[CORRECTNESS] = pd.Series(dtype="boolean"), np.nan
+    if known.any():
+        is_finite = np.isfinite(flatten(outputs).max(axis=1))
+        judged["error"] = pd.Series(task.errors(outputs, targets) | ~is_finite, rows[known], "boolean")
+        with np.errstate(invalid="ignore"):
+            judged.loc[known, CORRECTNESS] = (
+                np.nan_to_num(np.clip(task.correctness(outputs, targets), 0, 1)) * is_finite
+            )
     return judged
 
 
@@ -127,7 +182,7 @@ def _cases(
     project, task = artifacts.project, artifacts.task(role)
     suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
     size = rows_at_once(outputs)
-    suite = suite if given is None else _with_labels(suite, given)
+    suite = _with_labels(artifacts, name, suite, given)
     table = suite.table.reindex(columns=["case", "source", "label", "distance", "file"]).astype({"file": "string"})
     table.insert(0, "suite", name)
     table.insert(1, "model", role)
@@ -135,13 +190,18 @@ def _cases(
     for index, column in enumerate(("prediction", "confidence", "error"), start=5):
         table.insert(index, column, judged.pop(column))
     table = table.join(judged)
-    table = table.join(suite.table.drop(columns=[*table, "row"], errors="ignore"))
+    table = table.join(suite.table.drop(columns=[*table, "row", *SIZE_COLUMNS], errors="ignore"))
+    if len(corrected := np.flatnonzero(table.reindex(columns=[f"{UNCORRECTED}label"]).notna())):
+        uncorrected = replace(suite, table=suite.table.assign(label=table[f"{UNCORRECTED}label"]))
+        table = table.join(
+            _judge(task, uncorrected, outputs, corrected)[["error", CORRECTNESS]].add_prefix(UNCORRECTED)
+        )
     if isinstance(generator := artifacts.spec.generators.get(name), Generator):
         table = _with_metadata(artifacts, generator, table)
     elif GROUP not in table:
         table[GROUP] = table["source"]
     if name in artifacts.spec.gradient_attacks:
-        table[BROKEN_BY] = _black_box_results(project, name, role)[BROKEN_BY]
+        table[BROKEN_BY] = _black_box_results(project, name, role)[BROKEN_BY].drop(corrected)
     if "hint" in suite.table:
         table["hint"] = suite.table["hint"].dropna().map(artifacts.info.name).astype("string")
     if "target" in suite.table:

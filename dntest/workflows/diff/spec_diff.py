@@ -53,6 +53,10 @@ def _peers(old: list[str], new: list[str]) -> Effect:
     return "weakens" if set(new) - set(old) else "may weaken" if new else "strengthens"
 
 
+def _slicers(old: list[str], new: list[str]) -> Effect:
+    return "weakens" if set(old) - set(new) else "strengthens" if set(new) - set(old) else "other"
+
+
 def _stricter(old: str, new: str) -> Effect:
     return _floor(*map(get_args(OnInconclusive).index, (old, new)))
 
@@ -72,6 +76,7 @@ GATE = {
     "class_max_drop": ChangeRule(_ceiling, "one class may lose more"),
     "anchor_max_drop": ChangeRule(_ceiling, "drops may add up to more"),
     "where": ChangeRule(_always("weakens"), "the old cases lose this gate"),
+    "slices": ChangeRule(_slicers, "a drop in their slices no longer fails the gate"),
     "per_class": ChangeRule(_weak_at(False), "one class can no longer fail the gate"),
     "cases": ChangeRule(_weak_at("kept"), "errors that a filter drops no longer count"),
     "suite": ChangeRule(_always("weakens"), "the old suite loses this gate"),
@@ -138,6 +143,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
     dependent = [{name: one for name, one in spec.filters.items() if one.reads_model} for spec in (old, new)]
     yield from _section("filters", dependent[0], dependent[1], _harmless, "other", "other")
     yield from _section("coverage", old.coverage, new.coverage, partial(_settings, rules={}), "other", "other")
+    yield from _section("slices", old.slices, new.slices, partial(_slicer, old), "other", "other")
 
     if old.baseline and new.baseline:
         yield from _settings("baseline", old.baseline, new.baseline, MODEL | BASELINE, exclude=("anchor",))
@@ -156,7 +162,7 @@ def compare(old: Spec, new: Spec) -> Iterator[Change]:
         yield from _section(
             name, _entries(getattr(old, name)), _entries(getattr(new, name)), _harmless, "other", "other"
         )
-    nested = ("gates", "generators", "filters", "coverage", "baseline", "model", "data", *NO_VERDICT)
+    nested = ("gates", "generators", "filters", "coverage", "slices", "baseline", "model", "data", *NO_VERDICT)
     yield from _settings("", old, new, TOP, exclude=nested)
 
 
@@ -198,6 +204,12 @@ def _risk_of_harsher_cases(spec: Spec, suite: str) -> str | None:
     if any(gate.max_drop is not None for gate in gates):
         return "cases that the baseline fails too show no drop"
     return None
+
+
+def _slicer(spec: Spec, key: str, old: Method, new: Method) -> Iterator[Change]:
+    is_gated = any(key.partition(".")[2] in gate.slices for gate in spec.gates.values())
+    rule = ChangeRule(_always("may weaken"), "a gate searches other slices")
+    return _settings(key, old, new, {}, otherwise=rule if is_gated else HARMLESS)
 
 
 def _filter(key: str, old: Method, new: Method) -> Iterator[Change]:

@@ -5,14 +5,15 @@ its error rate (Jiang et al. 2022). The constants come from Fashion-MNIST, CIFAR
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dntest.core.arrays import Array, Labels, Mask
-from dntest.evaluation.comparison import ALPHA
+from dntest.evaluation.gate_config import ALPHA
 from dntest.evaluation.intervals import TangoInterval, design_effect
+from dntest.spec.schema import SLICE_MAX_DROP
 
 FLIPS = 0.75
 """The fraction of cases on which a retrain differs, as a multiple of e(1 - e) for an error rate e. It was about 0.5."""
@@ -22,6 +23,7 @@ DEVIATIONS = 2.3
 """How unlucky a harmless retrain may be and still pass, in standard deviations."""
 MIN_DROP, MAX_DROP, MIN_FLOOR_MARGIN = 0.01, 0.5, 0.03
 MIN_MEAN_CLASS_SIZE = 20
+MIN_GROUPS_TO_SLICE = 10
 RARE = 0.5
 """A class is rare if it has less than this fraction of the cases that it would have in a balanced set."""
 
@@ -65,6 +67,23 @@ def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[
             limits = _limits(outcomes.right[rows], outcomes.labels[rows], outcomes.groups[rows], own_shift)
             gates[f"{name}_recall"] = {"suite": suite, "metric": "recall", **limits}
     return {name: gate for name, gate in gates.items() if gate.keys() & {"min", "max_drop"}}
+
+
+def slice_gate(clean: Mapping[str, Any], slicers: Sequence[str], groups: Array) -> dict[str, Any]:
+    """Return a gate on the slices of the test data, given the gate on all of it. It is empty if it could not fail."""
+    if "max_drop" not in clean or len(np.unique(groups)) < MIN_GROUPS_TO_SLICE:
+        return {}
+    return {
+        "suite": "test",
+        "metric": "accuracy",
+        "slices": [*slicers],
+        "max_drop": max(SLICE_MAX_DROP, clean["max_drop"]),
+    }
+
+
+def slice_limits(right: Mask, groups: Array) -> dict[str, float]:
+    """Return `min` and `max_drop` for the accuracy on a slice, which a seed moves as it does a class."""
+    return _limits(right, np.zeros(len(right), dtype=np.intp), groups, CLASS_SHIFT)
 
 
 def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str, float]:

@@ -5,16 +5,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dntest.core.errors import DntestError
+from dntest.data.metadata import GROUP, metadata_columns
+from dntest.methods.context import Context
 from dntest.methods.generators import GENERATORS
 from dntest.methods.generators.base import Generator
+from dntest.methods.slicers.base import MIN_SIZE, SliceData
+from dntest.methods.slicers.column import Column
 from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
 from dntest.spec.yaml import Document
-from dntest.workflows.init.gates import first_gates, positive_class
+from dntest.workflows.init.gates import first_gates, positive_class, slice_gate
 from dntest.workflows.init.inspect import Inspection, inspect_model
 
 Sections = dict[str, dict[str, Any]]
@@ -25,6 +31,7 @@ GATED: dict[str, dict[str, Any]] = {
     "shifted": {"method": "translation", "amount": 0.1},
     "noisy": {"method": "noise", "amount": 0.05},
 }
+MIN_CASES_TO_SLICE = 100
 
 
 def with_settings(sections: Sections, settings: Sequence[str]) -> Sections:
@@ -93,6 +100,13 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     suites = {name: inspection.outcomes(name, _generator(written)) for name, written in GATED.items()}
     classes, tested = inspection.info.classes or [], inspection.spec.model.path
     gates = first_gates({"test": inspection.test_outcomes} | suites, len(classes))
+    slicers = _slicers(inspection)
+    if (
+        anywhere := slice_gate(gates.get("clean", {}), list(slicers), inspection.test_outcomes.groups)
+        if slicers
+        else {}
+    ):
+        gates["anywhere"] = anywhere
     if not tested:  # Nothing can be promoted, so there will be no baseline.
         keys = ("suite", "metric", "min")
         gates = {name: {key: gate[key] for key in keys} for name, gate in gates.items() if "min" in gate}
@@ -115,9 +129,23 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
         baseline=tested and _unused(baseline).as_posix(),
         anchor=any("max_drop" in gate for gate in gates.values()) and _unused(anchor).as_posix(),
         transforms=GATED,
+        slicers=slicers,
         gates=gates,
         inspection=inspection,
     )
+
+
+def _slicers(inspection: Inspection) -> dict[str, dict[str, str]]:
+    """Return the slicers that have something to propose on this test data."""
+    table = inspection.test.table.drop_duplicates("case")
+    if len(table) < MIN_CASES_TO_SLICE:
+        return {}
+    data = SliceData(np.zeros(len(table)), metadata_columns(table), table[[]], np.empty((len(table), 0)))
+    groups, context = pd.factorize(table[GROUP])[0], Context(inspection.spec.task, inspection.info.form, 0)
+    by_column = Column(pairs=False).slices(data, context) if len(data.metadata.columns) else ()
+    has_columns = any(MIN_SIZE <= len(one.rows) < len(table) and np.ptp(groups[one.rows]) for one in by_column)
+    methods = {"columns": "column"} if has_columns else {}
+    return {name: {"method": one} for name, one in (methods | {"looks": "properties", "similar": "embedding"}).items()}
 
 
 def _generator(written: Mapping[str, Any]) -> Generator:

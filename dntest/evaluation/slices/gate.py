@@ -1,0 +1,33 @@
+"""A gate's condition on slices."""
+
+from collections.abc import Iterator
+
+from dntest.core.errors import format_list
+from dntest.evaluation.comparison import ConditionResult
+from dntest.evaluation.slice_records import SearchResult, SliceSummary
+from dntest.evaluation.verdict import format_difference
+
+
+def judge_slices(result: SearchResult, accepted: float, is_fraction: bool) -> Iterator[ConditionResult]:
+    """Fail on a confirmed slice. A hint fails nothing, but a slicer with nothing to search cannot pass."""
+    limit, searched = format_difference(accepted, is_fraction), sum(result.searched.values())
+    details = {"slices_searched": searched}
+    if confirmed := [one for one in result.slices if one.confirmed]:
+        more = len(confirmed) - 1
+        others = (
+            f", as {'is that of 1 more slice' if more == 1 else f'are those of {more} more slices'}" if more else ""
+        )
+        reason = f"{_worsened(confirmed[0])}. That drop is shown to exceed the accepted {limit}{others}"
+        yield ConditionResult("fail", reason, details)
+    elif idle := [name for name, count in result.searched.items() if not count]:
+        reason = f"{format_list(idle)} found no slice with enough cases from more than one group"
+        yield ConditionResult("inconclusive", f"{reason}. Add test cases, or remove it from `slices`", details)
+    elif by_seed := [one for one in result.slices if one.may_be_the_seed]:
+        reason = f"no slice is confirmed: {_worsened(by_seed[0])}, but a new seed alone can do that"
+        yield ConditionResult("pass", reason, details)
+    else:
+        yield ConditionResult("pass", f"none of {searched:,} slices is shown to drop by more than {limit}", details)
+
+
+def _worsened(one: SliceSummary) -> str:
+    return f"{one.metric} is {format_difference(one.drop, one.is_fraction)} worse on {one.name} ({one.size:,} cases)"

@@ -1,0 +1,63 @@
+"""Measure what slices are made from: the properties of each input, and a slicer's features."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dntest.core.arrays import Array, Rows, save_pieces
+from dntest.core.console import track
+from dntest.core.errors import DntestError
+from dntest.core.seeding import hash_uniform
+from dntest.data.properties import measure_properties
+from dntest.data.suite import Suite
+from dntest.pipeline.artifacts import Artifacts, method_errors
+from dntest.pipeline.executor import map_jobs
+from dntest.pipeline.graph import TRAINING_SAMPLE
+from dntest.pipeline.project import Project
+
+SAMPLE_SIZE = 5000
+"""How many training inputs are measured, to count those near a slice."""
+FEATURES = "features.npy"
+
+
+def properties(project: Project, folder: Path, *names: str) -> None:
+    artifacts = Artifacts(project)
+    for name in names:
+        suite = artifacts.memoize(inputs_of, name)
+        jobs = [(name, rows) for rows in suite.batch_rows() or [np.arange(0)]]
+        table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(jobs)))
+        if "height" in suite.table:
+            table["size"] = np.sqrt((suite.table["height"] * suite.table["width"]).to_numpy(dtype=np.float32))
+        table.to_parquet(folder / f"{name}.parquet", index=False)
+
+
+def features(project: Project, folder: Path, slicer: str, name: str) -> None:
+    artifacts = Artifacts(project)
+    suite = artifacts.memoize(inputs_of, name)
+    jobs = [(slicer, name, rows) for rows in suite.batch_rows()]
+    pieces = track(map_jobs(artifacts, _features, jobs), f"Measuring {slicer}", len(jobs))
+    save_pieces(folder / FEATURES, pieces if jobs else [np.empty((0, 0), np.float32)], len(suite))
+
+
+def inputs_of(artifacts: Artifacts, name: str) -> Suite:
+    """Return a suite, or the sample of the training data."""
+    if name != TRAINING_SAMPLE:
+        return artifacts.suite(name)
+    train = artifacts.split("train")
+    return train.take(np.sort(np.argsort(hash_uniform(train.ids, "slices"), kind="stable")[:SAMPLE_SIZE]))
+
+
+def _properties(artifacts: Artifacts, name: str, rows: Rows) -> Iterator[pd.DataFrame]:
+    yield pd.DataFrame(measure_properties(artifacts.memoize(inputs_of, name).read(rows)))
+
+
+def _features(artifacts: Artifacts, slicer: str, name: str, rows: Rows) -> Iterator[Array]:
+    key, inputs = f"slices.{slicer}", artifacts.memoize(inputs_of, name).read(rows)
+    context = artifacts.memoize(Artifacts.context, key)
+    with method_errors(key):
+        found = np.asarray(artifacts.spec.slices[slicer].measure(inputs, context), dtype=np.float32)
+        if found.ndim != 2 or len(found) != len(rows) or not np.isfinite(found).all():
+            raise DntestError(f"`measure` must give finite numbers of shape ({len(rows)}, k), but gave {found.shape}.")
+    yield found

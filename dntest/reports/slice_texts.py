@@ -1,0 +1,72 @@
+"""What the terminal, the pull-request comment and the report say about slices and test labels, as plain text."""
+
+import shlex
+from collections.abc import Sequence
+
+from dntest.evaluation.slice_records import SliceSummary
+from dntest.evaluation.verdict import format_difference, format_value
+from dntest.reports.tables import NOTHING, Table
+
+
+def table(slices: Sequence[SliceSummary]) -> Table:
+    has_baseline, several = slices[0].baseline is not None, len({(one.suite, one.metric) for one in slices}) > 1
+
+    def with_bounds(one: SliceSummary) -> str:
+        values = (format_value(value, one.is_fraction, signed=True) for value in (one.drop, *one.interval))
+        return "{} [{}, {}]".format(*(value.removeprefix("+") for value in values))
+
+    rows = [
+        {
+            "Slice": f"{number}. {one.name}",
+            "State": "confirmed" if one.confirmed else "hint" if has_baseline else NOTHING,
+            "Metric": f"{one.suite} {one.metric}"
+            if several or (one.suite, one.metric) != ("test", "accuracy")
+            else NOTHING,
+            "Cases": f"{one.size:,}",
+            "Tested": format_value(one.value, one.is_fraction),
+            "Baseline": format_value(one.baseline, one.is_fraction),
+            "Drop [bounds]" if has_baseline else "Below the suite [bounds]": with_bounds(one),
+        }
+        for number, one in enumerate(slices, start=1)
+    ]
+    return Table("Slices that got worse" if has_baseline else "Slices where the model is weakest", rows)
+
+
+def legend(slices: Sequence[SliceSummary]) -> str:
+    bounds = "The bounds allow for the search, which picks the worst of many slices."
+    if slices[0].baseline is None:
+        return f"There is no baseline, so each slice is compared with its whole suite, and fails nothing. {bounds}"
+    hints = " A hint may be chance or the training seed, and fails nothing."
+    return bounds + hints * any(not one.confirmed for one in slices)
+
+
+def sentences(one: SliceSummary) -> list[str]:
+    value, drop = format_value(one.value, one.is_fraction), format_difference(one.drop, one.is_fraction)
+    found = [f"On these {one.size:,} cases of {one.suite}, {one.metric} is {value}, which is {drop} worse than"]
+    if one.baseline is None or one.accepted is None:
+        found.append("on the whole suite.")
+    else:
+        exceeds = f"shown to exceed the accepted {format_difference(one.accepted, one.is_fraction)}"
+        found.append(f"the baseline's {format_value(one.baseline, one.is_fraction)}.")
+        if one.may_be_the_seed:
+            found.append(f"That drop is {exceeds}, but a new training seed alone can cause it.")
+        else:
+            found.append(f"That drop is {'' if one.confirmed else 'not '}{exceeds}.")
+    return [*found, *([f"The name means: {one.rule}."] if one.rule else []), *training_data(one)]
+
+
+def training_data(one: SliceSummary) -> list[str]:
+    """Return what the training data says of the slice's cause, if there is any."""
+    if one.training is None:
+        return []
+    near = f"The training data has about {one.training.near:,} cases like these"
+    cause = " Too little data here is the likely cause." * one.training.are_few
+    return [f"{near}, where their share of the suite would suggest {one.training.expected:,}.{cause}"]
+
+
+def pin_command(spec: str, number: int) -> str:
+    return shlex.join(["dntest", "pin", spec, "--slice", str(number)])
+
+
+def review_command(spec: str) -> str:
+    return shlex.join(["dntest", "sheet", spec, "test", "--by", "label_doubt"])
