@@ -1,4 +1,4 @@
-"""How well `label_doubt` ranks the known wrong labels of MNIST and CIFAR-10, beside cleanlab on the same predictions."""
+"""How well `label_doubt` ranks the known wrong labels of MNIST and CIFAR-10, beside cleanlab."""
 
 from pathlib import Path
 from typing import Annotated
@@ -56,7 +56,10 @@ def main(data: Annotated[Path, typer.Argument(help="The folder with label_errors
         with np.load(data / f"{name}.npz") as arrays:
             images, labels = arrays["x_test"], arrays["y_test"].ravel().astype(int)
         images = (images if images.ndim == 4 else images[..., None]).astype(np.float32) / 255
-        outputs = [cached(file, lambda f=file, p=pixels, x=images: logits(data / "models" / f, p, x)) for file, pixels in models.items()]
+        outputs = [
+            cached(file, lambda f=file, p=pixels, x=images: logits(data / "models" / f, p, x))
+            for file, pixels in models.items()
+        ]
         truths = {"reviewed": np.isin(np.arange(len(labels)), known[f"{name}_wrong"])}
         if name == "cifar10":
             truths["votes"] = known["cifar10_votes"].argmax(axis=1) != labels
@@ -64,7 +67,9 @@ def main(data: Annotated[Path, typer.Argument(help="The folder with label_errors
             for truth, wrong in truths.items():
                 for method, scores in doubts(outputs[:count], labels).items():
                     row = {"data": name, "truth": f"{truth} ({wrong.sum()})", "models": count, "method": method}
-                    rows.append(row | {"AP": average_precision_score(wrong, scores), "AUROC": roc_auc_score(wrong, scores)})
+                    rows.append(
+                        row | {"AP": average_precision_score(wrong, scores), "AUROC": roc_auc_score(wrong, scores)}
+                    )
     table = pd.DataFrame(rows).pivot(index=["data", "truth", "models"], columns="method")
     print(table.to_string(float_format="{:.4f}".format))
 

@@ -27,11 +27,13 @@ from example.prepare import local
 CACHE = Path("build/slices")
 BACKBONE, BACKBONE_SIDE = "hf-hub:timm/mobilenetv3_small_100.lamb_in1k", 128
 DINO = EncoderSettings(name="facebook/dinov2-small", size=112)
-SIGLIP = EncoderSettings(name="google/siglip-base-patch16-224", size=128)
+SIGLIP = EncoderSettings(name="google/siglip-base-patch16-224")
 MINILM = EncoderSettings(name="sentence-transformers/all-MiniLM-L6-v2")
 CAMERA_POOL, CAMERA_CASES = 2000, 800
 """A camera takes 800 of the first 2,000 test images, which differ from trial to trial."""
 FEATURES = 256
+WORD_CLASSES = (0, 18)
+"""SigLIP is slow on a CPU, so it sees only the aquatic mammals and one class of vehicles."""
 
 
 class Answers(NamedTuple):
@@ -149,8 +151,8 @@ class Cifar:
 
     @cached_property
     def words(self):
-        """The test rows of every fourth class, and their similarity to the name of each fine class, by SigLIP."""
-        rows = np.flatnonzero(self.labels % 4 == 0)
+        """The test rows of two classes, and their similarity to the name of each fine class, by SigLIP."""
+        rows = np.flatnonzero(np.isin(self.labels, WORD_CLASSES))
         prompts = as_batch(f"a photo of {name}." for name in self.fine_names)
         names = cached("siglip-words", lambda: open_encoder(SIGLIP).embed(prompts))
         images = cached(

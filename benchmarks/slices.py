@@ -195,14 +195,22 @@ class Trials:
                     | trial.outcome(lambda name: of_class in name, encoder=encoder)
                     | rivals
                 )
-            if planted[(rows := cifar.words[0])].any():
-                vocabulary, word = (cifar.fine_names, cifar.words[1]), f"'{cifar.fine_names[fine]}'"
-                outcome = trial.narrowed(rows, baseline).outcome(lambda name, word=word: word in name, words=vocabulary)
-                yield row | {"embedding": "own, with words"} | outcome
         # The same fault, with fewer of its cases in the test set.
         rows = np.flatnonzero(~planted | (np.cumsum(planted) <= (25, 50)[number % 2]))
         trial = trial.narrowed(rows, baseline)
         yield {"fault": "mislabelled, fewer", "embedding": "own"} | trial.facts() | trial.outcome()
+
+    def words(self, number):
+        """A fine class is mislabelled, and the spec lists the names of all 100."""
+        cifar, (rows, similarities) = self.cifar, self.cifar.words
+        fine = np.unique(cifar.fine[rows])[number % 10]
+        labels = mislabelled(cifar.y, cifar.train_fine == fine, np.random.default_rng(number))
+        baseline, tested = self.good(number), head(cifar.x, labels, seed(number, 9))(cifar.x_test)
+        trial = Trial(self.test, baseline, tested, cifar.fine == fine).narrowed(rows, baseline)
+        outcome = trial.outcome(
+            lambda name: f"'{cifar.fine_names[fine]}'" in name, words=(cifar.fine_names, similarities)
+        )
+        yield {"fault": "two classes, with words", "embedding": "own"} | trial.facts() | outcome
 
     def larger(self, number):
         cifar, rng = self.cifar, np.random.default_rng(number)
@@ -260,8 +268,8 @@ class Trials:
         return Fashion(self._fashion)
 
 
-COUNTS = {"subclass": 100, "harmless": 150, "cameras": 30, "texts": 30, "noisy": 40, "lenets": 20}
-COUNTS |= {"larger": 40, "repaired": 25}
+COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30, "lenets": 20}
+COUNTS |= {"larger": 30, "repaired": 25, "words": 20}
 
 
 def show(results):
@@ -298,12 +306,13 @@ def main(
     data: Annotated[Path, typer.Argument(help="The folder with cifar100.npz and ag_news_test.csv.")],
     fashion: Path = Path("/usr/share/datasets/fashion-mnist"),
     development: bool = False,
+    only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(COUNTS)}.")] = None,
     share: Annotated[float, typer.Option(help="The share of the trials to run. Finished ones are kept.")] = 1.0,
 ):
     trials, folder, files = Trials(data, fashion, development), CACHE / ("development" if development else "trials"), []
     folder.mkdir(exist_ok=True)
-    for kind, count in COUNTS.items():
-        for number in range(round(share * count)):
+    for kind in only or COUNTS:
+        for number in range(round(share * COUNTS[kind])):
             files.append(folder / f"{kind}-{number}.json")
             if not files[-1].exists():
                 pd.DataFrame(getattr(trials, kind)(number)).to_json(files[-1])

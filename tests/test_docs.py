@@ -23,7 +23,7 @@ def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 2
 
 
-@pytest.mark.parametrize("page", ["coverage", "repair", "texts"])
+@pytest.mark.parametrize("page", ["coverage", "repair", "slices", "texts"])
 def test_the_manuals_specs_are_valid(page):
     start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
     for block in blocks(f"docs/{page}.md", "yaml"):
@@ -71,13 +71,14 @@ def test_the_plugin_passes_its_own_test(test):
     for block in blocks("docs/plugins.md", "python"):
         exec(block, names)
     names["test_occlusion"](*test.first(8))
+    assert names["run_method"](names["Borders"](), *test.first(200)).shape == (1, 200)
     assert names["run_method"](names["Occlusion"](side=20), *test.first(8)).sum() < test.pixels[:8].sum() / 2
 
 
 def test_every_method_is_documented():
     definitions = Spec.model_json_schema()["$defs"].values()
     methods = {one["properties"]["method"].get("const") for one in definitions if "method" in one["properties"]}
-    pages = ("methods", "coverage", "repair", "texts")
+    pages = ("methods", "coverage", "repair", "slices", "texts")
     rows = re.findall(r"^\|[^|]*", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages), re.MULTILINE)
     assert methods - {None} - set(re.findall(r"`(\w+)`", "".join(rows))) == {"classification", "regression"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.plugin import Cases, Explainer, Filter, Generator, Prioritizer, Task
+from dntest.plugin import Cases, Explainer, Filter, Generator, Prioritizer, Slice, Slicer, Task
 
 
 def load_linear(path):
@@ -32,6 +32,14 @@ class NearMean(Filter):
 
     def score(self, inputs, context):
         return ((inputs - context.fitted["mean"]) ** 2).sum(axis=(1, 2, 3))
+
+
+class Corner(Slicer):
+    def measure(self, inputs, context):
+        return inputs[:, 0, 0]
+
+    def slices(self, data, context):
+        yield Slice(data.features[:, 0] > 0, "marked images")
 
 
 class Unsure(Filter):

@@ -15,7 +15,8 @@ from tests.reviews import reviews, save_synonyms
 
 pytestmark = pytest.mark.filterwarnings("error:.*made no case")
 
-OF_FILES = ("collected", "pretrained")
+OF_FILES = ("collected", "pretrained", "column", "words")
+"""These need a file of their own, metadata or an encoder, and their own tests give them that."""
 METHODS = {name: cls for known in SECTIONS.values() for name, cls in known.items() if name not in OF_FILES}
 FOR_IMAGES = [name for name, cls in METHODS.items() if "images" in cls.takes]
 FOR_TEXTS = [name for name, cls in METHODS.items() if "texts" in cls.takes]

@@ -96,11 +96,11 @@ def update_csv(
     `columns` are added where the file lacks them. Call this under the lock that was held to read the sheet.
     """
     path, separator = sheet.path, sheet.separator
-    text = path.read_bytes().decode() if sheet.spans else _line(sheet.header, separator) + "\n"
-    lines = io.StringIO(text, newline="").readlines()
-    newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
     new_columns = [name for name in columns if sheet.column(name) is None]
     wide = CsvTable(path, sheet.header + new_columns, {})
+    text = path.read_bytes().decode() if sheet.spans else _line(wide.header, separator) + "\n"
+    lines = io.StringIO(text, newline="").readlines()
+    newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
 
     def filled(cells: Mapping[str, object], stored: Sequence[str] = ()) -> str:
         """Return a row's text with these cells set. Its other cells come from `stored`, its lines in the file."""

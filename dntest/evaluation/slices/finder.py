@@ -13,7 +13,7 @@ from dntest.evaluation.comparison import PairedStatistics
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.slice_records import FoundSlice, SearchResult, TrainingCases
 from dntest.evaluation.slices.naming import Attributes, Namer
-from dntest.evaluation.slices.search import Evidence, Proposals, TestedSlice, search, testable
+from dntest.evaluation.slices.search import FOLDS, Evidence, Proposals, TestedSlice, search, testable
 from dntest.evaluation.slices.typical import TrainingNeighbours, TrainingSample, typical_first
 from dntest.evaluation.suite_results import CORRECTNESS, SourceStatistics, SuiteResults
 from dntest.methods.slicers.conditions import Condition
@@ -70,7 +70,7 @@ class SliceFinder:
             positions=ids.get_indexer(stats.sources),
             classes=self.classes,
             groups=groups,
-            draws=hash_uniform(group_ids, "slices")[groups],
+            folds=(FOLDS * hash_uniform(group_ids, "slices")).astype(np.int8)[groups],
             tested=correctness(tested, stats),
             baseline=correctness(baseline, earlier) if baseline else None,
         )

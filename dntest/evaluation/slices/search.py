@@ -3,13 +3,15 @@
 A slice is chosen by `Task.correctness`, which shows a fault far sooner than errors do, and is then tested on the gate's
 own metric. There are two ways to be tested, which share the risk:
 
-- Chosen on a random quarter of the groups, and tested on the others. Only the few chosen slices share this risk.
-- Chosen and tested on all cases, with Bonferroni's correction for every slice that its slicer proposed. This catches a
-  small slice that the quarter missed.
+- Chosen on one of four random folds of the groups, and tested on the other three. Only the twelve slices that are
+  chosen in this way share their part of the risk, however many were proposed.
+- Chosen and tested on all cases, with Bonferroni's correction for every slice that was proposed. This catches a
+  small slice that every fold missed.
 """
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -24,12 +26,13 @@ from dntest.evaluation.intervals import with_few_groups
 from dntest.evaluation.slices.seed import DEVIATIONS, MAX_NEIGHBOURHOODS, SeedVariation
 from dntest.methods.slicers.base import MIN_SIZE, Slice
 
-CHOOSING = 0.25
-"""The fraction of the groups on which slices are chosen before the others test them."""
-HELD_OUT_RISK = 0.8 * 0.5 ** np.array([1, 2, 3, 4, 4])
-"""The part of the risk that each slice tested on held-out cases gets, in the order in which they were chosen."""
-BONFERRONI_RISK = 1 - HELD_OUT_RISK.sum()
-MAX_SLICES = len(HELD_OUT_RISK)
+FOLDS = 4
+HELD_OUT_RISK = (0.15, 0.035, 0.015)
+"""The part of the risk that a fold's first, second and third choice each get."""
+BONFERRONI_RISK = 1 - FOLDS * sum(HELD_OUT_RISK)
+MAX_SLICES = 5
+PRIOR_CASES = 20
+"""A slice is scored as if it had so many more cases that lost nothing, since a small one could not be confirmed."""
 SCORE_PER_ERROR = 0.5
 """About how much correctness a slice loses for each error that it gains."""
 HINT_RISK = 0.01
@@ -46,8 +49,8 @@ class Evidence:
     """For each row of `pairs`, the row of its source among the slicers' cases, or -1."""
     classes: Array
     groups: Array
-    draws: Array
-    """A random number in 0-1, which is the same within a group."""
+    folds: Array
+    """A random number below `FOLDS`, which is the same within a group."""
     tested: Scores
     """The tested model's correctness."""
     baseline: Scores | None = None
@@ -83,7 +86,8 @@ class Evidence:
     def seed(self) -> SeedVariation:
         assert self.baseline is not None
         # A case that was not judged counts as sure and unchanged, which gives it next to no weight.
-        return SeedVariation(*(np.where(self.judged, one, 1) for one in (self.baseline, self.tested)), self.classes)
+        baseline, tested = (np.where(self.judged, one, 1) for one in (self.baseline, self.tested))
+        return SeedVariation(baseline, tested, self.classes)
 
     @cached_property
     def _offset(self) -> float:
@@ -120,8 +124,13 @@ def testable(proposals: Proposals, evidence: Evidence) -> Proposals:
 
 def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: float) -> list[TestedSlice]:
     """Return the worst of the `testable` slices. The chance that any is confirmed wrongly is at most `alpha`."""
-    choosing, is_fraction = evidence.draws < CHOOSING, evidence.pairs.metric.is_fraction
+    is_fraction = evidence.pairs.metric.is_fraction
     limit = SCORE_PER_ERROR * accepted * is_fraction
+    candidates = [
+        _Candidate(slicer, one, weight / len(proposals))
+        for slicer, slices in proposals.items()
+        for one, weight in zip(slices, _weights(slices), strict=True)
+    ]
 
     @cache
     def seed_limit(slicer: str) -> float:
@@ -133,60 +142,84 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
             return (is_fraction and low >= COLLAPSE) or evidence.seed.deviations(chosen.rows) > DEVIATIONS
         return evidence.seed.deviations(chosen.rows) > seed_limit(slicer)
 
-    def tested(slicer: str, chosen: Slice, held_out_risk: float | None = None) -> TestedSlice:
-        rows = np.unique(chosen.rows)
-        chosen, drop = chosen._replace(rows=rows), evidence.drop(rows)
-        low, high = evidence.bounds(rows, alpha * BONFERRONI_RISK / len(proposals) / len(proposals[slicer]))
-        if held_out_risk:
-            held_out = evidence.bounds(rows[~choosing[rows]], alpha * held_out_risk)
+    def tested(candidate: _Candidate, fold: int | None, risk: float) -> TestedSlice:
+        rows = np.unique(candidate.slice.rows)
+        chosen, drop = candidate.slice._replace(rows=rows), evidence.drop(rows)
+        low, high = evidence.bounds(rows, alpha * BONFERRONI_RISK * candidate.weight)
+        if fold is not None:
+            held_out = evidence.bounds(rows[evidence.folds[rows] != fold], alpha * risk)
             low, high = max(low, held_out[0]), min(high, held_out[1])
         low, high = (max(low, -1), min(high, 1)) if is_fraction else (low, high)
         is_shown = evidence.baseline is not None and min(low, drop) > accepted
-        confirmed = is_shown and is_beyond_the_seed(slicer, chosen, low)
-        return TestedSlice(chosen, [slicer], drop, (min(low, drop), max(high, drop)), confirmed)
-
-    if not any(proposals.values()):
-        return []
-    on_all = islice(_choose(proposals, evidence, evidence.judged, limit), MAX_SLICES)
-    on_quarter = zip(HELD_OUT_RISK, _choose(proposals, evidence, evidence.judged & choosing, limit), strict=False)
-    found = [tested(*one) for one in on_all] + [tested(*one, risk) for risk, one in on_quarter]
-
-    def rank(one: TestedSlice) -> tuple[bool, float]:
-        rows = one.slice.rows
-        return not one.confirmed, -(evidence.drops[rows] - limit).sum() / math.sqrt(len(rows))
+        confirmed = is_shown and is_beyond_the_seed(candidate.slicer, chosen, low)
+        return TestedSlice(chosen, [candidate.slicer], drop, (min(low, drop), max(high, drop)), confirmed)
 
     def is_a_hint(one: TestedSlice) -> bool:
         """Return whether a slice's drop would count if the slice had been named in advance."""
         return one.drop > accepted and evidence.bounds(one.slice.rows, HINT_RISK)[0] > 0
 
-    return _merged(sorted((one for one in found if one.confirmed or is_a_hint(one)), key=rank))[:MAX_SLICES]
+    on_all = _choose(candidates, _Scores(evidence, evidence.judged, limit))
+    chosen: list[tuple[_Candidate, int | None, float]] = [(one, None, 0) for one in islice(on_all, MAX_SLICES)]
+    for fold in range(FOLDS):
+        on_fold = _choose(candidates, _Scores(evidence, evidence.judged & (evidence.folds == fold), limit))
+        chosen += [(one, fold, risk) for risk, one in zip(HELD_OUT_RISK, on_fold, strict=False)]
+    overall = _Scores(evidence, evidence.judged, limit)
+    found = [tested(*one) for one in sorted(chosen, key=lambda one: -overall.of(one[0]))]
+    return _merged([one for one in found if one.confirmed] + [*filter(is_a_hint, found)])[:MAX_SLICES]
 
 
-def _choose(proposals: Proposals, evidence: Evidence, counted: Mask, limit: float) -> Iterator[tuple[str, Slice]]:
-    """Yield slices by how clearly their counted cases lost more than `limit`, beyond what earlier slices explain."""
-    excess, counts = np.where(counted, evidence.drops - limit, 0), counted.astype(np.float32)
-    # The cases of one group say little more than one of them does.
-    weights = 1 / np.sqrt(np.bincount(evidence.groups, evidence.judged).clip(1))[evidence.groups]
-    scale = float(excess[counted].std()) if counted.any() else 0
-    values = np.column_stack([excess * weights / (scale or 1), counts]).astype(np.float32)
+class _Candidate(NamedTuple):
+    slicer: str
+    slice: Slice
+    weight: float
+    """Its share of the risk, among all the slices that were proposed."""
 
-    def entry(slicer: str, index: int) -> tuple[float, str, int]:
-        total, count = values.take(proposals[slicer][index].rows, axis=0).sum(axis=0).tolist()
-        # A z-score, squared, less what the best of so many slices gets by chance.
-        score = total**2 / (count + 3) - 2 * math.log(len(proposals[slicer])) if total > 0 else -math.inf
-        return -score, slicer, index
 
-    heap = [entry(slicer, index) for slicer, slices in proposals.items() for index in range(len(slices))]
+def _weights(slices: Sequence[Slice]) -> list[float]:
+    """Share one slicer's risk among its slices, so that a camera's few values do not pay for a number's many ranges.
+
+    It is split evenly between rules of one and of two conditions, then between the columns, and then the slices.
+    """
+    families = [tuple(condition.attribute for condition in one.conditions) for one in slices]
+    sizes = Counter(families)
+    by_length = Counter(map(len, sizes))
+    return [1 / (len(by_length) * by_length[len(family)] * sizes[family]) for family in families]
+
+
+class _Scores:
+    """How clearly a slice's counted cases lost more correctness than `limit`."""
+
+    def __init__(self, evidence: Evidence, counted: Mask, limit: float) -> None:
+        excess = np.where(counted, evidence.drops - limit, 0)
+        excess /= (excess[counted].std() if counted.any() else 0) or 1
+        # The cases of one group say little more than one of them does.
+        weights = 1 / np.sqrt(np.bincount(evidence.groups, evidence.judged).clip(1))[evidence.groups]
+        self._counted, self._values = counted, np.column_stack([excess * weights, counted]).astype(np.float32)
+
+    def of(self, candidate: _Candidate) -> float:
+        """Return a z-score, squared, less what the best of so many slices gets by chance."""
+        total, count = self._values.take(candidate.slice.rows, axis=0).sum(axis=0).tolist()
+        return total**2 / (count + PRIOR_CASES) + 2 * math.log(candidate.weight) if total > 0 else -math.inf
+
+    def explain_by(self, candidate: _Candidate) -> None:
+        """Take a slice's mean loss off its cases, so that another slice scores only by what it adds."""
+        rows = candidate.slice.rows[self._counted[candidate.slice.rows]]
+        self._values[rows, 0] -= self._values[rows, 0].mean()
+
+
+def _choose(candidates: Sequence[_Candidate], scores: _Scores) -> Iterator[_Candidate]:
+    """Yield the slices that lost most, each beyond what the earlier ones explain."""
+    heap = [(-scores.of(one), index) for index, one in enumerate(candidates)]
     heapq.heapify(heap)
     # A score can only fall as slices are chosen, so just the best needs to be computed again.
     while heap and math.isfinite(heap[0][0]):
-        best = entry(*heapq.heappop(heap)[1:])
-        if heap and best > heap[0]:
-            heapq.heappush(heap, best)
-        elif math.isfinite(best[0]):
-            yield best[1], (chosen := proposals[best[1]][best[2]])
-            rows = chosen.rows[counted[chosen.rows]]
-            values[rows, 0] -= values[rows, 0].mean()
+        index = heapq.heappop(heap)[1]
+        entry = -scores.of(candidates[index]), index
+        if heap and entry > heap[0]:
+            heapq.heappush(heap, entry)
+        elif math.isfinite(entry[0]):
+            yield candidates[index]
+            scores.explain_by(candidates[index])
 
 
 def _merged(slices: Sequence[TestedSlice]) -> list[TestedSlice]:

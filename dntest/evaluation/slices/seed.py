@@ -16,8 +16,8 @@ from dntest.evaluation.seed_variation import PRIOR_WEIGHT
 
 DEVIATIONS = 4.25
 """How many of the seed's standard deviations a slice must lose."""
-GAIN_QUANTILE, TIMES_THE_GAIN = 0.02, 2.5
-"""A neighbourhood must also lose 2.5 times what the best 2% of the neighbourhoods gained. Seeds reached 2.3 times."""
+GAIN_QUANTILE, TIMES_THE_GAIN = 0.02, 2.7
+"""A neighbourhood must also lose 2.7 times what the best 2% of the neighbourhoods gained, as seeds seldom did."""
 MIN_NEIGHBOURHOODS, MAX_NEIGHBOURHOODS = 200, 4000
 CLASS_SHIFT = 0.25
 """The standard deviation of a class's shift between seeds, as a fraction of a case's. It was 0.1 to 0.5."""

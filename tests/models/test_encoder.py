@@ -1,0 +1,66 @@
+"""Pretrained encoders, as tiny untrained ones in the folders that Hugging Face saves."""
+
+import json
+
+import numpy as np
+import pytest
+
+from dntest.core.errors import DntestError
+from dntest.data.texts import as_batch
+from dntest.methods.slicers import Embedding, Words
+from dntest.models.config import EncoderSettings
+from dntest.models.torch import open_encoder
+from dntest.testing import check_method, run_method
+
+torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+VISION = TINY | {"image_size": 32, "patch_size": 8}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root, words = (
+        tmp_path_factory.mktemp("encoders"),
+        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "photo", "of", "snow", "rain"],
+    )
+    tokenizer = transformers.BertTokenizer({word: index for index, word in enumerate(words)}, model_max_length=8)
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32}, image_std=[0.2, 0.3, 0.4])
+    torch.manual_seed(0)
+    models = {
+        "dino": transformers.Dinov2Model(transformers.Dinov2Config(**VISION)),
+        "bert": transformers.BertModel(transformers.BertConfig(vocab_size=10, **TINY)),
+        "siglip": transformers.SiglipModel(transformers.SiglipConfig(text_config=TINY, vision_config=VISION)),
+    }
+    for name, model in models.items():
+        for part in (model, processor, tokenizer):
+            part.save_pretrained(root / name)
+    return {name: EncoderSettings(path=str(root / name)) for name in models}
+
+
+def test_an_image_gets_the_features_that_the_encoders_own_processor_leads_to(folders):
+    images, path = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8), folders["dino"].path
+    fed = transformers.AutoImageProcessor.from_pretrained(path)(list(images), return_tensors="pt")
+    expected = transformers.AutoModel.from_pretrained(path)(**fed).pooler_output.detach().numpy()
+    assert open_encoder(folders["dino"]).embed(images / np.float32(255)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_text_gets_the_same_features_whatever_it_is_padded_to(folders):
+    embed = open_encoder(folders["bert"]).embed
+    alone, padded = embed(as_batch(["snow"])), embed(as_batch(["snow", "a photo of rain " * 9]))
+    assert padded[0] == pytest.approx(alone[0], abs=1e-5) and padded[1] != pytest.approx(alone[0], abs=1e-2)
+
+
+def test_slicers_with_an_encoder_need_no_model(folders, test):
+    check_method(Embedding(encoder=folders["dino"]), *test.first(50))
+    words = Words(encoder=folders["siglip"].model_copy(update={"size": 16}), words=["snow", "rain"])
+    check_method(words, *test.first(50))
+    assert sorted(set(run_method(words, *test.first(50)).sum(axis=1))) == [12, 17, 23]
+
+
+def test_an_encoder_of_the_wrong_kind_is_refused(folders, test, tmp_path):
+    with pytest.raises(DntestError, match="cannot embed texts"):
+        run_method(Words(encoder=folders["dino"], words=["snow"]), *test.first(2))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
+    (tmp_path / "pytorch_model.bin").write_bytes(b"a pickle")
+    with pytest.raises(DntestError, match=r"cannot be loaded.*safetensors"):
+        open_encoder(EncoderSettings(path=str(tmp_path)))
