@@ -87,7 +87,7 @@ def _parse_fraction(written: Any) -> Any:
     return written
 
 
-def _within_pixel_range(size: float) -> float:
+def within_pixel_range(size: float) -> float:
     if size > 1:
         raise invalid(
             f"is a fraction of the pixel range, from 0 to 1, but got {size:g}. "
@@ -148,7 +148,7 @@ PixelFraction = Annotated[
     float,
     Field(gt=0),
     BeforeValidator(_parse_fraction, json_schema_input_type=Annotated[float, Field(gt=0, le=1)] | str),
-    AfterValidator(_within_pixel_range),
+    AfterValidator(within_pixel_range),
 ]
 """A fraction of the pixel range, above 0 and at most 1, which may be written as 8/255."""
 

@@ -202,7 +202,7 @@ class Spec(Settings):
             for name, one in self.generators.items()
             if isinstance(one, Generator)
             and self.data.kind == "images"
-            and one.all_needs & {"gradients", "layers"}
+            and (one.all_needs & {"gradients", "layers"} or isinstance(one, GradientAttack))
             and not (one.finds_only or one.moves_pixels or one.sources == "train")
         ]
 

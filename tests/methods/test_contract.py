@@ -24,6 +24,7 @@ QUICK |= {name: {"steps": 2} for name in ("gan", "dcgan", "acgan", "deepsvdd", "
 QUICK |= {"deepxplore": {"constraint": "occlusion", "patch": 1.0, "steps": 5}}
 QUICK["pixelcnn"] |= {"blocks": 1, "channels": 4, "side": 8}
 QUICK |= {"sinvad": {"epochs": 1, "generations": 2}, "distxplore": {"population": 4, "generations": 2, "targets": 1}}
+QUICK |= {"apgd": {"steps": 5}, "square": {"queries": 20}, "worst_case": {"queries": 20}}
 QUICK |= {"fuzz": {"budget": 60}, "boundary_augmentation": {"rounds": 1, "step_size": 1}, "a2d": {"steps": 10}}
 
 
@@ -142,5 +143,6 @@ def test_generators_and_filters_take_any_size(shape, keras):
         if getattr(method, "finds_only", False):
             assert len(result) and result.shape[1:] == shape, name
         else:
-            assert result.shape == ((2,) if name in FILTERS else (2, *shape)), name
+            count = 2 * 75 if name == "corruption" else 2
+            assert result.shape == ((2,) if name in FILTERS else (count, *shape)), name
         assert np.isfinite(result).all()

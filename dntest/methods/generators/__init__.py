@@ -2,11 +2,15 @@
 
 from dntest.core.config import by_name
 from dntest.methods.generators import transforms
+from dntest.methods.generators.attacks.apgd import Apgd
 from dntest.methods.generators.attacks.carlini_wagner import CarliniWagner
 from dntest.methods.generators.attacks.deepfool import DeepFool
 from dntest.methods.generators.attacks.pgd import Bim, Fgsm, Pgd
+from dntest.methods.generators.attacks.square import Square
+from dntest.methods.generators.attacks.worst_case import WorstCase
 from dntest.methods.generators.base import SuiteSource
 from dntest.methods.generators.collected import Collected
+from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.methods.generators.generative import gan
 from dntest.methods.generators.generative.sinvad import Sinvad
 from dntest.methods.generators.search.boundary_augmentation import BoundaryAugmentation
@@ -28,9 +32,13 @@ GENERATORS: dict[str, type[SuiteSource]] = by_name(
     transforms.Rotation,
     transforms.Scale,
     transforms.Shear,
+    Corruption,
     Fgsm,
     Bim,
     Pgd,
+    Apgd,
+    Square,
+    WorstCase,
     CarliniWagner,
     DeepFool,
     DeepXplore,

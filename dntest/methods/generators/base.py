@@ -2,7 +2,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Cases:
 
     inputs: Inputs
     source: Rows | None = None
-    """The index in the batch of each case's source. Only a search sets this; otherwise each source has one case."""
+    """The index in the batch of each case's source. Without it, each source has one case."""
     zero_gradient: Mask | None = None
     """For each source, whether the gradient was zero. Such a source never counts as robust."""
     rejected: Mask | None = None
@@ -67,6 +67,15 @@ class SuiteSource(Method):
         return {"cases", "labelled", "kept", "errors", "accuracy", "accuracy_all"}
 
 
+class _DefaultNorm:
+    """A default that only instances see, since pydantic lets no setting replace an attribute of a base class."""
+
+    def __get__(self, generator: object, owner: type) -> Norm:
+        if generator is None:
+            raise AttributeError("norm")
+        return "l2"
+
+
 class Generator(SuiteSource):
     """Makes cases from sources. One that needs the model runs once for each model, on the same sources."""
 
@@ -82,12 +91,16 @@ class Generator(SuiteSource):
 
     With None, it is refused for tasks whose targets have a position, such as boxes.
     """
-    norm: ClassVar[Norm] = "l2"
-    """The norm in which a case's `distance` from its source is measured."""
+    norm: ClassVar[Norm] = cast(Norm, _DefaultNorm())
+    """The norm in which a case's `distance` from its source is measured: `l2`, unless a subclass says otherwise."""
 
     @abstractmethod
     def generate(self, sources: Sources, context: Context) -> Cases | Iterator[Cases]:
         """Return the cases made from a batch of sources. A long search may yield them in several parts."""
+
+    def cases_per_source(self) -> int:
+        """Return how many cases each source gives, unless this is a search. With several, set `Cases.source`."""
+        return 1
 
     def attack_radius(self) -> float | None:
         """For an attack, the distance from a source within which any error counts, in its `norm`."""

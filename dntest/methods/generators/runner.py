@@ -50,7 +50,7 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
     streams = [context.random(source) for source in sources.ids[rows]]
     proposed = generator.generate(Sources(inputs.copy(), sources.labels[rows], streams, shard.target), context)
     for cases in [proposed] if isinstance(proposed, Cases) else proposed:
-        if cases.source is not None and not generator.finds_only:
+        if cases.source is not None and not generator.finds_only and generator.cases_per_source() == 1:
             raise DntestError("it sets `Cases.source`, so its class must say `finds_only = True`.")
         source = np.arange(len(rows)) if cases.source is None else np.asarray(cases.source, dtype=np.intp)
         # In the order of the sources, so that a search's suite does not depend on the batch size.

@@ -6,6 +6,7 @@ from typing import Any
 from dntest.core.errors import format_list
 from dntest.evaluation.seed_variation import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, is_self_comparison
+from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
 from dntest.pipeline.project import BASELINE, TESTED, Project
 
 
@@ -43,6 +44,10 @@ def notes(
     for suite, values in metrics["suites"].items():
         if values.get("search", {}).get("queued") == 0:
             yield f"No mutant of {suite} covered anything new, so its `criterion` guided nothing. Choose a finer one."
+    for model, own in (("tested model", metrics), ("baseline", metrics.get("baseline", {}))):
+        for suite, values in own.get("suites", {}).items():
+            if WITHOUT_GRADIENTS in values.get("search", {}):
+                yield f"The {model} gives no gradients, so {suite} ran `square` alone on it, which finds fewer errors."
     for name, arm in metrics.get("repair", {}).get("arms", {}).items():
         if "accuracy" not in arm:
             yield f"The repair arm `{name}` had no case to add, and was not trained."
