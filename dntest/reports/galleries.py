@@ -8,6 +8,7 @@ import pandas as pd
 
 from dntest.core.arrays import Array
 from dntest.evaluation.cases import Confusion, confusions, interleave_suites, kept_errors, newly_broken
+from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.reports.data import ReportData
 from dntest.reports.thumbnails import Picture, beside, overlay, picture
 
@@ -101,6 +102,8 @@ def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, c
     label = case["label_name"] if pd.notna(case.get("label_name")) else ""
     columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
+    if isinstance(run.spec.generators.get(case["suite"]), Corruption):
+        details.append(f"{case['kind']}, severity {case['severity']:.0f}")
     pictures = []
     if run.spec.report.pictures:
         shown, task, position = _input(run, case), run.spec.task.for_model(run.info.classes or ()), case["position"]

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from dntest.evaluation.ranking import Ranking, detection_curve
+from dntest.reports.corruptions import draw_severities
 from dntest.reports.data import ReportData
 from dntest.reports.style import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
 
@@ -22,6 +23,7 @@ def write(run: ReportData, folder: Path) -> None:
     scores[["figure", "value"]].to_csv(folder / "suites.csv", index=False)
     _draw_suites(scores, figures / "suites.png")
     _draw_drops(run, figures / "drops.png")
+    draw_severities(run, figures)
     for name in run.spec.filters:
         _draw_filter(run, name, figures / f"filter-{name}.png")
     if run.spec.prioritizers:

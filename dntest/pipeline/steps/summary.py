@@ -6,8 +6,10 @@ import pandas as pd
 
 from dntest.evaluation import filter_agreement, label_sampling
 from dntest.evaluation.cases import changes, rows_for_model
+from dntest.evaluation.corruptions import accuracy_by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
+from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts, StepMetrics
 from dntest.pipeline.project import BASELINE, TESTED
@@ -56,14 +58,17 @@ def _model_metrics(artifacts: Artifacts, cases: pd.DataFrame, role: str) -> dict
     """Return one model's metrics on each suite, and on each class of each suite."""
     spec, classes = artifacts.spec, artifacts.info.classes or []
     dropping = [name for name, method in spec.filters.items() if method.drop]
-    suites, by_class = {}, {}
+    suites, by_class, corruptions = {}, {}, {}
     for suite in spec.suites:
         results = suite_results(artifacts, cases, suite, role, dropping)
         values = results.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
         if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
             by_class[suite] = results.class_values(classes)
-    return {"suites": suites} | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
+        if isinstance(spec.generators.get(suite), Corruption):
+            corruptions[suite] = accuracy_by_severity(results)
+    found = {"suites": suites} | ({"corruptions": corruptions} if corruptions else {})
+    return found | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
 
 
 def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:

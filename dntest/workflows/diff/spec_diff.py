@@ -37,7 +37,16 @@ def _ceiling(old: Any, new: Any) -> Effect:
 
 
 def _strength(old: Any, new: Any) -> Effect:
+    if isinstance(old, list) and isinstance(new, list):
+        return _sweep(old, new)
     return "may weaken" if None in (old, new) else _floor(old, new)
+
+
+def _sweep(old: list[Any], new: list[Any]) -> Effect:
+    """Judge a list of names or strengths that are all tried. An added one can raise the mean accuracy, or lower it."""
+    if not (old and new and all(isinstance(one, int | float) for one in (*old, *new))):
+        return "weakens" if any(one not in new for one in old) else "may weaken"
+    return "weakens" if max(new) < max(old) else "strengthens" if min(new) >= max(old) else "may weaken"
 
 
 def _weak_at(value: object) -> Rule:
