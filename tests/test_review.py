@@ -84,6 +84,30 @@ def test_one_edit_is_one_change(old, new, effect, words):
     assert change.effect == effect and words in change.what
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "effect"),
+    [
+        ("corruption, count: 9, severity: 3", "corruption, count: 9, severity: 2", "weakens"),
+        ("corruption, count: 9, severity: 3", "corruption, count: 9, severity: [4, 5]", "strengthens"),
+        ("corruption, count: 9, severity: 3", "corruption, count: 9, severity: [1, 3]", "may weaken"),
+        ("corruption, count: 9", "corruption, count: 9, severity: [2, 3]", "weakens"),
+        ("corruption, count: 9", "corruption, count: 9, kind: snow", "weakens"),
+        ("corruption, kind: fog", "corruption, kind: [fog, brightness]", "may weaken"),
+        ("corruption, kind: [snow, fog]", "corruption, kind: [fog, snow]", None),
+        ("worst_case, effort: 2", "worst_case", "weakens"),
+        ("worst_case", "worst_case, queries: 100", "weakens"),
+        ("square", "square, epsilon: 2/255", "weakens"),
+        ("apgd", "apgd, restarts: 5", "strengthens"),
+        ("deepxplore", "deepxplore, light_limit: 0.1", "weakens"),
+    ],
+)
+def test_the_strengths_of_attacks_and_sweeps(old, new, effect):
+    specs = (
+        validate(Document.parse("s.yaml", TEXT.replace("pgd, epsilon: 8/255, count: 500", one))) for one in (old, new)
+    )
+    assert [change.effect for change in compare(*specs)] == ([effect] if effect else [])
+
+
 def test_writing_a_default_out_changes_nothing():
     assert changes("degrees: 20", "degrees: 20.0, count: 1000, fill: edge") == []
 

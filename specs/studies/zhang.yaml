@@ -17,7 +17,7 @@ filters: # They only mark, so that each judges every case.
 
 generators:
   occlusion: &occlusion {method: deepxplore, constraint: occlusion, steps: 20, count: 500}
-  light: &light {method: deepxplore, constraint: light, steps: 100, step_size: 0.2, count: 500}
+  light: &light {method: deepxplore, constraint: light, light_search: gradient, steps: 100, step_size: 0.2, count: 500}
   blackout: &blackout {method: deepxplore, constraint: blackout, steps: 100, count: 500}
   dlfuzz: &dlfuzz {method: dlfuzz, count: 500}
   sinvad: {method: sinvad, count: 100}

@@ -36,6 +36,21 @@ def test_deepxplore_keeps_to_its_constraint(test, lenet_file):
     assert changes["blackout"].max() == 0
 
 
+def test_deepxplore_light_passes_a_local_optimum_and_keeps_to_its_limit(keras):
+    """Class 1 scores -|x - 0.6|, plus 6 times what x lacks of 0.35. It beats the 0.1 of class 0 below x = 0.28."""
+    layers = [keras.layers.Flatten(), keras.layers.Dense(3, "relu"), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((1, 1, 1)), *layers])
+    hidden = [np.array([[1.0, -1, -1]]), np.array([-0.6, 0.6, 0.35])]
+    model.set_weights([*hidden, np.array([[0, -1.0], [0, -1], [0, 6]]), np.array([0.1, 0])])
+    toy = type("Toy", (tuple,), {"y": np.array([0]), "pixels": np.float32([0.55]).reshape(1, 1, 1, 1)})
+
+    def found(**settings):
+        return search(DeepXplore(neuron_weight=0, **settings), toy((toy.pixels, toy.y)), model)[0].ravel().tolist()
+
+    assert found(light_limit=0.9) == pytest.approx([0.25]) and found(light_limit=0.54) == pytest.approx([0.253])
+    assert found(light_limit=0.4) == found(light_search="gradient") == []
+
+
 def test_deepxplore_searches_both_classes_of_a_one_output_model(keras, lenet, test):
     head = keras.layers.Dense(1, "sigmoid")
     model = keras.Sequential([keras.Input((28, 28, 1)), *lenet.layers[:-1], head])

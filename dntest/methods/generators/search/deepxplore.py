@@ -2,15 +2,19 @@
 
 With reference models, the objective also keeps them on the label. Disagreement alone would not prove the model wrong,
 so a case counts only if the model misses the label and at least half of the reference models get it right.
+
+Under `light` there is a single number to search, and its gradient is a poor guide: the pixels' gradients mostly cancel,
+and what is left leads to the nearest local optimum. So by default the search tries every step in both directions.
 """
 
+import math
 from functools import partial
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from dntest.core.arrays import Inputs, Labels, Outputs, Rows, flatten, per_sample
+from dntest.core.arrays import Array, Inputs, Labels, Outputs, Rows, flatten, per_sample
 from dntest.core.config import Fraction, NonNegative, PixelFraction, Steps
 from dntest.methods.context import Context
 from dntest.methods.generators.base import Cases, Sources
@@ -27,7 +31,7 @@ class DeepXplore(OodGuided):
     method: Literal["deepxplore"] = "deepxplore"
     needs = ("layers",)
     moves_pixels = False
-    strengths = ("steps", "patch")
+    strengths = ("steps", "patch", "light_limit")
     finds_only = True
 
     constraint: Literal["light", "occlusion", "blackout"] = "light"
@@ -36,6 +40,14 @@ class DeepXplore(OodGuided):
     `light` changes every pixel equally, `occlusion` changes one patch freely, and `blackout` darkens a new small patch
     at each step.
     """
+    light_search: Literal["outward", "gradient"] = "outward"
+    """How `light` moves.
+
+    `outward` tries ever larger changes, `step_size` apart, brighter and darker in turn. `gradient` adds `step_size`
+    times the mean of the normalised gradient, as the authors' code does, and finds far fewer errors.
+    """
+    light_limit: Fraction = Field(default=0.5, gt=0)
+    """How far `outward` goes, as a fraction of the change that would make the whole image white, or black."""
     against: Literal["baseline", "ensemble"] | None = None
     """Reference models that must still get a case right. The baseline's own search runs against the tested model."""
     steps: Steps = 50
@@ -67,8 +79,9 @@ class DeepXplore(OodGuided):
         searched = ~task.errors(trackers[0].outputs, sources.labels)
         active, cases, collector = np.flatnonzero(searched), sources.inputs.copy(), ErrorCollector(sources)
         occluded = self._patches(sources, np.arange(len(sources)), anywhere=self.place == "random")
+        outward = self._light_changes(sources) if (self.constraint, self.light_search) == ("light", "outward") else None
 
-        for _ in range(self.steps + 1):
+        for turn in range(self.steps + 1):
             if not len(active):
                 break
             quantized, labels = context.form.settle(cases[active]), sources.labels[active]
@@ -83,11 +96,23 @@ class DeepXplore(OodGuided):
             collector.record(active, quantized, errors, accepted, gradient)
 
             active, quantized, gradient = active[~accepted], quantized[~accepted], gradient[~accepted]
+            if outward is not None:
+                if turn == outward.shape[1]:
+                    break
+                cases[active] = sources.inputs[active] + per_sample(outward[active, turn], cases)
+                continue
             step = self._constrained(
                 rms_normalize(self.guided_gradient(gradient, quantized, context)), sources, active, occluded
             )
             cases[active] = np.clip(cases[active] + self.step_size * step, 0, 1)
         return collector.cases(searched)
+
+    def _light_changes(self, sources: Sources) -> Array:
+        """Return the changes of brightness to try on each source, the smallest first, as (n, turns)."""
+        turns = np.arange(min(self.steps, 2 * math.ceil(self.light_limit / self.step_size)))
+        pixels, changes = flatten(sources.inputs), self.step_size * (turns // 2 + 1) * (-1) ** turns
+        darkest, brightest = -pixels.max(axis=1, keepdims=True), 1 - pixels.min(axis=1, keepdims=True)
+        return np.asarray(np.clip(changes, self.light_limit * darkest, self.light_limit * brightest))
 
     def _constrained(self, gradient: Inputs, sources: Sources, rows: Rows, occluded: Inputs) -> Inputs:
         if self.constraint == "light":
