@@ -35,8 +35,12 @@ coverage:
 
 bench: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	@# It asks for opencv-python, which collides with the headless build. Its other needs are in the extra.
+	.venv/bin/python -m pip install --quiet --no-deps imagecorruptions-imaug==1.1.5
 	.venv/bin/python -m benchmarks.speed $(OPTIONS)
 	.venv/bin/python -m benchmarks.backends
+	.venv/bin/python -m benchmarks.autoattack
+	.venv/bin/python -m benchmarks.corruptions
 
 lint: setup
 	.venv/bin/ruff check .
