@@ -23,7 +23,7 @@ def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 2
 
 
-@pytest.mark.parametrize("page", ["coverage", "repair", "texts"])
+@pytest.mark.parametrize("page", ["coverage", "methods", "repair", "texts"])
 def test_the_manuals_specs_are_valid(page):
     start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
     for block in blocks(f"docs/{page}.md", "yaml"):
