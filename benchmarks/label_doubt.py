@@ -45,7 +45,8 @@ def doubts(outputs, labels):
     probabilities = [softmax(one) for one in outputs]
     found = {"dntest": label_doubt(Classification(), outputs, np.arange(len(labels)), labels)}
     found["cleanlab"] = -get_label_quality_scores(labels, np.mean(probabilities, axis=0))
-    found["cleanlab, ensemble"] = -get_label_quality_ensemble_scores(labels, probabilities, verbose=False)
+    if len(outputs) > 1:
+        found["its ensemble"] = -get_label_quality_ensemble_scores(labels, probabilities, verbose=False)
     found["errors alone"] = np.mean([one.argmax(axis=1) != labels for one in outputs], axis=0)
     return found
 
@@ -65,13 +66,19 @@ def main(data: Annotated[Path, typer.Argument(help="The folder with label_errors
             truths["votes"] = known["cifar10_votes"].argmax(axis=1) != labels
         for count in range(1, len(models) + 1):
             for truth, wrong in truths.items():
-                for method, scores in doubts(outputs[:count], labels).items():
-                    row = {"data": name, "truth": f"{truth} ({wrong.sum()})", "models": count, "method": method}
-                    rows.append(
-                        row | {"AP": average_precision_score(wrong, scores), "AUROC": roc_auc_score(wrong, scores)}
+                found = doubts(outputs[:count], labels)
+                row = {"data": name, "truth": f"{truth} ({wrong.sum()})", "models": count}
+                for title, score in (("AP", average_precision_score), ("AUROC", roc_auc_score)):
+                    row |= {f"{title}: {method}": score(wrong, scores) for method, scores in found.items()}
+                draws = np.random.default_rng(0).integers(len(labels), size=(200, len(labels)))
+                leads = [
+                    np.subtract(
+                        *(average_precision_score(wrong[own], found[one][own]) for one in ("dntest", "cleanlab"))
                     )
-    table = pd.DataFrame(rows).pivot(index=["data", "truth", "models"], columns="method")
-    print(table.to_string(float_format="{:.4f}".format))
+                    for own in draws
+                ]
+                rows.append(row | {"standard error of the lead in AP": np.std(leads)})
+    print(pd.DataFrame(rows).to_string(float_format="{:.4f}".format, index=False))
 
 
 if __name__ == "__main__":

@@ -62,9 +62,9 @@ def through(camera, images):
     """Return images in 0-1 as a camera takes them: `day` leaves them, `night` darkens them, `soft` blurs them."""
     if camera == "night":
         rng = np.random.default_rng(0)
-        images = images * rng.uniform(0.25, 0.45, (len(images), 1, 1, 1)) + rng.normal(0, 0.005, images.shape)
+        images = images * rng.uniform(0.14, 0.28, (len(images), 1, 1, 1)) + rng.normal(0, 0.005, images.shape)
     if camera == "soft":
-        images = gaussian_filter(images, (0, 0.8, 0.8, 0))
+        images = gaussian_filter(images, (0, 1.6, 1.6, 0))
     return (np.rint(255 * images.clip(0, 1)) / 255).astype(np.float32)
 
 
@@ -145,7 +145,7 @@ class Cifar:
             self._data["classes"].tolist(),
             pd.DataFrame(mixed(self._properties), columns=self._properties("day").columns),
             pd.DataFrame(metadata),
-            mixed(self._encoded),
+            self._encoded() if camera == "day" else None,
         )
         return test, mixed(lambda one: self.features(self._test, one)), taken
 
@@ -168,9 +168,9 @@ class Cifar:
         name = f"backbone-{split}-{camera}" + "-all" * (camera != "day" and split == self._train)
         return cached(name, lambda: backbone_features(self._images(split, camera)))
 
-    def _encoded(self, camera):
-        images = self._images(self._test, camera)
-        return unit_length(cached(f"dino-{self._test}-{camera}", lambda: open_encoder(DINO).embed(images)))
+    def _encoded(self):
+        images = self._images(self._test, "day")
+        return unit_length(cached(f"dino-{self._test}-day", lambda: open_encoder(DINO).embed(images)))
 
     def _properties(self, camera):
         return pd.DataFrame(measure_properties(self._images(self._test, camera)))

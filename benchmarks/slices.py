@@ -230,7 +230,7 @@ class Trials:
         """The baseline learnt from a camera's images, and the faulty retrain did not."""
         cifar = self.cifar
         for camera, adjective in (("night", "dark"), ("soft", "blurred")):
-            (test, features, taken), shares = cifar.test_set(camera, number), enumerate((0.5, 0.5, 0), start=10)
+            (test, features, taken), shares = cifar.test_set(camera, number), enumerate((0.2, 0.2, 0), start=10)
             baseline, harmless, faulty = (
                 head(cifar.with_camera(camera, share, seed(number, role)), cifar.y, seed(number, role))(features)
                 for role, share in shares

@@ -20,7 +20,7 @@ def blocks(page, language):
 
 
 def test_the_readmes_spec_is_valid():
-    assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 2
+    assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 3
 
 
 @pytest.mark.parametrize("page", ["coverage", "methods", "repair", "slices", "texts"])

@@ -166,7 +166,7 @@ def _judge_overall(name: str, pairs: PairedStatistics, limit: _Limit, more_cases
     if not math.isfinite(high):
         return unbounded
     needed = drop.required_sample_size(limit.value, limit.alpha if whole.drop > limit.value else ALPHA)
-    counted = f"about {needed or 0:,} are needed, and {whole.pairs:,} are usable now"
+    counted = f"about {needed or 0:,} cases are needed, and {whole.pairs:,} are usable now"
     larger = f"{more_cases} ({counted})" if needed else "retrain, since more cases are unlikely to help"
     reason = f"the drop could be as large as {as_difference(high)}, over {accepted}"
     remedy = f"To decide, {larger}; or to accept such a drop, raise `{limit.key}`"

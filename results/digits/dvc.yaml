@@ -1,7 +1,7 @@
 # Written by `dntest sync`. Edit the spec, not this file.
 stages:
   plan:
-    cmd: dntest step specs/digits.yaml plan --release 0.2.0 --reads 96093953
+    cmd: dntest step specs/digits.yaml plan --release 0.3.0 --reads 96093953
     wdir: ../..
     params:
       - specs/digits.yaml:
@@ -9,7 +9,7 @@ stages:
       - results/digits/stages/plan
     always_changed: true
   check:
-    cmd: dntest step specs/digits.yaml check --release 0.2.0 --reads 607c4320
+    cmd: dntest step specs/digits.yaml check --release 0.3.0 --reads 607c4320
     wdir: ../..
     deps:
       - data/test.npz
@@ -21,7 +21,7 @@ stages:
     outs:
       - results/digits/stages/check
   preflight:
-    cmd: dntest step specs/digits.yaml preflight --release 0.2.0 --reads 660ff7c7
+    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads 660ff7c7
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -42,7 +42,7 @@ stages:
     outs:
       - results/digits/stages/preflight
   fit-filter-familiar:
-    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.2.0 --reads 56fe3a0e
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.3.0 --reads 56fe3a0e
     wdir: ../..
     deps:
       - results/digits/stages/check/train
@@ -57,7 +57,7 @@ stages:
     outs:
       - results/digits/stages/fit-filter-familiar
   fit-ensemble:
-    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.2.0 --reads b9d40d0e
+    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.3.0 --reads b9d40d0e
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -72,7 +72,7 @@ stages:
     outs:
       - results/digits/stages/fit-ensemble
   fit-flipout:
-    cmd: dntest step specs/digits.yaml fit-flipout --release 0.2.0 --reads 29bc3d8d
+    cmd: dntest step specs/digits.yaml fit-flipout --release 0.3.0 --reads 29bc3d8d
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -87,7 +87,7 @@ stages:
     outs:
       - results/digits/stages/fit-flipout
   generate-turned:
-    cmd: dntest step specs/digits.yaml generate-turned --release 0.2.0 --reads 867edfec
+    cmd: dntest step specs/digits.yaml generate-turned --release 0.3.0 --reads 867edfec
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -100,7 +100,7 @@ stages:
     outs:
       - results/digits/stages/generate-turned
   generate-shifted:
-    cmd: dntest step specs/digits.yaml generate-shifted --release 0.2.0 --reads 315e478a
+    cmd: dntest step specs/digits.yaml generate-shifted --release 0.3.0 --reads 315e478a
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -113,7 +113,7 @@ stages:
     outs:
       - results/digits/stages/generate-shifted
   generate-attacked:
-    cmd: dntest step specs/digits.yaml generate-attacked --release 0.2.0 --reads 60bb5af2
+    cmd: dntest step specs/digits.yaml generate-attacked --release 0.3.0 --reads 60bb5af2
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -128,7 +128,7 @@ stages:
     outs:
       - results/digits/stages/generate-attacked
   predict:
-    cmd: dntest step specs/digits.yaml predict --release 0.2.0 --reads d6eafddd
+    cmd: dntest step specs/digits.yaml predict --release 0.3.0 --reads d6eafddd
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -144,7 +144,7 @@ stages:
     outs:
       - results/digits/stages/predict
   black-box:
-    cmd: dntest step specs/digits.yaml black-box --release 0.2.0 --reads 4bb5fa75
+    cmd: dntest step specs/digits.yaml black-box --release 0.3.0 --reads 4bb5fa75
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -163,7 +163,7 @@ stages:
     outs:
       - results/digits/stages/black-box
   filter-familiar:
-    cmd: dntest step specs/digits.yaml filter-familiar --release 0.2.0 --reads 32846f61
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.3.0 --reads 32846f61
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -183,7 +183,7 @@ stages:
     outs:
       - results/digits/stages/filter-familiar
   prioritize:
-    cmd: dntest step specs/digits.yaml prioritize --release 0.2.0 --reads 39461bb2
+    cmd: dntest step specs/digits.yaml prioritize --release 0.3.0 --reads 39461bb2
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -210,7 +210,7 @@ stages:
     outs:
       - results/digits/stages/prioritize
   tabulate:
-    cmd: dntest step specs/digits.yaml tabulate --release 0.2.0 --reads c43410c2
+    cmd: dntest step specs/digits.yaml tabulate --release 0.3.0 --reads c43410c2
     wdir: ../..
     deps:
       - results/digits/stages/black-box
@@ -230,7 +230,7 @@ stages:
     outs:
       - results/digits/stages/tabulate
   explain:
-    cmd: dntest step specs/digits.yaml explain --release 0.2.0 --reads 93d1045e
+    cmd: dntest step specs/digits.yaml explain --release 0.3.0 --reads 93d1045e
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -252,7 +252,7 @@ stages:
     outs:
       - results/digits/stages/explain
   report:
-    cmd: dntest step specs/digits.yaml report --release 0.2.0 --reads cf09743d
+    cmd: dntest step specs/digits.yaml report --release 0.3.0 --reads cf09743d
     wdir: ../..
     deps:
       - results/digits/stages/black-box

@@ -5,6 +5,7 @@ Domino fits its slices to the errors. Here they are fixed before any error is se
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
@@ -59,10 +60,10 @@ class Embedding(Slicer):
 
     def measure(self, inputs: Inputs, context: Context) -> Array:
         if self.encoder:
-            return unit_length(open_encoder(self.encoder).embed(inputs))
+            return stored(open_encoder(self.encoder).embed(inputs))
         model = context.model
         if model.meets(["activations"]):
-            return unit_length(model.traces(inputs, model.trace_layer(self.layer)).values)
+            return stored(model.traces(inputs, model.trace_layer(self.layer)).values)
         return np.nan_to_num(flatten(context.task.comparable(model.predict(inputs))), posinf=0, neginf=0)
 
     def slices(self, data: SliceData, context: Context) -> Iterator[Slice]:
@@ -74,8 +75,13 @@ class Embedding(Slicer):
         classes = [everyone[data.classes == one] for one in np.unique(data.classes)]
         for rows in [everyone, *(classes if len(classes) > 1 else [])]:
             own = points[rows] if len(rows) < len(points) else points
-            for found in (*_neighbourhoods(own, len(data), random), *_clusters(own, random)):
-                yield Slice(rows[found] if len(rows) < len(points) else found)
+            for found in chain(_neighbourhoods(own, rows, len(data), random), _clusters(own, rows, random)):
+                yield Slice(found)
+
+
+def stored(features: Array) -> Array:
+    """Scale features to unit length, after which half precision is enough, and halves what DVC has to keep."""
+    return unit_length(features).astype(np.float16)
 
 
 def unit_length(features: Array) -> Array:
@@ -94,8 +100,8 @@ def _principal_components(features: Array, random: np.random.Generator) -> Array
     return points
 
 
-def _neighbourhoods(points: Array, suite_size: int, random: np.random.Generator) -> Iterator[Array]:
-    """Yield the nearest neighbours of random cases, at sizes that grow by the square root of 2."""
+def _neighbourhoods(points: Array, rows: Array, suite_size: int, random: np.random.Generator) -> Iterator[Array]:
+    """Yield the rows of the nearest neighbours of random points, at sizes that grow by the square root of 2."""
     from sklearn.neighbors import NearestNeighbors
 
     index = NearestNeighbors(algorithm="brute").fit(points)
@@ -104,17 +110,17 @@ def _neighbourhoods(points: Array, suite_size: int, random: np.random.Generator)
     while size <= min(len(points) - 1, max(MIN_NEIGHBOURS, MAX_FRACTION * suite_size)):
         larger = min(len(points), round(size * math.sqrt(2)))
         centres = random.permutation(len(points))[: math.ceil(overlap * len(points) / larger)]
-        for rows in batch_slices(len(centres), max(256, MEMBERSHIPS // larger)):
-            for nearest in index.kneighbors(points[centres[rows]], larger, return_distance=False).astype(np.int32):
+        for part in batch_slices(len(centres), max(32, MEMBERSHIPS // larger)):
+            for nearest in rows[index.kneighbors(points[centres[part]], larger, return_distance=False)]:
                 yield from (nearest[:size], nearest)
         size *= 2
 
 
-def _clusters(points: Array, random: np.random.Generator) -> Iterator[Array]:
+def _clusters(points: Array, rows: Array, random: np.random.Generator) -> Iterator[Array]:
     """Yield the clusters of k-means for several k, which can follow shapes that a ball around one case cannot."""
     from sklearn.cluster import KMeans
 
     sample = np.unique(points[random.permutation(len(points))[:SAMPLE]], axis=0)
     for count in (count for count in CLUSTERS if count * MIN_NEIGHBOURS <= len(sample)):
         found = KMeans(count, n_init=1, max_iter=30, random_state=random.integers(2**31)).fit(sample).predict(points)
-        yield from (np.flatnonzero(found == one).astype(np.int32) for one in range(count))
+        yield from (rows[found == one] for one in range(count))

@@ -57,7 +57,8 @@ def _features(artifacts: Artifacts, slicer: str, name: str, rows: Rows) -> Itera
     key, inputs = f"slices.{slicer}", artifacts.memoize(inputs_of, name).read(rows)
     context = artifacts.memoize(Artifacts.context, key)
     with method_errors(key):
-        found = np.asarray(artifacts.spec.slices[slicer].measure(inputs, context), dtype=np.float32)
+        found = np.asarray(artifacts.spec.slices[slicer].measure(inputs, context))
+        found = found if found.dtype == np.float16 else found.astype(np.float32)
         if found.ndim != 2 or len(found) != len(rows) or not np.isfinite(found).all():
             raise DntestError(f"`measure` must give finite numbers of shape ({len(rows)}, k), but gave {found.shape}.")
     yield found
