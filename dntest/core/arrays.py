@@ -1,5 +1,7 @@
 """Array types, with their shapes and units, and helpers for batches. `n` is the number of cases in a batch."""
 
+import mmap
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -61,6 +63,24 @@ def save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
                 header = npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])}
                 npy.write_array_header_1_0(file, header)
             file.write(piece.tobytes())
+
+
+def release(mapped: Array) -> None:
+    """Release a memory map's cached pages. Otherwise one pass would leave the whole file in the process's memory."""
+    owner: Any = mapped
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and sys.platform != "win32":
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
+def read_rows(mapped: Array, rows: Rows) -> Array:
+    """Return some rows of a memory map as float32, without ever holding much of its file."""
+    found, order = np.empty((len(rows), *mapped.shape[1:]), dtype=np.float32), np.argsort(rows)
+    for part in batch_slices(len(rows), 1000):
+        found[order[part]] = mapped[rows[order[part]]]
+        release(mapped)
+    return found
 
 
 def softmax(logits: Array) -> Array:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Rows
+from dntest.core.arrays import Array, Inputs, Rows, release
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, ReadOptions
-from dntest.data.formats.arrays import open_array, open_npz, release
+from dntest.data.formats.arrays import open_array, open_npz
 from dntest.data.formats.images import Decoded, decode, require_image_shape
 from dntest.data.images import ImageModality
 

@@ -111,6 +111,12 @@ def test_a_gain_everywhere_else_excuses_nothing():
     assert find(baseline, tested + np.where(FAULT, -2.5, 1)).slices[0].confirmed
 
 
+def test_a_drop_that_is_spread_evenly_is_blamed_on_no_slice():
+    (baseline, tested), sites = margins(5), [Slice(ROWS[site == ROWS % 4], f"site {site}") for site in range(4)]
+    assert find(baseline, tested - 1, sites).slices == []
+    assert [one.name for one in find(baseline, tested - 1 - 2 * (ROWS % 4 == 3), sites).slices] == ["site 3"]
+
+
 def test_a_model_that_is_only_less_confident_has_no_slice():
     baseline, _ = margins(6)
     assert find(baseline, np.where(FAULT, baseline / 10, baseline)).slices == []

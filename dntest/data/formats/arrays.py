@@ -1,10 +1,8 @@
 """Arrays in `.npz`, `.npy` and IDX files, mapped from disk and never read whole."""
 
 import gzip
-import mmap
 import shutil
 import struct
-import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -51,15 +49,6 @@ def npz_columns(path: Path, names: Sequence[str], split: str, count: int) -> dic
                     raise DntestError(f"'{key}' has shape {values.shape}, but must have one value for each input.")
                 columns[name] = [one.decode() if isinstance(one, bytes) else str(one) for one in values.ravel()]
     return columns
-
-
-def release(mapped: Array) -> None:
-    """Release a memory map's cached pages. Otherwise one pass would leave the whole file in the process's memory."""
-    owner: Any = mapped
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap) and sys.platform != "win32":
-        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _key(keys: list[str], chosen: str | None, role: str, split: str) -> str | None:

@@ -35,6 +35,7 @@ PRIOR_CASES = 20
 """A slice is scored as if it had so many more cases that lost nothing, since a small one could not be confirmed."""
 SCORE_PER_ERROR = 0.5
 """About how much correctness a slice loses for each error that it gains."""
+TIMES_THE_REST = 1.5
 HINT_RISK = 0.01
 MERGED_OVERLAP = 0.5
 
@@ -72,6 +73,11 @@ class Evidence:
         inside[:-1][rows] = True
         tested, baseline = (one.take(inside[self.positions]) for one in (self.pairs.tested, self.pairs.baseline))
         return replace(self.pairs, tested=tested, baseline=baseline)
+
+    def without(self, rows: Rows) -> Mask:
+        others = self.judged.copy()
+        others[rows] = False
+        return others
 
     def drop(self, rows: Rows | Mask) -> float:
         return pairs.drop.observed - self._offset if (pairs := self.on(rows)).paired.any() else math.nan
@@ -125,7 +131,7 @@ def testable(proposals: Proposals, evidence: Evidence) -> Proposals:
 def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: float) -> list[TestedSlice]:
     """Return the worst of the `testable` slices. The chance that any is confirmed wrongly is at most `alpha`."""
     is_fraction = evidence.pairs.metric.is_fraction
-    limit = SCORE_PER_ERROR * accepted * is_fraction
+    limit = max(SCORE_PER_ERROR * accepted * is_fraction, evidence.drops[evidence.judged].mean())
     candidates = [
         _Candidate(slicer, one, weight / len(proposals))
         for slicer, slices in proposals.items()
@@ -165,6 +171,8 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
         chosen += [(one, fold, risk) for risk, one in zip(HELD_OUT_RISK, on_fold, strict=False)]
     overall = _Scores(evidence, evidence.judged, limit)
     found = [tested(*one) for one in sorted(chosen, key=lambda one: -overall.of(one[0]))]
+    if evidence.drop(evidence.judged) > accepted:  # The gate cannot pass, and a slice must add to that to be listed.
+        found = [one for one in found if one.drop > TIMES_THE_REST * evidence.drop(evidence.without(one.slice.rows))]
     return _merged([one for one in found if one.confirmed] + [*filter(is_a_hint, found)])[:MAX_SLICES]
 
 

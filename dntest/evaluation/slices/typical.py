@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, Rows
+from dntest.core.arrays import Array, Rows, read_rows
 from dntest.evaluation.slice_records import TrainingCases
 from dntest.evaluation.slices.naming import Attributes
 from dntest.evaluation.slices.search import Evidence
@@ -19,9 +19,9 @@ def typical_first(rows: Rows, evidence: Evidence, features: Array | None) -> Row
     """Order a slice's cases by how much they lost and, given features, by how like the others that lost they are."""
     ranks = pd.Series(evidence.drops[rows]).rank()
     if features is not None and (lost := evidence.drops[rows].clip(0)).any():
-        own = np.asarray(features[rows], dtype=np.float32)
+        own = read_rows(features, rows)
         others = _evenly_spaced(np.flatnonzero(np.isin(evidence.classes, evidence.classes[rows])))
-        direction = (lost / lost.sum()).astype(np.float32) @ own - features[others].mean(axis=0, dtype=np.float32)
+        direction = (lost / lost.sum()).astype(np.float32) @ own - read_rows(features, others).mean(axis=0)
         ranks += pd.Series(own @ direction).rank()
     return np.asarray(rows[np.argsort(-ranks.to_numpy(), kind="stable")])
 
@@ -73,7 +73,7 @@ class TrainingNeighbours:
         nearest = np.full(len(self.sample.classes), -1)
         for label in np.intersect1d(self.classes[self._rows], self.sample.classes):
             rows, own = self._rows[self.classes[self._rows] == label], self.sample.classes == label
-            points = (np.asarray(one, dtype=np.float32) for one in (self.training_features[own], self.features[rows]))
+            points = read_rows(self.training_features, np.flatnonzero(own)), read_rows(self.features, rows)
             nearest[own] = rows[pairwise_distances_argmin(*points)]
         return nearest
 

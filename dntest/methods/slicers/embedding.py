@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from dntest.core.arrays import Array, Inputs, batch_slices, flatten
+from dntest.core.arrays import Array, Inputs, batch_rows, batch_slices, flatten, read_rows
 from dntest.core.config import invalid
 from dntest.methods.base import Need
 from dntest.methods.context import Context
@@ -91,12 +91,12 @@ def unit_length(features: Array) -> Array:
 
 def _principal_components(features: Array, random: np.random.Generator) -> Array:
     """Project the features on their first principal components, a batch at a time, since they may not fit in memory."""
-    sample = np.asarray(features[np.sort(random.permutation(len(features))[:SAMPLE])], dtype=np.float32)
+    sample = read_rows(features, np.sort(random.permutation(len(features))[:SAMPLE]))
     centre = sample.mean(axis=0)
     axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, ::-1][:, :DIMENSIONS]
     points = np.empty((len(features), axes.shape[1]), dtype=np.float32)
-    for rows in batch_slices(len(features), SAMPLE):
-        points[rows] = (features[rows] - centre) @ axes
+    for rows in batch_rows(len(features), SAMPLE):
+        points[rows] = (read_rows(features, rows) - centre) @ axes
     return points
 
 

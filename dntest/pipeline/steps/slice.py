@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 from pydantic import Field
 
 from dntest.core.arrays import Array, Rows
@@ -28,6 +29,7 @@ from dntest.pipeline.steps.suite_results import suite_results
 
 SEARCHES = "searches.json"
 NUMERIC_CLASSES = 10
+UNUSED_COLUMNS = ("file", "text", "label_name", "confidence", "priority.", "score.", "cluster.")
 
 
 class Searches(VersionedRecord):
@@ -51,7 +53,7 @@ class Searches(VersionedRecord):
 
 def search_slices(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
-    table = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
+    table = _read_cases(project)
     finder = cache(partial(_finder, artifacts, table))
     views: dict[str, dict[str, SearchResult]] = {}
     for view, cases in label_views(table):
@@ -70,6 +72,14 @@ def search_slices(project: Project, folder: Path) -> None:
             found = finder(spec.sliced_suite(gate.suite)).find(gate, results[TESTED], results.get(BASELINE))
             views.setdefault(view, {})[name] = found
     Searches(views=views).write(folder / SEARCHES)
+
+
+def _read_cases(project: Project) -> pd.DataFrame:
+    """Read the rows and columns of the table of cases that the searches need."""
+    path, gates = project.stage_folder("tabulate") / "cases.parquet", project.spec.slice_searches.values()
+    suites = {name for gate in gates for name in (gate.suite, project.spec.sliced_suite(gate.suite))}
+    columns = [name for name in parquet.read_schema(path).names if not name.startswith(UNUSED_COLUMNS)]
+    return pd.read_parquet(path, columns=columns, filters=[("suite", "in", suites)])
 
 
 def _finder(artifacts: Artifacts, table: pd.DataFrame, suite: str) -> SliceFinder:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.core.arrays import Outputs, Rows, Scores, batch_rows, flatten
+from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
 from dntest.data.label_files import DOUBTED, HumanLabel, read_labels
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
@@ -100,6 +101,8 @@ def _corrections(artifacts: Artifacts, given: Mapping[str, HumanLabel] | None) -
     reviewed = {case: one.label for case, one in (given or {}).items() if one.pick == DOUBTED and one.label is not None}
     if not reviewed:
         return {}
+    if not artifacts.spec.task.meets(["no positions"]):
+        raise DntestError("labels: a correction cannot follow a target that generators move. Correct the data itself.")
     test = artifacts.memoize(Artifacts.split, "test").table
     differs = (test["case"].map(reviewed).astype(test["label"].dtype) != test["label"]).fillna(False)
     return {case: reviewed[case] for case in test["case"][differs]}
