@@ -147,8 +147,11 @@ def gate(spec: SpecPath) -> None:
 def _enforce(project: "Project", ungated: int) -> int:
     from dntest.cli.terminal import show_results
     from dntest.pipeline.gate import enforce
+    from dntest.pipeline.timings import end_run
 
     current, code = enforce(project)
+    if times := end_run(project):
+        log(times, "dim")
     show_results(project, current)
     return ungated if current.verdict.verdict == "ungated" else code
 

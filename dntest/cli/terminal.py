@@ -49,7 +49,9 @@ def show_results(project: Project, current: CurrentResults) -> None:
         echo(" ".join([*slice_texts.training_data(slices[0]), keep]))
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
         echo("warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.", UNDECIDED)
-    if any(gate.awaits_baseline for gate in verdict.gates.values()):
+    if current.is_promoted:
+        echo("The model has been promoted since, and this is the verdict that admitted it.")
+    elif any(gate.awaits_baseline for gate in verdict.gates.values()):
         echo(f"To make this model the baseline, run `dntest promote {project.quoted_path}`.")
     echo(f"Report: {project.folder / 'report.html'}")
 

@@ -4,7 +4,7 @@ import mmap
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import scipy
@@ -58,11 +58,32 @@ def batch_slices(count: int, size: int) -> list[slice]:
 def save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
     """Write batches to one `.npy` file. A memory map is avoided, since on a full disk it kills the process."""
     with path.open("wb") as file:
-        for piece in map(np.ascontiguousarray, pieces):
-            if not file.tell():
-                header = npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])}
-                npy.write_array_header_1_0(file, header)
-            file.write(piece.tobytes())
+        for piece in pieces:
+            write_piece(file, piece, count)
+
+
+def write_piece(file: BinaryIO, piece: Array, count: int) -> None:
+    """Append a batch to an `.npy` file that will have `count` rows."""
+    piece = np.ascontiguousarray(piece)
+    if not file.tell():
+        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])})
+    file.write(piece.tobytes())
+
+
+class ArrayFile:
+    """An `.npy` file that is read by index. Unlike a memory map, it does not keep what was read in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._mapped: Array = np.load(path, mmap_mode="r")
+        self.shape, self.dtype = self._mapped.shape, self._mapped.dtype
+
+    def __len__(self) -> int:
+        return len(self._mapped)
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        found = np.array(self._mapped[rows])
+        release(self._mapped)
+        return found
 
 
 def release(mapped: Array) -> None:

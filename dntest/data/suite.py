@@ -1,6 +1,10 @@
 """A suite in memory: a table with a row for each case, and a function that reads their inputs a batch at a time."""
 
+import os
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
 
 STRUCTURED_LABEL = "structured_label"
 """The column for targets that are lists or maps, such as boxes. `label` then holds a one-number summary of each."""
+READERS = min(4, max(1, (os.cpu_count() or 1) // 4))
+"""The number of threads that read ahead. A model on the processor needs the other cores."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,26 @@ class Suite:
         return batch_rows(len(self), self.form.batch_size)
 
     def batches(self) -> Iterator[Inputs]:
-        return (self.read(rows) for rows in self.batch_rows())
+        return self.read_ahead(self.batch_rows())
+
+    def read_ahead(self, batches: Sequence[Rows]) -> Iterator[Inputs]:
+        """Yield the inputs of each batch. The next ones are decoded on other threads meanwhile."""
+        if len(batches) < 2:
+            yield from map(self.read, batches)
+            return
+        pending = deque[Future[Inputs]]()
+        # Decoding changes the filters of warnings for a moment, which several threads can leave in disorder.
+        with warnings.catch_warnings(), ThreadPoolExecutor(READERS) as pool:
+            for rows in batches:
+                pending.append(pool.submit(self.read, rows))
+                if len(pending) > READERS:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def evenly_spaced_rows(self, size: int) -> Rows:
+        """Return up to `size` row indexes. They span the suite, since data is often sorted by class."""
+        return np.unique(np.linspace(0, len(self) - 1, min(size, len(self)), dtype=np.intp))
 
     def draw(self, size: int, random: np.random.Generator) -> Inputs:
         """Return `size` random inputs, drawn with replacement."""

@@ -51,12 +51,12 @@ def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
     """Return the source and the table that `save_scan` stored, with the labels still as the user wrote them."""
     origin = SuiteRecord.read(folder / "suite.json").origin
     assert origin is not None
-    return origin, _read_table(folder)
+    return origin, read_table(folder)
 
 
 def open_suite(folder: Path, info: DatasetInfo) -> Suite:
     record = SuiteRecord.read(folder / "suite.json")
-    table = _read_table(folder)
+    table = read_table(folder)
     if record.origin is not None:
         return open_dataset(record.origin, table, info)
     if not isinstance(form := info.form, ImageModality):
@@ -93,8 +93,9 @@ def text_suite(table: pd.DataFrame, form: Modality) -> Suite:
 class ShardWriter:
     """Stores generated inputs as they come, holding at most one shard in memory."""
 
-    def __init__(self, folder: Path, form: Modality) -> None:
+    def __init__(self, folder: Path, form: Modality, stores_pixels: bool = True) -> None:
         self._folder = folder
+        self._stores_pixels = stores_pixels
         self._form = form
         self._pending: list[Array] = []
         self._starts: list[int] = []
@@ -104,7 +105,7 @@ class ShardWriter:
     def add(self, settled: Inputs, table: pd.DataFrame) -> None:
         if not isinstance(self._form, ImageModality):
             table = table.assign(text=pd.array(settled, dtype="string"))
-        elif len(settled):
+        elif len(settled) and self._stores_pixels:
             self._pending.append(self._form.pack(settled))
         if len(settled) or not self._tables:
             self._tables.append(table.assign(case=pd.array(self._form.ids(settled), dtype="string")))
@@ -135,7 +136,7 @@ def _stage_file(path: Path) -> Iterator[Path]:
         raise DntestError(f"{path} is missing or damaged. Run `dntest run` again, or `dvc pull`.") from error
 
 
-def _read_table(folder: Path) -> pd.DataFrame:
+def read_table(folder: Path) -> pd.DataFrame:
     with _stage_file(folder / "cases.parquet") as path:
         return pd.read_parquet(path)
 

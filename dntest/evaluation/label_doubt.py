@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from dntest.core.arrays import Array, Labels, Mask, Outputs, Rows, Scores, batch_slices, log_softmax, softmax
+from dntest.core.arrays import Array, ArrayFile, Labels, Mask, Outputs, Rows, Scores, batch_slices, log_softmax, softmax
 from dntest.tasks import Task
 
 LABEL_DOUBT = "label_doubt"
@@ -24,7 +24,7 @@ LABEL_NOISE = 0.01
 MIN_LOG_PROBABILITY = -30.0
 
 
-def label_doubt(task: Task, outputs: Sequence[Outputs], rows: Rows, labels: Labels) -> Scores:
+def label_doubt(task: Task, outputs: Sequence[Outputs | ArrayFile], rows: Rows, labels: Labels) -> Scores:
     """Return a score in 0-1 for the labels of these rows, which is higher where a label is likelier to be wrong."""
     size = max(1, MAX_VALUES // sum(int(np.prod(one.shape[1:])) for one in outputs))
     batches = [(rows[part], labels[part]) for part in batch_slices(len(rows), size)]

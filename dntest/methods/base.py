@@ -1,6 +1,6 @@
 """What every generator, filter, prioritizer, slicer and explainer has in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
@@ -10,7 +10,7 @@ from dntest.core.errors import suggest
 from dntest.data.config import Dataset
 from dntest.data.modality import Kind
 from dntest.methods.context import Context
-from dntest.models.model import CAPABILITIES, Model
+from dntest.models.model import CAPABILITIES, LayerOutput, Model
 
 Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "training data"]
 """What a method can require. `layers` means `activations` and `gradients`; `training` trains a copy of the model."""
@@ -58,6 +58,10 @@ class Method(NamedConfig):
         """Raise `DntestError` if the method cannot work on this model. Called before any work starts."""
         for part in self.parts():
             part.check(model)
+
+    def layers_read(self, model: Model) -> Sequence[LayerOutput]:
+        """Return the activations that the method asks of `Model.traces` for every case, so that one pass serves all."""
+        return ()
 
     def fit(self, context: Context) -> Fitted:
         """Learn from `context.train`. A method that overrides this gets a cached stage for it."""

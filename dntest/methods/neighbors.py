@@ -14,7 +14,7 @@ from dntest.core.console import track
 from dntest.core.seeding import hash_uniform
 from dntest.methods.base import ANY_KIND, Method, Need
 from dntest.methods.context import Context
-from dntest.models.model import Model
+from dntest.models.model import LayerOutput, Model
 
 BLOCK_QUERIES = 128
 """Queries per block. Fewer slow the matrix product down; with more, the distances overflow the CPU cache."""
@@ -58,6 +58,9 @@ class ActivationMethod(Method):
 
     def check(self, model: Model) -> None:
         model.trace_layer(self.layer)
+
+    def layers_read(self, model: Model) -> Sequence[LayerOutput]:
+        return [LayerOutput(model.trace_layer(self.layer))]
 
     def fit(self, context: Context) -> Fitted:
         return reference_activations(context, self.layer, self.references)

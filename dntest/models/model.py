@@ -1,7 +1,8 @@
 """The one interface through which methods see a model. Plugins use it too, so its public names never change."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +53,21 @@ class ActivationGradient(NamedTuple):
     gradient: Inputs
 
 
+class LayerOutput(NamedTuple):
+    """Names what `Model.traces` gives for one layer."""
+
+    name: str
+    scaled: bool = False
+
+
+class KnownBatch(NamedTuple):
+    """A batch that has been through the model already."""
+
+    inputs: Inputs
+    outputs: Outputs
+    activations: Mapping[LayerOutput, Array]
+
+
 class Model:
     """A model in inference mode, which takes pixels in 0-1 or strings. A classifier always returns logits."""
 
@@ -60,6 +76,7 @@ class Model:
     ) -> None:
         """Wrap a backend. `probe` is a few real inputs, which are used to detect the kind of output and the layers."""
         self.network, self._form = backend, form
+        self._known: KnownBatch | None = None
         self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
         if isinstance(form, ImageModality):
             if not (pixels := settings.pixels or backend.published.pixels):
@@ -104,7 +121,7 @@ class Model:
     def copy(self, seed: int | None = None) -> "Model":
         """Return a freshly loaded copy, which the caller may train. `seed` fixes its dropout during training."""
         clone = copy.copy(self)
-        clone.network = self.network.clone(seed)
+        clone.network, clone._known = self.network.clone(seed), None
         if self.head:
             clone.network.expose_logits(self._probe)
         return clone
@@ -114,16 +131,48 @@ class Model:
         self.reader = self.reader.reordered(own, wanted)
 
     def predict(self, inputs: Inputs) -> Outputs:
+        if known := self._recall(inputs, ()):
+            return known.outputs.copy()
         outputs = np.empty((len(inputs), *self.reader.read(self._raw).shape[1:]), dtype=np.float32)
         for rows in batch_slices(len(inputs), self._form.batch_size):
-            raw = self.network.forward(self.feeder.feed(inputs[rows]))
-            if raw[0].size != self._raw.size:
-                raise DntestError(
-                    f"the model gave {self._raw.size} outputs for each of {len(self._probe)} inputs, but {raw[0].size} "
-                    f"for each of {len(raw)}. It must give the same outputs for every batch."
-                )
-            outputs[rows] = self.reader.read(raw)
+            outputs[rows] = self._read(self.network.forward(self.feeder.feed(inputs[rows])))
         return outputs
+
+    def outputs_and_activations(
+        self, inputs: Inputs, layers: Sequence[LayerOutput]
+    ) -> tuple[Outputs, dict[LayerOutput, Array]]:
+        """Return one batch's outputs and these activations. Scaled and unscaled activations take a pass each."""
+        if not layers:
+            return self.predict(inputs), {}
+        found: dict[LayerOutput, Array] = {}
+        for scaled in sorted({layer.scaled for layer in layers}):
+            own = [layer for layer in layers if layer.scaled == scaled]
+            names = [layer.name for layer in own]
+            raw, values = self.network.activations(self.feeder.feed(inputs), names, "scaled" if scaled else "mean")
+            found |= zip(own, values, strict=True)
+        return np.asarray(self._read(raw), dtype=np.float32), found
+
+    @contextmanager
+    def knowing(self, batch: KnownBatch) -> Iterator[None]:
+        """Within the block, `predict` and `traces` answer for this batch without running the network."""
+        self._known = batch._replace(inputs=batch.inputs.copy())  # A method may change its inputs in place.
+        try:
+            yield
+        finally:
+            self._known = None
+
+    def _recall(self, inputs: Inputs, layers: Iterable[LayerOutput]) -> KnownBatch | None:
+        known = self._known
+        has_layers = known and all(layer in known.activations for layer in layers)
+        return known if known and has_layers and np.array_equal(inputs, known.inputs) else None
+
+    def _read(self, raw: Array) -> Outputs:
+        if raw[0].size != self._raw.size:
+            raise DntestError(
+                f"the model gave {self._raw.size} outputs for each of {len(self._probe)} inputs, but {raw[0].size} "
+                f"for each of {len(raw)}. It must give the same outputs for every batch."
+            )
+        return self.reader.read(raw)
 
     def thinned(self, inputs: Inputs, seed: int) -> Outputs:
         """Return one batch's outputs with Monte Carlo dropout, under the masks that `seed` draws."""
@@ -175,6 +224,9 @@ class Model:
 
         With `scaled`, each layer's output is first min-max scaled to 0-1, per input.
         """
+        wanted = [LayerOutput(name, scaled) for name in layers]
+        if known := self._recall(inputs, wanted):
+            return Activations(known.outputs.copy(), np.hstack([known.activations[one] for one in wanted]))
         batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
         pooling: Pooling = "scaled" if scaled else "mean"
         found = [self.network.activations(x, layers, pooling) for x in (batches if len(inputs) else [self._probe])]

@@ -1,7 +1,7 @@
 """Access to what earlier steps made: suites, models, and the context that is passed to a method."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,27 +10,29 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Outputs, Scores, batch_slices
+from dntest.core.arrays import ArrayFile, Inputs, Rows, Scores, batch_slices
 from dntest.core.errors import DntestError, error_context, format_list, short_message
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import find_class
 from dntest.data.suite import Suite
-from dntest.data.suite_files import open_suite
+from dntest.data.suite_files import open_suite, read_table
 from dntest.methods.context import CalibratedFilter, Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import Calibration, calibrate
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
-from dntest.models.model import Model
+from dntest.models.model import KnownBatch, LayerOutput, Model
 from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project, model_key
+from dntest.pipeline.recipes import RECIPE, Recipe
 from dntest.tasks import Task
 
 PROBE_SIZE = 16
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
+ACTIVATIONS = "activations.json"
 
 Result = TypeVar("Result")
 
@@ -42,6 +44,12 @@ class StepMetrics(VersionedRecord):
 
     def save(self, folder: Path) -> None:
         self.write(folder / graph.STEP_METRICS)
+
+
+class StoredActivations(VersionedRecord):
+    """The layers whose activations `predict` stored for each suite. The first is in `<suite>.0.npy`, and so on."""
+
+    suites: dict[str, list[LayerOutput]]
 
 
 class Artifacts:
@@ -79,12 +87,25 @@ class Artifacts:
         return data
 
     def suite(self, name: str, role: str = TESTED) -> Suite:
-        return open_suite(graph.suite_folder(self.project, name, role), self.info)
+        folder = graph.suite_folder(self.project, name, role)
+        if not (folder / RECIPE).exists():
+            return open_suite(folder, self.info)
+        recipe = Recipe.read(folder / RECIPE)
+        split = self.memoize(Artifacts.split, recipe.settings.sources)
+        return recipe.suite(folder, read_table(folder), split, self.task())
 
-    def outputs(self, suite: str, role: str = TESTED) -> Outputs:
-        path = self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy"
-        outputs: Outputs = np.load(path, mmap_mode="r")
-        return outputs
+    def outputs(self, suite: str, role: str = TESTED) -> ArrayFile:
+        return ArrayFile(self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy")
+
+    def knowing(self, suite: str, rows: Rows, inputs: Inputs) -> AbstractContextManager[None]:
+        """Let the tested model answer for these cases from what `predict` stored, so that it need not run again."""
+        outputs, files = self.memoize(Artifacts._stored_pass, suite)
+        return self.model().knowing(KnownBatch(inputs, outputs[rows], {one: files[one][rows] for one in files}))
+
+    def _stored_pass(self, suite: str) -> tuple[ArrayFile, dict[LayerOutput, ArrayFile]]:
+        folder = self.project.stage_folder(graph.predict_step(TESTED))
+        layers = enumerate(StoredActivations.read(folder / ACTIVATIONS).suites[suite])
+        return self.outputs(suite), {layer: ArrayFile(folder / f"{suite}.{number}.npy") for number, layer in layers}
 
     def model(self, role: str = TESTED, probe: str = "test") -> Model:
         if role not in self._models:
@@ -139,12 +160,7 @@ class Artifacts:
 
 
 def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
-    return suite.read(evenly_spaced_rows(suite, size))
-
-
-def evenly_spaced_rows(suite: Suite, size: int) -> Array:
-    """Return up to `size` evenly spaced row indexes. They span the suite, since data is often sorted by class."""
-    return np.unique(np.linspace(0, len(suite) - 1, min(size, len(suite)), dtype=np.intp))
+    return suite.read(suite.evenly_spaced_rows(size))
 
 
 def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:

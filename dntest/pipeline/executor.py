@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from dntest.core.arrays import Rows
 from dntest.pipeline.artifacts import Artifacts
 
 SCHEDULER = "DNTEST_SCHEDULER"
+MIN_JOBS, MAX_BATCHES = 16, 16
 
 Result = TypeVar("Result")
 
@@ -22,6 +24,12 @@ def map_jobs(
 
         return dask_executor.map_jobs(address, artifacts.project, function, jobs)
     return (result for job in jobs for result in function(artifacts, *job))
+
+
+def batch_groups(batches: Sequence[Rows]) -> list[Sequence[Rows]]:
+    """Return consecutive batches in groups: large enough for a job to read ahead, and enough of them for a cluster."""
+    size = min(MAX_BATCHES, max(1, len(batches) // MIN_JOBS)) if os.environ.get(SCHEDULER) else len(batches)
+    return [batches[start : start + size] for start in range(0, len(batches), max(1, size))]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The verdict of the current results, the exit code that follows from it, and `passed.json`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ PASS, FAIL, CANNOT_RUN = 0, 1, 2
 class CurrentResults:
     verdict: Verdict
     metrics: dict[str, Any]
+    is_promoted: bool = False
+    """Whether the tested model has become the baseline since. The results still compare it with the earlier one."""
 
 
 def current_results(project: Project) -> CurrentResults:
@@ -37,10 +39,12 @@ def current_results(project: Project) -> CurrentResults:
             f"Run `dntest sync {project.quoted_path}`, and then the pipeline."
         )
     steps = verdict.provenance or {}
-    if changed := _changed(project, verdict.inputs, current) or provenance.broken_links(steps, current):
-        raise DntestError(
-            f"the results in {project.folder} are stale: {provenance.format_keys(changed)} changed since. {remedy}"
-        )
+    project.require_files(project.files)
+    promoted = provenance.replaced_by_promotion(project, verdict.inputs, current)
+    changed = provenance.changed_inputs(project, verdict.inputs, current) - promoted
+    if changed := changed or set(provenance.broken_links(steps, current)) - promoted:
+        keys = provenance.format_keys(sorted(changed))
+        raise DntestError(f"the results in {project.folder} are stale: {keys} changed since. {remedy}")
 
     try:
         metrics = json.loads((project.folder / METRICS).read_bytes())
@@ -52,7 +56,7 @@ def current_results(project: Project) -> CurrentResults:
         raise DntestError(f"{project.folder / VERDICT} is damaged: its stages did not test its inputs. {remedy}")
     if verdict.gates.keys() != project.spec.gates.keys() or verdict.verdict != overall(verdict.gates, verdict.checks):
         raise DntestError(f"{project.folder / VERDICT} is damaged: it does not follow from its gates. {remedy}")
-    return CurrentResults(verdict, metrics)
+    return CurrentResults(verdict, metrics, bool(promoted))
 
 
 def is_current(project: Project) -> bool:
@@ -61,11 +65,6 @@ def is_current(project: Project) -> bool:
     except DntestError:
         return False
     return True
-
-
-def _changed(project: Project, inputs: Mapping[str, str], current: provenance.Digests) -> list[str]:
-    project.require_files(project.files)
-    return sorted(key for key in {"spec", *project.files, *inputs} if inputs.get(key) != current[key])
 
 
 def remove_pass_file(spec: Path) -> None:

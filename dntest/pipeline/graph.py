@@ -6,14 +6,22 @@ from functools import partial, reduce
 from operator import or_
 from pathlib import Path
 
+from dntest.methods.base import Method
 from dntest.methods.filters.base import Filter
-from dntest.methods.generators.base import Generator
+from dntest.methods.generators.base import Generator, Reproducible
 from dntest.methods.generators.collected import Collected
 from dntest.models.config import BaselineMember, is_trained
-from dntest.pipeline.project import BASELINE, REPAIR, TESTED, Project, model_key
+from dntest.pipeline.project import ANCHOR, BASELINE, REPAIR, TESTED, Project, model_key
+from dntest.spec.schema import Spec
 
 WHOLE_SPEC = ""
 PLAN, BLACK_BOX, PROPERTIES, SLICE, REPORT = "plan", "black-box", "properties", "slice", "report"
+PROMOTION = "promotion"
+FOR_DVC = (PLAN, PROMOTION)
+"""The steps that only steer DVC. No result depends on what they write, so they are not part of the provenance."""
+BASELINE_FILES = ("baseline", "baseline.promotion")
+"""The keys of the files that a promotion replaces."""
+BASELINE_DIGESTS = "baseline.json"
 TRAINING_SAMPLE = "data.train"
 """Stands for the measured sample of the training data among the names of suites, none of which has a dot."""
 STEP_METRICS = "figures.json"
@@ -87,6 +95,17 @@ def _fitted_roles(project: Project, key: str) -> list[str]:
     return list(project.models) if each else [TESTED]
 
 
+def activation_readers(spec: Spec) -> list[tuple[str, Method]]:
+    """Return the methods that read activations of every case, with their spec keys. `predict` stores those."""
+    return [
+        (key, method)
+        for key, method in spec.methods()
+        if key.startswith(("filters.", "prioritizers.", "slices.", "coverage."))
+        and method.reads_model
+        and type(method).layers_read is not Method.layers_read
+    ]
+
+
 def scanned_data(project: Project, step: Step) -> dict[str, str]:
     """Return the keys of the user's data that a step reads in place, each with the step that scanned it.
 
@@ -114,6 +133,9 @@ class _Graph:
     def steps(self) -> Iterator[Step]:
         everything = Dependencies(keys=frozenset([WHOLE_SPEC]))
         yield Step(PLAN, "plan.plan", everything)
+        if "baseline" in self.project.files:
+            files = Dependencies(files=frozenset(self.project.files))
+            yield Step(PROMOTION, "promotion.promotion", everything | files | self.output_of(PLAN, "ready"))
         made = []
         for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.slices(), *self.inspections()):
             made.append(step.name)
@@ -178,8 +200,13 @@ class _Graph:
 
     def scores(self) -> Iterator[Step]:
         roles = list(self.project.models)
+        layers = self.union(
+            self.params(*(f"{key}.{one}" for one in ("method", "layer", "layers"))) | self.files(f"{key}.code")
+            for key, _ in activation_readers(self.spec)
+        )
         for role in roles:
-            yield Step(predict_step(role), "predict.predict", self.model(role) | self.cases(role), (role,))
+            reads = self.model(role) | self.cases(role) | (layers if role == TESTED else Dependencies())
+            yield Step(predict_step(role), "predict.predict", reads, (role,))
         every_case = self.union(map(self.cases, roles))
         scored = [predict_step(role) for role in roles]
 
@@ -191,7 +218,8 @@ class _Graph:
 
         for name in self.spec.filters:
             scored += [f"filter-{name}", self.fit_step(f"filters.{name}")]
-            yield Step(f"filter-{name}", "filter.score_filter", self.method(f"filters.{name}") | every_case, (name,))
+            reads = self.method(f"filters.{name}") | self.stored_pass(f"filters.{name}") | every_case
+            yield Step(f"filter-{name}", "filter.score_filter", reads, (name,))
 
         prioritizers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
         prioritizers += [self.artifact_dependencies(f"uncertainty.{name}") for name in self.spec.uncertainty_sources]
@@ -223,9 +251,9 @@ class _Graph:
         for suite in inputs:
             for name in (name for name in slicers[suite] if self.spec.slices[name].is_measured):
                 measured.append(measure_step(name, suite))
-                yield Step(
-                    measured[-1], "measure.features", self.method(f"slices.{name}") | inputs[suite], (name, suite)
-                )
+                reads = self.method(f"slices.{name}") | inputs[suite]
+                reads |= Dependencies() if suite == TRAINING_SAMPLE else self.stored_pass(f"slices.{name}")
+                yield Step(measured[-1], "measure.features", reads, (name, suite))
 
         reads = self.union(
             map(self.output_of, [*measured, "tabulate", *[BLACK_BOX] * bool(self.spec.gradient_attacks)])
@@ -248,7 +276,7 @@ class _Graph:
             baseline = self.model(BASELINE) if BASELINE in self.project.models else Dependencies()
             yield Step("explain", "explain.explain", section("explainers") | baseline)
         if self.spec.coverage:
-            yield Step("cover", "cover.cover", section("coverage"))
+            yield Step("cover", "cover.cover", section("coverage") | self.output_of(predict_step(TESTED)))
         if self.spec.defences:
             yield Step("defend", "defend.defend", section("defences"))
         if self.spec.repair:
@@ -260,6 +288,10 @@ class _Graph:
         method = self.spec.method(key)
         fitted = self.output_of(self.fit_step(key, role)) if method.is_fitted else Dependencies()
         return self.fit_dependencies(key, role) | fitted
+
+    def stored_pass(self, key: str) -> Dependencies:
+        """Return a dependency on the tested model's stored outputs and activations, if a method reads the model."""
+        return self.output_of(predict_step(TESTED)) if self.spec.method(key).reads_model else Dependencies()
 
     def fit_dependencies(self, key: str, role: str = TESTED, with_model: bool = True) -> Dependencies:
         """Return the dependencies of fitting a method."""
@@ -294,7 +326,8 @@ class _Graph:
 
     def model_file(self, role: str) -> Dependencies:
         key = model_key(role)
-        files = {key, f"{key}.code"} | ({"baseline.promotion", f"{key}.promotion"} if role != TESTED else set())
+        inherits = role != TESTED and not (role == ANCHOR and ANCHOR in self.project.promotions)
+        files = {key, f"{key}.code", f"{key}.promotion", *(["baseline.promotion"] if inherits else [])}
         described = self.params("model") if role == TESTED else self.params("model", "baseline")
         return described | Dependencies(files=frozenset(files & self.project.files.keys()))
 
@@ -302,7 +335,9 @@ class _Graph:
         return self.union(self.suite(suite, role) for suite in self.spec.suites)
 
     def suite(self, suite: str, role: str) -> Dependencies:
-        return Dependencies(artifacts=frozenset([suite_folder(self.project, suite, role)])) | self.info
+        generator = self.spec.generators.get(suite)
+        sources = self.split(generator.sources) if isinstance(generator, Reproducible) else Dependencies()
+        return Dependencies(artifacts=frozenset([suite_folder(self.project, suite, role)])) | sources | self.info
 
     def split(self, split: str) -> Dependencies:
         """Return a dependency on a split's table, which holds every input's hash and so stands in for the data."""

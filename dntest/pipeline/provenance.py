@@ -20,8 +20,8 @@ from dntest.data.formats.image_folder import visible_files
 from dntest.evaluation.verdict import StepProvenance
 from dntest.pipeline.digests import digest_files, digest_folder, digest_value
 from dntest.pipeline.file_reads import files_read
-from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, scanned_data, steps
-from dntest.pipeline.project import Project
+from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, PLAN, REPORT, WHOLE_SPEC, Step, scanned_data, steps
+from dntest.pipeline.project import ANCHOR, Project
 
 RECEIPT = "receipt.json"
 SETTING, FILE, OUTPUT = "spec:", "file:", "output:"
@@ -124,7 +124,7 @@ def chain(project: Project) -> dict[str, StepProvenance]:
     for step in steps(project):
         if step.name == REPORT:
             read[step.name] = {key: current[key] for key in declared_keys(project, step)}
-        elif step.name != PLAN:
+        elif step.name not in FOR_DVC:
             if changed := why_stale(project, step, current):
                 raise DntestError(
                     f"the stage '{step.name}' is stale: {format_keys(changed)} changed. {project.rerun_hint}"
@@ -153,15 +153,38 @@ def broken_links(provenance: Mapping[str, StepProvenance], current: Digests) -> 
     return sorted(broken)
 
 
+def changed_inputs(project: Project, tested: Mapping[str, str], current: Digests) -> set[str]:
+    """Return the keys of the spec and the user's files that differ from those that a verdict tested."""
+    return {key for key in {"spec", *project.files, *tested} if tested.get(key) != current[key]}
+
+
+def replaced_by_promotion(project: Project, tested: Mapping[str, str], current: Digests) -> set[str]:
+    """Return the keys that changed only because a verdict's model was promoted, without force. That verdict stands."""
+    record = project.promotion
+    if record is None or record.forced or {tested.get("model"), current["baseline"]} != {record.digest}:
+        return set()
+    if any(tested.get(key) != record.verdict.inputs.get(key) for key in BASELINE_FILES):
+        return set()
+    is_first_anchor = project.promotions.get(ANCHOR) == record and current["baseline.anchor"] == record.digest
+    models = ["baseline", *(["baseline.anchor"] if is_first_anchor and "baseline" not in tested else [])]
+    # The baseline now has the tested model's code, but a change to any code is a change.
+    has_same_code = current["baseline.code"] == current["model.code"]
+    return {model + end for model in models for end in ("", ".promotion", *[".code"] * has_same_code)}
+
+
 def format_keys(keys: Iterable[str]) -> str:
     return format_list(list(dict.fromkeys(key.partition(":")[2] or key for key in keys)), limit=6)
 
 
-def _receipt(project: Project, step: str) -> Receipt | None:
+def receipt_in(folder: Path) -> Receipt | None:
     try:
-        return Receipt.read(project.stage_folder(step) / RECEIPT)
+        return Receipt.read(folder / RECEIPT)
     except DntestError:
         return None
+
+
+def _receipt(project: Project, step: str) -> Receipt | None:
+    return receipt_in(project.stage_folder(step))
 
 
 def _timestamps(paths: list[Path]) -> list[int]:

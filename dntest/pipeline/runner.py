@@ -9,11 +9,11 @@ from importlib import import_module
 from dntest.core.console import log
 from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, locked, remove
-from dntest.pipeline import provenance
+from dntest.pipeline import provenance, reuse, timings
 from dntest.pipeline.baseline_files import finish_promotion
 from dntest.pipeline.dvc import commands, stages, status
 from dntest.pipeline.gate import is_current
-from dntest.pipeline.graph import PLAN, REPORT, Step, steps
+from dntest.pipeline.graph import FOR_DVC, PROMOTION, REPORT, Step, steps
 from dntest.pipeline.project import IN_RUN, Project
 from dntest.pipeline.results import PASSED, claim_folder, publish, require_no_users_files
 
@@ -32,6 +32,7 @@ def running(project: Project) -> Iterator[None]:
 
 
 def run_step(project: Project, step: Step) -> None:
+    started = time.monotonic()
     module, _, function = step.action.partition(".")
     action = getattr(import_module(f"dntest.pipeline.steps.{module}"), function)
     folder = project.stage_folder(step.name)
@@ -50,12 +51,14 @@ def run_step(project: Project, step: Step) -> None:
         if step.name == REPORT:
             publish(folder, project)
             remove(folder)
+            remove(reuse.aside_folder(project))
+        timings.record(project, step.name, time.monotonic() - started)
 
 
 def run_all(project: Project) -> None:
     project.require_files(project.files)
     claim_folder(project)
-    to_run = steps(project)
+    to_run = [step for step in steps(project) if step.name != PROMOTION]
     for number, step in enumerate(to_run, start=1):
         started = time.monotonic()
         run_step(project, step)
@@ -85,7 +88,7 @@ def reproduce(project: Project) -> Project:
 def _rerun_stale_steps(project: Project) -> bool:
     """Run each step whose receipt is stale, whatever DVC's lock file and run cache say, until one fails."""
     current = provenance.Digests(project)
-    for step in (step for step in steps(project) if step.name not in (PLAN, REPORT)):
+    for step in (step for step in steps(project) if step.name not in (*FOR_DVC, REPORT)):
         if changed := provenance.why_stale(project, step, current):
             log(f"Running '{step.name}' again, since {provenance.format_keys(changed)} changed.", style="dim")
             if not _reproduce(project, step.name, "--single-item", "--force"):

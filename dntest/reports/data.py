@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from dntest.core.arrays import Array
+from dntest.core.arrays import Array, ArrayFile
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
 from dntest.data.suite import Suite
@@ -41,7 +41,7 @@ class ReportData:
     cases: pd.DataFrame
     suites: Mapping[str, Suite]
     """The suites by name, as the tested model saw them."""
-    outputs: Mapping[str, Array]
+    outputs: Mapping[str, ArrayFile]
     """The tested model's outputs, by suite."""
     slices: Sequence[FoundSlice]
     explanations: Explanations

@@ -39,12 +39,12 @@ def promote(project: Project, force: bool) -> list[str]:
         if anchor:  # It comes first, since a baseline without its anchor is an error.
             replace_baseline(anchor, model, promotion)
         backup = replace_baseline(baseline, model, promotion)
-    root_stage.refresh(project.reopened())
+    needs_run = root_stage.refresh(project.reopened()) or promotion.forced
 
     notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
     notes += [f"The old baseline is kept as {backup}."] if backup else []
     notes += [f"It is the first anchor too, as {anchor}."] if anchor else []
-    return _with_next_step(project, notes)
+    return _with_next_step(project, notes, needs_run)
 
 
 def move_anchor(project: Project) -> list[str]:
@@ -84,10 +84,11 @@ def _anchor_path(project: Project, model: Path) -> Path:
     return anchor
 
 
-def _with_next_step(project: Project, notes: list[str]) -> list[str]:
+def _with_next_step(project: Project, notes: list[str], needs_run: bool = True) -> list[str]:
     if not commands.has_dvc():
         return [*notes, "This is not a DVC project, so nothing versions the baseline."]
-    return [*notes, f"Next: `dntest run {project.quoted_path}`, commit what changed, and `dvc push`."]
+    run = f"`dntest run {project.quoted_path}`, " if needs_run else ""
+    return [*notes, f"Next: {run}commit what changed, and `dvc push`."]
 
 
 def _is_promoted(project: Project) -> bool:

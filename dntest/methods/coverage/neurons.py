@@ -16,7 +16,7 @@ from dntest.core.console import track
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import NO_CELL, BitmapCoverage, CoverageHits, Criterion
-from dntest.models.model import Model
+from dntest.models.model import LayerOutput, Model
 
 ROUNDING = 1e-5
 """Relative tolerance at the ends of a neuron's range. Activations vary by about this much with the batch size."""
@@ -56,6 +56,9 @@ class NeuronCriterion(Criterion):
 
     def check(self, model: Model) -> None:
         model.widths(self.layers)
+
+    def layers_read(self, model: Model) -> list[LayerOutput]:
+        return [LayerOutput(name, self.scaled) for name in model.widths(self.layers)]
 
     def restore(self, fitted: Fitted, context: Context) -> Profile:
         none = np.empty(0)

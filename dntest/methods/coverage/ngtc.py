@@ -13,7 +13,7 @@ from dntest.core.config import Positive
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import CoverageHits, Criterion
 from dntest.methods.neighbors import NeighborIndex, parallel_map
-from dntest.models.model import Model
+from dntest.models.model import LayerOutput, Model
 
 
 class StateCoverage:
@@ -54,6 +54,9 @@ class Ngtc(Criterion):
     def check(self, model: Model) -> None:
         if self.layer:
             model.trace_layer(self.layer)
+
+    def layers_read(self, model: Model) -> list[LayerOutput]:
+        return [LayerOutput(model.trace_layer(self.layer))] if self.layer else []
 
     def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
         if self.layer:

@@ -123,6 +123,16 @@ class Generator(SuiteSource):
         return metrics - {"accuracy", "accuracy_all"} if self.finds_only else metrics
 
 
+class Reproducible(Generator):
+    """A generator that is quick and reads no model, so that its cases can be made again, and need not be stored."""
+
+    def reproduce(self, sources: Sources, columns: Mapping[str, Array], context: Context) -> Inputs:
+        """Return one case for each of these sources: the one that has these values in `Cases.columns`."""
+        cases = self.generate(sources, context)
+        assert isinstance(cases, Cases)
+        return cases.inputs
+
+
 class PopulationSearch(Generator):
     """A search whose sources affect each other. It sees them all at once, whatever the batch size."""
 

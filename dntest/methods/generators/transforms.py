@@ -11,12 +11,12 @@ from dntest.core.arrays import Array
 from dntest.core.config import Fraction, PixelFraction
 from dntest.methods.base import ANY_KIND
 from dntest.methods.context import Context
-from dntest.methods.generators.base import Cases, Generator, Sources
+from dntest.methods.generators.base import Cases, Reproducible, Sources
 
 BORDERS = {"edge": cv2.BORDER_REPLICATE, "black": cv2.BORDER_CONSTANT, "reflect": cv2.BORDER_REFLECT}
 
 
-class Transform(Generator):
+class Transform(Reproducible):
     strengths = ("amount", "degrees")
     moves_pixels: ClassVar[bool | None] = False
 
@@ -28,7 +28,7 @@ class Transform(Generator):
         return Cases(np.array(images, dtype=np.float32).reshape(sources.inputs.shape))
 
 
-class Original(Generator):
+class Original(Reproducible):
     """The sources themselves: a sample of the test data, to pool with other suites."""
 
     method: Literal["original"] = "original"

@@ -4,7 +4,7 @@ Domino fits its slices to the errors. Here they are fixed before any error is se
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
@@ -18,7 +18,7 @@ from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.slicers.base import Slice, SliceData, Slicer
 from dntest.models.config import EncoderSetting
-from dntest.models.model import Model
+from dntest.models.model import LayerOutput, Model
 from dntest.models.torch import open_encoder
 
 DIMENSIONS = 64
@@ -57,6 +57,9 @@ class Embedding(Slicer):
     def check(self, model: Model) -> None:
         if model.meets(["activations"]):
             model.trace_layer(self.layer)
+
+    def layers_read(self, model: Model) -> Sequence[LayerOutput]:
+        return [LayerOutput(model.trace_layer(self.layer))] if model.meets(["activations"]) else []
 
     def measure(self, inputs: Inputs, context: Context) -> Array:
         if self.encoder:

@@ -97,12 +97,12 @@ def attach(project: Project) -> bool:
     return wanted != stage
 
 
-def refresh(project: Project) -> None:
-    """Rewrite the stages, and the gate if it is attached, after a command has changed their dependencies."""
-    if has_dvc():
-        sync(project)
-        if attached_stage(project):
-            attach(project)
+def refresh(project: Project) -> bool:
+    """Rewrite the stages and any attached gate for their new dependencies. Return whether the stages changed."""
+    changed = has_dvc() and sync(project)
+    if has_dvc() and attached_stage(project):
+        attach(project)
+    return changed
 
 
 def detach(project: Project) -> bool:

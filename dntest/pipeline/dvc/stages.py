@@ -17,7 +17,7 @@ from dntest.core.git import ignore_rule
 from dntest.pipeline import results
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.dvc.commands import dvc_ignores
-from dntest.pipeline.graph import PLAN, REPORT, WHOLE_SPEC, Step, steps
+from dntest.pipeline.graph import BASELINE_DIGESTS, BASELINE_FILES, PLAN, PROMOTION, REPORT, WHOLE_SPEC, Step, steps
 from dntest.pipeline.project import Project
 
 
@@ -38,7 +38,10 @@ def pipeline(project: Project) -> dict[str, Any]:
 
 def _stage(project: Project, step: Step) -> dict[str, Any]:
     spec, reads = project.path.as_posix(), step.reads
-    files = [path for key in reads.files for path in project.files[key]]
+    # A promotion alone must make no stage run, so the baseline's files are tracked through a stage of their own.
+    indirect = reads.files.intersection(BASELINE_FILES if step.name != PROMOTION else ())
+    files = [path for key in reads.files - indirect for path in project.files[key]]
+    files += [project.stage_folder(PROMOTION) / BASELINE_DIGESTS] if indirect else []
     stage: dict[str, Any] = {
         "cmd": None,
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),

@@ -8,7 +8,7 @@ from dntest.core.errors import DntestError, format_list
 from dntest.pipeline import provenance
 from dntest.pipeline.dvc import commands, stages
 from dntest.pipeline.gate import is_current
-from dntest.pipeline.graph import PLAN, REPORT, steps
+from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, PLAN, PROMOTION, REPORT, steps
 from dntest.pipeline.project import Project
 
 Changes = dict[str, list[Any]]
@@ -21,13 +21,15 @@ class State(NamedTuple):
 
 
 def states(project: Project) -> dict[str, State]:
+    shown = [step for step in steps(project) if step.name != PROMOTION]
     if not commands.has_dvc():
-        return {step.name: State("stale", "without DVC, nothing is cached") for step in steps(project)}
+        return {step.name: State("stale", "without DVC, nothing is cached") for step in shown}
     wanted, written = stages.pipeline(project)["stages"], stages.read_stage_file(project).get("stages", {})
     changes = dvc_status(project) if written else {}
-    missed = stale_unseen_by_dvc(project, changes) if written else {}
+    is_settled = is_current(project)  # After a promotion, receipts name the earlier baseline, and nothing will run.
+    missed = stale_unseen_by_dvc(project, changes) if written and not is_settled else {}
     found: dict[str, State] = {}
-    for step in steps(project):
+    for step in shown:
         # The output of `plan` never changes, so it never causes another stage to run.
         upstream = [
             name
@@ -43,8 +45,9 @@ def states(project: Project) -> dict[str, State]:
         elif wanted[step.name] != written[step.name]:
             found[step.name] = State("stale", "it reads other keys or files now")
         elif step.name in missed:
-            found[step.name] = State("stale", f"{provenance.format_keys(missed[step.name])} changed, unseen by DVC")
-        elif step.name == REPORT and not upstream and not is_current(project):
+            unseen = "" if set(missed[step.name]) <= set(BASELINE_FILES) else ", unseen by DVC"
+            found[step.name] = State("stale", f"{provenance.format_keys(missed[step.name])} changed{unseen}")
+        elif step.name == REPORT and not upstream and not is_settled:
             found[step.name] = State("stale", "its verdict is about other inputs")
         else:
             found[step.name] = (
@@ -58,7 +61,7 @@ def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[st
     if not all(path.exists() for paths in project.files.values() for path in paths):
         return {}
     current = provenance.Digests(project)
-    unchanged = [step for step in steps(project) if step.name not in (PLAN, REPORT, *changes)]
+    unchanged = [step for step in steps(project) if step.name not in (*FOR_DVC, REPORT, *changes)]
     return {step.name: keys for step in unchanged if (keys := provenance.why_stale(project, step, current))}
 
 

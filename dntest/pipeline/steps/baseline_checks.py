@@ -12,7 +12,7 @@ from dntest.data.formats.image_folder import visible_files
 from dntest.data.suite import Suite
 from dntest.models import normalization
 from dntest.models.model import Model
-from dntest.pipeline.artifacts import evenly_spaced_rows, sample
+from dntest.pipeline.artifacts import sample
 from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 from dntest.tasks import Task
 
@@ -68,7 +68,7 @@ def scaling_check(project: Project, baseline: Model, test: Suite, task: Task) ->
     """
     if "pixels" not in project.inherited_model_keys:
         return {}
-    subset = test.take(evenly_spaced_rows(test, SAMPLE_SIZE))
+    subset = test.take(test.evenly_spaced_rows(SAMPLE_SIZE))
 
     def errors() -> Mask:
         return task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)

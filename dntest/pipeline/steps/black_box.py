@@ -44,13 +44,17 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
     found: dict[int, Outputs] = {}
     for rows in track(suite.batch_rows(), f"Checking {name} without gradients"):
         labels, sources = suite.labels[rows], suite.form.settle(test.read(in_test[rows]))
-        clean, attacked = np.asarray(artifacts.outputs("test", role)[in_test[rows]]), np.asarray(outputs[rows])
+        clean, attacked = artifacts.outputs("test", role)[in_test[rows]], outputs[rows]
         is_open = ~task.errors(clean, labels) & ~rejected.to_numpy()[rows]
         by_gradient[rows] = is_open & task.errors(attacked, labels)
         is_compared[rows] = is_open & (suite.table["distance"].to_numpy()[rows] > 0)
+        standing = is_open & ~by_gradient[rows]  # No other source can change the outcome.
+        if not standing.any():
+            continue
+        rows, labels, sources, clean, attacked = (one[standing] for one in (rows, labels, sources, clean, attacked))
         for attack, inputs in _attempts(artifacts, name, role, rows, sources):
-            wrong = is_open & task.errors(predicted := model.predict(inputs), labels)
-            new = wrong & ~by_gradient[rows] & ~by_black_box[rows]
+            wrong = task.errors(predicted := model.predict(inputs), labels)
+            new = wrong & ~by_black_box[rows]
             broken_by[rows[new]] = attack
             distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.norm)
             found |= dict(zip(rows[new], predicted[new], strict=True))

@@ -37,9 +37,10 @@ def cover(project: Project, folder: Path) -> None:
                 kept_by(own, spec.model_independent_filters),
             ]
             coverage_maps, metrics = [criterion.new_map(context) for _ in masks], suites[suite_name]
-            for rows in track(suite.batch_rows(), f"Covering {name} with {suite_name}"):
-                with method_errors(f"coverage.{name}"):
-                    hits = criterion.observe(suite.read(rows), context).hits
+            batches = track(suite.batch_rows(), f"Covering {name} with {suite_name}")
+            for rows, inputs in zip(batches, suite.batches(), strict=True):
+                with artifacts.knowing(suite_name, rows, inputs), method_errors(f"coverage.{name}"):
+                    hits = criterion.observe(inputs, context).hits
                 for coverage_map, mask in zip(coverage_maps, masks, strict=True):
                     coverage_map.add(hits[mask[rows]])
                 if outside := criterion.outside(hits):

@@ -1,6 +1,7 @@
 """Score every suite with one filter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from dntest.core.arrays import Rows, Scores
 from dntest.core.console import track
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
-from dntest.pipeline.executor import map_jobs
-from dntest.pipeline.project import Project
+from dntest.pipeline.executor import batch_groups, map_jobs
+from dntest.pipeline.project import TESTED, Project
 
 
 def filter_file(project: Project, suite: str, role: str) -> str:
@@ -22,12 +23,16 @@ def score_filter(project: Project, folder: Path, name: str) -> None:
     artifacts, spec = Artifacts(project), project.spec
     files = {filter_file(project, suite, role): (suite, role) for role in project.models for suite in spec.suites}
     for file, (suite, role) in track(files.items(), f"Filtering with {name}"):
-        jobs = [(name, suite, role, rows) for rows in artifacts.memoize(Artifacts.suite, suite, role).batch_rows()]
+        batches = artifacts.memoize(Artifacts.suite, suite, role).batch_rows()
+        jobs = [(name, suite, role, group) for group in batch_groups(batches)]
         np.save(folder / file, np.concatenate([np.empty(0), *map_jobs(artifacts, _score, jobs)]))
 
 
-def _score(artifacts: Artifacts, name: str, suite: str, role: str, rows: Rows) -> Iterator[Scores]:
+def _score(artifacts: Artifacts, name: str, suite: str, role: str, batches: Sequence[Rows]) -> Iterator[Scores]:
+    project, method = artifacts.project, artifacts.spec.filters[name]
     context = artifacts.memoize(Artifacts.context, f"filters.{name}")
-    inputs = artifacts.memoize(Artifacts.suite, suite, role).read(rows)
-    with method_errors(f"filters.{name}"):
-        yield check_scores(artifacts.spec.filters[name].score(inputs, context), len(rows))
+    is_known = method.reads_model and filter_file(project, suite, role) == filter_file(project, suite, TESTED)
+    for rows, inputs in zip(batches, artifacts.memoize(Artifacts.suite, suite, role).read_ahead(batches), strict=True):
+        with artifacts.knowing(suite, rows, inputs) if is_known else nullcontext(), method_errors(f"filters.{name}"):
+            scores = check_scores(method.score(inputs, context), len(rows))
+        yield scores

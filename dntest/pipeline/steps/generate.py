@@ -12,14 +12,17 @@ from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
-from dntest.data.suite_files import ShardWriter, open_suite, save_scan
+from dntest.data.suite_files import ShardWriter, SuiteRecord, open_suite, save_scan
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch, Shard
 from dntest.methods.generators.collected import Collected
+from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
 from dntest.pipeline.executor import map_jobs
-from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.project import Project
+from dntest.pipeline.recipes import RECIPE, Recipe
+from dntest.pipeline.reuse import EarlierResults
 from dntest.pipeline.steps.preflight import check_input_shape
 from dntest.pipeline.steps.uncertainty import other_models
 
@@ -38,11 +41,16 @@ def collect(project: Project, folder: Path, name: str) -> None:
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
     artifacts, key = Artifacts(project), f"generators.{name}"
+    if project.spec.runs_on_each_model(key) and EarlierResults(artifacts, role).copy_suite(name, folder):
+        return
     generator, sources, context = artifacts.memoize(_prepared, name, role)
     with method_errors(key):
         jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
 
-    writer, notes = ShardWriter(folder, context.form), []
+    origin = SuiteRecord.read(graph.split_folder(project, generator.sources) / "suite.json").origin
+    if has_recipe := Recipe.suits(generator, sources, bool(origin and origin.in_files)):
+        Recipe(name=name, generator=generator.model_dump(mode="json"), seed=context.seed).write(folder / RECIPE)
+    writer, notes = ShardWriter(folder, context.form, stores_pixels=not has_recipe), []
     no_gradient, rejected = np.zeros((2, len(sources)), dtype=bool)
     origins = sources.table[["source", "label"]]
     total = None if isinstance(generator, PopulationSearch) else len(jobs)
@@ -56,9 +64,7 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     writer.finish()
     origins.assign(zero_gradient=no_gradient, rejected=rejected).to_parquet(folder / "sources.parquet", index=False)
     if search := generator.summarise(notes):
-        suites = {"suites": {name: {"search": search}}}
-        owner = role if project.spec.runs_on_each_model(key) else TESTED
-        StepMetrics(metrics={TESTED: suites, BASELINE: {BASELINE: suites}}.get(owner, {})).save(folder)
+        StepMetrics(metrics={"suites": {name: {"search": search}}}).save(folder)
 
 
 def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Suite, Context]:

@@ -1,6 +1,7 @@
 """Measure what slices are made from: the properties of each input, and a slicer's features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from dntest.core.seeding import hash_uniform
 from dntest.data.properties import measure_properties
 from dntest.data.suite import Suite
 from dntest.pipeline.artifacts import Artifacts, method_errors
-from dntest.pipeline.executor import map_jobs
+from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import TRAINING_SAMPLE
 from dntest.pipeline.project import Project
 
@@ -26,8 +27,9 @@ def properties(project: Project, folder: Path, *names: str) -> None:
     artifacts = Artifacts(project)
     for name in names:
         suite = artifacts.memoize(inputs_of, name)
-        jobs = [(name, rows) for rows in suite.batch_rows() or [np.arange(0)]]
-        table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(jobs)))
+        batches = suite.batch_rows() or [np.arange(0)]
+        jobs = [(name, group) for group in batch_groups(batches)]
+        table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(batches)))
         if "height" in suite.table:
             table["size"] = np.sqrt((suite.table["height"] * suite.table["width"]).to_numpy(dtype=np.float32))
         table.to_parquet(folder / f"{name}.parquet", index=False)
@@ -36,8 +38,8 @@ def properties(project: Project, folder: Path, *names: str) -> None:
 def features(project: Project, folder: Path, slicer: str, name: str) -> None:
     artifacts = Artifacts(project)
     suite = artifacts.memoize(inputs_of, name)
-    jobs = [(slicer, name, rows) for rows in suite.batch_rows()]
-    pieces = track(map_jobs(artifacts, _features, jobs), f"Measuring {slicer}", len(jobs))
+    jobs = [(slicer, name, group) for group in batch_groups(suite.batch_rows())]
+    pieces = track(map_jobs(artifacts, _features, jobs), f"Measuring {slicer}", len(suite.batch_rows()))
     save_pieces(folder / FEATURES, pieces if jobs else [np.empty((0, 0), np.float32)], len(suite))
 
 
@@ -49,16 +51,19 @@ def inputs_of(artifacts: Artifacts, name: str) -> Suite:
     return train.take(np.sort(np.argsort(hash_uniform(train.ids, "slices"), kind="stable")[:SAMPLE_SIZE]))
 
 
-def _properties(artifacts: Artifacts, name: str, rows: Rows) -> Iterator[pd.DataFrame]:
-    yield pd.DataFrame(measure_properties(artifacts.memoize(inputs_of, name).read(rows)))
+def _properties(artifacts: Artifacts, name: str, batches: Sequence[Rows]) -> Iterator[pd.DataFrame]:
+    for inputs in artifacts.memoize(inputs_of, name).read_ahead(batches):
+        yield pd.DataFrame(measure_properties(inputs))
 
 
-def _features(artifacts: Artifacts, slicer: str, name: str, rows: Rows) -> Iterator[Array]:
-    key, inputs = f"slices.{slicer}", artifacts.memoize(inputs_of, name).read(rows)
-    context = artifacts.memoize(Artifacts.context, key)
-    with method_errors(key):
-        found = np.asarray(artifacts.spec.slices[slicer].measure(inputs, context))
-        found = found if found.dtype == np.float16 else found.astype(np.float32)
-        if found.ndim != 2 or len(found) != len(rows) or not np.isfinite(found).all():
-            raise DntestError(f"`measure` must give finite numbers of shape ({len(rows)}, k), but gave {found.shape}.")
-    yield found
+def _features(artifacts: Artifacts, slicer: str, name: str, batches: Sequence[Rows]) -> Iterator[Array]:
+    key, method = f"slices.{slicer}", artifacts.spec.slices[slicer]
+    context, is_known = artifacts.memoize(Artifacts.context, key), method.reads_model and name != TRAINING_SAMPLE
+    for rows, inputs in zip(batches, artifacts.memoize(inputs_of, name).read_ahead(batches), strict=True):
+        with artifacts.knowing(name, rows, inputs) if is_known else nullcontext(), method_errors(key):
+            found = np.asarray(method.measure(inputs, context))
+            found = found if found.dtype == np.float16 else found.astype(np.float32)
+            if found.ndim != 2 or len(found) != len(rows) or not np.isfinite(found).all():
+                shape = f"({len(rows)}, k)"
+                raise DntestError(f"`measure` must give finite numbers of shape {shape}, but gave {found.shape}.")
+        yield found

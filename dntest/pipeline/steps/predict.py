@@ -1,25 +1,68 @@
-"""Run one model on every suite, and store its outputs."""
+"""Run one model on every suite. Store its outputs, and for the tested model, the activations that later steps read."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from dntest.core.arrays import Outputs, Rows, save_pieces
+from dntest.core.arrays import Array, Outputs, Rows, write_piece
 from dntest.core.console import track
-from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.executor import map_jobs
-from dntest.pipeline.project import Project
+from dntest.models.model import LayerOutput
+from dntest.pipeline.artifacts import ACTIVATIONS, Artifacts, StoredActivations, method_errors
+from dntest.pipeline.executor import batch_groups, map_jobs
+from dntest.pipeline.graph import activation_readers
+from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.reuse import SCORED, EarlierResults, Scored
+
+MAX_ACTIVATIONS = 8192
+"""The most activations that are stored for a case. A method that needs more runs the model itself."""
 
 
 def predict(project: Project, folder: Path, role: str) -> None:
-    artifacts = Artifacts(project)
+    artifacts, stored = Artifacts(project), {}
+    earlier = EarlierResults(artifacts, role)
     for name in project.spec.suites:
-        suite = artifacts.memoize(Artifacts.suite, name, role)
-        jobs = [(name, role, rows) for rows in suite.batch_rows() or [np.arange(0)]]
-        outputs = track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(jobs))
-        save_pieces(folder / f"{name}.npy", outputs, len(suite))
+        if file := earlier.outputs(name):
+            shutil.copyfile(file, folder / file.name)
+        else:
+            stored[name] = _predict_suite(artifacts, name, role, folder)
+    if role == TESTED:
+        StoredActivations(suites=stored).write(folder / ACTIVATIONS)
+        Scored.of(artifacts, role).write(folder / SCORED)
 
 
-def _predict(artifacts: Artifacts, name: str, role: str, rows: Rows) -> Iterator[Outputs]:
-    yield artifacts.model(role).predict(artifacts.memoize(Artifacts.suite, name, role).read(rows))
+def _predict_suite(artifacts: Artifacts, name: str, role: str, folder: Path) -> list[LayerOutput]:
+    """Write a suite's files, and return the layers whose activations they hold, in the order of their numbers."""
+    suite = artifacts.memoize(Artifacts.suite, name, role)
+    batches = suite.batch_rows() or [np.arange(0)]
+    jobs = [(name, role, group) for group in batch_groups(batches)]
+    with ExitStack() as stack:
+        files = {}
+        for outputs, activations in track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches)):
+            pieces = {f"{name}.{number}": one for number, one in enumerate(activations.values())} | {name: outputs}
+            for stem, piece in pieces.items():
+                if stem not in files:
+                    files[stem] = stack.enter_context((folder / f"{stem}.npy").open("wb"))
+                write_piece(files[stem], piece, len(suite))
+    return list(activations)
+
+
+def _predict(
+    artifacts: Artifacts, name: str, role: str, batches: Sequence[Rows]
+) -> Iterator[tuple[Outputs, dict[LayerOutput, Array]]]:
+    model, suite = artifacts.model(role), artifacts.memoize(Artifacts.suite, name, role)
+    layers = artifacts.memoize(_layers, name) if role == TESTED and len(suite) else []
+    for inputs in suite.read_ahead(batches):
+        yield model.outputs_and_activations(inputs, layers)
+
+
+def _layers(artifacts: Artifacts, suite: str) -> list[LayerOutput]:
+    model, found = artifacts.model(), dict[LayerOutput, int]()
+    for key, method in activation_readers(artifacts.spec):
+        if suite == "test" or not key.startswith("slices."):
+            with method_errors(key):
+                wanted = found | {one: model.widths([one.name])[one.name] for one in method.layers_read(model)}
+            found = wanted if sum(wanted.values()) <= MAX_ACTIVATIONS else found
+    return list(found)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Inputs, flatten
+from dntest.core.arrays import Inputs, Outputs, flatten
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
@@ -25,7 +25,7 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.preprocessing import image_shape
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import evenly_spaced_rows, load_model, match_classes, sample
+from dntest.pipeline.artifacts import load_model, match_classes, sample
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
@@ -191,9 +191,9 @@ def _resizing_check(model: Model, key: str, form: Modality, stated: Collection[s
     return {f"{key}:resizing": Check(verdict="warn", reason=reason)}
 
 
-def _batch_check(model: Model, key: str, inputs: Inputs) -> dict[str, Check]:
+def _batch_check(model: Model, key: str, inputs: Inputs, outputs: Outputs) -> dict[str, Check]:
     """Check that an input gets the same outputs alone as in a batch."""
-    together = model.predict(inputs)[:SINGLE_INPUTS]
+    together = outputs[:SINGLE_INPUTS]
     alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
     # Other kernels serve a batch of one, and at low precision they round differently.
     if np.allclose(alone, together, rtol=0.02, atol=0.02, equal_nan=True):
@@ -206,12 +206,12 @@ def _batch_check(model: Model, key: str, inputs: Inputs) -> dict[str, Check]:
 
 
 def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
-    rows = evenly_spaced_rows(test, min(GRADIENT_SAMPLE, test.form.batch_size))
+    rows = test.evenly_spaced_rows(min(GRADIENT_SAMPLE, test.form.batch_size))
     inputs, labels = test.read(rows), test.labels[rows]
-    task.predictions(model.predict(inputs))  # Raises on outputs of the wrong width.
-    if np.allclose(model.predict(inputs), model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
+    task.predictions(outputs := model.predict(inputs))  # Raises on outputs of the wrong width.
+    if np.allclose(outputs, model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
-        checks |= _batch_check(model, key, inputs)
+        checks |= _batch_check(model, key, inputs, outputs)
     else:
         reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
         checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}

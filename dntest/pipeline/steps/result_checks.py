@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from dntest.core.arrays import ArrayFile, batch_slices
 from dntest.data.check_config import Check, Checks
 from dntest.evaluation import drift
 from dntest.evaluation.suite_results import BROKEN_BY
@@ -15,7 +16,7 @@ from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.steps.baseline_checks import NOT_LOADED
-from dntest.pipeline.steps.tabulate import sources_file
+from dntest.pipeline.steps.tabulate import rows_at_once, sources_file
 
 MAX_FILES = 100
 
@@ -95,7 +96,7 @@ def _copy_checks(
 ) -> Iterator[tuple[str, Check]]:
     """Find the models that give exactly the tested model's outputs, although their files may differ from its own."""
     models, tested = artifacts.project.models, artifacts.outputs("test")
-    copies = [role for role in models if role != TESTED and np.array_equal(artifacts.outputs("test", role), tested)]
+    copies = [role for role in models if role != TESTED and _are_equal(artifacts.outputs("test", role), tested)]
     if BASELINE not in copies:
         for role in (role for role in copies if role in artifacts.project.peers):
             reason = f"{models[role].name} is the tested model, and would excuse its own drop"
@@ -105,6 +106,12 @@ def _copy_checks(
     elif models[BASELINE].load and not is_self_comparison(inputs):
         reason = "the two models' files differ, but all their outputs are equal. Does `load` read its `path` each time?"
         yield NOT_LOADED, Check(verdict="warn", reason=reason)
+
+
+def _are_equal(first: ArrayFile, second: ArrayFile) -> bool:
+    """Allow for rounding, since a framework may use other kernels for a pass that gives activations too."""
+    parts = batch_slices(len(first), rows_at_once(first))
+    return first.shape == second.shape and all(np.allclose(first[part], second[part], 1e-5, 1e-5) for part in parts)
 
 
 def _drift_check(

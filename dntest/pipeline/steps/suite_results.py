@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, batch_rows
+from dntest.core.arrays import Array, ArrayFile, batch_rows
 from dntest.data.suite import STRUCTURED_LABEL
 from dntest.evaluation.cases import kept_by
 from dntest.evaluation.suite_results import BROKEN_BY, SuiteResults
@@ -48,15 +48,16 @@ def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: s
 
 def _statistics(artifacts: Artifacts, name: str, role: str, cases: pd.DataFrame, compute: Statistics) -> Array:
     """Return a metric's statistics for every case, with NaN for those that have no label."""
-    suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
+    suite, stored = artifacts.suite(name, role), artifacts.outputs(name, role)
+    outputs: ArrayFile | Array = stored
     if name in artifacts.spec.gradient_attacks and (replaced := cases[BROKEN_BY].notna().to_numpy()).any():
-        outputs = np.array(outputs)
+        outputs = stored[:]
         outputs[replaced] = np.load(black_box_file(artifacts.project.stage_folder(BLACK_BOX), name, role, "npy"))
     known = np.flatnonzero(cases["label"].notna())
     # The table has the labels that people added since the suite was made.
     labels = suite.labels if STRUCTURED_LABEL in suite.table else cases["label"].fillna(0).to_numpy(suite.labels.dtype)
-    batches = (known[rows] for rows in batch_rows(len(known), rows_at_once(outputs)))
-    pieces = [np.asarray(compute(np.asarray(outputs[rows]), labels[rows]), dtype=float) for rows in batches]
+    batches = (known[rows] for rows in batch_rows(len(known), rows_at_once(stored)))
+    pieces = [np.asarray(compute(outputs[rows], labels[rows]), dtype=float) for rows in batches]
     found = np.full((len(cases), pieces[0].shape[1] if pieces else 1), np.nan)
     if pieces:
         # NaN would mean a case that was not judged. Infinity makes the metric undefined, which no gate passes.

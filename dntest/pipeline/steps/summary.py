@@ -48,9 +48,13 @@ def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]
     }
     metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
     metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
+    roles = {
+        graph.suite_step(project, name, role): role for role in reversed(project.models) for name in spec.generators
+    }
     for step in graph.steps(project):
-        if (added := project.stage_folder(step.name) / graph.STEP_METRICS).exists():
-            _merge(metrics, StepMetrics.read(added).metrics)
+        role, added = roles.get(step.name, TESTED), project.stage_folder(step.name) / graph.STEP_METRICS
+        if added.exists() and role in (TESTED, BASELINE):
+            _merge(metrics if role == TESTED else metrics[BASELINE], StepMetrics.read(added).metrics)
     return {key: value for key, value in metrics.items() if value}
 
 

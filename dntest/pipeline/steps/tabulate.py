@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Outputs, Rows, Scores, batch_rows, flatten
+from dntest.core.arrays import ArrayFile, Rows, Scores, batch_rows, flatten
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
 from dntest.data.label_files import DOUBTED, HumanLabel, read_labels
@@ -27,7 +27,7 @@ from dntest.pipeline.steps.black_box import black_box_file
 from dntest.pipeline.steps.filter import filter_file
 from dntest.tasks import Task
 
-VALUES_AT_ONCE = 4_000_000
+VALUES_AT_ONCE = 500_000
 STRUCTURES = "structures.parquet"
 """The table of targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
 PREDICTED_STRUCTURE = "structured_prediction"
@@ -76,7 +76,7 @@ def sources_file(suite: str, role: str) -> str:
     return f"sources.{role}.{suite}.parquet"
 
 
-def rows_at_once(outputs: Outputs) -> int:
+def rows_at_once(outputs: ArrayFile) -> int:
     return max(1, VALUES_AT_ONCE // int(np.prod(outputs.shape[1:])))
 
 
@@ -152,9 +152,9 @@ def _with_labels(artifacts: Artifacts, name: str, suite: Suite, given: Mapping[s
     return replace(suite, table=table)
 
 
-def _judge(task: Task, suite: Suite, every_output: Outputs, rows: Rows) -> pd.DataFrame:
+def _judge(task: Task, suite: Suite, every_output: ArrayFile, rows: Rows) -> pd.DataFrame:
     """Return the prediction, confidence, error flag and correctness of each of these cases."""
-    outputs, labels = np.asarray(every_output[rows]), suite.table["label"].iloc[rows]
+    outputs, labels = every_output[rows], suite.table["label"].iloc[rows]
     predictions = task.predictions(outputs)
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
     judged = judged.astype(labels.dtype).assign(confidence=np.asarray(task.confidence(outputs), dtype=float))

@@ -26,7 +26,6 @@ from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.normalization import Trial
-from dntest.pipeline.artifacts import evenly_spaced_rows
 from dntest.pipeline.steps.check import require_test_data
 from dntest.pipeline.steps.preflight import infer_dataset_info
 from dntest.spec.schema import Spec
@@ -124,7 +123,7 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
         return open_dataset(*splits["test"], info).labelled()
 
     test = test_under(info)
-    rows = evenly_spaced_rows(test, min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size)))
+    rows = test.evenly_spaced_rows(min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size)))
     candidates: dict[str, Any] = {"as given": spec.model.pixels}
     if guess_pixels:
         own = {"the model's own": published.pixels}

@@ -3,19 +3,19 @@
 `elastic_transform` is that of Michaelis et al. (2019), who extended the benchmark to any image size.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dntest.core.arrays import Array, batch_rows
+from dntest.core.arrays import Array, Inputs, batch_rows
 from dntest.core.config import Count, as_list
 from dntest.core.seeding import rng_for
 from dntest.data.suite import Suite
 from dntest.methods.context import Context
-from dntest.methods.generators.base import Cases, Generator, Shard, Sources
+from dntest.methods.generators.base import Cases, Reproducible, Shard, Sources
 from dntest.methods.generators.corruptions import blurs, pixels, weather
 
 KindName = Literal[
@@ -80,7 +80,7 @@ def corrupt(image: Array, kind: KindName, severity: int, random: np.random.Gener
     return function(image, random, *arguments).reshape(image.shape)
 
 
-class Corruption(Generator):
+class Corruption(Reproducible):
     """Common corruptions: noise, blur, weather and compression. Each source gives a case for each kind and severity."""
 
     method: Literal["corruption"] = "corruption"
@@ -118,13 +118,25 @@ class Corruption(Generator):
         return [Shard(rows) for rows in batch_rows(len(sources), size)]
 
     def generate(self, sources: Sources, context: Context) -> Iterator[Cases]:
-        # Keyed by source and kind: a case is the same in any sweep, and its severities differ in strength alone.
-        seeds = [random.integers(2**63) for random in sources.random]
-        recipes = list(product(range(len(sources)), self.kind, self.severity))
-        for rows in batch_rows(len(recipes), context.form.batch_size):
-            batch, images = [recipes[row] for row in rows], context.images.empty(len(rows))
-            for image, (source, kind, severity) in zip(images, batch, strict=True):
-                image[:] = corrupt(sources.inputs[source], kind, severity, rng_for(seeds[source], kind))
-            origins, kinds, severities = map(np.array, zip(*batch, strict=True))
+        seeds = _seeds(sources)
+        wanted = list(product(range(len(sources)), self.kind, self.severity))
+        for rows in batch_rows(len(wanted), context.form.batch_size):
+            origins, kinds, severities = map(np.array, zip(*(wanted[row] for row in rows), strict=True))
+            images = _corrupted(sources.inputs[origins], seeds[origins], kinds, severities)
             is_sweep = self.cases_per_source() > 1
             yield Cases(images, origins if is_sweep else None, columns={"kind": kinds, "severity": severities})
+
+    def reproduce(self, sources: Sources, columns: Mapping[str, Array], context: Context) -> Inputs:
+        return _corrupted(sources.inputs, _seeds(sources), columns["kind"], columns["severity"])
+
+
+def _seeds(sources: Sources) -> Array:
+    return np.array([random.integers(2**63) for random in sources.random])
+
+
+def _corrupted(images: Inputs, seeds: Array, kinds: Array, severities: Array) -> Inputs:
+    made = np.empty_like(images)
+    for index, (image, seed, kind, severity) in enumerate(zip(images, seeds, kinds, severities, strict=True)):
+        # Keyed by source and kind: a case is the same in any sweep, and its severities differ in strength alone.
+        made[index] = corrupt(image, kind, severity, rng_for(seed, kind))
+    return made
