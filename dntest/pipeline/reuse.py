@@ -17,7 +17,16 @@ from dntest.core.records import VersionedRecord
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_files, digest_value
 from dntest.pipeline.project import MODEL_CONFIG_KEYS, TESTED, Project, model_key
-from dntest.pipeline.provenance import FILE, RECEIPT, Digests, Receipt, digest_output, output_key, receipt_in
+from dntest.pipeline.provenance import (
+    FILE,
+    RECEIPT,
+    Digests,
+    Receipt,
+    declared_keys,
+    digest_output,
+    output_key,
+    receipt_in,
+)
 
 if TYPE_CHECKING:
     from dntest.pipeline.artifacts import Artifacts
@@ -80,7 +89,9 @@ class EarlierResults:
         if generator.uses() or generator.is_fitted or not (receipt := _whole(folder)) or not self._scored:
             return False
         current, of_model = Digests(project), ("model", "model.code", "spec:model")
-        if any(digest != current[key] for key, digest in receipt.inputs.items() if key not in of_model):
+        step = next(one for one in graph.steps(project) if one.name == folder.name)
+        keys = {*receipt.inputs, *declared_keys(project, step)}.difference(of_model)
+        if any(receipt.inputs.get(key) != current[key] for key in keys):
             return False
         scored = Receipt.read(self._predictions / RECEIPT).inputs
         if any(receipt.inputs.get(key) != scored.get(key) for key in of_model):

@@ -277,7 +277,7 @@ def validity(metrics: Metrics, pool: str) -> Table:
 def uncertainty_sources(metrics: Metrics) -> Table:
     rows = [
         {
-            "Source": name,
+            "Source": f"{name}, on {size} cases" if (size := members["member_1"].get("cases")) else name,
             "Members": ", ".join(format_value(one["accuracy"], is_fraction=True) for one in members.values()),
         }
         for name, members in metrics.get("uncertainty", {}).items()

@@ -1,11 +1,13 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.data.images import shift_images
-from dntest.methods.prioritizers.base import Unlabelled
+from dntest.data.images import ImageModality, shift_images
+from dntest.methods.context import Context
+from dntest.methods.prioritizers.base import Committee, Unlabelled
 from dntest.methods.prioritizers.dissent import Dissent
 from dntest.methods.prioritizers.mcp import Mcp
 from dntest.methods.prioritizers.uncertainty import DeepGini, Entropy, LeastConfidence, Margin
@@ -91,3 +93,30 @@ def test_dropout_alone_is_switched_on(library, keras, test):
     assert {round(by_channel.thinned(x, seed).sum() / x.sum()) for seed in range(20)} == {0, 2}
     with pytest.raises(DntestError, match="no Dropout layer"):
         model().thinned(x, 1)
+
+
+def shifted_cases(own, shifted):
+    """Cases of two classes with these probabilities of the second. An input is the number of its case."""
+    asked = []
+
+    def logits(probabilities):
+        return np.log(np.stack([1 - probabilities, probabilities], axis=1))
+
+    def member(number, inputs):
+        asked.extend(inputs)
+        return logits(np.array(shifted)[inputs, number])
+
+    committee = Committee([partial(member, number) for number in range(8)])
+    return Unlabelled([""] * len(own), logits(np.array(own)), lambda: np.arange(len(own)), {"shifts": committee}), asked
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "passes"),
+    [(224, {}, [1, 4]), (224, {"tolerance": 0}, [8, 8]), (32, {}, [8, 8]), (32, {"tolerance": 0.1}, [1, 4])],
+)
+def test_dissent_stops_shifting_a_large_image_whose_answers_agree(side, settings, passes):
+    cases, asked = shifted_cases([0.1, 0.01], [[0.12] * 8, [0.5] * 8])
+    scores = Dissent(**settings).score(cases, Context(Classification(), ImageModality(shape=(side, side, 3)), 0))
+    assert np.bincount(asked).tolist() == passes
+    settled = [(0.12 + 7 * 0.11) / 8, (4 * 0.5 + 4 * 2.01 / 5) / 8]
+    assert scores == pytest.approx([0.12, 0.5] if passes == [8, 8] else settled)

@@ -4,12 +4,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from dntest.core.arrays import Array, Inputs, Outputs, Rows, Scores
 from dntest.methods.base import ANY_KIND, Method
 from dntest.methods.context import Context
 
 EnsembleName = Literal["shifts", "ensemble", "flipout", "dropout", "baseline"]
 """A source of ensemble predictions under the spec's `uncertainty`."""
+
+
+@dataclass(frozen=True)
+class Committee:
+    """An ensemble. Calling it gives every member's outputs, as (members, n, outputs)."""
+
+    members: Sequence[Callable[[Inputs], Outputs]]
+
+    def __call__(self, inputs: Inputs) -> Array:
+        return np.stack([member(inputs) for member in self.members])
 
 
 @dataclass
@@ -38,6 +50,17 @@ class Unlabelled:
         if using not in self._opinions:
             self._opinions[using] = self.committees[using](self.inputs)
         return self._opinions[using]
+
+    def has_opinions(self, using: str) -> bool:
+        """Return whether every member of an ensemble has been run on this batch."""
+        return using in self._opinions
+
+    def opinion(self, using: str, member: int, rows: Rows) -> Outputs:
+        """Return one member's outputs on some of the cases, without running the other members."""
+        committee = self.committees[using]
+        if isinstance(committee, Committee) and not self.has_opinions(using):
+            return committee.members[member](self.inputs[rows])
+        return np.asarray(self.opinions(using)[member, rows])
 
 
 class Prioritizer(Method):

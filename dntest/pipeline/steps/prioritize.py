@@ -1,59 +1,108 @@
 """Score the tested model's cases with every prioritizer."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
-from dntest.core.arrays import Array, Inputs
+from dntest.core.arrays import Array, Rows
 from dntest.core.console import track
 from dntest.core.records import VersionedRecord
+from dntest.data.suite import Suite
 from dntest.evaluation.ranking import round_robin
-from dntest.methods.prioritizers.base import Unlabelled
+from dntest.methods.context import Context
+from dntest.methods.prioritizers.base import Committee, Unlabelled
 from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
-from dntest.pipeline.project import TESTED, Project
-from dntest.pipeline.steps.uncertainty import Member, load_members
+from dntest.pipeline.executor import batch_groups, map_jobs
+from dntest.pipeline.graph import activation_readers
+from dntest.pipeline.project import Project
+from dntest.pipeline.steps.uncertainty import load_members
+
+SAMPLE_SIZE = 100
+"""How many test cases give the accuracy of members that no prioritizer runs on every case."""
+
+Columns = dict[str, Array]
 
 
 class Members(VersionedRecord):
     accuracy: dict[str, list[float]]
     """The test accuracy of each member, by uncertainty source."""
+    sampled: dict[str, int] = Field(default_factory=dict)
+    """The number of cases, for each source whose accuracy is that of a sample."""
 
 
 def prioritize(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
-    contexts = {name: artifacts.context(f"prioritizers.{name}") for name in spec.prioritizers}
-    members = {name: load_members(artifacts, name) for name in spec.uncertainty_sources}
-    sources: dict[str, Member] = {name: partial(_member_outputs, one) for name, one in members.items()}
-    wrong = {name: np.zeros(len(one)) for name, one in members.items()}
+    for name in spec.suites:
+        suite = artifacts.memoize(Artifacts.suite, name)
+        columns = {f"priority.{one}": np.empty(len(suite)) for one in spec.prioritizers}
+        batches, wrong = suite.batch_rows(), dict[str, list[Array]]()
+        scored = map_jobs(artifacts, _score, [(name, group) for group in batch_groups(batches)])
+        for rows, (scores, errors) in zip(batches, track(scored, f"Prioritizing {name}", len(batches)), strict=True):
+            for column, values in scores.items():
+                if column not in columns:
+                    columns[column] = np.empty(len(suite), dtype=np.int64)
+                columns[column][rows] = values
+            for source, counts in errors.items():
+                wrong.setdefault(source, []).append(counts)
+        for one in (one for one in spec.prioritizers if f"cluster.{one}" in columns):
+            columns[f"score.{one}"] = columns[f"priority.{one}"]
+            columns[f"priority.{one}"] = round_robin(columns[f"score.{one}"], columns[f"cluster.{one}"])
+        np.savez(folder / f"{name}.npz", allow_pickle=False, **columns)
+        if name == "test":
+            counted = {
+                source: np.sum(counts, axis=0) for source, counts in wrong.items() if len(counts) == len(batches)
+            }
+            _members(artifacts, suite.labelled(), counted).write(folder / "members.json")
 
-    for suite_name in spec.suites:
-        suite, outputs = artifacts.suite(suite_name, TESTED), artifacts.outputs(suite_name)
-        labelled = suite.table["label"].notna().to_numpy()
-        columns = {f"priority.{name}": np.empty(len(suite)) for name in spec.prioritizers}
-        for rows in track(suite.batch_rows(), f"Prioritizing {suite_name}"):
-            cases = Unlabelled(suite.ids[rows].tolist(), outputs[rows], partial(suite.read, rows), sources)
-            # Clusters are by predicted class, which a threshold moves.
-            decided = replace(cases, outputs=artifacts.task().decision_scores(cases.outputs))
-            for name, prioritizer in spec.prioritizers.items():
-                with method_errors(f"prioritizers.{name}"):
-                    columns[f"priority.{name}"][rows] = check_scores(
-                        prioritizer.score(cases, contexts[name]), len(rows)
-                    )
+
+def _committees(artifacts: Artifacts) -> dict[str, Committee]:
+    return {name: Committee(load_members(artifacts, name)) for name in artifacts.spec.uncertainty_sources}
+
+
+def _contexts(artifacts: Artifacts) -> dict[str, Context]:
+    return {name: artifacts.context(f"prioritizers.{name}") for name in artifacts.spec.prioritizers}
+
+
+def _score(artifacts: Artifacts, name: str, batches: Sequence[Rows]) -> Iterator[tuple[Columns, Columns]]:
+    """Yield each batch's scores, and the number of errors of each member of the ensembles that ran on all of it."""
+    spec, suite, task = artifacts.spec, artifacts.memoize(Artifacts.suite, name), artifacts.task()
+    committees, outputs = artifacts.memoize(_committees), artifacts.outputs(name)
+    contexts = artifacts.memoize(_contexts)
+    reads_activations = any(key.startswith("prioritizers.") for key, _ in activation_readers(spec))
+    ahead = suite.read_ahead(batches) if reads_activations or committees else (None for _ in batches)
+    for rows, inputs in zip(batches, ahead, strict=True):
+        read = partial(suite.read, rows) if inputs is None else inputs.view
+        cases, scores = Unlabelled(suite.ids[rows].tolist(), outputs[rows], read, committees), {}
+        # Clusters are by predicted class, which a threshold moves.
+        decided = replace(cases, outputs=task.decision_scores(cases.outputs))
+        with artifacts.knowing(name, rows, cases.inputs) if reads_activations else nullcontext():
+            for one, prioritizer in spec.prioritizers.items():
+                with method_errors(f"prioritizers.{one}"):
+                    scores[f"priority.{one}"] = check_scores(prioritizer.score(cases, contexts[one]), len(rows))
                     if (clusters := prioritizer.clusters(decided)) is not None:
-                        columns.setdefault(f"cluster.{name}", np.empty(len(suite), dtype=np.int64))[rows] = clusters
-            for name in members if suite_name == "test" else ():
-                errors = [artifacts.task().errors(predicted, suite.labels[rows]) for predicted in cases.opinions(name)]
-                wrong[name] += (np.array(errors) & labelled[rows]).sum(axis=1)
-        for name in (name for name in spec.prioritizers if f"cluster.{name}" in columns):
-            columns[f"score.{name}"] = columns[f"priority.{name}"]
-            columns[f"priority.{name}"] = round_robin(columns[f"score.{name}"], columns[f"cluster.{name}"])
-        np.savez(folder / f"{suite_name}.npz", allow_pickle=False, **columns)
-
-    judged = len(artifacts.suite("test").labelled())
-    Members(accuracy={name: list(1 - count / judged) for name, count in wrong.items()}).write(folder / "members.json")
+                        scores[f"cluster.{one}"] = clusters
+        asked = filter(cases.has_opinions, committees) if name == "test" else ()
+        yield scores, {source: _error_counts(artifacts, suite, rows, cases.opinions(source)) for source in asked}
 
 
-def _member_outputs(members: list[Member], inputs: Inputs) -> Array:
-    return np.stack([member(inputs) for member in members])
+def _error_counts(artifacts: Artifacts, suite: Suite, rows: Rows, opinions: Array) -> Array:
+    errors = np.array([artifacts.task().errors(outputs, suite.labels[rows]) for outputs in opinions])
+    return np.asarray((errors & suite.table["label"].iloc[rows].notna().to_numpy()).sum(axis=1))
+
+
+def _members(artifacts: Artifacts, test: Suite, counted: Columns) -> Members:
+    """Return the members' accuracy: from their errors on the labelled test cases if `counted`, or else on a sample."""
+    sample, accuracy, sampled = test.take(test.evenly_spaced_rows(SAMPLE_SIZE)), {}, {}
+    for name in artifacts.spec.uncertainty_sources:
+        if name in counted:
+            accuracy[name] = list(1 - counted[name] / len(test))
+            continue
+        committee, sampled[name] = artifacts.memoize(_committees)[name], len(sample)
+        counts = [_error_counts(artifacts, sample, rows, committee(sample.read(rows))) for rows in sample.batch_rows()]
+        accuracy[name] = list(1 - np.sum(counts, axis=0) / len(sample))
+    return Members(accuracy=accuracy, sampled=sampled)

@@ -36,10 +36,11 @@ def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]
     calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
     metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
     if spec.uncertainty_sources:
-        members = Members.read(project.stage_folder("prioritize") / "members.json").accuracy
+        members = Members.read(project.stage_folder("prioritize") / "members.json")
         metrics["uncertainty"] = {
-            name: {f"member_{number}": {"accuracy": one} for number, one in enumerate(accuracies, start=1)}
-            for name, accuracies in members.items()
+            name: {f"member_{number}": {"accuracy": one} | size for number, one in enumerate(accuracies, start=1)}
+            for name, accuracies in members.accuracy.items()
+            for size in [{"cases": members.sampled[name]} if name in members.sampled else {}]
         }
     tested = rows_for_model(cases, TESTED)
     metrics["prioritizers"] = {
