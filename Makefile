@@ -41,6 +41,8 @@ bench: setup
 	.venv/bin/python -m benchmarks.backends
 	.venv/bin/python -m benchmarks.autoattack
 	.venv/bin/python -m benchmarks.corruptions
+	.venv/bin/python -m benchmarks.weekly
+	.venv/bin/python -m benchmarks.scale
 
 lint: setup
 	.venv/bin/ruff check .

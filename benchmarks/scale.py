@@ -1,4 +1,4 @@
-"""Time and peak memory of `dntest run`, under DVC, with some inputs and with ten times as many."""
+"""Time and peak memory of each stage, in a process of its own, with some inputs and with ten times as many."""
 
 import shutil
 import subprocess
@@ -8,9 +8,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pandas as pd
 import typer
+from ruamel.yaml import YAML
 
-from benchmarks.projects import ENVIRONMENT, ROOT, inside, lenet, save
+from benchmarks.projects import ENVIRONMENT, ROOT, call, inside, lenet, save
 from example.prepare import bundled_digits
 
 SPEC = """
@@ -28,7 +30,7 @@ gates: {{clean: {{min: 0.9}}, turning: {{suite: turned, metric: robustness, min:
 # In a small process, since a child starts with the peak of its parent.
 PEAK = """
 import pathlib, resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "dntest", "run", "spec.yaml"], check=True)
+subprocess.run([sys.executable, "-m", "dntest", "step", "spec.yaml", sys.argv[1]], check=True)
 pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
 """
 HOME = ROOT / "build/scale"
@@ -73,18 +75,21 @@ def models():
 
 
 def measured(prepare, size):
-    """Seconds, and the megabytes that were resident in the largest process, mapped files included."""
-    shutil.rmtree(HOME / "project", ignore_errors=True)
-    with inside("scale/project"):
-        settings = prepare(size)
+    """Each stage's seconds, and the megabytes that were resident in it, mapped files included."""
+    shutil.rmtree(HOME / (name := f"{prepare.__name__}-{size}"), ignore_errors=True)
+    with inside(f"scale/{name}"):
+        settings, found = prepare(size), {}
         shutil.copy(HOME / settings["model"], ".")
         Path("spec.yaml").write_text(SPEC.format(**settings))
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", PEAK], check=True, stdout=sys.stderr, env=ENVIRONMENT)
-        return time.perf_counter() - started, int(Path("peak").read_text()) / 1024
+        call("dntest", "sync", "spec.yaml")
+        for stage in YAML(typ="safe").load(Path("results/spec/dvc.yaml"))["stages"]:
+            started = time.perf_counter()
+            subprocess.run([sys.executable, "-c", PEAK, stage], check=True, stdout=sys.stderr, env=ENVIRONMENT)
+            found[stage] = {"s": time.perf_counter() - started, "MB": int(Path("peak").read_text()) / 1024}
+        return pd.DataFrame(found).T
 
 
-KINDS = {"jpegs": (jpegs, 2000), "arrays": (arrays, 100_000)}
+KINDS = {"jpegs": (jpegs, 2000), "arrays": (arrays, 50_000)}
 
 
 def main(kind: list[str] = [*KINDS]):  # noqa: B006
@@ -93,8 +98,9 @@ def main(kind: list[str] = [*KINDS]):  # noqa: B006
         models()
     for name in kind:
         prepare, size = KINDS[name]
-        for unit, few, many in zip(("s", "MB"), measured(prepare, size), measured(prepare, 10 * size), strict=True):
-            print(f"{name}, {size:,} to {10 * size:,}: {few:,.0f} to {many:,.0f} {unit}, {many / few:.2f}x", flush=True)
+        few, many = measured(prepare, size), measured(prepare, 10 * size)
+        table = pd.concat({f"{size:,}": few, f"{10 * size:,}": many, "growth": many / few}, axis=1)
+        print(f"{name}\n{table.round(2).to_string()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, and turn any error into exit code 2. No crash may exit 1, which means that a gate failed."""
+    # Arrow's own allocator keeps what it has freed, which about doubles the memory that a large table of cases takes.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         app(arguments, prog_name="dntest")
     except Exception as error:

@@ -1,10 +1,11 @@
 """Array types, with their shapes and units, and helpers for batches. `n` is the number of cases in a batch."""
 
 import mmap
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy
@@ -55,19 +56,21 @@ def batch_slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def save_pieces(path: Path, pieces: Iterable[Array], count: int) -> None:
-    """Write batches to one `.npy` file. A memory map is avoided, since on a full disk it kills the process."""
-    with path.open("wb") as file:
-        for piece in pieces:
-            write_piece(file, piece, count)
+def save_pieces(path: Path, pieces: Iterable[Array]) -> None:
+    """Write batches to one new `.npy` file."""
+    count = 0
+    for piece in pieces:
+        append_rows(path, piece, count := count + len(piece))
 
 
-def write_piece(file: BinaryIO, piece: Array, count: int) -> None:
-    """Append a batch to an `.npy` file that will have `count` rows."""
-    piece = np.ascontiguousarray(piece)
-    if not file.tell():
-        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(piece) | {"shape": (count, *piece.shape[1:])})
-    file.write(piece.tobytes())
+def append_rows(path: Path, rows: Array, total: int) -> None:
+    """Append to an `.npy` file, which then has `total` rows. A memory map would kill the process on a full disk."""
+    rows = np.ascontiguousarray(rows)
+    with path.open("wb" if total == len(rows) else "r+b") as file:
+        # NumPy pads a header, so that its length does not depend on the number of rows.
+        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(rows) | {"shape": (total, *rows.shape[1:])})
+        file.seek(0, os.SEEK_END)
+        file.write(rows.tobytes())
 
 
 class ArrayFile:

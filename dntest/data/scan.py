@@ -38,6 +38,7 @@ STATISTICS = {
     "hash": "string",
     "words": "Int64",
 }
+ROWS_AT_ONCE = 5000
 
 
 class DatasetSource(FrozenModel):
@@ -156,16 +157,19 @@ def _measure_texts(texts: list[str], locations: list[str], skip_empty: bool) -> 
         (row, bool(text), True, False, True, *[None] * 5, identify(text) if text else None, len(WORD.findall(text)))
         for row, text in enumerate(texts)
     ]
-    return pd.DataFrame(rows, columns=list(STATISTICS)).astype(STATISTICS).assign(text=pd.array(texts, dtype="string"))
+    return _statistics_table(rows).assign(text=pd.array(texts, dtype="string"))
 
 
 def _measure_images(
     reader: Reader, files: list[str], dataset: Dataset, reading: ReadOptions | None, skip_unreadable: bool
 ) -> pd.DataFrame:
     rows: list[tuple[Any, ...]] = []
-    unreadable = []
+    tables, unreadable = [], []
     lowest, highest, in_range, black, white = np.inf, -np.inf, True, 0.0, 1.0
     for row, file in enumerate(track(files, f"Reading {dataset.path}")):
+        if len(rows) == ROWS_AT_ONCE:  # A tuple takes several times the memory of a table's row.
+            tables.append(_statistics_table(rows))
+            rows = []
         try:
             stored, turned = reader.stored(row)
         except DntestError as error:
@@ -201,4 +205,8 @@ def _measure_images(
             f"{dataset.path}: pixels run from {lowest:g} to {highest:g}, which on {black:g} to {white:g} is all black. "
             f"Give the range that they are stored in, as in {{path: {dataset.path}, range: 0-1}}."
         )
+    return pd.concat([*tables, _statistics_table(rows)], ignore_index=True)
+
+
+def _statistics_table(rows: list[tuple[Any, ...]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(STATISTICS)).astype(STATISTICS)

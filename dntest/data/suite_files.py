@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, Inputs, Rows
+from dntest.core.arrays import Array, Inputs, Rows, append_rows
 from dntest.core.errors import DntestError, error_context
 from dntest.core.records import VersionedRecord
 from dntest.data.images import ImageModality
@@ -91,13 +91,12 @@ def text_suite(table: pd.DataFrame, form: Modality) -> Suite:
 
 
 class ShardWriter:
-    """Stores generated inputs as they come, holding at most one shard in memory."""
+    """Stores generated inputs as they come."""
 
     def __init__(self, folder: Path, form: Modality, stores_pixels: bool = True) -> None:
         self._folder = folder
         self._stores_pixels = stores_pixels
         self._form = form
-        self._pending: list[Array] = []
         self._starts: list[int] = []
         self._written = 0
         self._tables: list[pd.DataFrame] = []
@@ -106,25 +105,20 @@ class ShardWriter:
         if not isinstance(self._form, ImageModality):
             table = table.assign(text=pd.array(settled, dtype="string"))
         elif len(settled) and self._stores_pixels:
-            self._pending.append(self._form.pack(settled))
+            self._append(self._form.pack(settled))
         if len(settled) or not self._tables:
             self._tables.append(table.assign(case=pd.array(self._form.ids(settled), dtype="string")))
-        if sum(batch.nbytes for batch in self._pending) >= SHARD_BYTES:
-            self._flush()
 
     def finish(self) -> None:
-        self._flush()
         table = pd.concat(self._tables, ignore_index=True)
         SuiteRecord(shard_starts=self._starts).write(self._folder / "suite.json")
         table.assign(row=np.arange(len(table))).to_parquet(self._folder / "cases.parquet", index=False)
 
-    def _flush(self) -> None:
-        if self._pending:
-            shard = np.concatenate(self._pending)
-            np.save(_shard_path(self._folder, len(self._starts)), shard)
+    def _append(self, packed: Array) -> None:
+        if not self._starts or (self._written - self._starts[-1]) * packed[0].nbytes >= SHARD_BYTES:
             self._starts.append(self._written)
-            self._written += len(shard)
-            self._pending = []
+        self._written += len(packed)
+        append_rows(_shard_path(self._folder, len(self._starts) - 1), packed, self._written - self._starts[-1])
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dntest.core.arrays import Mask
 from dntest.core.seeding import hash_uniform
+from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.ranking import argsort_desc
 from dntest.evaluation.verdict import ClassChange
 
@@ -14,6 +15,9 @@ MAX_BROKEN = 12
 MAX_CLASSES = 5
 MAX_PAIRS = 3
 PAIR_CASES = 3
+NONE = pd.DataFrame(columns=["suite", "position"])
+JUDGED = ("suite", "case", "kept", "error")
+"""The columns that every choice among the errors reads."""
 
 
 def rows_for_model(cases: pd.DataFrame, model: str) -> pd.DataFrame:
@@ -66,16 +70,31 @@ def changes(cases: pd.DataFrame) -> pd.DataFrame:
     return both[both["kept"] & (both["error"] != both["error_baseline"]).fillna(False)]
 
 
-def newly_broken(cases: pd.DataFrame) -> pd.DataFrame:
+def changes_on(table: CaseTable, suite: str) -> pd.DataFrame:
+    return changes(table.read([suite], ("tested", "baseline"), [*JUDGED, "model", "prediction", "confidence"]))
+
+
+def top_errors(table: CaseTable, by: str, count: int) -> pd.DataFrame:
+    """Return the kept errors that rank highest by a column, from each suite in turn."""
+    return interleave_suites(table.read(columns=[*JUDGED, by], select=kept_errors), by).head(count)
+
+
+def newly_broken(table: CaseTable) -> pd.DataFrame:
     """Return the errors that the baseline gets right and about which the tested model is most confident."""
-    return interleave_suites(kept_errors(changes(cases)), "confidence").head(MAX_BROKEN)
+    broken = [kept_errors(changes_on(table, suite)) for suite in table.suites("baseline")]
+    return interleave_suites(pd.concat(broken, ignore_index=True), "confidence").head(MAX_BROKEN) if broken else NONE
 
 
-def worst_classes(cases: pd.DataFrame, suites: list[str]) -> list[ClassChange]:
+def worst_classes(table: CaseTable, suites: list[str]) -> list[ClassChange]:
     """Return the classes whose accuracy fell most, on suites that both models share."""
-    judged = cases[cases["suite"].isin(suites) & cases["kept"] & cases["error"].notna()]
-    errors = judged.astype({"error": float}).groupby(["suite", "label_name", "model"])["error"]
-    accuracy, sizes = 1 - errors.mean().unstack(), errors.size().unstack()
+    keys = ["suite", "label_name", "model"]
+
+    def counted(rows: pd.DataFrame) -> pd.DataFrame:
+        judged = rows[rows["kept"] & rows["error"].notna()].astype({"error": float})
+        return judged.groupby(keys)["error"].agg(["sum", "size"]).reset_index()
+
+    counts = table.read(suites, ("tested", "baseline"), [*keys, "kept", "error"], counted).groupby(keys).sum()
+    accuracy, sizes = 1 - (counts["sum"] / counts["size"]).unstack(), counts["size"].unstack()
     drops = accuracy["baseline"] - accuracy["tested"]
     return [
         ClassChange(suite=key[0], name=key[1], cases=sizes["tested"][key], **accuracy.loc[key])
@@ -91,12 +110,18 @@ class Confusion(NamedTuple):
     """A few examples each: the `wrong` cases, and correct cases of the `label` and of the `prediction` class."""
 
 
-def confusions(tested: pd.DataFrame) -> list[Confusion]:
+def confusions(table: CaseTable) -> list[Confusion]:
     """Return the most frequent pairs of true and predicted class among the errors."""
-    if "label_name" not in tested:
+    if "label_name" not in table.columns:
         return []
-    judged = tested[tested["kept"] & tested["error"].notna()].drop_duplicates("case")
-    errors, right = judged[judged["error"]], judged[~judged["error"]]
+
+    def first_right(rows: pd.DataFrame) -> pd.DataFrame:
+        right = rows[rows["kept"] & ~rows["error"].fillna(True)]
+        return right.drop_duplicates("case").groupby("label_name").head(PAIR_CASES)
+
+    columns = [*JUDGED, "label_name", "prediction_name", "confidence"]
+    errors, right = (table.read(columns=columns, select=one) for one in (kept_errors, first_right))
+    errors, right = errors.drop_duplicates("case"), right.drop_duplicates("case")
     counts = errors.groupby(["label_name", "prediction_name"]).size().sort_values(ascending=False, kind="stable")
     found = []
     for (label, prediction), count in counts.head(MAX_PAIRS).items():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dntest.core.arrays import Array, Mask, Rows, Scores
 from dntest.core.seeding import rng_for
+from dntest.evaluation.case_table import CaseTable
 
 RAUC_BUDGETS = (300, 500, 1000)
 
@@ -40,8 +41,12 @@ class Ranking(NamedTuple):
     errors: Mask
 
     @classmethod
-    def of(cls, cases: pd.DataFrame, prioritizer: str, suites: Sequence[str], filtered: bool = True) -> "Ranking":
-        judged = cases[cases["suite"].isin(suites) & (cases["kept"] | (not filtered)) & cases["error"].notna()]
+    def of(cls, table: CaseTable, prioritizer: str, suites: Sequence[str], filtered: bool = True) -> "Ranking":
+        def select(rows: pd.DataFrame) -> pd.DataFrame:
+            return rows[(rows["kept"] | (not filtered)) & rows["error"].notna()].drop(columns=["kept", "position"])
+
+        columns = [f"{kind}.{prioritizer}" for kind in ("priority", "score", "cluster")]
+        judged = table.read(suites, columns=["kept", "error", *columns], select=select)
         scores = priorities(judged, prioritizer)
         return cls(scores[order := argsort_desc(scores)], judged["error"].to_numpy(dtype=bool)[order])
 

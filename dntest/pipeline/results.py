@@ -21,7 +21,7 @@ OPTIONAL = dict.fromkeys(RANKING_PLOTS, rb"[^\n]*share inspected") | {SLICES: rb
 METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
 HISTORY = "history.png"
-FIGURE_NAME = r"(suites|drops|detection|(detection|filter)-[\w-]+)\.png"
+FIGURE_NAME = r"(suites|drops|detection|(corruptions|detection|filter)-[\w-]+)\.png"
 
 
 def owned_folders() -> Iterator[tuple[Path, Path]]:
@@ -55,7 +55,7 @@ def claim_folder(project: Project) -> None:
 def require_no_users_files(project: Project) -> None:
     """Raise if a folder that a stage replaces whole holds a file that dntest did not write, or one that it reads."""
     folder, repair = project.folder, project.spec.repair
-    foreign = [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
+    foreign = _foreign_figures(folder)
     foreign += [folder / name for name in _optional_results(project) if _is_users_file(folder, name)]
     if repair and (folder / REPAIR).exists() and not is_as_written(project, REPAIR):
         models = {arm + suffix for arm in _repair_arms(project) for suffix in (".keras", ".h5")}  # As 0.1 wrote them.
@@ -69,6 +69,7 @@ def require_no_users_files(project: Project) -> None:
 
 def publish(report: Path, project: Project) -> None:
     """Delete the old verdict first and move the new one last, so that it never stands beside another run's files."""
+    assert not _foreign_figures(report), "the next run would take this figure for the user's"
     remove(project.folder / VERDICT)
     (project.folder / FIGURES).parent.mkdir(exist_ok=True)
     for name in (*IN_DVC, *OPTIONAL, *IN_GIT):
@@ -76,6 +77,10 @@ def publish(report: Path, project: Project) -> None:
             remove(project.folder / name)
         if (report / name).exists():
             (report / name).replace(project.folder / name)
+
+
+def _foreign_figures(folder: Path) -> list[Path]:
+    return [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
 
 
 def _is_users_file(folder: Path, name: str) -> bool:

@@ -1,8 +1,7 @@
 """The data from which the reports are rendered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from dntest.core.arrays import Array, ArrayFile
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
 from dntest.data.suite import Suite
-from dntest.evaluation.cases import rows_for_model
+from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.verdict import Verdict
 from dntest.spec.schema import Spec
@@ -38,9 +37,9 @@ class ReportData:
     info: DatasetInfo
     verdict: Verdict
     metrics: dict[str, Any]
-    cases: pd.DataFrame
-    suites: Mapping[str, Suite]
-    """The suites by name, as the tested model saw them."""
+    cases: CaseTable
+    suite: Callable[[str], Suite]
+    """Opens a suite by name, as the tested model saw it."""
     outputs: Mapping[str, ArrayFile]
     """The tested model's outputs, by suite."""
     slices: Sequence[FoundSlice]
@@ -53,14 +52,3 @@ class ReportData:
     """
     defended: pd.DataFrame | None
     """The defences' scores, with a row for each defence and each error that it scored."""
-
-    @cached_property
-    def tested(self) -> pd.DataFrame:
-        return rows_for_model(self.cases, "tested")
-
-    def case(self, suite: str, position: int) -> Any:
-        return self.tested.iloc[self._starts[suite] + position]
-
-    @cached_property
-    def _starts(self) -> dict[str, int]:
-        return {suite: row for row, suite in self.tested["suite"].drop_duplicates().items()}

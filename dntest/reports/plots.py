@@ -78,8 +78,9 @@ def _draw_drops(run: ReportData, path: Path) -> None:
 
 
 def _draw_filter(run: ReportData, name: str, path: Path) -> None:
-    scores = run.tested[f"filter.{name}.score"]
-    by_suite = {suite: scores[(run.tested["suite"] == suite) & np.isfinite(scores)] for suite in run.spec.suites}
+    column = f"filter.{name}.score"
+    scores = {suite: run.cases.read([suite], columns=[column])[column] for suite in run.spec.suites}
+    by_suite = {suite: own[np.isfinite(own)] for suite, own in scores.items()}
     with figure(path, height=1.0 + 0.3 * len(by_suite)) as axes:
         axes.boxplot(
             list(by_suite.values()),
@@ -101,7 +102,7 @@ def _detection(run: ReportData, folder: Path) -> None:
     for pool, suites in run.spec.pools.items():
         panels = {}
         for view, filtered in views.items():
-            orders = {name: Ranking.of(run.tested, name, suites, filtered).errors for name in run.spec.prioritizers}
+            orders = {name: Ranking.of(run.cases, name, suites, filtered).errors for name in run.spec.prioritizers}
             curves = pd.DataFrame(
                 {name: detection_curve(order, FRACTIONS) for name, order in orders.items()}, FRACTIONS
             )

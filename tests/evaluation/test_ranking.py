@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from dntest.evaluation.case_table import CaseTable, write_case_table
 from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, argsort_desc, detection_curve, rauc, round_robin
 
 
@@ -48,8 +49,11 @@ def test_worked_rounds():
     assert argsort_desc(round_robin(np.array([0.8, 0.3, 0.9]), np.array([1, 2, 1]))).tolist() == [2, 1, 0]
 
 
-def test_clusters_take_turns_among_just_the_cases_that_are_ranked():
+def test_clusters_take_turns_among_just_the_cases_that_are_ranked(tmp_path):
     cases = pd.DataFrame({"suite": ["a", "b", "b", "b"], "score.m": [0.9, 0.8, 0.3, 0.2], "cluster.m": [1, 1, 2, 2]})
     cases = cases.assign(kept=[True, True, True, False], error=pd.array([False, True, False, False], "boolean"))
+    cases = cases.assign(model="tested")
+    write_case_table(tmp_path / "cases", [cases[:1], cases[1:]], cases)
+    cases = CaseTable(tmp_path / "cases")
     assert Ranking.of(cases, "m", ["b"]).errors.tolist() == [True, False]
     assert Ranking.of(cases, "m", ["a", "b"], filtered=False).errors.tolist() == [False, False, True, False]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dntest.core.errors import DntestError
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import open_project
 from dntest.pipeline.recipes import Recipe
@@ -33,7 +34,7 @@ def load(path):
 WEEKLY = {
     "model": {"path": "linear.npy", "load": "counting:load", "pixels": "0-1"},
     "baseline": {"path": "baselines/old.npy", "first_run": True},
-    "data": {"test": "test.npz"},
+    "data": {"train": "train.npz", "test": "test.npz"},
     "generators": {
         "turned": {"method": "rotation", "count": 300},
         "attacked": {"method": "square", "count": 50, "queries": 30, "epsilon": 0.05},
@@ -197,5 +198,16 @@ def test_an_error_pinned_from_a_recipe_is_stored_as_pixels_and_stays_an_error(fr
 
 def test_a_recipe_that_no_longer_gives_its_cases_is_refused(from_files):
     edit(from_files.results / "stages/generate-noisy/recipe.json", '"amount": 0.', '"amount": 0.9')
-    done = from_files.dntest("step", SPEC, "predict")
-    assert done.code == 2 and "no longer come out as they were made" in done.text
+    with open_project(Path(SPEC)) as project, pytest.raises(DntestError, match="no longer come out as they were made"):
+        Artifacts(project).suite("noisy").one(0)
+
+
+def test_the_results_do_not_depend_on_the_size_of_the_parts_of_the_case_table(week, monkeypatch):
+    more = {"prioritizers": {"turns": {"method": "mcp"}}, "explainers": {"where": {"method": "occlusion", "top": 3}}}
+    week.run(**WEEKLY | more, filters={"near": {"method": "toys:NearMean"}})
+    cases, metrics, page = week.cases, week.metrics, (week.results / "report.html").read_text()
+    assert cases.attrs == {"version": 1}
+    monkeypatch.setattr("dntest.evaluation.case_table.PART_ROWS", 97)
+    week.run()
+    pd.testing.assert_frame_equal(week.cases, cases)
+    assert week.metrics == metrics and (week.results / "report.html").read_text() == page

@@ -20,7 +20,7 @@ PredictionSource = Literal["model", EnsembleName]
 SHIFT_ORDER = (0, 7, 2, 5, 1, 6, 3, 4)
 """The order in which the shifts are tried: opposite corners first."""
 TOLERANCE, SMALL_IMAGE = 0.1, 64 * 64
-"""The default tolerance, and the number of pixels up to which it is 0. There a pass is cheap, and shifts differ more."""
+"""The default tolerance, and the number of pixels up to which it is 0. There passes are cheap, and shifts noisy."""
 
 
 class Dissent(Prioritizer):

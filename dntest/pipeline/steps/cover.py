@@ -9,8 +9,8 @@ from dntest.core.console import track
 from dntest.core.records import VersionedRecord
 from dntest.evaluation.cases import kept_by
 from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
-from dntest.pipeline.project import Project
-from dntest.pipeline.steps.tabulate import tested_cases
+from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.steps.tabulate import case_table
 
 FOR_GATES = "gates.json"
 
@@ -22,7 +22,7 @@ class GateCoverage(VersionedRecord):
 
 
 def cover(project: Project, folder: Path) -> None:
-    artifacts, spec, cases = Artifacts(project), project.spec, tested_cases(project)
+    artifacts, spec, cases = Artifacts(project), project.spec, case_table(project)
     suites: dict[str, Any] = {name: {"coverage": {}, "coverage_all": {}} for name in spec.suites}
     for_gates: dict[str, dict[str, float]] = {name: {} for name in spec.suites}
     described = {}
@@ -30,7 +30,7 @@ def cover(project: Project, folder: Path) -> None:
         context = artifacts.context(f"coverage.{name}")
         described[name] = {"layers": ", ".join(criterion.layer_names(context))}
         for suite_name in spec.suites:
-            suite, own = artifacts.suite(suite_name), cases[cases["suite"] == suite_name]
+            suite, own = artifacts.suite(suite_name), cases.for_metrics(suite_name, [TESTED])
             masks = [
                 np.ones(len(own), dtype=bool),
                 own["kept"].to_numpy(),

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from dntest.core.arrays import Maps, batch_rows
 from dntest.core.errors import DntestError
 from dntest.data.images import to_bytes
-from dntest.evaluation.cases import confusions, interleave_suites, kept_errors, newly_broken, rows_for_model
+from dntest.evaluation.cases import confusions, newly_broken, top_errors
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer
 from dntest.pipeline.artifacts import Artifacts, method_errors
 from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.steps.tabulate import case_table
 from dntest.reports.data import Explained, Explanations
 
 CaseRefs = list[tuple[str, int]]
@@ -31,8 +31,6 @@ class CasesToExplain(NamedTuple):
 
 def explain(project: Project, folder: Path) -> None:
     artifacts, chosen = Artifacts(project), _choose(project)
-    pyarrow.default_memory_pool().release_unused()  # Free the table of cases before the model is loaded.
-
     explained: dict[str, Explained] = {}
     for name, explainer in project.spec.explainers.items():
         key, broken = f"explainers.{name}", chosen.broken
@@ -58,19 +56,16 @@ def explain(project: Project, folder: Path) -> None:
 
 
 def _choose(project: Project) -> CasesToExplain:
-    cases = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
-    tested, top = rows_for_model(cases, TESTED), {}
+    table, top = case_table(project), {}
     for name, explainer in project.spec.explainers.items():
         by = _ranked_by(project, explainer)
-        top[name] = _case_refs(
-            interleave_suites(kept_errors(tested), f"priority.{by}" if by else "confidence").head(explainer.top)
-        )
+        top[name] = _case_refs(top_errors(table, f"priority.{by}" if by else "confidence", explainer.top))
     confused = {
         f"{side}{number}": _case_refs(rows)
-        for number, pair in enumerate(confusions(tested))
+        for number, pair in enumerate(confusions(table))
         for side, rows in pair.rows.items()
     }
-    return CasesToExplain(top, confused, _case_refs(newly_broken(cases)))
+    return CasesToExplain(top, confused, _case_refs(newly_broken(table)))
 
 
 def _ranked_by(project: Project, explainer: Explainer) -> str | None:

@@ -40,7 +40,7 @@ def features(project: Project, folder: Path, slicer: str, name: str) -> None:
     suite = artifacts.memoize(inputs_of, name)
     jobs = [(slicer, name, group) for group in batch_groups(suite.batch_rows())]
     pieces = track(map_jobs(artifacts, _features, jobs), f"Measuring {slicer}", len(suite.batch_rows()))
-    save_pieces(folder / FEATURES, pieces if jobs else [np.empty((0, 0), np.float32)], len(suite))
+    save_pieces(folder / FEATURES, pieces if jobs else [np.empty((0, 0), np.float32)])
 
 
 def inputs_of(artifacts: Artifacts, name: str) -> Suite:

@@ -2,12 +2,11 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from dntest.core.arrays import Array, Outputs, Rows, write_piece
+from dntest.core.arrays import Array, Outputs, Rows, append_rows
 from dntest.core.console import track
 from dntest.models.model import LayerOutput
 from dntest.pipeline.artifacts import ACTIVATIONS, Artifacts, StoredActivations, method_errors
@@ -38,14 +37,11 @@ def _predict_suite(artifacts: Artifacts, name: str, role: str, folder: Path) -> 
     suite = artifacts.memoize(Artifacts.suite, name, role)
     batches = suite.batch_rows() or [np.arange(0)]
     jobs = [(name, role, group) for group in batch_groups(batches)]
-    with ExitStack() as stack:
-        files = {}
-        for outputs, activations in track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches)):
-            pieces = {f"{name}.{number}": one for number, one in enumerate(activations.values())} | {name: outputs}
-            for stem, piece in pieces.items():
-                if stem not in files:
-                    files[stem] = stack.enter_context((folder / f"{stem}.npy").open("wb"))
-                write_piece(files[stem], piece, len(suite))
+    count = 0
+    for outputs, activations in track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches)):
+        append_rows(folder / f"{name}.npy", outputs, count := count + len(outputs))
+        for number, piece in enumerate(activations.values()):
+            append_rows(folder / f"{name}.{number}.npy", piece, count)
     return list(activations)
 
 

@@ -1,9 +1,10 @@
 """The last step: the metrics, the verdict, and the reports on them. It succeeds whatever the verdict."""
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_rol
 from dntest.pipeline.steps.slice import Searches
 from dntest.pipeline.steps.suite_results import suite_results
 from dntest.pipeline.steps.summary import compute_metrics
+from dntest.pipeline.steps.tabulate import CASES, case_table
 from dntest.reports import html, junit, markdown, plots
 from dntest.reports.data import Explanations, ReportData
 from dntest.tasks.classification_metrics import MAX_RANKED_CLASSES
@@ -45,23 +47,25 @@ def report(project: Project, folder: Path) -> None:
     chain = provenance.chain(project)
     inputs = provenance.tested_inputs(chain)
     artifacts, spec = Artifacts(project), project.spec
-    every_model = pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet")
-    cases = every_model[every_model["model"].isin([TESTED, BASELINE])].reset_index(drop=True)
-    cases.attrs["version"] = 1
-
+    cases = case_table(project)
     metrics = compute_metrics(artifacts, cases)
-    checks = all_checks(artifacts, every_model, inputs)
-    roles = usable_roles(project, checks)
-    searches, by_view = Searches.of(project), {}
-    for view, table in label_views(every_model):
-        gates = {name: gate for name, gate in spec.gates.items() if view == AS_LABELLED or gate.suite == "test"}
-        found = searches.views.get(view, {})
-        by_view[view] = _gates(artifacts, gates, table, metrics, roles, project.has_earlier_peers(inputs), found)
-    results = by_view.pop(AS_LABELLED)
-    labels = _label_review(every_model, {view: overall(results | own, checks) for view, own in by_view.items()})
+    checks = all_checks(artifacts, cases.read(["test"], project.models), inputs)
+    roles, earlier_peers = usable_roles(project, checks), project.has_earlier_peers(inputs)
+    searches, by_view = Searches.of(project), defaultdict[str, dict[str, GateResult]](dict)
+    for suite in dict.fromkeys(["test", *(gate.suite for gate in spec.gates.values())]):
+        gates = {name: gate for name, gate in spec.gates.items() if gate.suite == suite}
+        for view, table in label_views(cases.for_metrics(suite, project.models)):
+            by_view[view] |= _gates(
+                artifacts, gates, table, metrics, roles, earlier_peers, searches.views.get(view, {})
+            )
+    del table
+    as_labelled = by_view.pop(AS_LABELLED)
+    results = {name: as_labelled[name] for name in spec.gates}
+    verdicts = {view: overall(results | own, checks) for view, own in by_view.items()}
+    labels = _label_review(cases.for_metrics("test", project.models), verdicts) if verdicts else None
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
-    by_class = "changes" in metrics and "label_name" in cases
+    by_class = "changes" in metrics and "label_name" in cases.columns
     verdict = Verdict(
         verdict=overall(results, checks),
         gates=results,
@@ -85,14 +89,14 @@ def report(project: Project, folder: Path) -> None:
         verdict=verdict,
         metrics=metrics,
         cases=cases,
-        suites={name: artifacts.suite(name) for name in spec.suites},
+        suite=cache(artifacts.suite),
         outputs={name: artifacts.outputs(name) for name in spec.suites},
         slices=searches.slices,
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
         defended=pd.read_parquet(project.stage_folder("defend") / DEFENCE_SCORES) if spec.defences else None,
     )
-    cases.to_parquet(folder / "cases.parquet", index=False)
+    cases.copy(folder / CASES, (TESTED, BASELINE), version=1)
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     if spec.slices:
         Slices(slices=searches.slices).write(folder / SLICES)
@@ -105,15 +109,14 @@ def report(project: Project, folder: Path) -> None:
     write_text(folder / "report.html", html.page(run, folder / "plots"))
 
 
-def _label_review(cases: pd.DataFrame, verdicts: dict[str, Overall]) -> LabelReview | None:
+def _label_review(cases: pd.DataFrame, verdicts: dict[str, Overall]) -> LabelReview:
     """Return the counts of doubted and corrected labels, given the verdict in each view that leaves them aside."""
-    review = LabelReview(
+    return LabelReview(
         doubted=cases["case"][doubted(cases)].nunique(),
         without_doubted=verdicts.get(WITHOUT_DOUBTED),
         corrected=cases["case"][corrected(cases)].nunique(),
         without_corrections=verdicts.get(WITHOUT_CORRECTIONS),
     )
-    return review if verdicts else None
 
 
 def _gates(

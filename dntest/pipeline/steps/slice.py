@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pyarrow import parquet
 from pydantic import Field
 
 from dntest.core.arrays import Array, Rows
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
 from dntest.data.metadata import GROUP, metadata_columns
+from dntest.evaluation.case_table import NOT_FOR_METRICS
 from dntest.evaluation.cases import rows_for_model
 from dntest.evaluation.label_views import AS_LABELLED, label_views
 from dntest.evaluation.slice_records import FoundSlice, SearchResult
@@ -26,10 +26,10 @@ from dntest.pipeline.graph import PROPERTIES, SLICE, TRAINING_SAMPLE, measure_st
 from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.steps.measure import FEATURES, inputs_of
 from dntest.pipeline.steps.suite_results import suite_results
+from dntest.pipeline.steps.tabulate import case_table
 
 SEARCHES = "searches.json"
 NUMERIC_CLASSES = 10
-UNUSED_COLUMNS = ("file", "text", "label_name", "confidence", "priority.", "score.", "cluster.")
 
 
 class Searches(VersionedRecord):
@@ -76,10 +76,10 @@ def search_slices(project: Project, folder: Path) -> None:
 
 def _read_cases(project: Project) -> pd.DataFrame:
     """Read the rows and columns of the table of cases that the searches need."""
-    path, gates = project.stage_folder("tabulate") / "cases.parquet", project.spec.slice_searches.values()
+    table, gates = case_table(project), project.spec.slice_searches.values()
     suites = {name for gate in gates for name in (gate.suite, project.spec.sliced_suite(gate.suite))}
-    columns = [name for name in parquet.read_schema(path).names if not name.startswith(UNUSED_COLUMNS)]
-    return pd.read_parquet(path, columns=columns, filters=[("suite", "in", suites)])
+    columns = [name for name in table.columns if not name.startswith((*NOT_FOR_METRICS, "label_name", "confidence"))]
+    return table.read(suites, project.models, columns)
 
 
 def _finder(artifacts: Artifacts, table: pd.DataFrame, suite: str) -> SliceFinder:

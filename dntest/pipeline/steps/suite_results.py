@@ -20,7 +20,9 @@ from dntest.tasks.metrics import Metric, Statistics
 
 def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: str, filters: list[str]) -> SuiteResults:
     def rows_of(model: str) -> pd.DataFrame:
-        return cases[(cases["suite"] == suite) & (cases["model"] == model)].reset_index(drop=True)
+        rows = np.flatnonzero((cases["suite"] == suite) & (cases["model"] == model))
+        # They are consecutive, and a slice copies nothing.
+        return cases.iloc[rows[0] : rows[-1] + 1].reset_index(drop=True) if len(rows) else cases[:0]
 
     project, rows = artifacts.project, rows_of(role)
     if BASELINE in project.models and suite in project.spec.shared_suites:

@@ -5,7 +5,8 @@ from typing import Any
 import pandas as pd
 
 from dntest.evaluation import filter_agreement, label_sampling
-from dntest.evaluation.cases import changes, rows_for_model
+from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.cases import changes_on
 from dntest.evaluation.corruptions import accuracy_by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
@@ -22,16 +23,15 @@ MAX_CLASSES_IN_EVERY_SUITE = 100
 """With more classes, only the test suite lists each one's metrics, since Git holds the file."""
 
 
-def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]:
+def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
     project, spec = artifacts.project, artifacts.spec
     metrics: dict[str, Any] = {"version": 1, **_model_metrics(artifacts, cases, TESTED)}
     if BASELINE in project.models:
         metrics["baseline"] = _model_metrics(artifacts, cases, BASELINE)
-        changed = changes(cases)
         metrics["changes"] = {
             suite: {"broken": int(errors.sum()), "fixed": int((~errors).sum())}
             for suite in spec.shared_suites
-            for errors in [changed["error"][changed["suite"] == suite]]
+            for errors in [changes_on(cases, suite)["error"]]
         }
     calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
     metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
@@ -42,13 +42,14 @@ def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]
             for name, accuracies in members.accuracy.items()
             for size in [{"cases": members.sampled[name]} if name in members.sampled else {}]
         }
-    tested = rows_for_model(cases, TESTED)
     metrics["prioritizers"] = {
-        name: {pool: found for pool, pooled in spec.pools.items() if (found := _ranking(spec, tested, name, pooled))}
+        name: {pool: found for pool, pooled in spec.pools.items() if (found := _ranking(spec, cases, name, pooled))}
         for name in spec.prioritizers
     }
-    metrics["labelling"] = _labelling(spec, tested) if spec.labels else {}
-    metrics["validity"] = _validity(spec, tested) if spec.labels and spec.filters else {}
+    if spec.labels:
+        tested = cases.read(columns=set(cases.columns) - {"file", "text"})
+        metrics["labelling"] = _labelling(spec, tested)
+        metrics["validity"] = _validity(spec, tested) if spec.filters else {}
     roles = {
         graph.suite_step(project, name, role): role for role in reversed(project.models) for name in spec.generators
     }
@@ -59,13 +60,13 @@ def compute_metrics(artifacts: Artifacts, cases: pd.DataFrame) -> dict[str, Any]
     return {key: value for key, value in metrics.items() if value}
 
 
-def _model_metrics(artifacts: Artifacts, cases: pd.DataFrame, role: str) -> dict[str, Any]:
+def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[str, Any]:
     """Return one model's metrics on each suite, and on each class of each suite."""
     spec, classes = artifacts.spec, artifacts.info.classes or []
     dropping = [name for name, method in spec.filters.items() if method.drop]
     suites, by_class, corruptions = {}, {}, {}
     for suite in spec.suites:
-        results = suite_results(artifacts, cases, suite, role, dropping)
+        results = suite_results(artifacts, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
         values = results.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
         if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
@@ -84,7 +85,7 @@ def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:
             metrics[key] = value
 
 
-def _ranking(spec: Spec, cases: pd.DataFrame, prioritizer: str, suites: list[str]) -> dict[str, float]:
+def _ranking(spec: Spec, cases: CaseTable, prioritizer: str, suites: list[str]) -> dict[str, float]:
     metrics = Ranking.of(cases, prioritizer, suites).metrics()
     if spec.filters:
         unfiltered = Ranking.of(cases, prioritizer, suites, filtered=False).metrics()

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from dntest.data.label_files import DOUBTED, HumanLabel, read_labels
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import SIZE_COLUMNS
-from dntest.evaluation.cases import rows_for_model
+from dntest.evaluation.case_table import CaseTable, sample_of, write_case_table
 from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, label_doubt
 from dntest.evaluation.label_views import UNCORRECTED
 from dntest.evaluation.suite_results import BROKEN_BY, CORRECTNESS
@@ -28,6 +30,7 @@ from dntest.pipeline.steps.filter import filter_file
 from dntest.tasks import Task
 
 VALUES_AT_ONCE = 500_000
+CASES = "cases.parquet"
 STRUCTURES = "structures.parquet"
 """The table of targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
 PREDICTED_STRUCTURE = "structured_prediction"
@@ -41,35 +44,42 @@ def tabulate(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     calibrations = {name: artifacts.calibration(name) for name in spec.filters}
     given = read_labels(Path(spec.labels), artifacts.info.classes).given if spec.labels else None
-    cases = {
-        (suite, role): _cases(artifacts, suite, role, calibrations, given)
-        for suite in spec.suites
-        for role in project.models
-    }
-    doubts = _label_doubts(artifacts, given)
-    for role in project.models:
-        cases["test", role][LABEL_DOUBT] = doubts
-    table = pd.concat(_with_common_types(list(cases.values())), ignore_index=True)
-    if structures := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
-        table[["suite", "model", "case", *structures]].to_parquet(folder / STRUCTURES, index=False)
-    table.drop(columns=structures).to_parquet(folder / "cases.parquet", index=False)
+    doubts, samples, structures, wrong = _label_doubts(artifacts, given), [], [], {}
+    with TemporaryDirectory(dir=folder) as scratch:
+        files = []
+        for number, (suite, role) in enumerate(product(spec.suites, project.models)):
+            table = _cases(artifacts, suite, role, calibrations, given)
+            if suite == "test":
+                table[LABEL_DOUBT], judged = doubts, table[["case", "error"]].dropna().drop_duplicates("case")
+                wrong[role] = judged["case"][judged["error"]]
+            if structured := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
+                structures.append(table[["suite", "model", "case", *structured]])
+            table = table.drop(columns=structured)
+            samples.append(sample_of(table))
+            files.append(Path(scratch, f"{number}.parquet"))
+            table.to_parquet(files[-1], index=False)
+            del table
+        sample = pd.concat(_with_common_types(samples), ignore_index=True)
+        write_case_table(folder / CASES, map(pd.read_parquet, files), sample)
+    if structures:
+        pd.concat(structures).to_parquet(folder / STRUCTURES, index=False)
     Calibrations(filters=calibrations).write(folder / "calibrations.json")
 
     for role in project.models:
-        judged = cases["test", role][["case", "error"]].dropna().drop_duplicates("case")
-        wrong = judged["case"][judged["error"]]
         for suite, generator in spec.generators.items():
             if isinstance(generator, Generator):
                 sources = pd.read_parquet(graph.suite_folder(project, suite, role) / "sources.parquet")
-                sources = _with_metadata(artifacts, generator, sources).assign(error=sources["source"].isin(wrong))
+                sources = _with_metadata(artifacts, generator, sources).assign(
+                    error=sources["source"].isin(wrong[role])
+                )
                 if suite in spec.gradient_attacks:
                     sources = sources.join(_black_box_results(project, suite, role))
                 sources = _with_corrected_sources(sources, generator, _corrections(artifacts, given))
                 sources.to_parquet(folder / sources_file(suite, role))
 
 
-def tested_cases(project: Project) -> pd.DataFrame:
-    return rows_for_model(pd.read_parquet(project.stage_folder("tabulate") / "cases.parquet"), TESTED)
+def case_table(project: Project) -> CaseTable:
+    return CaseTable(project.stage_folder("tabulate") / CASES)
 
 
 def sources_file(suite: str, role: str) -> str:
