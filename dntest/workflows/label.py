@@ -83,7 +83,7 @@ def _merge_labels(last_run: LastRun, path: Path, overwrite: bool) -> ImportSumma
     _with_labels_key(project.path, sheet.path)  # A spec that cannot be edited is found before anything is written.
     if added or changed:
         corrections = {
-            line: cells(changed[case]) | {"pick": changed[case].pick}
+            line: cells(changed[case]) | ({"pick": DOUBTED} if changed[case].pick == DOUBTED else {})
             for line, case in case_lines(sheet, changed).items()
         }
         update_csv(sheet, corrections, added, label_files.COLUMNS)

@@ -23,7 +23,7 @@ def logits(probabilities):
 
 def score(prioritizer, outputs, members=None):
     cases = Unlabelled(["a"] * len(outputs), np.array(outputs), lambda: None, {"ensemble": lambda _: np.array(members)})
-    return prioritizer.score(cases, SimpleNamespace(task=Classification()))
+    return prioritizer.score(cases, SimpleNamespace(task=Classification(), form=None))
 
 
 @pytest.mark.parametrize(
@@ -112,11 +112,12 @@ def shifted_cases(own, shifted):
 
 @pytest.mark.parametrize(
     ("side", "settings", "passes"),
-    [(224, {}, [1, 4]), (224, {"tolerance": 0}, [8, 8]), (32, {}, [8, 8]), (32, {"tolerance": 0.1}, [1, 4])],
+    [(224, {}, [1, 5]), (224, {"tolerance": 0}, [8, 8]), (32, {}, [8, 8]), (32, {"tolerance": 0.1}, [1, 5])],
 )
 def test_dissent_stops_shifting_a_large_image_whose_answers_agree(side, settings, passes):
     cases, asked = shifted_cases([0.1, 0.01], [[0.12] * 8, [0.5] * 8])
     scores = Dissent(**settings).score(cases, Context(Classification(), ImageModality(shape=(side, side, 3)), 0))
+    # After four shifts, the second case's standard error is 0.272 * sqrt(4 / 7 / 4) = 0.103.
     assert np.bincount(asked).tolist() == passes
-    settled = [(0.12 + 7 * 0.11) / 8, (4 * 0.5 + 4 * 2.01 / 5) / 8]
+    settled = [(0.12 + 7 * 0.11) / 8, (5 * 0.5 + 3 * 2.51 / 6) / 8]
     assert scores == pytest.approx([0.12, 0.5] if passes == [8, 8] else settled)

@@ -76,7 +76,7 @@ def test_an_embedding_gives_clusters_within_and_across_classes():
 
 
 def test_a_model_without_layers_is_sliced_by_its_outputs(test):
-    masks = run_method(Embedding(), *test.first(60), lambda batch: batch.reshape(len(batch), -1)[:, 400:410])
+    masks = run_method(Embedding(), *test.first(60), lambda batch: batch.reshape(len(batch), -1)[:, 400:410] - 1)
     assert masks.shape[1] == 60 and masks.sum(axis=1).min() >= 10 and len(masks) > 20
 
 

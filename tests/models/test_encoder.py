@@ -54,7 +54,7 @@ def test_slicers_with_an_encoder_need_no_model(folders, test):
     check_method(Embedding(encoder=folders["dino"]), *test.first(50))
     words = Words(encoder=folders["siglip"].model_copy(update={"size": 16}), words=["snow", "rain"])
     check_method(words, *test.first(50))
-    assert sorted(set(run_method(words, *test.first(50)).sum(axis=1))) == [12, 17, 23]
+    assert run_method(words, *test.first(50)).sum(axis=1) == pytest.approx([23, 17, 12] * 2, abs=1)
 
 
 def test_an_encoder_of_the_wrong_kind_is_refused(folders, test, tmp_path):

@@ -191,7 +191,7 @@ def test_a_recipe_gives_the_cases_that_stored_pixels_would(from_files, monkeypat
 def test_an_error_pinned_from_a_recipe_is_stored_as_pixels_and_stays_an_error(from_files):
     errors = from_files.cases.query("suite == 'noisy' and error")
     assert from_files.dntest("pin", SPEC, "--suite", "noisy", "--to", "pinned").code == 0
-    from_files.run(data={"test": "images"}, generators={"pinned": {"method": "collected", "path": "pinned"}})
+    from_files.run(data={"test": "images"}, generators={"pinned": {"method": "collected", "path": "pinned/cases.csv"}})
     pinned = from_files.cases.query("suite == 'pinned'")
     assert len(pinned) and pinned["error"].all() and set(pinned["case"]) <= set(errors["case"])
 

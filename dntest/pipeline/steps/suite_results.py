@@ -50,7 +50,7 @@ def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: s
 
 def _statistics(artifacts: Artifacts, name: str, role: str, cases: pd.DataFrame, compute: Statistics) -> Array:
     """Return a metric's statistics for every case, with NaN for those that have no label."""
-    suite, stored = artifacts.suite(name, role), artifacts.outputs(name, role)
+    suite, stored = artifacts.memoize(Artifacts.suite, name, role), artifacts.outputs(name, role)
     outputs: ArrayFile | Array = stored
     if name in artifacts.spec.gradient_attacks and (replaced := cases[BROKEN_BY].notna().to_numpy()).any():
         outputs = stored[:]
