@@ -43,6 +43,7 @@ bench: setup
 	.venv/bin/python -m benchmarks.corruptions
 	.venv/bin/python -m benchmarks.weekly
 	.venv/bin/python -m benchmarks.scale
+	.venv/bin/python -m benchmarks.slice_speed
 
 lint: setup
 	.venv/bin/ruff check .

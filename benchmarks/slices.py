@@ -270,12 +270,15 @@ class Trials:
 
 COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30, "lenets": 20}
 COUNTS |= {"larger": 30, "repaired": 25, "words": 20}
+OUTCOMES = ["found", "named", "precision", "size", "drop", "total", "overall", "per_class"]
+"""The columns that some kinds of trial lack."""
 
 
 def show(results):
     def table(title, content):
         print(f"\n{title}\n{content.to_string(float_format='{:.2f}'.format)}")
 
+    results = results.reindex(columns=results.columns.union(OUTCOMES))
     results = results.assign(**{name: results[name].astype(float) for name in ("confirmed", "shown", "found", "named")})
     for gate in ("overall", "per_class"):
         results[f"{gate} stops"] = (results[gate] != "pass").where(results[gate].notna()).astype(float)
@@ -310,7 +313,7 @@ def main(
     share: Annotated[float, typer.Option(help="The share of the trials to run. Finished ones are kept.")] = 1.0,
 ):
     trials, folder, files = Trials(data, fashion, development), CACHE / ("development" if development else "trials"), []
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for kind in only or COUNTS:
         for number in range(round(share * COUNTS[kind])):
             files.append(folder / f"{kind}-{number}.json")

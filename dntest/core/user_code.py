@@ -55,6 +55,8 @@ def no_exit() -> Iterator[None]:
     try:
         yield
     except SystemExit as error:
+        if isinstance(error.__context__, BrokenPipeError):  # Rich exits so when a reader such as `head` has stopped.
+            raise DntestError("the output was closed before it was complete.") from error
         frames = extract_tb(error.__traceback__)
         frame = [one for one in frames if not one.filename.startswith("<") and not is_library(one.filename)] or frames
         raise DntestError(

@@ -34,6 +34,10 @@ class SliceSummary(FrozenModel):
     """Lower and upper confidence bounds on the drop, which allow for the search that chose the slice."""
     confirmed: bool
     """True if the drop is shown to exceed the accepted one, and is more than a new seed explains. Otherwise a hint."""
+    groups: int | None = None
+    """Number of groups that its cases come from, if some share one."""
+    needs_groups: bool | None = None
+    """True if it lost 50 points, in more groups than chance explains but too few to confirm it. No gate passes then."""
     metric: str
     is_fraction: bool
     """Whether the metric is a fraction from 0 to 1."""

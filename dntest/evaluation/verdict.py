@@ -184,7 +184,8 @@ class Verdict(VersionedRecord):
         if self.verdict == "ungated":
             return "the spec has no gates"
         if self.verdict == "pass":
-            return "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
+            passed = "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
+            return passed + ", but the model was compared only with itself" * is_self_comparison(self.inputs)
         # The gate with the worst slice leads, since it says where to look. Only a failed check comes before it.
         leading = [*self.checks, *(one.gate for one in self.slices or () if one.confirmed and one.gate)]
         first, *others = (name for name in dict.fromkeys([*leading, *results]) if results[name].verdict == self.verdict)

@@ -51,7 +51,7 @@ def _slices(slices: Sequence[SliceSummary]) -> list[str]:
         return []
     content = slice_texts.table(slices)
     parts = [table(content), escape(slice_texts.legend(slices))]
-    if slices[0].confirmed:
+    if slices[0].confirmed or slices[0].needs_groups:
         return [*map(escape, slice_texts.training_data(slices[0])), *parts]
     return ["\n\n".join([f"<details><summary>{content.title}</summary>", *parts, "</details>"])]
 

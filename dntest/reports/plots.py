@@ -62,6 +62,9 @@ def _draw_drops(run: ReportData, path: Path) -> None:
             rows += [
                 (f"{name}, class {label[:30]}", one.drop, one.interval, gate.class_limit, gate) for label, one in worst
             ]
+        for number, one in enumerate(run.verdict.slices or (), start=1):
+            if one.gate == name and one.confirmed:
+                rows.append((f"{name}, slice {number}", one.drop, one.interval, gate.limits["max_drop"], gate))
         if anchor := gate.anchor:
             rows.append((f"{name}, anchor", anchor.drop, anchor.interval, gate.limits["anchor_max_drop"], gate))
     if not rows:

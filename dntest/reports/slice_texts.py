@@ -18,7 +18,7 @@ def table(slices: Sequence[SliceSummary]) -> Table:
     rows = [
         {
             "Slice": f"{number}. {one.name}",
-            "State": "confirmed" if one.confirmed else "hint" if has_baseline else NOTHING,
+            "State": state(one) if has_baseline else NOTHING,
             "Metric": f"{one.suite} {one.metric}"
             if several or (one.suite, one.metric) != ("test", "accuracy")
             else NOTHING,
@@ -32,12 +32,16 @@ def table(slices: Sequence[SliceSummary]) -> Table:
     return Table("Slices that got worse" if has_baseline else "Slices where the model is weakest", rows)
 
 
+def state(one: SliceSummary) -> str:
+    return "confirmed" if one.confirmed else "too few groups" if one.needs_groups else "hint"
+
+
 def legend(slices: Sequence[SliceSummary]) -> str:
     bounds = "The bounds allow for the search, which picks the worst of many slices."
     if slices[0].baseline is None:
         return f"There is no baseline, so each slice is compared with its whole suite, and fails nothing. {bounds}"
     hints = " A hint may be chance or the training seed, and fails nothing."
-    return bounds + hints * any(not one.confirmed for one in slices)
+    return bounds + hints * any(state(one) == "hint" for one in slices)
 
 
 def sentences(one: SliceSummary) -> list[str]:

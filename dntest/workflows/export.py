@@ -1,6 +1,7 @@
 """Write cases to files that the user owns: a regression suite (`pin`) or class folders (`export`)."""
 
 import re
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from dntest.data.formats.csv import CsvTable, read_csv, update_csv, write_csv
 from dntest.data.formats.images import encode
 from dntest.data.label_files import PREFIX
 from dntest.data.metadata import GROUP
+from dntest.data.modality import Modality
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.pipeline.project import BASELINE, TESTED
 from dntest.workflows.init.gates import slice_limits
@@ -38,7 +40,7 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
     column = INPUT_COLUMNS[(form := last_run.artifacts.info.form).kind]
     with locked(index):
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
-        known = [Path(cell).stem if column == "file" else form.identify(cell) for cell in sheet.values(column).values()]
+        known = _ids(sheet, form)
         loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
         # Without their groups, the frames of one video would count as independent in the new suite.
         groups = [GROUP] if last_run.project.spec.data.group_by else []
@@ -49,9 +51,20 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
 
 
 def slice_folder(last_run: LastRun, found: FoundSlice) -> Path:
-    """Return the default folder of a pinned slice, which is named after its first few words."""
+    """Return the default folder of a pinned slice: named after its first few words, and never that of other cases."""
     words = re.findall(r"[a-z0-9]+", found.name.partition(",")[0].lower())
-    return Path("regressions", "-".join([last_run.project.name, *words[:6]]))
+    name, form = "-".join([last_run.project.name, *words[:6]]), last_run.artifacts.info.form
+
+    def is_free(folder: Path) -> bool:
+        index = folder / INDEX
+        return not index.exists() or set(found.cases) >= set(_ids(_read_index(index, INPUT_COLUMNS[form.kind]), form))
+
+    return next(filter(is_free, (Path("regressions", name + f"-{n}" * (n > 1)) for n in count(1))))
+
+
+def _ids(sheet: CsvTable, form: Modality) -> list[str]:
+    cells = sheet.values(column := INPUT_COLUMNS[form.kind]).values()
+    return [Path(cell).stem if column == "file" else form.identify(cell) for cell in cells]
 
 
 def slice_gate(last_run: LastRun, ids: list[str]) -> dict[str, float]:

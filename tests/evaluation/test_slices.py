@@ -97,6 +97,23 @@ def test_a_slicer_whose_slices_each_lie_in_one_group_cannot_pass():
     assert next(judge_slices(result, 0.02, True)).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(("sessions", "verdict"), [(1, "pass"), (2, "inconclusive"), (4, "inconclusive")])
+def test_a_camera_that_collapses_in_a_few_groups_is_always_named(sessions, verdict):
+    baseline, tested = margins(3)
+    baseline[FAULT], tested[FAULT] = 3, -3
+    groups = np.where(FAULT, ROWS % sessions, 10 + ROWS // 40)
+    cameras = [Slice(ROWS[FAULT], "night"), *(Slice(ROWS[2000 + one :: 5], f"day {one}") for one in range(5))]
+    condition = next(judge_slices(find(baseline, tested, cameras, groups), 0.02, True))
+    assert condition.verdict == verdict and "100.00 points worse on night (80 cases in " in condition.reason
+
+
+def test_videos_that_flip_whole_by_chance_seldom_stop_a_harmless_retrain():
+    groups = ROWS // 40 * 40
+    videos = [Slice(ROWS[start : start + size], str(start)) for size in (40, 80, 120) for start in ROWS[:-80:40]]
+    found = [find(*margins(seed, groups), videos, groups).slices for seed in range(40)]
+    assert sum(map(bool, found)) > 20 and sum(any(one.needs_groups for one in slices) for slices in found) <= 2
+
+
 def test_a_drop_that_other_classes_mirror_is_put_down_to_the_seed():
     (baseline, tested), shifts = margins(4), np.array([1.2, -1.2, 0.8, -0.8, 0.5, -0.5, 0, 0, 0, 0])
     result = find(baseline, tested - shifts[CLASSES])

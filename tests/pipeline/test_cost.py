@@ -134,6 +134,9 @@ def test_after_a_promotion_no_stage_runs_and_the_comment_stays(sandbox, train):
         json.loads(Path("baselines/old.npy.promotion.json").read_text())["verdict"]["gates"]["clean"]["value"]
     )
 
+    shutil.copy("baselines/old.npy", "linear.npy")  # The week's model is taken back.
+    assert "compared only with itself" in " ".join(sandbox.dvc("repro").text.split())
+
 
 def test_a_run_says_where_its_time_went_once(sandbox):
     assert "The stages took" in sandbox.run(gates={"clean": {"min": 0.5}}).text

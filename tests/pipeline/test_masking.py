@@ -70,3 +70,12 @@ def test_honest_models_keep_their_robustness(sandbox):
     attacked = sandbox.cases.query("suite == 'attacked' and model == 'tested'")
     assert 0.2 < sandbox.metrics["suites"]["attacked"]["robustness"] == pytest.approx(1 - attacked["error"].mean())
     assert not any("masking" in name for name in sandbox.verdict["checks"])
+
+
+def test_a_model_without_gradients_masks_none(sandbox):
+    generators = {"attacked": {"method": "worst_case", "epsilon": 0.02, "queries": 50, "count": 100}}
+    tested = HONEST | {"load": "toys:load_linear"}
+    np.save("same.npy", np.load("linear.npy"))
+    sandbox.run(model=tested, baseline=HONEST | {"path": "same.npy"}, generators=generators)
+    found, exact = (one["suites"]["attacked"] for one in (sandbox.metrics, sandbox.metrics["baseline"]))
+    assert found["black_box_errors"] > 0 and 0 < found["robustness"] == exact["robustness"]

@@ -105,6 +105,16 @@ def test_a_pinned_slice_keeps_its_groups_and_its_gate_tells_the_models_apart(san
     assert "PASS" in sandbox.run().text
 
 
+def test_a_slice_is_never_pinned_among_the_cases_of_another(sandbox, night):
+    sandbox.run(**SECTIONS, slices={"cameras": SLICES["cameras"]})
+    for top in ("20", "30"):
+        assert sandbox.dntest("pin", SPEC, "--slice", "1", "--top", top).code == 0
+    (index,) = Path("regressions").glob("*/cases.csv")
+    index.write_text(before := index.read_text().replace(slices_of(sandbox)[0]["cases"][0], "0" * 16))
+    assert "-2/cases.csv lists 67" in " ".join(sandbox.dntest("pin", SPEC, "--slice", "1").text.split())
+    assert index.read_text() == before
+
+
 @pytest.mark.parametrize(
     ("sections", "message"),
     [

@@ -54,6 +54,6 @@ def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
     assert sandbox.dntest("gate", SPEC).code == 2
     dvc("pull")
     assert sandbox.dntest("gate", SPEC).code == 0
-    assert dvc("repro").stages == {"plan", "dntest-check"}
+    assert dvc("repro").stages == {"plan", "promotion", "dntest-check"}
     dvc("repro", "--force")
     assert sandbox.verdict == verdict

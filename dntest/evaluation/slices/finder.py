@@ -12,8 +12,9 @@ from dntest.data.metadata import GROUP
 from dntest.evaluation.comparison import PairedStatistics
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.slice_records import FoundSlice, SearchResult, TrainingCases
+from dntest.evaluation.slices.collapse import collapsed_slices
 from dntest.evaluation.slices.naming import Attributes, Namer
-from dntest.evaluation.slices.search import FOLDS, Evidence, Proposals, TestedSlice, search, testable
+from dntest.evaluation.slices.search import FOLDS, Evidence, Proposals, TestedSlice, merged, search, testable
 from dntest.evaluation.slices.typical import TrainingNeighbours, TrainingSample, typical_first
 from dntest.evaluation.suite_results import CORRECTNESS, SourceStatistics, SuiteResults
 from dntest.methods.slicers.conditions import Condition
@@ -43,8 +44,11 @@ class SliceFinder:
         evidence = self._evidence(metric, tested, baseline)
         if not evidence.judged.any():
             return SearchResult(searched=dict.fromkeys(gate.slices, 0))
-        proposals = testable({name: self.proposals[name] for name in gate.slices}, evidence)
+        proposed = {name: self.proposals[name] for name in gate.slices}
+        proposals = testable(proposed, evidence)
         found = search(proposals, evidence, gate.max_drop if baseline else 0, gate.risk)
+        collapsed = [one for one in collapsed_slices(proposed, evidence, gate.risk) if one.drop > gate.max_drop]
+        found = merged(sorted(found + collapsed, key=lambda one: (not one.confirmed, not one.needs_groups)))
         namer = Namer(self.attributes, evidence, self.noun, self._mistakes(tested))
         return SearchResult(
             slices=[self._record(one, gate, metric, tested, namer) for one in found],
@@ -91,7 +95,7 @@ class SliceFinder:
         features = None if found.slice.conditions else self.features.get(slicer)
         sources = self.cases["case"].iloc[typical_first(rows, evidence, features)]
         ranks = pd.Index(sources).get_indexer((kept := tested.cases[tested.kept])["source"])
-        has_baseline = evidence.baseline is not None
+        has_baseline, groups = evidence.baseline is not None, len(np.unique(evidence.groups[rows]))
         return FoundSlice(
             name=name.text,
             suite=gate.suite,
@@ -99,6 +103,8 @@ class SliceFinder:
             drop=found.drop,
             interval=found.interval,
             confirmed=found.confirmed,
+            groups=groups if groups < len(rows) else None,
+            needs_groups=bool(found.needs_groups) or None,
             metric=metric,
             is_fraction=pairs.metric.is_fraction,
             value=pairs.metric.value(pairs.tested.values[pairs.paired]),

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from dntest.core.errors import format_list
-from dntest.evaluation.comparison import ConditionResult
+from dntest.evaluation.comparison import COLLAPSE, ConditionResult
 from dntest.evaluation.slice_records import SearchResult, SliceSummary
 from dntest.evaluation.verdict import format_difference
 
 
 def judge_slices(result: SearchResult, accepted: float, is_fraction: bool) -> Iterator[ConditionResult]:
-    """Fail on a confirmed slice. A hint fails nothing, but a slicer with nothing to search cannot pass."""
+    """Fail on a confirmed slice. A hint fails nothing. Where the cases are too few to tell, the gate cannot pass."""
     limit, searched = format_difference(accepted, is_fraction), sum(result.searched.values())
     details = {"slices_searched": searched}
     if confirmed := [one for one in result.slices if one.confirmed]:
@@ -19,15 +19,22 @@ def judge_slices(result: SearchResult, accepted: float, is_fraction: bool) -> It
         )
         reason = f"{_worsened(confirmed[0])}. That drop is shown to exceed the accepted {limit}{others}"
         yield ConditionResult("fail", reason, details)
+    elif undecided := [one for one in result.slices if one.needs_groups]:
+        reason = f"{_worsened(undecided[0])}, but those are too few groups to confirm it"
+        yield ConditionResult("inconclusive", f"{reason}. To decide, add such cases from other groups", details)
     elif idle := [name for name, count in result.searched.items() if not count]:
         reason = f"{format_list(idle)} found no slice with enough cases from more than one group"
         yield ConditionResult("inconclusive", f"{reason}. Add test cases, or remove it from `slices`", details)
     elif by_seed := [one for one in result.slices if one.may_be_the_seed]:
         reason = f"no slice is confirmed: {_worsened(by_seed[0])}, but a new seed alone can do that"
         yield ConditionResult("pass", reason, details)
+    elif large := [one for one in result.slices if is_fraction and one.drop >= COLLAPSE]:
+        yield ConditionResult("pass", f"no slice is confirmed: {_worsened(large[0])}, which may be chance", details)
     else:
         yield ConditionResult("pass", f"none of {searched:,} slices is shown to drop by more than {limit}", details)
 
 
 def _worsened(one: SliceSummary) -> str:
-    return f"{one.metric} is {format_difference(one.drop, one.is_fraction)} worse on {one.name} ({one.size:,} cases)"
+    groups = "" if one.groups is None else " in one group" if one.groups == 1 else f" in {one.groups:,} groups"
+    drop = format_difference(one.drop, one.is_fraction)
+    return f"{one.metric} is {drop} worse on {one.name} ({one.size:,} cases{groups})"

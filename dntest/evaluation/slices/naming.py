@@ -51,7 +51,7 @@ class Namer:
             return Name(name_of(conditions, self.noun) + also, conditions)
         of_class = [one for one in options if one.attribute == CLASS and options[one][members].mean() >= NEARLY_ALL]
         detail = self._also(members, options, of_class) or self._confusion(members)
-        return Name(f"similar {name_of(of_class, self.noun)}{detail}")
+        return Name(f"similar {name_of(of_class, self.noun)}{detail or ('' if of_class else ' of several classes')}")
 
     def _conditions_met_by(self, members: Mask) -> Iterator[tuple[Condition, Mask]]:
         """Yield the conditions that most members meet, each with the judged cases that meet it."""

@@ -107,6 +107,7 @@ class TestedSlice(NamedTuple):
     drop: float
     interval: tuple[float, float]
     confirmed: bool
+    needs_groups: bool = False
 
 
 Proposals = Mapping[str, Sequence[Slice]]
@@ -132,11 +133,7 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
     """Return the worst of the `testable` slices. The chance that any is confirmed wrongly is at most `alpha`."""
     is_fraction = evidence.pairs.metric.is_fraction
     limit = max(SCORE_PER_ERROR * accepted * is_fraction, evidence.drops[evidence.judged].mean())
-    candidates = [
-        _Candidate(slicer, one, weight / len(proposals))
-        for slicer, slices in proposals.items()
-        for one, weight in zip(slices, _weights(slices), strict=True)
-    ]
+    candidates = candidates_of(proposals)
 
     @cache
     def seed_limit(slicer: str) -> float:
@@ -148,7 +145,7 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
             return (is_fraction and low >= COLLAPSE) or evidence.seed.deviations(chosen.rows) > DEVIATIONS
         return evidence.seed.deviations(chosen.rows) > seed_limit(slicer)
 
-    def tested(candidate: _Candidate, fold: int | None, risk: float) -> TestedSlice:
+    def tested(candidate: Candidate, fold: int | None, risk: float) -> TestedSlice:
         rows = np.unique(candidate.slice.rows)
         chosen, drop = candidate.slice._replace(rows=rows), evidence.drop(rows)
         low, high = evidence.bounds(rows, alpha * BONFERRONI_RISK * candidate.weight)
@@ -165,22 +162,35 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
         return one.drop > accepted and evidence.bounds(one.slice.rows, HINT_RISK)[0] > 0
 
     on_all = _choose(candidates, _Scores(evidence, evidence.judged, limit))
-    chosen: list[tuple[_Candidate, int | None, float]] = [(one, None, 0) for one in islice(on_all, MAX_SLICES)]
+    chosen: list[tuple[Candidate, int | None, float]] = [(one, None, 0) for one in islice(on_all, MAX_SLICES)]
     for fold in range(FOLDS):
         on_fold = _choose(candidates, _Scores(evidence, evidence.judged & (evidence.folds == fold), limit))
         chosen += [(one, fold, risk) for risk, one in zip(HELD_OUT_RISK, on_fold, strict=False)]
     overall = _Scores(evidence, evidence.judged, limit)
     found = [tested(*one) for one in sorted(chosen, key=lambda one: -overall.of(one[0]))]
     if evidence.drop(evidence.judged) > accepted:  # The gate cannot pass, and a slice must add to that to be listed.
-        found = [one for one in found if one.drop > TIMES_THE_REST * evidence.drop(evidence.without(one.slice.rows))]
-    return _merged([one for one in found if one.confirmed] + [*filter(is_a_hint, found)])[:MAX_SLICES]
+        found = [one for one in found if stands_out(one.slice.rows, one.drop, evidence)]
+    return merged([one for one in found if one.confirmed] + [*filter(is_a_hint, found)])
 
 
-class _Candidate(NamedTuple):
+def stands_out(rows: Rows, drop: float, evidence: Evidence) -> bool:
+    """Return whether a slice lost clearly more than the other cases did."""
+    return drop > TIMES_THE_REST * evidence.drop(evidence.without(rows))
+
+
+class Candidate(NamedTuple):
     slicer: str
     slice: Slice
     weight: float
     """Its share of the risk, among all the slices that were proposed."""
+
+
+def candidates_of(proposals: Proposals) -> list[Candidate]:
+    return [
+        Candidate(slicer, one, weight / len(proposals))
+        for slicer, slices in proposals.items()
+        for one, weight in zip(slices, _weights(slices), strict=True)
+    ]
 
 
 def _weights(slices: Sequence[Slice]) -> list[float]:
@@ -204,18 +214,18 @@ class _Scores:
         weights = 1 / np.sqrt(np.bincount(evidence.groups, evidence.judged).clip(1))[evidence.groups]
         self._counted, self._values = counted, np.column_stack([excess * weights, counted]).astype(np.float32)
 
-    def of(self, candidate: _Candidate) -> float:
+    def of(self, candidate: Candidate) -> float:
         """Return a z-score, squared, less what the best of so many slices gets by chance."""
         total, count = self._values.take(candidate.slice.rows, axis=0).sum(axis=0).tolist()
         return total**2 / (count + PRIOR_CASES) + 2 * math.log(candidate.weight) if total > 0 else -math.inf
 
-    def explain_by(self, candidate: _Candidate) -> None:
+    def explain_by(self, candidate: Candidate) -> None:
         """Take a slice's mean loss off its cases, so that another slice scores only by what it adds."""
         rows = candidate.slice.rows[self._counted[candidate.slice.rows]]
         self._values[rows, 0] -= self._values[rows, 0].mean()
 
 
-def _choose(candidates: Sequence[_Candidate], scores: _Scores) -> Iterator[_Candidate]:
+def _choose(candidates: Sequence[Candidate], scores: _Scores) -> Iterator[Candidate]:
     """Yield the slices that lost most, each beyond what the earlier ones explain."""
     heap = [(-scores.of(one), index) for index, one in enumerate(candidates)]
     heapq.heapify(heap)
@@ -230,8 +240,8 @@ def _choose(candidates: Sequence[_Candidate], scores: _Scores) -> Iterator[_Cand
             scores.explain_by(candidates[index])
 
 
-def _merged(slices: Sequence[TestedSlice]) -> list[TestedSlice]:
-    """Merge each slice into the first earlier one with which it shares half of the smaller one's cases."""
+def merged(slices: Sequence[TestedSlice]) -> list[TestedSlice]:
+    """Merge each slice into the first earlier one with which it shares half of the smaller one's cases. Keep five."""
     kept: list[TestedSlice] = []
     for one in slices:
         for index, earlier in enumerate(kept):
@@ -240,5 +250,6 @@ def _merged(slices: Sequence[TestedSlice]) -> list[TestedSlice]:
                 kept[index] = earlier._replace(slicers=list(dict.fromkeys(earlier.slicers + one.slicers)))
                 break
         else:
-            kept.append(one)
+            if len(kept) < MAX_SLICES:
+                kept.append(one)
     return kept

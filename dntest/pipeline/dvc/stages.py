@@ -17,7 +17,17 @@ from dntest.core.git import ignore_rule
 from dntest.pipeline import results
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.dvc.commands import dvc_ignores
-from dntest.pipeline.graph import BASELINE_DIGESTS, BASELINE_FILES, PLAN, PROMOTION, REPORT, WHOLE_SPEC, Step, steps
+from dntest.pipeline.graph import (
+    BASELINE_DIGESTS,
+    BASELINE_FILES,
+    FOR_DVC,
+    PLAN,
+    PROMOTION,
+    REPORT,
+    WHOLE_SPEC,
+    Step,
+    steps,
+)
 from dntest.pipeline.project import Project
 
 
@@ -52,7 +62,7 @@ def _stage(project: Project, step: Step) -> dict[str, Any]:
     # DVC sees neither an upgraded package nor a dependency that is gone, but it does see a changed command.
     listed = digest_value([stage["deps"], stage["params"]])[:8]
     stage["cmd"] = shlex.join(["dntest", "step", spec, step.name, "--release", __version__, "--reads", listed])
-    if step.name == PLAN:  # It withdraws `passed.json`, also when DVC takes every later stage from its run cache.
+    if step.name in FOR_DVC:  # The run cache must not stand in: one withdraws `passed.json`, and one reads the verdict.
         stage["always_changed"] = True
     if step.name == REPORT:
         stage["outs"] = paths(results.kept_by_dvc(project))

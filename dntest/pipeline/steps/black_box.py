@@ -64,7 +64,8 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
             )
 
     black_box_wins = ~by_gradient & (by_black_box | (is_compared & (lead > 0)))
-    masked = is_masked((by_gradient | is_compared) & ~black_box_wins, black_box_wins)
+    # Without gradients, `worst_case` runs Square, which another model's cases may well beat.
+    masked = model.has_gradients and is_masked((by_gradient | is_compared) & ~black_box_wins, black_box_wins)
     table = pd.DataFrame({BROKEN_BY: pd.array(broken_by, "string"), "distance": distance, "masked": masked})
     table.to_parquet(black_box_file(folder, name, role, "parquet"), index=False)
     errors = np.array([found[row] for row in sorted(found)], dtype=outputs.dtype).reshape(-1, *outputs.shape[1:])

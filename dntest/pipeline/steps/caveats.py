@@ -34,6 +34,15 @@ def notes(
     for name, gate in gates.items():
         if gate.without_metadata:
             yield f"The gate {name} leaves out {gate.without_metadata:,} cases that have no value for its `where`."
+        unmoved = metrics["suites"][gate.suite].get("zero_gradient")
+        if unmoved and gate.metric.startswith("robustness") and gate.value is not None and gate.judged and gate.sources:
+            held, left_out = gate.value * gate.judged, gate.sources - gate.judged
+            if left_out:
+                yield (
+                    f"The gate {name} leaves out {left_out:,} of {gate.sources:,} sources, such as those whose outputs "
+                    f"the attack could not move. With them, robustness lies between {held / gate.sources:.0%} and "
+                    f"{(held + left_out) / gate.sources:.0%}. Saturated probabilities cause this; logits do not."
+                )
     if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
         yield "`task.threshold` has changed, and the baseline is judged by the one with which it was promoted."
     outlying = sorted({peer for gate in gates.values() for peer in gate.outlying_peers or ()})

@@ -44,7 +44,7 @@ class Searches(VersionedRecord):
     def slices(self) -> list[FoundSlice]:
         """Every search's slices: the confirmed ones first, and from each search in turn."""
         found = [
-            (not one.confirmed, rank, one.model_copy(update={"gate": gate or None}))
+            ((not one.confirmed, not one.needs_groups), rank, one.model_copy(update={"gate": gate or None}))
             for gate, result in self.views.get(AS_LABELLED, {}).items()
             for rank, one in enumerate(result.slices)
         ]
