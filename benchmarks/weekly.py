@@ -54,7 +54,7 @@ def write_spec(**sections):
     Path("spec.yaml").write_text(json.dumps({"version": 1, "model": {"path": "model"}, "data": data} | sections))
 
 
-def bare_seconds(network, images=192):
+def bare_seconds(network, images=96):
     """The time for one image's pass, and for one with its gradient: on ready tensors, at the best batch size."""
 
     def forward(batch):
@@ -79,11 +79,14 @@ def week(count):
     photographs(count)
     save_model(RESNET, "model")
     call("dntest", "init", "--model", "model", "--test", "photos/labels.csv")
-    call("dvc", "repro")
-    call("dntest", "promote", "specs/model.yaml")
+    text = (spec := Path("specs/model.yaml")).read_text()
+    spec.write_text(text.replace("method: dissent", "method: margin"))  # The first week is not timed.
+    run(spec)
+    call("dntest", "promote", spec)
+    spec.write_text(text)
     network = save_model(RESNET, "model", week=1)
     before, started = bare_seconds(network), time.perf_counter()
-    metrics = run("specs/model.yaml")
+    metrics = run(spec)
     seconds = time.perf_counter() - started
     forward, backward = (before + bare_seconds(network)) / 2
     cases = sum(suite["cases"] for suite in metrics["suites"].values())
