@@ -64,7 +64,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_half_of_an_output(sandbox, test):
 
     text = sandbox.shell(sys.executable, "-c", FULL_DISK, "run", SPEC, "--no-dvc", expect=2).text
     assert "error: " in text and "unexpectedly" not in text, text
-    assert {one.name for one in sandbox.results.glob("stages/*")} == {"plan", "check", "preflight", "generate-few"}
+    assert {one.name for one in sandbox.results.glob("stages/*/")} == {"plan", "check", "preflight", "generate-few"}
     assert sandbox.dntest("gate", SPEC).code == 2
     sandbox.run()
     assert sandbox.cases.equals(cases)

@@ -1,7 +1,6 @@
 """Search the slices of each gate that has some, and of the test data for the slicers that no gate names."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,8 @@ from pydantic import Field
 from dntest.core.arrays import Array, Rows
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
-from dntest.data.metadata import GROUP, metadata_columns
+from dntest.data.metadata import GROUP, PREFIX, metadata_columns
 from dntest.evaluation.case_table import NOT_FOR_METRICS
-from dntest.evaluation.cases import rows_for_model
 from dntest.evaluation.label_views import AS_LABELLED, label_views
 from dntest.evaluation.slice_records import FoundSlice, SearchResult
 from dntest.evaluation.slices.finder import SliceFinder
@@ -53,10 +51,10 @@ class Searches(VersionedRecord):
 
 def search_slices(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
-    table = _read_cases(project)
-    finder = cache(partial(_finder, artifacts, table))
+    suites = dict.fromkeys(spec.sliced_suite(gate.suite) for gate in spec.slice_searches.values())
+    finders = {suite: _finder(artifacts, suite) for suite in suites}
     views: dict[str, dict[str, SearchResult]] = {}
-    for view, cases in label_views(table):
+    for view, cases in label_views(_read_cases(project)):
         for name, gate in spec.slice_searches.items():
             if view != AS_LABELLED and not (name and gate.suite == "test"):
                 continue
@@ -69,7 +67,7 @@ def search_slices(project: Project, folder: Path) -> None:
                 results = {role: one.for_gate(gate) for role, one in results.items()}
             except DntestError:  # The gate reports a column that its `where` lacks.
                 continue
-            found = finder(spec.sliced_suite(gate.suite)).find(gate, results[TESTED], results.get(BASELINE))
+            found = finders[spec.sliced_suite(gate.suite)].find(gate, results[TESTED], results.get(BASELINE))
             views.setdefault(view, {})[name] = found
     Searches(views=views).write(folder / SEARCHES)
 
@@ -77,14 +75,16 @@ def search_slices(project: Project, folder: Path) -> None:
 def _read_cases(project: Project) -> pd.DataFrame:
     """Read the rows and columns of the table of cases that the searches need."""
     table, gates = case_table(project), project.spec.slice_searches.values()
-    suites = {name for gate in gates for name in (gate.suite, project.spec.sliced_suite(gate.suite))}
     columns = [name for name in table.columns if not name.startswith((*NOT_FOR_METRICS, "label_name", "confidence"))]
-    return table.read(suites, project.models, columns)
+    return table.read({gate.suite for gate in gates}, project.models, columns)
 
 
-def _finder(artifacts: Artifacts, table: pd.DataFrame, suite: str) -> SliceFinder:
+def _finder(artifacts: Artifacts, suite: str) -> SliceFinder:
     spec, slicers = artifacts.spec, artifacts.spec.slicers_of(suite)
-    cases = rows_for_model(table[table["suite"] == suite], TESTED)
+    table = case_table(artifacts.project)
+    cases = table.read(
+        [suite], columns=["case", "label", GROUP, *(one for one in table.columns if one.startswith(PREFIX))]
+    )
     cases = cases[cases["label"].notna()].drop_duplicates("case")
     properties, features = _measured(artifacts, suite, slicers, cases["position"].to_numpy())
     cases = cases.reset_index(drop=True)
