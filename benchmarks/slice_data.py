@@ -27,13 +27,10 @@ from example.prepare import local
 CACHE = Path("build/slices")
 BACKBONE, BACKBONE_SIDE = "hf-hub:timm/mobilenetv3_small_100.lamb_in1k", 128
 DINO = EncoderSettings(name="facebook/dinov2-small", size=112)
-SIGLIP = EncoderSettings(name="google/siglip-base-patch16-224")
 MINILM = EncoderSettings(name="sentence-transformers/all-MiniLM-L6-v2")
 CAMERA_POOL, CAMERA_CASES = 2000, 800
 """A camera takes 800 of the first 2,000 test images, which differ from trial to trial."""
 FEATURES = 256
-WORD_CLASSES = (0, 18)
-"""SigLIP is slow on a CPU, so it sees only the aquatic mammals and one class of vehicles."""
 
 
 class Answers(NamedTuple):
@@ -115,7 +112,6 @@ class Cifar:
         self._train, self._test = ("test", "train") if development else ("train", "test")
         self.y, self.labels = (self._data[f"y_{split}"].astype(int) for split in (self._train, self._test))
         self.train_fine, self.fine = (self._data[f"fine_{split}"] for split in (self._train, self._test))
-        self.fine_names = [name.replace("_", " ") for name in self._data["fine_classes"]]
         self.planted = list(range(0 if development else 1, 100, 2))
         self.features, self._encoded, self._properties = map(cache, (self.features, self._encoded, self._properties))
         self.x, self.x_test = self.features(self._train, "day"), self.features(self._test, "day")
@@ -148,17 +144,6 @@ class Cifar:
             self._encoded() if camera == "day" else None,
         )
         return test, mixed(lambda one: self.features(self._test, one)), taken
-
-    @cached_property
-    def words(self):
-        """The test rows of two classes, and their similarity to the name of each fine class, by SigLIP."""
-        rows = np.flatnonzero(np.isin(self.labels, WORD_CLASSES))
-        prompts = as_batch(f"a photo of {name}." for name in self.fine_names)
-        names = cached("siglip-words", lambda: open_encoder(SIGLIP).embed(prompts))
-        images = cached(
-            f"siglip-{self._test}", lambda: open_encoder(SIGLIP).embed(self._images(self._test, "day")[rows])
-        )
-        return rows, unit_length(images) @ unit_length(names).T
 
     def _images(self, split, camera):
         whole = camera == "day" or split == self._train

@@ -23,7 +23,7 @@ from dntest.evaluation.slices.finder import SliceFinder
 from dntest.evaluation.slices.naming import CLASS
 from dntest.evaluation.suite_results import CORRECTNESS, SuiteResults
 from dntest.methods.context import Context
-from dntest.methods.slicers import Column, Embedding, Properties, Words
+from dntest.methods.slicers import Column, Embedding, Properties
 from dntest.methods.slicers.base import SliceData, checked_slices
 from dntest.methods.slicers.conditions import Attribute
 from dntest.methods.slicers.embedding import unit_length
@@ -66,8 +66,8 @@ class Trial:
     def _own(self):
         return self._proposals(Embedding(), self.own_features)
 
-    def search(self, encoder=False, columns=True, properties=True, words=None):
-        """Return the slices that the gate's search finds. `words` are a vocabulary and each case's similarities."""
+    def search(self, encoder=False, columns=True, properties=True):
+        """Return the slices that the gate's search finds."""
         test = self.test
         features = {"similar": test.encoded if encoder else self.own_features}
         if encoder and ENCODED.get("features") is not test.encoded:
@@ -80,15 +80,12 @@ class Trial:
         if columns and len(test.metadata.columns):
             proposals["columns"] = self._proposals(Column())
             attributes |= {Attribute("metadata", name): column for name, column in test.metadata.items()}
-        if words:
-            proposals["words"] = self._proposals(Words(encoder="any/name", words=words[0]), words[1])
-            attributes |= {Attribute("word", word): pd.Series(words[1][:, i]) for i, word in enumerate(words[0])}
         gate = Gate(**slice_gate(self.clean, list(proposals), np.arange(len(test.labels))))
         cases = pd.DataFrame({"case": self.ids, GROUP: self.ids})
         finder = SliceFinder(cases, test.labels, attributes, proposals, "cases", features)
         return finder.find(gate, self.tested, self.baseline).slices
 
-    def outcome(self, is_right=lambda name: False, **options):
+    def outcome(self, is_right=lambda name: None, **options):
         slices = self.search(**options)
         row = {"confirmed": any(one.confirmed for one in slices), "shown": any(one.may_be_the_seed for one in slices)}
         row |= {"name": slices[0].name if slices else ""}
@@ -200,18 +197,6 @@ class Trials:
         trial = trial.narrowed(rows, baseline)
         yield {"fault": "mislabelled, fewer", "embedding": "own"} | trial.facts() | trial.outcome()
 
-    def words(self, number):
-        """A fine class is mislabelled, and the spec lists the names of all 100."""
-        cifar, (rows, similarities) = self.cifar, self.cifar.words
-        fine = np.unique(cifar.fine[rows])[number % 10]
-        labels = mislabelled(cifar.y, cifar.train_fine == fine, np.random.default_rng(number))
-        baseline, tested = self.good(number), head(cifar.x, labels, seed(number, 9))(cifar.x_test)
-        trial = Trial(self.test, baseline, tested, cifar.fine == fine).narrowed(rows, baseline)
-        outcome = trial.outcome(
-            lambda name: f"'{cifar.fine_names[fine]}'" in name, words=(cifar.fine_names, similarities)
-        )
-        yield {"fault": "two classes, with words", "embedding": "own"} | trial.facts() | outcome
-
     def larger(self, number):
         cifar, rng = self.cifar, np.random.default_rng(number)
         fine = rng.permutation(np.unique(cifar.fine[cifar.labels == number // 2 % 20]))[: (2, 5)[number % 2]]
@@ -269,7 +254,7 @@ class Trials:
 
 
 COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30, "lenets": 20}
-COUNTS |= {"larger": 30, "repaired": 25, "words": 20}
+COUNTS |= {"larger": 15, "repaired": 12}
 OUTCOMES = ["found", "named", "precision", "size", "drop", "total", "overall", "per_class"]
 """The columns that some kinds of trial lack."""
 
