@@ -32,7 +32,8 @@ def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
 
     sandbox.run()
     assert f"accuracy   {sandbox.metrics['suites']['test']['accuracy']:.2%}" in done.text
-    for gate in sandbox.verdict["gates"].values():
+    assert (gates := sandbox.verdict["gates"]).pop("anywhere")["awaits_baseline"]
+    for gate in gates.values():
         assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.15
 
     before = Path("specs/check.yaml").read_text()

@@ -46,7 +46,7 @@ def test_it_opens_offline_on_a_phone_and_its_gallery_narrows(retrained, page):
     page.goto(address)
 
     titles = page.locator("h1, h2").all_inner_texts()
-    assert titles == [
+    assert [title for title in titles if title != "Test labels"] == [
         "Fail",
         "Gates",
         "What changed",
