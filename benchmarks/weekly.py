@@ -76,6 +76,11 @@ def bare_seconds(network, images=96):
 
 
 def week(count):
+    first_week(count)
+    second_week()
+
+
+def first_week(count):
     photographs(count)
     save_model(RESNET, "model")
     call("dntest", "init", "--model", "model", "--test", "photos/labels.csv")
@@ -84,9 +89,12 @@ def week(count):
     run(spec)
     call("dntest", "promote", spec)
     spec.write_text(text)
+
+
+def second_week():
     network = save_model(RESNET, "model", week=1)
     before, started = bare_seconds(network), time.perf_counter()
-    metrics = run(spec)
+    metrics = run("specs/model.yaml")
     seconds = time.perf_counter() - started
     forward, backward = (before + bare_seconds(network)) / 2
     cases = sum(suite["cases"] for suite in metrics["suites"].values())

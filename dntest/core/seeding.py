@@ -20,8 +20,8 @@ def rng_for(*keys: object) -> np.random.Generator:
 def hash_uniform(ids: Iterable[str], *keys: object) -> Scores:
     """Return a uniform number in 0-1 for each id, equal to `derive_seed(*keys, id) / 2**63`."""
     prefix = "".join(f"{key}\0" for key in keys)
-    digests = b"".join([_digest(f"{prefix}{one}") for one in ids])
-    return np.asarray((np.frombuffer(digests, ">u8") >> 1) / 2**63)
+    digests = np.fromiter((_digest(f"{prefix}{one}") for one in ids), "S8")
+    return np.asarray((digests.view(">u8") >> 1) / 2**63)
 
 
 def _digest(text: str) -> bytes:

@@ -60,8 +60,8 @@ class SliceFinder:
 
         def correctness(suite: SuiteResults, own: SourceStatistics) -> Scores:
             """Return the mean over each source's cases; or for a source from which none was made, 1 if it held."""
-            by_case = suite.cases[CORRECTNESS][suite.kept].groupby(suite.cases["source"], sort=False).mean()
-            found = by_case.reindex(ids).to_numpy(dtype=float)
+            by_case = suite.cases[CORRECTNESS].where(suite.kept).groupby(ids.get_indexer(suite.cases["source"])).mean()
+            found = by_case.reindex(range(len(ids))).to_numpy(dtype=float)
             if np.isnan(found).any():
                 held = pd.Series(~own.wrong).groupby(own.sources, sort=False).mean().reindex(ids, fill_value=1)
                 found = np.where(np.isnan(found), held, found)
