@@ -99,7 +99,7 @@ def second_week():
     forward, backward = (before + bare_seconds(network)) / 2
     cases = sum(suite["cases"] for suite in metrics["suites"].values())
     bare = cases * forward + ATTACK["count"] * ATTACK["steps"] * backward
-    print(f"A weekly run on {count:,} photographs ({cases:,} cases) took {seconds:.0f} s.")
+    print(f"A weekly run on {cases:,} cases took {seconds:.0f} s.")
     print(f"Bare, at {1 / forward:.0f} images a second: {2 * bare:.0f} s for both models, {bare:.0f} s for one.")
     print(f"Ratios: {seconds / bare / 2:.2f} and {seconds / bare:.2f}.", flush=True)
 

@@ -32,7 +32,8 @@ def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
 
     sandbox.run()
     assert f"accuracy   {sandbox.metrics['suites']['test']['accuracy']:.2%}" in done.text
-    assert (gates := sandbox.verdict["gates"]).pop("anywhere")["awaits_baseline"]
+    gates = sandbox.verdict["gates"]
+    assert gates.pop("anywhere")["awaits_baseline"]
     for gate in gates.values():
         assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.15
 
