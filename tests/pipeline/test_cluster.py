@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.support import LINEAR, SPEC, finished, stalled
+from tests.support import LINEAR, SPEC, finished, save_images, stalled
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +123,27 @@ def test_ensemble_members_are_trained_on_the_workers(sandbox, address, lenet_fil
     local = sandbox.cases["priority.doubt"].to_numpy()
     assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
     assert sandbox.cases["priority.doubt"].to_numpy() == pytest.approx(local, abs=1e-4)
+
+
+def test_recipes_attacks_shifts_and_slices_give_the_local_result(sandbox, address, test):
+    save_images("images", test.first(200))
+    Path("shrinking.py").write_text(
+        "import toys\nload = lambda path: lambda x: toys.load_linear(path)(x[:, ::8, ::8])\n"
+    )
+    sandbox.run(
+        data={"test": "images", "size": [224, 224]},
+        model=LINEAR | {"load": "shrinking:load"},
+        generators={
+            "foggy": {"method": "corruption", "kind": "fog", "severity": [1, 5], "count": 100},
+            "attacked": {"method": "worst_case", "epsilon": 0.1, "queries": 5, "count": 200},
+        },
+        prioritizers={"doubt": {"method": "dissent"}},
+        slices={"looks": {"method": "properties"}, "similar": {"method": "embedding"}},
+    )
+    cases, slices = sandbox.cases, sandbox.verdict["slices"]
+    assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
+    pd.testing.assert_frame_equal(sandbox.cases, cases, atol=1e-4)
+    assert sandbox.verdict["slices"] == slices
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(sandbox, monkeypatch):
