@@ -96,7 +96,8 @@ def test_what_would_be_wrong_is_refused(sections, message, project):
 
 def test_a_command_that_would_store_a_box_as_a_number_is_refused(project):
     project.run(**SECTIONS | {"model": MODEL | {"path": "wide.npy"}})
-    assert project.dntest("pin", SPEC).code == 2 and not Path("regressions").exists()
+    refused = project.dntest("pin", SPEC, "--top", "1")
+    assert refused.code == 2 and "needs labels that are a class" in refused.text and not Path("regressions").exists()
 
 
 def test_only_the_backend_and_the_own_networks_import_a_framework():

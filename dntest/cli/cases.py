@@ -1,5 +1,6 @@
 """Working with the cases of the last run: `pin`, `replay` and `export`."""
 
+import json
 import math
 from itertools import count
 from pathlib import Path
@@ -55,14 +56,14 @@ def pin(
         if selection != Selection(top=top):
             raise DntestError("--slice chooses the cases itself. Beside it, give only --top or --to.")
         with open_for_change(spec) as project:
-            _pin_slice(LastRun(project), slice_, top, folder)
+            _pin_slice(LastRun(project, "export"), slice_, top, folder)
         return
     if selection == Selection():
         raise DntestError(
             "say which errors to pin: by their ids, or with --suite, --top, --newly-broken, --sure or --slice."
         )
     with open_for_change(spec) as project:
-        last_run, folder = LastRun(project), folder or Path("regressions", project.name)
+        last_run, folder = LastRun(project, "export"), folder or Path("regressions", project.name)
         if (errors := last_run.errors(selection)).empty:
             echo("No error matches, so nothing was pinned.")
             return
@@ -70,6 +71,9 @@ def pin(
         index = folder / export.INDEX
         known = f" ({len(errors) - added:,} were pinned already)" if added < len(errors) else ""
         echo(f"Pinned {added:,} of {len(errors):,} errors{known}. {index} lists {len(ids):,}.")
+        if (metric := project.spec.task.case_metric) != "accuracy":  # Few such cases are ever wholly right.
+            _suggest_gate(last_run, index, ids, "pinned", metric)
+            return
         tolerated = last_run.tolerated_errors(ids)
         # A gate that allows every case to be wrong could never fail, so the cases then have to be fixed.
         most = tolerated if tolerated < len(ids) else 0
@@ -88,22 +92,27 @@ def pin(
 
 
 def _pin_slice(last_run: "LastRun", wanted: str, top: int | None, folder: Path | None) -> None:
-    from dntest.pipeline.dvc.stages import inline_yaml
     from dntest.workflows import export
 
     project, (found, cases) = last_run.project, last_run.slice(wanted)
     folder = folder or export.slice_folder(last_run, found)
     (added, ids), index = export.pin(last_run, cases[:top], folder), folder / export.INDEX
     echo(one_line(f"Pinned {added:,} of the {len(cases):,} cases of '{found.name}'. {index} lists {len(ids):,}."))
-    if not any(index in paths for paths in project.files.values()):
-        taken = {*project.spec.generators, *project.spec.gates}
-        name = next(name for number in count(1) if (name := f"slice{number}") not in taken)
-        echo(f"To test on them, add this to {project.path}:")
+    taken = {*project.spec.generators, *project.spec.gates}
+    name = next(name for number in count(1) if (name := f"slice{number}") not in taken)
+    _suggest_gate(last_run, index, ids, name, project.spec.task.case_metric)
+
+
+def _suggest_gate(last_run: "LastRun", index: Path, ids: list[str], name: str, metric: str) -> None:
+    """Say how to gate a pinned suite on a mean over its cases, unless the spec reads it already."""
+    from dntest.pipeline.dvc.stages import inline_yaml
+    from dntest.workflows import export
+
+    if not any(index in paths for paths in last_run.project.files.values()):
+        echo(f"To test on them, add this to {last_run.project.path}:")
         echo(f"  generators:\n    {name}: {inline_yaml({'method': 'collected', 'path': index.as_posix()})}")
         if limits := export.slice_gate(last_run, ids):
-            echo(
-                f"  gates:\n    {name}: {inline_yaml({'suite': name, 'metric': 'accuracy', 'cases': 'all', **limits})}"
-            )
+            echo(f"  gates:\n    {name}: {inline_yaml({'suite': name, 'metric': metric, 'cases': 'all', **limits})}")
 
 
 @app.command()
@@ -116,20 +125,28 @@ def replay(spec: SpecPath, case: Annotated[str, typer.Argument(help="An id, or i
     from dntest.workflows.last_run import LastRun
 
     with open_project(spec, import_plugins=True) as project:
-        last_run = LastRun(project)
+        last_run = LastRun(project, "export")
         rows, info = last_run.find(case), last_run.artifacts.info
-        answers = [
-            {"Model": one.role, "Prediction": _answer(one.now, info), "Recorded": _answer(one.recorded, info)}
-            for one in replay.replay(last_run, rows)
-        ]
+        replayed = list(replay.replay(last_run, rows))
+    answers = [
+        {"Model": one.role, "Prediction": _answer(one.now, info), "Recorded": _answer(one.recorded, info)}
+        for one in replayed
+    ]
     first, labels = rows.iloc[0], rows["label"].head(1).dropna()
     label = f"labelled {info.name(labels.iloc[0])}" if len(labels) else "unlabelled"
+    label = "labelled" if len(labels) and info.structure_classes else label
     show_table(Table(f"Case {first['case']} of {first['suite']}, {label}", answers))
+    for one in replayed:
+        if isinstance(one.now.stored, dict):
+            echo(one_line(f"{one.role}: {json.dumps(one.now.stored, ensure_ascii=False)}"))
 
 
 def _answer(answer: "Answer | None", info: "DatasetInfo") -> str:
     if answer is None:
         return "-"
+    if info.structure_classes:
+        outcome = {None: "", True: answer.mistakes or "wrong", False: answer.mistakes or "right"}[answer.error]
+        return "; ".join(filter(None, [answer.structure, outcome])) or "-"
     confidence = "" if math.isnan(answer.confidence) else f" ({answer.confidence:.1%})"
     return info.name(answer.prediction) + confidence + {None: "", True: ", wrong", False: ", right"}[answer.error]
 
@@ -151,7 +168,7 @@ def export(
 
     target = from_root(folder, spec)
     with open_project(spec) as project:
-        last_run = LastRun(project)
+        last_run = LastRun(project, "export")
         if (errors := last_run.errors(Selection(cases or (), suites or (), top, newly_broken, sure))).empty:
             echo("No error matches, so nothing was exported.")
             return

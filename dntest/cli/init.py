@@ -15,6 +15,7 @@ from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
     from dntest.spec.schema import Spec
+    from dntest.workflows.init.annotated import AnnotatedInspection
     from dntest.workflows.init.inspect import Inspection
 
 app = typer.Typer()
@@ -23,30 +24,43 @@ app = typer.Typer()
 @app.command()
 def init(
     model: Annotated[Path, typer.Option(help="A model's file or folder, or module:function.")],
-    test: Annotated[Path, typer.Option(help="The test data: arrays, class folders, or a CSV.")],
+    test: Annotated[Path, typer.Option(help="The test data: arrays, folders, a CSV, COCO JSON or a YOLO YAML.")],
     train: Annotated[Path | None, typer.Option(help="The training data.")] = None,
     spec: Annotated[Path | None, typer.Option(help="The file to write. By default specs/MODEL.yaml.")] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A key of `model` or `data`, such as data.range=0-255."),
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A key of `task`, `model` or `data`, such as data.range=0-255."
+        ),
     ] = None,
 ) -> None:
     """Look at a model and its data, write a first spec, and add its gate to dvc.yaml."""
     from dntest.pipeline.dvc import commands, root_stage, stages
     from dntest.pipeline.project import find_root, from_root, spec_name
+    from dntest.workflows.init.annotated import AnnotatedInspection
+    from dntest.workflows.init.gates import rare_classes
+    from dntest.workflows.init.inspect import Inspection
     from dntest.workflows.init.template import with_settings, write_first_spec
 
     is_function = re.fullmatch(user_code.REFERENCE, str(model)) and not model.exists()
     data = {split: from_root(path).as_posix() for split, path in (("train", train), ("test", test)) if path}
     described = {"load": str(model)} if is_function else {"path": from_root(model).as_posix()}
-    sections = with_settings({"model": described, "data": data}, settings or [])
+    sections = with_settings({"task": {}, "model": described, "data": data}, settings or [])
     path = from_root(spec) if spec else Path("specs", f"{spec_name(model)}.yaml")
     typed = shlex.quote(str(spec or Path(*[".."] * len(from_root(Path()).parts), path)))
 
     with chdir(find_root()), user_code.no_exit():
-        project, inspection = write_first_spec(path, sections)
-        _show(inspection)
-        for sentence in _what_the_gates_catch(project.spec, inspection):
+        project, inspection, values = write_first_spec(path, sections)
+        positive, subjects = getattr(project.spec.task, "positive", None), {"clean": project.spec.task.main_metric}
+        if isinstance(inspection, AnnotatedInspection):
+            _show_annotated(inspection, values)
+        elif isinstance(inspection, Inspection):
+            _show(inspection)
+            if rare_classes(inspection.test.labels, inspection.model.width):
+                subjects["clean_recall"] = (
+                    f"the recall of class {positive}" if positive else "the mean recall over classes"
+                )
+        for sentence in _what_the_gates_catch(project.spec, subjects):
             echo(sentence)
         echo(f"\nWrote {path}.")
         if not commands.has_dvc():
@@ -57,12 +71,7 @@ def init(
         echo(f"Added the gate '{root_stage.stage_name(project)}' to dvc.yaml. Next: `dvc repro`.")
 
 
-def _what_the_gates_catch(spec: "Spec", inspection: "Inspection") -> Iterator[str]:
-    from dntest.workflows.init.gates import rare_classes
-
-    positive, subjects = getattr(spec.task, "positive", None), {"clean": "accuracy"}
-    if rare_classes(inspection.test.labels, inspection.model.width):
-        subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
+def _what_the_gates_catch(spec: "Spec", subjects: dict[str, str]) -> Iterator[str]:
     for name, subject in subjects.items() if spec.baseline else ():
         if (gate := spec.gates.get(name)) and gate.max_drop is not None:
             points = f"{100 * gate.max_drop:.3g} point{'' if gate.max_drop == 0.01 else 's'}"
@@ -75,6 +84,32 @@ def _what_the_gates_catch(spec: "Spec", inspection: "Inspection") -> Iterator[st
                 f"\nwarning: this test set has too few independent cases to catch any drop in {subject}, so the spec "
                 "has no `max_drop` for that. Add test cases."
             )
+
+
+def _show_annotated(inspection: "AnnotatedInspection", values: dict[str, float]) -> None:
+    from dntest.cli.terminal import show_table
+    from dntest.reports.tables import Table, column_title
+    from dntest.workflows.init.inspect import groups_of
+
+    task, classes, test = inspection.task, inspection.info.class_names, inspection.test
+    if len(inspection.trials) > 1:
+        rows = [
+            {"Scaling": name, column_title(task.main_metric): f"{one:.1%}"} for name, one in inspection.trials.items()
+        ]
+        show_table(Table("Pixel scalings, on a sample of the test inputs", rows))
+        echo("")
+    found = {
+        "task": task.method,
+        "input": " x ".join(map(str, test.one(0).shape)),
+        "scaling": inspection.scaling,
+        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items()) or "as Keras stretches",
+        "classes": f"{len(classes)}: {format_list(classes)}",
+        "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
+        "test data": f"{len(test):,} labelled inputs, in {len(set(groups_of(test))):,} independent groups",
+        "metrics": ", ".join(f"{name} {value:.1%}" for name, value in values.items()),
+    }
+    for name, value in found.items():
+        echo(f"{name:<10} {value}")
 
 
 def _show(inspection: "Inspection") -> None:

@@ -31,7 +31,12 @@ def show_results(project: Project, current: CurrentResults) -> None:
     ):
         show_table(make(metrics))
     show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
-    for table in (tables.labelling(metrics), tables.changes(metrics), tables.worst_classes(verdict)):
+    for table in (
+        tables.labelling(metrics),
+        tables.changes(metrics),
+        tables.error_kinds(metrics),
+        tables.worst_classes(verdict),
+    ):
         show_table(table)
     for pool in metrics.get("validity", {}):
         show_table(tables.validity(metrics, pool))

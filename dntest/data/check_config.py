@@ -83,6 +83,10 @@ class BuiltInChecks(Settings):
     """Severity of the check that no input occurs twice in one split."""
     leakage: Severity = "warn"
     """Severity of the checks that no test input, and no group of `data.group_by`, is also in the training data."""
+    boxes: Severity = "warn"
+    """Severity of the checks that no box is empty or reaches outside its image. Empty ones are always left out."""
+    annotations: Severity = "fail"
+    """Severity of the checks that every box has a declared class, and that a label is for its image's size."""
 
 
 class Check(FrozenModel):

@@ -16,6 +16,23 @@ MAX_FILES = 100
 CONDITION_KEYS = ("row_condition", "condition_parser")
 
 
+LABEL_FAULTS = {
+    "empty_boxes": ("boxes", "no box is empty", "{count} images have a box without width or height, which is left out"),
+    "boxes_outside": ("boxes", "every box lies in its image", "{count} images have a box that reaches outside them"),
+    "unknown_classes": (
+        "annotations",
+        "every box has a class that the data declares",
+        "{count} images have a box whose class the data does not declare, which is left out",
+    ),
+    "wrong_size": (
+        "annotations",
+        "every label is for its image's size",
+        "{count} images have a mask, or boxes, for another size. Were they resized, or rotated (see `data.exif`)?",
+    ),
+}
+"""What `Task.label_faults` may find: each with its key under `data.checks`, and the messages of its rule."""
+
+
 class Rule(NamedTuple):
     """An expectation and its two messages, in which `{count}` stands for the number of offending rows."""
 
@@ -25,7 +42,9 @@ class Rule(NamedTuple):
 
 
 def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
-    tables = [scan.table.filter([*COLUMNS, GROUP_VALUE]).assign(split=split) for split, scan in scans.items()]
+    tables = [
+        scan.table.filter([*COLUMNS, *LABEL_FAULTS, GROUP_VALUE]).assign(split=split) for split, scan in scans.items()
+    ]
     if any(are_names(table["label"]) for table in tables):
         tables = [table.astype({"label": "string"}) for table in tables]
     table = pd.concat(tables, ignore_index=True)
@@ -35,7 +54,7 @@ def input_table(scans: Mapping[Split, DatasetScan]) -> pd.DataFrame:
     groups = table.reindex(columns=[GROUP_VALUE])[GROUP_VALUE]
     table["has_group"] = groups.notna()
     table["group_in_train"] = groups.notna() & groups.isin(groups[table["split"] == "train"])
-    return table[list(COLUMNS)]
+    return table.filter([*COLUMNS, *LABEL_FAULTS])
 
 
 def check_data(
@@ -60,7 +79,9 @@ def _built_in_rules(
 
     def every(column: str, value: bool, level: Severity, split: Split | None = None) -> Expectation:
         kwargs = {"column": column, "value_set": [value]}
-        return Expectation(type="expect_column_values_to_be_in_set", kwargs=kwargs, severity=level, split=split)
+        return Expectation.model_construct(
+            type="expect_column_values_to_be_in_set", kwargs=kwargs, severity=level, split=split
+        )
 
     rules = {
         "data:finite": Rule(
@@ -84,6 +105,9 @@ def _built_in_rules(
             "{count} test inputs have no label, and count in no accuracy",
         ),
     }
+    for fault, (key, *messages) in LABEL_FAULTS.items():
+        if fault in table:
+            rules[f"data:{fault}"] = Rule(every(fault, False, getattr(severity, key)), *messages)
     if "train" in scans:
         rules["data:leakage"] = Rule(
             every("in_train", False, severity.leakage, "test"),

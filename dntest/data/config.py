@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from dntest.core.config import Fraction, PixelValue, ProjectPath, Settings, as_list, invalid
 from dntest.core.errors import refuse_special_file
+from dntest.data.formats.annotated import list_annotated
 from dntest.data.formats.image_folder import FileList, list_folder
 from dntest.data.formats.manifest import folder_manifest, list_manifest
 from dntest.data.modality import MAX_INPUT_PIXELS, Kind
@@ -51,6 +52,7 @@ ImageSize = Annotated[
 class Dataset(Settings):
     """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels.
 
+    Boxes come as COCO JSON, a YOLO YAML or a Pascal VOC folder, and masks in a folder beside their images.
     Texts come in a CSV or in JSON Lines.
     """
 
@@ -59,9 +61,14 @@ class Dataset(Settings):
     inputs: str | None = None
     """The `.npz` key or CSV column that holds the inputs. Needed only if it has none of the usual names."""
     labels: str | None = None
-    """The `.npz` key or CSV column that holds the labels, if not a usual name. For `.npy` and IDX, the labels' file."""
+    """The `.npz` key or CSV column that holds the labels, if not a usual name.
+
+    For `.npy` and IDX it is the labels' file, and for a folder, that of the masks.
+    """
     folder: ProjectPath | None = None
-    """The folder of the images that a CSV lists. By default the CSV's own, or the one beside it that holds them."""
+    """The folder of the images that a CSV or COCO JSON lists. By default, the one near that file which holds them."""
+    split: str | None = None
+    """The split to read, of a YOLO, VOC or mask data set. By default `train` for training, and `test` or else `val`."""
     range: Range | None = None
     """The values of black and white in this array, if they differ from `data.range`."""
 
@@ -91,18 +98,31 @@ class Dataset(Settings):
         """The table that lists the data set's images, if it has one."""
         return Path(self.path) if self.kind == "csv" else folder_manifest(Path(self.path))
 
-    def list_images(self, needs_labels: bool = False) -> FileList:
-        """List the image files of a folder or a manifest. With `needs_labels`, a CSV must have a column for them."""
-        if (manifest := self.manifest) is None:
-            return replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
-        return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
+    def list_images(self, needs_labels: bool = False, role: str = "test") -> FileList:
+        """List the image files for this key under `data`. With `needs_labels`, a CSV must have a column for them."""
+        if manifest := self.manifest:
+            return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
+        found = self.list_annotated(role)
+        return found or replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
 
-    def files(self, holding: Kind) -> list[Path]:
-        """Return every file and folder that is read, including those that hold the images which a CSV lists."""
+    def list_annotated(self, role: str) -> FileList | None:
+        """List the image files, if the data set is in a format for boxes or masks."""
+        if self.kind != "folder" or self.manifest:
+            return None
+        return list_annotated(Path(self.path), self.labels, self.folder, self.split, role)
+
+    def listed_files(self, role: str) -> list[Path] | None:
+        """Return the files that a manifest or a format for boxes or masks names. Any other format names none."""
+        found = self.list_images() if self.manifest and self.manifest.is_file() else self.list_annotated(role)
+        return None if found is None else list(map(Path, found.files + found.label_files))
+
+    def files(self, holding: Kind, role: str = "test") -> list[Path]:
+        """Return every file and folder that is read, including those that hold the images which a file lists."""
         path = Path(self.path)
         others = [self.labels_file] if self.labels_file else []
-        if holding == "images" and (manifest := self.manifest) and manifest.is_file():
-            path, others = manifest, _covering_paths(list(map(Path, self.list_images().files)), manifest.parent)
+        if holding == "images" and (listed := self.listed_files(role)) is not None:
+            path = self.manifest or path
+            others = _covering_paths([file for file in listed if not file.is_relative_to(path)], path.parent)
         for other in others:
             refuse_special_file(other)
         return [path, *others]
@@ -129,6 +149,16 @@ def path_as_map(written: Any) -> Any:
 DatasetSetting = Annotated[Dataset, BeforeValidator(path_as_map, json_schema_input_type=str | Dataset)]
 
 
+def _has_named_group(pattern: str) -> str:
+    try:
+        names = re.compile(pattern).groupindex
+    except re.error as error:
+        raise invalid(f"is not a regular expression ({error}).") from None
+    if not names:
+        raise invalid("needs a named group for each column, as in '(?P<video>[^_]+)_'.")
+    return pattern
+
+
 class ReadOptions(Settings):
     """What the inputs are, how stored images become pixels in 0-1, and which metadata is read."""
 
@@ -141,7 +171,7 @@ class ReadOptions(Settings):
     resize: Interpolation = "bilinear"
     """Interpolation for resizing."""
     aspect: Aspect = "stretch"
-    """How an image of other proportions gets the model's: by stretching, a centre crop, or black padding."""
+    """How an image of other proportions gets the model's: stretching, a centre crop, black padding, or YOLO's grey."""
     crop_fraction: Fraction = Field(default=1.0, ge=0.1)
     """With `aspect: crop`, how much of the shorter side the crop keeps. ImageNet models often use 0.875."""
     loader: Loader = "keras"
@@ -154,6 +184,11 @@ class ReadOptions(Settings):
     """The columns that the results keep, as `meta.<column>`. By default all of a CSV's, and none of an `.npz`."""
     group_by: str | None = Field(default=None, min_length=1)
     """The column that says which inputs are not independent, such as a patient's id. Intervals then count groups."""
+    file_pattern: Annotated[str, AfterValidator(_has_named_group)] | None = None
+    """A regular expression whose named groups become metadata, such as `(?P<video>[^_]+)_`.
+
+    It is searched for in each image's file name, or in its whole path if it holds a `/`.
+    """
 
     @model_validator(mode="after")
     def _crops(self) -> Self:

@@ -91,8 +91,12 @@ class ImageModality(Modality):
 
     def nudges(self, amount: float) -> list[Callable[[Inputs], Inputs]]:
         """Return shifts in eight directions by a fraction `amount` of the side, in whole pixels to avoid blur."""
+        return [partial(shift_images, offset=one) for one in self.offsets(amount)]
+
+    def offsets(self, amount: float) -> list[tuple[int, int]]:
+        """Return how many pixels down and to the right each of the `nudges` shifts."""
         down, right = (max(1, round(amount * side)) for side in self.shape[:2])
-        return [partial(shift_images, offset=one) for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
+        return [one for one in product((-down, 0, down), (-right, 0, right)) if any(one)]
 
     def conform(self, image: Array) -> Array:
         """Stretch one image in 0-1, such as a generative model's, to `shape`, and convert its channels."""

@@ -13,8 +13,15 @@ class DatasetInfo(VersionedRecord):
 
     form: ImageModality | TextModality
     classes: list[str] | None = None
+    structure_classes: list[str] | None = None
+    """The classes that occur inside structured targets, such as those of boxes. `classes` is then None."""
     by_index: bool = False
     """Whether a numeric label is a class index, even if some class has that number as its name."""
+
+    @property
+    def class_names(self) -> list[str]:
+        """The model's classes, whether or not a target is just one of them."""
+        return self.classes or self.structure_classes or []
 
     def name(self, label: float) -> str:
         if self.classes is None:

@@ -39,6 +39,15 @@ def _typed(cells: Sequence[str]) -> pd.Series:
     return column
 
 
+def from_file_names(files: Sequence[str], pattern: str, must_match: bool) -> dict[str, list[str]]:
+    """Return a column for each named group of `data.file_pattern`. It is empty for a file that does not match."""
+    compiled = re.compile(pattern)
+    found = [compiled.search(file if "/" in pattern else file.rpartition("/")[2]) for file in files]
+    if must_match and files and not any(found):
+        raise DntestError(f"`data.file_pattern` matches no file's name, such as {files[0]}.")
+    return {name: [(match and match[name]) or "" for match in found] for name in compiled.groupindex}
+
+
 def metadata_of(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table's columns of metadata, and that of its groups."""
     return table[[column for column in table if column.startswith(PREFIX) or column == GROUP]]

@@ -24,9 +24,14 @@ ADJECTIVES = {
     "saturation": Adjectives("grey", "colourful"),
     "warmth": Adjectives("bluish", "reddish"),
     "size": Adjectives("small", "large"),
+    "objects": Adjectives("uncrowded", "crowded"),
+    "object_size": Adjectives("small-object", "large-object"),
     "words": Adjectives("short", "long"),
 }
-"""What an input with a low or a high value of each property is called. `size` is the original's, in pixels a side."""
+"""What an input with a low or a high value of each property is called.
+
+`size` is the original's, in pixels a side. `objects` and `object_size` come from an image's label.
+"""
 
 
 def measure_properties(inputs: Inputs) -> dict[str, Array]:

@@ -1,7 +1,8 @@
 """Resizing an image to the very pixels that Keras' loader gives, or Pillow as torchvision and timm call it."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -10,11 +11,24 @@ from PIL import Image
 from dntest.core.arrays import Array
 
 Interpolation = Literal["bilinear", "nearest", "area", "bicubic"]
-Aspect = Literal["stretch", "crop", "pad"]
+Aspect = Literal["stretch", "crop", "pad", "letterbox"]
 Loader = Literal["keras", "pillow"]
 
+PADDING = {"pad": 0, "letterbox": 114 / 255}
+"""The colour around a padded image: TensorFlow's black, or YOLO's grey."""
 OPENCV_FLAGS = {"bilinear": cv2.INTER_LINEAR, "nearest": cv2.INTER_NEAREST_EXACT, "area": cv2.INTER_AREA}
 PILLOW_FILTERS = {"bilinear": "BILINEAR", "nearest": "NEAREST", "area": "BOX", "bicubic": "BICUBIC"}
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+    @property
+    def pixels(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.rows), slice(self.left, self.left + self.columns)
 
 
 def fit_image(
@@ -22,28 +36,46 @@ def fit_image(
 ) -> Array:
     """Return an image in 0-1 at this size. `crop_fraction` is how much of its shorter side a crop keeps."""
     resize = resized if loader == "keras" else _resized_by_pillow
-    old = image.shape[:2]
+    kept, (top, left, rows, columns) = _windows(image.shape[:2], height, width, aspect, loader, crop_fraction)
+    image = resize(image[kept.pixels], rows, columns, method)
+    if aspect in PADDING:
+        margins = ((top, height - rows - top), (left, width - columns - left), (0, 0))
+        return np.pad(image, margins, constant_values=PADDING[aspect])
+    return image[Window(-top, -left, height, width).pixels]
+
+
+def frame_of(
+    old: Sequence[int], height: int, width: int, aspect: Aspect, loader: Loader, crop_fraction: float
+) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of what `fit_image` gives, in the pixels of an image of size `old`."""
+    kept, placed = _windows(old, height, width, aspect, loader, crop_fraction)
+    down, across = kept.rows / placed.rows, kept.columns / placed.columns
+    left, top = kept.left - placed.left * across, kept.top - placed.top * down
+    return left, top, left + width * across, top + height * down
+
+
+def _windows(
+    old: Sequence[int], height: int, width: int, aspect: Aspect, loader: Loader, crop_fraction: float
+) -> tuple[Window, Window]:
+    """Return the part of the image that is resized, and where that then lies in the result."""
+    whole = Window(0, 0, *old)
     if aspect == "pad":
         # In single precision, as TensorFlow computes it: a side can come out one pixel shorter than in double.
         sides, target = np.array(old, np.float32), np.array([height, width], np.float32)
         inner = sides / (sides / target).max()
-        (top, left), (rows, columns) = (
-            np.maximum((target - inner) // 2, 0).astype(int),
-            np.maximum(inner.astype(int), 1),
-        )
-        margins = ((top, height - rows - top), (left, width - columns - left), (0, 0))
-        return np.pad(resize(image, rows, columns, method), margins)
+        return whole, Window(*map(int, np.maximum((target - inner) // 2, 0)), *map(int, np.maximum(inner, 1)))
+    if aspect == "letterbox":
+        rows, columns = (max(1, round(side * min(height / old[0], width / old[1]))) for side in old)
+        return whole, Window((height - rows) // 2, (width - columns) // 2, rows, columns)
     if aspect == "crop" and loader == "keras":  # Keras crops, and then resizes.
         largest = min(old[0], old[1] * height // width), min(old[1], old[0] * width // height)
         rows, columns = (max(1, int(side * crop_fraction)) for side in largest)
-        top, left = (old[0] - rows) // 2, (old[1] - columns) // 2
-        image = image[top : top + rows, left : left + columns]
-    elif aspect == "crop":  # torchvision resizes, and then crops.
+        return Window((old[0] - rows) // 2, (old[1] - columns) // 2, rows, columns), Window(0, 0, height, width)
+    if aspect == "crop":  # torchvision resizes, and then crops.
         rows, columns = math.floor(height / crop_fraction), math.floor(width / crop_fraction)
         rows, columns = max(rows, columns * old[0] // old[1]), max(columns, rows * old[1] // old[0])
-        top, left = round((rows - height) / 2), round((columns - width) / 2)
-        return resize(image, rows, columns, method)[top : top + height, left : left + width]
-    return resize(image, height, width, method)
+        return whole, Window(-round((rows - height) / 2), -round((columns - width) / 2), rows, columns)
+    return whole, Window(0, 0, height, width)
 
 
 def resized(image: Array, height: int, width: int, method: str = "bilinear") -> Array:

@@ -1,7 +1,7 @@
 """Scanning a user's data set once, to build a table with a row of statistics for each input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array
+from dntest.core.arrays import Array, Mask
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.records import FrozenModel
@@ -17,7 +17,7 @@ from dntest.data import metadata
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.arrays import npz_columns
 from dntest.data.formats.csv import column_key
-from dntest.data.formats.image_folder import FileList
+from dntest.data.formats.image_folder import FileList, ListedTargets
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
@@ -48,6 +48,7 @@ class DatasetSource(FrozenModel):
     split: str
     reading: ReadOptions
     class_folders: list[str]
+    """The classes that the data declares, as its folders or in a file of boxes."""
     is_export: bool = False
     """Whether `dntest pin` or `dntest export` wrote it."""
     size: tuple[int, int] | None = None
@@ -83,9 +84,11 @@ class DatasetScan:
 class ReadsTargets(Protocol):
     """The part of `Task` that a scan uses."""
 
+    def meets(self, needs: Collection[str]) -> bool: ...
     def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> pd.Series: ...
-
+    def read_listed(self, found: FileList, metadata: Collection[str], needs_labels: bool) -> ListedTargets: ...
     def summarise_targets(self, targets: Array) -> Array: ...
+    def label_faults(self, targets: Array, sizes: Array) -> Mapping[str, Mask]: ...
 
 
 def scan_dataset(
@@ -96,16 +99,23 @@ def scan_dataset(
     class_folders: list[str] = []
     is_export = False
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
-    if reading.kind == "texts":
-        found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_labels)
-        files, labels, columns = found.files, _labels(found, dataset, task), found.columns
-        is_export = found.is_export
-        table = _measure_texts(texts, files, reading.unreadable == "skip")
-    elif dataset.kind in ("folder", "csv"):
-        found = dataset.list_images(needs_labels)
-        files, class_folders, labels = found.files, found.class_folders, _labels(found, dataset, task)
-        columns, is_export = found.columns, found.is_export
-        table = _measure_images(FileReader(files, reading), files, dataset, None, reading.unreadable == "skip")
+    named = [*(reading.metadata or ()), *filter(None, [reading.group_by])]
+    needs_column = needs_labels and task.meets(["scalars"])
+    if reading.kind == "texts" or dataset.kind in ("folder", "csv"):
+        if reading.kind == "texts":
+            found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_column)
+        else:
+            found = dataset.list_images(needs_column, split)
+        with error_context(dataset.path):
+            labels, class_folders, used = task.read_listed(found, named, needs_labels)
+        files, is_export, skips = found.files, found.is_export, reading.unreadable == "skip"
+        columns = {name: cells for name, cells in found.columns.items() if name not in used}
+        if reading.kind == "texts":
+            table = _measure_texts(texts, files, skips)
+        else:
+            table = _measure_images(FileReader(files, reading), files, dataset, None, skips)
+        if reading.file_pattern and not is_export:
+            columns |= metadata.from_file_names(files, reading.file_pattern, must_match=needs_labels)
     else:
         arrays = ArrayReader(dataset, split, reading)
         files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
@@ -114,13 +124,14 @@ def scan_dataset(
             if np.shape(stored)[:1] != (len(files),):
                 raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
             labels = task.read_targets(np.asarray(stored))
-        named = [*(reading.metadata or ()), *filter(None, [reading.group_by])]
         columns = npz_columns(path, named, split, len(files)) if dataset.kind == "npz" else {}
         table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
+
     table.insert(0, "file", pd.Series(files, dtype="string"))
     if labels.dtype == object:
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
+        table = table.join(_label_faults(table, task))
     table.insert(1, "label", labels)
     if is_export and metadata.GROUP in columns:
         columns = dict(columns)
@@ -144,9 +155,11 @@ def scan_dataset(
     return DatasetScan(origin, table.drop(columns="eight_bit"), [*columns])
 
 
-def _labels(found: FileList, dataset: Dataset, task: ReadsTargets) -> pd.Series:
-    with error_context(dataset.path):
-        return task.read_targets(found.labels, are_names=found.by_name)  # Keras sorts folders 1, 10, 2 as text.
+def _label_faults(table: pd.DataFrame, task: ReadsTargets) -> pd.DataFrame:
+    """Return a column for each fault that the task looks for in a structured label."""
+    known = table[table[STRUCTURED_LABEL].notna() & table["height"].notna()]
+    faults = task.label_faults(known[STRUCTURED_LABEL].to_numpy(), known[["height", "width"]].to_numpy(dtype=int))
+    return pd.DataFrame(faults, known.index, dtype=bool).reindex(table.index, fill_value=False)
 
 
 def _measure_texts(texts: list[str], locations: list[str], skip_empty: bool) -> pd.DataFrame:

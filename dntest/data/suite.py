@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 STRUCTURED_LABEL = "structured_label"
 """The column for targets that are lists or maps, such as boxes. `label` then holds a one-number summary of each."""
+LABEL_HASH = "label_hash"
+"""The column by which a change to such a target in the user's data shows."""
 READERS = min(4, max(1, (os.cpu_count() or 1) // 4))
 """The number of threads that read ahead. A model on the processor needs the other cores."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,18 +12,26 @@ import pandas as pd
 from dntest.core.arrays import Array, Inputs, Rows, append_rows
 from dntest.core.errors import DntestError, error_context
 from dntest.core.records import VersionedRecord
+from dntest.data.frames import FRAME, Placement, frames_of
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import encode
 from dntest.data.metadata import GROUP, GROUP_VALUE, group_ids, metadata_of
-from dntest.data.modality import Modality
+from dntest.data.modality import Modality, digest
 from dntest.data.readers import ArrayReader, FileReader, Reader
 from dntest.data.scan import DatasetScan, DatasetSource
-from dntest.data.suite import STRUCTURED_LABEL, Suite, read_pieces
+from dntest.data.suite import LABEL_HASH, STRUCTURED_LABEL, Suite, read_pieces
 
 SHARD_BYTES = 64 * 2**20
 SIZE_COLUMNS = ["height", "width"]
 """The size of each of the user's images before any resizing."""
+
+
+class PlacesTargets(Protocol):
+    """The part of `Task` that opening a data set uses."""
+
+    def place_targets(self, stored: Array, placement: Placement) -> Array: ...
+    def summarise_targets(self, targets: Array) -> Array: ...
 
 
 class SuiteRecord(VersionedRecord):
@@ -36,6 +45,8 @@ def suite_table(found: DatasetScan) -> pd.DataFrame:
     usable = found.usable
     table = usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(columns={"hash": "case"})
     table = table if "text" in table else table.join(usable[SIZE_COLUMNS])
+    if STRUCTURED_LABEL in table:
+        table[LABEL_HASH] = [digest(repr(label).encode()) for label in table[STRUCTURED_LABEL]]
     groups = pd.array(group_ids(usable["hash"], usable.get(GROUP_VALUE)), dtype="string")
     table = table.assign(source=table["case"], **{GROUP: groups})
     return table.join(metadata_of(usable)).reset_index(drop=True)
@@ -54,11 +65,11 @@ def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
     return origin, read_table(folder)
 
 
-def open_suite(folder: Path, info: DatasetInfo) -> Suite:
+def open_suite(folder: Path, info: DatasetInfo, task: PlacesTargets | None = None) -> Suite:
     record = SuiteRecord.read(folder / "suite.json")
     table = read_table(folder)
     if record.origin is not None:
-        return open_dataset(record.origin, table, info)
+        return open_dataset(record.origin, table, info, task)
     if not isinstance(form := info.form, ImageModality):
         return text_suite(table, form)
 
@@ -69,7 +80,11 @@ def open_suite(folder: Path, info: DatasetInfo) -> Suite:
     return Suite(table, form, lambda rows: read_pieces(read_shard, record.shard_starts, rows, form))
 
 
-def open_dataset(origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo) -> Suite:
+def open_dataset(
+    origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo, task: PlacesTargets | None = None
+) -> Suite:
+    """Return a user's data set as a suite. Without the task, structured labels stay as they were stored."""
+
     @cache
     def reader() -> Reader:
         if origin.in_files:
@@ -78,11 +93,26 @@ def open_dataset(origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo) 
 
     with error_context(origin.dataset.path):
         table = table.assign(label=encode(table["label"], info.classes, info.by_index))
+        if task and STRUCTURED_LABEL in table:
+            table = _with_placed_targets(table, info.form, origin.is_export, task)
     if not isinstance(form := info.form, ImageModality):
         return text_suite(table, form)
     if origin.in_files:
         table = table.assign(row=np.arange(len(table)))
     return Suite(table, form, lambda rows: reader().read(rows, form), lambda row: reader().original(row))
+
+
+def _with_placed_targets(table: pd.DataFrame, form: Modality, is_export: bool, task: PlacesTargets) -> pd.DataFrame:
+    sizes, frames, shape = np.zeros((len(table), 2), dtype=int), np.zeros((len(table), 4)), (0, 0)
+    if isinstance(form, ImageModality):
+        sizes, shape = table[SIZE_COLUMNS].to_numpy(dtype=int), form.shape[:2]
+        frames = frames_of(sizes, form, is_export)
+    known, targets = table["label"].notna().to_numpy(), np.full(len(table), None)
+    placement = Placement(table["file"][known].tolist(), sizes[known], frames[known], shape, is_export)
+    targets[known] = task.place_targets(table[STRUCTURED_LABEL].to_numpy()[known], placement)
+    table = table.assign(**{STRUCTURED_LABEL: pd.Series(targets, table.index, object), FRAME: list(frames)})
+    table.loc[known, "label"] = task.summarise_targets(targets[known])
+    return table
 
 
 def text_suite(table: pd.DataFrame, form: Modality) -> Suite:

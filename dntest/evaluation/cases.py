@@ -1,6 +1,7 @@
 """Select cases from the table of cases, for reports and for the steps that inspect errors."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ import pandas as pd
 from dntest.core.arrays import Mask
 from dntest.core.seeding import hash_uniform
 from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.error_kinds import MISTAKES
 from dntest.evaluation.ranking import argsort_desc
 from dntest.evaluation.verdict import ClassChange
 
 MAX_BROKEN = 12
 MAX_CLASSES = 5
+FEW_CASES = 10
 MAX_PAIRS = 3
 PAIR_CASES = 3
 NONE = pd.DataFrame(columns=["suite", "position"])
@@ -63,15 +66,24 @@ def interleave_suites(cases: pd.DataFrame, by: str) -> pd.DataFrame:
 def changes(cases: pd.DataFrame) -> pd.DataFrame:
     """Return the kept cases that both models saw and only one got right. Baseline columns end in `_baseline`.
 
-    `error` is true for a newly broken case, and false for a newly fixed one.
+    `error` is true for a newly broken case, and false for a newly fixed one. Where a case can have several mistakes,
+    one that both models get wrong is broken if it has more of them, and fixed if it has fewer. `added` says how many.
     """
-    baseline = rows_for_model(cases, "baseline")[["suite", "position", "case", "prediction", "confidence", "error"]]
+    columns = ["suite", "position", "case", "prediction", "confidence", "error", MISTAKES]
+    baseline = rows_for_model(cases, "baseline").filter(columns)
     both = rows_for_model(cases, "tested").merge(baseline, on=["suite", "position", "case"], suffixes=("", "_baseline"))
+    if MISTAKES in both:
+        both["added"] = both[MISTAKES] - both[f"{MISTAKES}_baseline"]
+        is_wrong_twice = (both["error"] & both["error_baseline"]).fillna(False)
+        both.loc[is_wrong_twice, "error"] = both["added"] > 0
+        both.loc[is_wrong_twice, "error_baseline"] = both["added"] < 0
     return both[both["kept"] & (both["error"] != both["error_baseline"]).fillna(False)]
 
 
 def changes_on(table: CaseTable, suite: str) -> pd.DataFrame:
-    return changes(table.read([suite], ("tested", "baseline"), [*JUDGED, "model", "prediction", "confidence"]))
+    return changes(
+        table.read([suite], ("tested", "baseline"), [*JUDGED, "model", "prediction", "confidence", MISTAKES])
+    )
 
 
 def top_errors(table: CaseTable, by: str, count: int) -> pd.DataFrame:
@@ -80,9 +92,13 @@ def top_errors(table: CaseTable, by: str, count: int) -> pd.DataFrame:
 
 
 def newly_broken(table: CaseTable) -> pd.DataFrame:
-    """Return the errors that the baseline gets right and about which the tested model is most confident."""
+    """Return the errors that the baseline gets right and about which the tested model is most confident.
+
+    Where a case can have several mistakes, they are those that gained most.
+    """
     broken = [kept_errors(changes_on(table, suite)) for suite in table.suites("baseline")]
-    return interleave_suites(pd.concat(broken, ignore_index=True), "confidence").head(MAX_BROKEN) if broken else NONE
+    by = "added" if MISTAKES in table.columns else "confidence"
+    return interleave_suites(pd.concat(broken, ignore_index=True), by).head(MAX_BROKEN) if broken else NONE
 
 
 def worst_classes(table: CaseTable, suites: list[str]) -> list[ClassChange]:
@@ -99,6 +115,20 @@ def worst_classes(table: CaseTable, suites: list[str]) -> list[ClassChange]:
     return [
         ClassChange(suite=key[0], name=key[1], cases=sizes["tested"][key], **accuracy.loc[key])
         for key in drops[drops > 0].nlargest(MAX_CLASSES).index
+    ]
+
+
+def worst_structure_classes(metrics: Mapping[str, Any], metric: str) -> list[ClassChange]:
+    """Return the classes whose value of a metric fell most, from the content of `metrics.json`."""
+    found = [
+        ClassChange(suite=suite, name=name, cases=own["cases"], tested=own[metric], baseline=before[metric])
+        for suite in metrics["changes"]
+        for name, own in metrics.get("classes", {}).get(suite, {}).items()
+        if (before := metrics["baseline"].get("classes", {}).get(suite, {}).get(name)) and before[metric] > own[metric]
+    ]
+    # A class of one or two cases can lose everything by chance, and must not crowd out the others.
+    return sorted(found, key=lambda one: (one.tested - one.baseline) * one.cases / (one.cases + FEW_CASES))[
+        :MAX_CLASSES
     ]
 
 

@@ -75,7 +75,7 @@ class PairedStatistics:
         if len(peers) < seed_variation.MIN_PEERS:
             return []
         runs = [*peers.values(), *([] if self.earlier_peers or self.is_against_baseline else [self.baseline])]
-        labels = self.tested.labels if by_class else None
+        labels = self.tested.labels if by_class and not self.metric.support else None
         outlying = seed_variation.outlying_runs(np.array([run.wrong for run in runs]), labels)
 
         def standard_error(run: int, centre: int) -> float:
@@ -91,7 +91,9 @@ class PairedStatistics:
 
     def _allowance(self, alpha: float) -> float | None:
         peers, deviation = [one for one in map(self._value, self.peers) if math.isfinite(one)], self.drop.standard_error
-        if self.label is not None:
+        if self.label is not None and self.metric.support:
+            deviation = seed_variation.structure_class_deviation(deviation, self._value(self.baseline))
+        elif self.label is not None:
             tested, baseline = (
                 one.take(self.paired & (one.labels == self.label)) for one in (self.tested, self.baseline)
             )
@@ -176,7 +178,8 @@ def _judge_overall(name: str, pairs: PairedStatistics, limit: _Limit, more_cases
 def _judge_classes(
     name: str, pairs: PairedStatistics, limit: float, alpha: float, classes: Sequence[str]
 ) -> ConditionResult:
-    labels = np.unique(pairs.tested.labels[pairs.paired]).astype(int)
+    paired = pairs.tested.take(pairs.paired)
+    labels = pairs.metric.labels_in(paired.values, paired.labels)
     by_class = {classes[label]: pairs.of_class(label) for label in labels}
     drops = {one: own.drop.observed for one, own in by_class.items() if math.isfinite(own.drop.observed)}
     # A class whose observed drop is within the limit cannot be shown to exceed it, and needs bounds only to be shown.

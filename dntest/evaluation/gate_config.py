@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from dntest.core.config import Fraction, Settings, invalid
 from dntest.data.config import Where
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
+from dntest.models.config import ClassName
 from dntest.tasks.classification_metrics import DESCRIPTIONS
 from dntest.tasks.metrics import Metric, mean, root_mean_square
 
@@ -20,7 +21,9 @@ class Gate(Settings):
 
     suite: str = "test"
     """Name of the suite that the gate reads."""
-    metric: str = Field(default="accuracy", examples=[*METRICS, *DESCRIPTIONS, "mae", "rmse", "coverage.NAME"])
+    metric: str = Field(
+        default="accuracy", examples=[*METRICS, *DESCRIPTIONS, "mae", "rmse", "map", "miou", "coverage.NAME"]
+    )
     """The metric to test: a key under the suite in `metrics.json`."""
     where: Where = Field(default_factory=dict)
     """Conditions on metadata that narrow the suite, such as `{camera: night}`. Each is a value, a list, or a range."""
@@ -30,6 +33,8 @@ class Gate(Settings):
     """Highest accepted value of the metric. It is compared with the point estimate, not with an interval."""
     class_min: float | None = None
     """Lowest accepted value of the metric within each class."""
+    classes: list[ClassName] = Field(default_factory=list)
+    """The classes that `class_min` applies to. By default, all."""
     max_drop: float | None = Field(default=None, ge=0)
     """Largest accepted worsening from the baseline, in the metric's unit. It is tested with a confidence interval."""
     per_class: bool = False
@@ -76,7 +81,9 @@ class Gate(Settings):
             yield "metric", f"`{self.metric}` {why}, so it has no value for each class. Use `accuracy` for that."
         if self.class_min is not None and not metric.higher_is_better and self.metric != "errors":
             yield "class_min", f"a lower `{self.metric}` is better, so a minimum guards nothing. Use `class_max_drop`."
-        if self.slices and (metric.reduce not in (mean, root_mean_square) or self.metric in AGAINST_BASELINE):
+        if self.slices and (
+            not (metric.reduce in (mean, root_mean_square) or metric.support) or self.metric in AGAINST_BASELINE
+        ):
             yield "slices", f"need a metric that any few cases have, such as `accuracy`, and not `{self.metric}`."
         if self.where and self.metric.startswith(COVERAGE):
             yield "where", "cannot narrow a coverage metric, which is measured on the whole suite."
@@ -93,6 +100,8 @@ class Gate(Settings):
             raise invalid("could never fail. Give it `min`, `max`, `class_min` or `max_drop`.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise invalid("is above `max`, so the gate could never pass.", at=["min"])
+        if self.classes and self.class_min is None:
+            raise invalid("chooses the classes for `class_min`, which the gate lacks.", at=["classes"])
         if self.per_class and self.max_drop is None:
             raise invalid("applies to `max_drop`. For a floor in every class, use `class_min`.", at=["per_class"])
         if self.class_max_drop is not None and self.max_drop is None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dntest.core.arrays import Array, Mask
-from dntest.core.errors import DntestError, format_list
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.labels import find_class
 from dntest.data.metadata import describe, lacks_values, require_matches
 from dntest.evaluation.comparison import SINCE_ANCHOR, ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
 from dntest.evaluation.gate_config import Gate
@@ -113,6 +114,7 @@ def _conditions(
         return
     if value is None or not judged.any():
         why = "a class is missing or an output is not a number" if metric.statistics else "too few sources have a value"
+        why = "the labels hold nothing that it counts, or an output is not a number" if metric.support else why
         yield ConditionResult("error", f"{gate.metric} is undefined: {why}")
         return
 
@@ -120,7 +122,8 @@ def _conditions(
     yield from _class_floor(gate, metric, stats, classes)
     if gate.looks_at_classes or metric.of_class or metric.label is not None:
         usable = pairs.paired if pairs and gate.class_limit is not None else judged
-        yield from _unjudged_classes(gate, stats.labels, usable, classes)
+        sizes, left = _class_sizes(gate, tested, stats, usable, len(classes))
+        yield from _unjudged_classes(gate, sizes, left, classes)
     if tested.sources is None and gate.metric != "agreement":
         yield from _too_few_labels(int(tested.cases["label"].notna().sum()), len(tested.cases))
 
@@ -209,10 +212,22 @@ def _certain_failures(
         yield ConditionResult("fail", f"even with every unjudged source counted in its favour, {condition.reason}")
 
 
-def _unjudged_classes(gate: Gate, labels: Array, judged: Mask, classes: Sequence[str]) -> list[ConditionResult]:
+def _class_sizes(gate: Gate, tested: SuiteResults, stats: SourceStatistics, judged: Mask, count: int) -> list[Array]:
+    """Return each class's number of sources, and of those that were judged."""
+    if (support := tested.metrics[gate.metric].support) is None:
+        return [np.bincount(stats.labels[rows].astype(int), minlength=count) for rows in (slice(None), judged)]
+    holds = support(tested.unfiltered().statistics(gate.metric).values) > 0
+    # Few test sets have every class in every size. The data checks say which classes are absent altogether.
+    return [np.where(holds.any(axis=0), own.sum(axis=0), 1) for own in (holds, holds[judged])]
+
+
+def _unjudged_classes(gate: Gate, sizes: Array, left: Array, classes: Sequence[str]) -> list[ConditionResult]:
     """Return an inconclusive result if a class has too few judged sources or, under `class_min`, no case at all."""
-    sizes, left = (np.bincount(labels[rows].astype(int), minlength=len(classes)) for rows in (slice(None), judged))
-    if gate.class_min is not None and (absent := [name for i, name in enumerate(classes) if not sizes[i]]):
+    if (
+        gate.class_min is not None
+        and not gate.classes
+        and (absent := [name for i, name in enumerate(classes) if not sizes[i]])
+    ):
         reason = f"the suite has no labelled case of class {format_list(absent, limit=5)}"
         return [ConditionResult("inconclusive", f"{reason}. Add some, or remove `class_min`")]
     if few := [name for i, name in enumerate(classes) if sizes[i] and left[i] < max(1, gate.min_kept * sizes[i])]:
@@ -259,7 +274,15 @@ def _class_floor(
             return metric.of_class(label).value(stats.values)
         return metric.value(stats.values[stats.labels == label])
 
-    by_class = {classes[label]: value(label) for label in np.unique(stats.labels).astype(int)}
+    by_class = {classes[label]: value(label) for label in metric.labels_in(stats.values, stats.labels)}
+    chosen = {name: find_class(name, classes) for name in gate.classes}
+    if absent := [name for name, label in chosen.items() if label is None or classes[label] not in by_class]:
+        yield ConditionResult(
+            "error",
+            f"`classes`: no judged case has the class '{absent[0]}'. {suggest(absent[0], by_class).removesuffix('.')}",
+        )
+        return
+    by_class = {name: own for name, own in by_class.items() if not chosen or classes.index(name) in chosen.values()}
     floor = format_value(gate.class_min, metric.is_fraction)
     low = sorted((own, one) for one, own in by_class.items() if own is not None and own < gate.class_min)
     if low:
@@ -268,4 +291,4 @@ def _class_floor(
             "fail", f"class {low[0][1]} is at {format_value(low[0][0], metric.is_fraction)}, below {floor}{others}"
         )
     else:
-        yield ConditionResult("pass", f"every class meets {floor}")
+        yield ConditionResult("pass", f"every {'listed ' * bool(chosen)}class meets {floor}")

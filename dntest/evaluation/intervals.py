@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -17,7 +18,7 @@ from dntest.core.arrays import Array, Rows
 from dntest.core.seeding import rng_for
 from dntest.tasks.metrics import Metric, mean, total
 
-RESAMPLES = 1000
+RESAMPLES, AT_ONCE = 1000, 200
 MAX_CASES = 10_000_000
 
 
@@ -142,6 +143,18 @@ def _bisect(holds: Callable[[float], bool], low: float, high: float, tolerance: 
     return high
 
 
+def resampled(metric: Metric, statistics: Array, groups: Array) -> Array:
+    """Return a metric's signed value in each resample of the groups. The same groups always give the same resamples."""
+    rng, (distinct, groups) = rng_for("bootstrap"), np.unique(groups, return_inverse=True)
+    count, rows = len(distinct), np.arange(len(groups))
+    times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count)[groups] for _ in range(RESAMPLES))
+    if metric.weighted is None:
+        return np.array([metric.signed_value(statistics[np.repeat(rows, times)]) for times in times_drawn])
+    evaluate = metric.weighted(statistics)
+    batches = (np.column_stack([*islice(times_drawn, AT_ONCE)]).astype(np.float64) for _ in range(RESAMPLES // AT_ONCE))
+    return np.asarray(np.concatenate([*map(evaluate, batches)]) * (1 if metric.higher_is_better else -1))
+
+
 @dataclass(frozen=True)
 class BootstrapInterval:
     """A paired bootstrap over groups, for metrics that are not a mean or a sum of binary outcomes.
@@ -158,7 +171,7 @@ class BootstrapInterval:
 
     @cached_property
     def observed(self) -> float:
-        return self._drop(np.arange(len(self.groups)))
+        return self.metric.signed_value(self.baseline) - self.metric.signed_value(self.tested)
 
     @property
     def standard_error(self) -> float:
@@ -185,12 +198,11 @@ class BootstrapInterval:
     @cached_property
     def _spreads(self) -> tuple[float, float]:
         """The lower and the upper standard error, derived from the 5% and 95% quantiles of the resampled drops."""
-        rng, (_, groups) = rng_for("bootstrap"), np.unique(self.groups, return_inverse=True)
-        if not groups.any():  # One group shows nothing of how groups differ.
+        if not np.ptp(self.groups):  # One group shows nothing of how groups differ.
             return math.inf, math.inf
-        count, rows = groups.max() + 1, np.arange(len(groups))
-        times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-        drops = np.array([self._drop(np.repeat(rows, times[groups])) for times in times_drawn])
+        baseline, tested = (resampled(self.metric, one, self.groups) for one in (self.baseline, self.tested))
+        with np.errstate(invalid="ignore"):
+            drops = baseline - tested
 
         def spread(drops: Array, observed: float) -> float:
             ordered = np.sort(np.where(np.isnan(drops), np.inf, drops))

@@ -19,6 +19,8 @@ CLASS_SHIFT = 0.6
 
 On Fashion-MNIST, CIFAR-10 and a rare digit it was 0.2 to 0.4 for most classes, and about this for the worst.
 """
+STRUCTURE_SHIFT = 0.2
+"""The same for a class's AP or IoU v, as a multiple of v(1 - v)."""
 MIN_PEERS = 3
 PRIOR_WEIGHT = 4
 """How many peers the estimate from disagreement counts as, when it is pooled with theirs."""
@@ -43,6 +45,11 @@ def class_deviation(standard_error: float, wrong: Mask, reference: Mask, groups:
     # A regression inflates the standard error too, so that is scaled back to the expected flips.
     harmless = min(1, flips / max(1, int((wrong != reference).sum())))
     return standard_error * math.sqrt(harmless * (1 + CLASS_SHIFT**2 * flips / repeats))
+
+
+def structure_class_deviation(standard_error: float, value: float) -> float:
+    """As `class_deviation`, for a fraction such as a class's AP or IoU. A seed moves it most near one half."""
+    return math.hypot(standard_error, STRUCTURE_SHIFT * value * (1 - value))
 
 
 def allowance(

@@ -37,7 +37,7 @@ class SourceStatistics(NamedTuple):
     """The id of each row's source."""
 
     def take(self, rows: Mask) -> "SourceStatistics":
-        return SourceStatistics(*(column[rows] for column in self))
+        return self if rows.all() else SourceStatistics(*(column[rows] for column in self))
 
 
 def is_judged(values: Array) -> Mask:
@@ -110,6 +110,18 @@ class SuiteResults:
             for index, name in enumerate(classes)
         }
         return {name: values for name, values in found.items() if values.keys() & {"accuracy", "robustness"}}
+
+    def structure_class_values(self, classes: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, float]]:
+        """Return each class's number of judged cases and these metrics, where a case can hold several classes."""
+        found: dict[str, dict[str, float]] = {}
+        for name in names:
+            metric, values = self.metrics.get(name), self.statistics(name).values if name in self.metrics else None
+            if metric and metric.support and metric.of_class and values is not None and is_judged(values).any():
+                holding = (metric.support(values) > 0).sum(axis=0)
+                for label in np.flatnonzero(holding).tolist():
+                    if (value := metric.of_class(label).value(values)) is not None:
+                        found.setdefault(classes[label], {"cases": int(holding[label])})[name] = value
+        return found
 
     def value(self, metric: str) -> float | None:
         if self.metrics[metric].reduce:

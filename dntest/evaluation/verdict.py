@@ -153,6 +153,8 @@ class Verdict(VersionedRecord):
     """Whether the verdict depends on test labels that the models doubt, or that a person corrected."""
     class_accuracy: dict[str, float] | None = None
     """The tested model's accuracy on each class of the test data."""
+    class_metric: str | None = None
+    """The metric that `worst_classes` and `class_accuracy` give in place of the accuracy, such as `map`."""
     notes: list[str] = Field(default_factory=list)
     """Caveats that are needed to interpret the verdict."""
     provenance: dict[str, StepProvenance] | None = None

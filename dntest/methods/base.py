@@ -12,7 +12,7 @@ from dntest.data.modality import Kind
 from dntest.methods.context import Context
 from dntest.models.model import CAPABILITIES, LayerOutput, Model
 
-Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "training data"]
+Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "confidence", "training data"]
 """What a method can require. `layers` means `activations` and `gradients`; `training` trains a copy of the model."""
 ANY_KIND: tuple[Kind, ...] = get_args(Kind)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
+from dntest.models.detections import are_detections, pack_detections
 from dntest.models.layers import Layer
 
 Head = Literal["softmax", "sigmoid"]
@@ -48,6 +49,8 @@ class Published(NamedTuple):
     classes: Sequence[str] = ()
     resizing: Mapping[str, Any] = MappingProxyType({})
     """Values for the keys under `data` that say how images are resized."""
+    task: str | None = None
+    """The task that the model was made for, if that is not classification."""
 
 
 class Posterior(Protocol):
@@ -153,7 +156,7 @@ class Backend(ABC):
 
 
 class CallableBackend(Backend):
-    """Any function from a batch to scores, such as an ONNX Runtime session or the client of a remote service."""
+    """Any function from a batch to scores or detections, such as the client of a remote service."""
 
     kind = "a Python callable"
 
@@ -163,7 +166,10 @@ class CallableBackend(Backend):
     def forward(self, x: Array) -> Array:
         texts = x.dtype == object
         try:
-            scores = np.asarray(self._function(x.tolist() if texts else x.copy()), dtype=np.float32)
+            returned = self._function(x.tolist() if texts else x.copy())
+            scores = pack_detections(returned) if are_detections(returned) else np.asarray(returned, dtype=np.float32)
+        except DntestError:
+            raise
         except Exception as error:
             given = f"a list of {len(x)} strings" if texts else f"a float32 batch of shape {x.shape}"
             raise DntestError(

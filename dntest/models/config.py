@@ -75,7 +75,7 @@ def _distinct(classes: list[str]) -> list[str]:
 
 Pixels = Annotated[Scaling, PlainValidator(_scaling, json_schema_input_type=Literal["0-1", "0-255"] | Scaling)]
 ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | int)]
-Classes = Annotated[list[ClassName], Field(min_length=2), AfterValidator(_distinct)]
+Classes = Annotated[list[ClassName], Field(min_length=1), AfterValidator(_distinct)]
 OutputKind = Literal["logits", "probabilities"]
 
 
@@ -85,7 +85,7 @@ class ModelSettings(Settings):
     path: ProjectPath | None = None
     """A `.keras`, `.h5`, `.onnx`, `.tflite` or `.pt2` file, or a model's folder. With `load`, what that is given."""
     load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
-    """`module:function`, which returns a Keras model, a PyTorch module or any callable from a batch to scores."""
+    """`module:function`, which returns a Keras model, a PyTorch module, or a callable that gives scores or boxes."""
     pixels: Pixels | None = None
     """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple
 
 from dntest.core.arrays import Array
@@ -112,6 +112,19 @@ def embedding_layer(layers: list[Layer], wanted: str | None) -> str:
     if not (before := _without_passthrough(layers[:last])):
         raise DntestError("the model has no hidden layer before its last weights. Name one in `layer`.")
     return before[-1].name
+
+
+def encoder_layer(layers: list[Layer]) -> str:
+    """Return the end of a detector's or a segmenter's encoder: the first convolution block with the most channels."""
+    layers = _without_passthrough(layers)
+    calls = Counter(layer.name for layer in layers)
+    # The last convolution gives the answers, and can be the widest where the classes are many.
+    found = [i for i, one in enumerate(layers) if one.kind == "convolution" and one.is_spatial and calls[one.name] == 1]
+    if not found:
+        raise DntestError("the model has no convolutional layer to take features from. Name a layer in `layer`.")
+    start = max(found[:-1] or found, key=lambda index: layers[index].shape[-1])
+    block = takewhile(lambda one: one.shape == layers[start].shape and one.mean_weights is None, layers[start + 1 :])
+    return [layers[start], *(one for one in block if calls[one.name] == 1)][-1].name
 
 
 def hidden_layers(layers: list[Layer]) -> list[tuple[Layer, Layer]]:

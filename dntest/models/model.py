@@ -14,7 +14,7 @@ from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
 from dntest.models.backend import Backend, Capability, Head, Pooling
 from dntest.models.config import ModelSettings, Scaling
-from dntest.models.layers import Layer, as_maps, cam_layer, embedding_layer, hidden_layers
+from dntest.models.layers import Layer, as_maps, cam_layer, embedding_layer, encoder_layer, hidden_layers
 from dntest.models.outputs import ReadsOutputs, probe_outputs
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
 
@@ -92,6 +92,11 @@ class Model:
         return self.reader.read(self._raw).size
 
     @property
+    def class_count(self) -> int | None:
+        """The number of classes. A detector that gives only its detections does not show it."""
+        return self.reader.class_count(self._raw)
+
+    @property
     def head(self) -> Head | None:
         return self.reader.head
 
@@ -133,10 +138,9 @@ class Model:
     def predict(self, inputs: Inputs) -> Outputs:
         if known := self._recall(inputs, ()):
             return known.outputs.copy()
-        outputs = np.empty((len(inputs), *self.reader.read(self._raw).shape[1:]), dtype=np.float32)
-        for rows in batch_slices(len(inputs), self._form.batch_size):
-            outputs[rows] = self._read(self.network.forward(self.feeder.feed(inputs[rows])))
-        return outputs
+        batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
+        pieces = [self._read(self.network.forward(x)) for x in batches] or [self.reader.read(self._raw)[:0]]
+        return np.concatenate(pieces, dtype=np.float32)
 
     def outputs_and_activations(
         self, inputs: Inputs, layers: Sequence[LayerOutput]
@@ -203,7 +207,7 @@ class Model:
 
     def feature_layer(self, wanted: str | None = None) -> str:
         """Return the full name of a layer with a spatial output: by default, the features that are pooled."""
-        return cam_layer(self._layers, wanted)
+        return cam_layer(self._layers, self._or_encoder(wanted))
 
     def feature_maps(self, inputs: Inputs, layer: str) -> Array:
         """Return one batch's whole output at a layer that `feature_layer` named."""
@@ -217,7 +221,10 @@ class Model:
 
     def trace_layer(self, wanted: str | None = None) -> str:
         """Return the full name of a layer to take activations from: by default, the input to the last weights."""
-        return embedding_layer(self._layers, wanted)
+        return embedding_layer(self._layers, self._or_encoder(wanted))
+
+    def _or_encoder(self, wanted: str | None) -> str | None:
+        return encoder_layer(self._layers) if wanted is None and self.reader.is_dense else wanted
 
     def traces(self, inputs: Inputs, *layers: str, scaled: bool = False) -> Activations:
         """Return the outputs, and the activations of these layers: each channel's mean, concatenated.

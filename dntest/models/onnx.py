@@ -1,6 +1,8 @@
 """The backend for ONNX files, which gives predictions and activations but no gradients."""
 
-from collections.abc import Collection, Sequence
+import ast
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ import numpy as np
 
 from dntest.core.arrays import Array, flatten
 from dntest.core.errors import DntestError, short_message
-from dntest.models.backend import Backend, Head, Pooling
+from dntest.models.backend import Backend, Head, Pooling, Published
 from dntest.models.config import ModelSettings
 from dntest.models.exported import as_input, import_runtime, in_fixed_batches, require_one
 from dntest.models.layers import Layer, LayerKind
@@ -75,6 +77,7 @@ class OnnxBackend(Backend):
         sides = [side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim]
         self._batch_size, self.input_shape = next(iter(sides), None), tuple(sides[1:])
         self._sessions: dict[tuple[str, ...], Any] = {}
+        self.published = _published({entry.key: entry.value for entry in self._model.metadata_props})
 
     def forward(self, x: Array) -> Array:
         return np.asarray(self._run(x, [self._output])[0], dtype=np.float32)
@@ -161,6 +164,15 @@ class OnnxBackend(Backend):
             except Exception as error:
                 raise DntestError(f"ONNX Runtime cannot load the model ({short_message(error)}).") from error
         return self._sessions[key]
+
+
+def _published(metadata: Mapping[str, str]) -> Published:
+    """Return what Ultralytics writes into the export of a detector: its classes, and that it takes a letterbox."""
+    with suppress(KeyError, ValueError, SyntaxError, TypeError):
+        if metadata["task"] == "detect":
+            names = [str(name) for _, name in sorted(dict(ast.literal_eval(metadata["names"])).items())]
+            return Published(classes=names, resizing={"aspect": "letterbox"}, task="detection")
+    return Published()
 
 
 def _attribute(node: Any, name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class OutputAdapter:
     """Whether a classifier's backend returns logits or probabilities."""
     head: Head | None = None
     """The activation that was removed from the end of a classifier."""
+
+    is_dense: ClassVar[bool] = False
+    """Whether the model answers for each place in the image, so that its last layers hold answers, not features."""
+
+    def class_count(self, raw: Array) -> int | None:
+        """Return the number of classes that the raw outputs of one input show, or None if they do not."""
+        return self.read(raw).size
 
     def read(self, raw: Array) -> Outputs:
         return flatten(raw) if self.flattens else raw

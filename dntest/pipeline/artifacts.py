@@ -29,7 +29,7 @@ from dntest.pipeline.project import TESTED, Project, model_key
 from dntest.pipeline.recipes import RECIPE, Recipe
 from dntest.tasks import Task
 
-PROBE_SIZE = 16
+PROBE_SIZE, MIN_PROBE_SIZE = 16, 4
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
 ACTIVATIONS = "activations.json"
@@ -72,11 +72,11 @@ class Artifacts:
 
     def task(self, role: str = TESTED) -> Task:
         """Return the spec's task, for one model's classes and threshold."""
-        return self.spec.task.for_model(self.info.classes or (), self.project.decision_rule(role))
+        return self.spec.task.for_model(self.info.class_names, self.project.decision_rule(role))
 
     def split(self, split: str) -> Suite:
         with error_context(f"data.{split}"):
-            suite = open_suite(graph.split_folder(self.project, split), self.info)
+            suite = open_suite(graph.split_folder(self.project, split), self.info, self.task())
             if not len(suite):
                 raise DntestError("there are no usable inputs.")
         return suite
@@ -89,7 +89,7 @@ class Artifacts:
     def suite(self, name: str, role: str = TESTED) -> Suite:
         folder = graph.suite_folder(self.project, name, role)
         if not (folder / RECIPE).exists():
-            return open_suite(folder, self.info)
+            return open_suite(folder, self.info, self.task())
         recipe = Recipe.read(folder / RECIPE)
         split = self.memoize(Artifacts.split, recipe.settings.sources)
         return recipe.suite(folder, read_table(folder), split, self.task())
@@ -160,23 +160,25 @@ class Artifacts:
 
 
 def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
-    return suite.read(suite.evenly_spaced_rows(size))
+    return suite.read(suite.evenly_spaced_rows(min(size, max(MIN_PROBE_SIZE, suite.form.batch_size))))
 
 
 def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:
     model = Model(open_backend(settings), settings, info.form, probe, task)
-    if info.classes is not None:
-        published = [find_class(name, info.classes) for name in model.network.published.classes]
-        own = [info.classes[index] for index in published if index is not None]
-        own = own if len(own) == len(published) > 0 else info.classes
-        match_classes(model, settings.classes or own, info.classes)
+    if classes := info.class_names:
+        published = model.network.published.classes
+        found = [find_class(name, classes) for name in published]
+        own = [name if index is None else classes[index] for name, index in zip(published, found, strict=True)]
+        # With as many classes as the tested model, and other names, it is taken to have them in the same order.
+        is_named = any(index is not None for index in found) and (None not in found or len(own) != len(classes))
+        match_classes(model, settings.classes or (own if is_named else classes), classes)
     return model
 
 
 def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> None:
-    if len(own) != model.width:
+    if model.class_count not in (None, len(own)):
         raise DntestError(
-            f"the model has {model.width} classes, but {len(own)} are named ({format_list(own)}). "
+            f"the model has {model.class_count} classes, but {len(own)} are named ({format_list(own)}). "
             "List the model's own, in the order of its outputs, under `classes`."
         )
     model.match_classes(own, wanted)

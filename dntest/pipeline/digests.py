@@ -22,12 +22,12 @@ def digest_folder(folder: Path, files: Iterable[Path]) -> str:
     return digest_value({file.relative_to(folder).as_posix(): _digest_file(file) for file in files})
 
 
-def digest_dataset(dataset: Dataset, kind: Kind) -> str:
+def digest_dataset(dataset: Dataset, kind: Kind, role: str = "test") -> str:
     """Return the digest of just what is read, so that a stray `Thumbs.db` changes nothing."""
     path = Path(dataset.path)
-    if kind == "images" and dataset.manifest:
-        below: dict[Path, list[Path]] = {root: [] for root in dataset.files(kind)}
-        for file in map(Path, dataset.list_images().files):
+    if kind == "images" and (listed := dataset.listed_files(role)) is not None:
+        below: dict[Path, list[Path]] = {root: [] for root in dataset.files(kind, role)}
+        for file in listed:
             next(below[root] for root in (file, *file.parents) if root in below).append(file)
         return digest_files(list(below), below.__getitem__)
     if kind == "images" and path.is_dir():

@@ -253,7 +253,7 @@ class Project:
         files["labels"] = [Path(self.spec.labels)] if self.spec.labels else []
         for key, dataset in self.datasets.items():
             with error_context(key):
-                files[key] = dataset.files(self.spec.data.kind)
+                files[key] = dataset.files(self.spec.data.kind, _role(key))
         for key, method in self.spec.methods():
             with error_context(key):
                 files |= {f"{key}.{setting}": paths for setting, paths in method.own_files().items()}
@@ -283,7 +283,7 @@ class Project:
     def _digest(self, key: str) -> str:
         with error_context(key):
             if key in self.datasets:
-                return digest_dataset(self.datasets[key], self.spec.data.kind)
+                return digest_dataset(self.datasets[key], self.spec.data.kind, _role(key))
             return digest_files(self.files[key])
 
     @property
@@ -316,6 +316,11 @@ class Project:
         hint = suggest(path.name, sorted(entry.name for entry in path.parent.glob("*")))
         remedy = "Paths start at the project's root. If DVC makes or keeps it, run `dvc repro` or `dvc pull`."
         return f"{key}: {path} does not exist. {f'{hint} ' if hint.startswith('Did') else ''}{remedy}"
+
+
+def _role(key: str) -> str:
+    """Return the split as which the data set under this spec key is read."""
+    return key.removeprefix("data.") if key.startswith("data.") else "test"
 
 
 def _has_own_config(settings: ModelSettings) -> bool:

@@ -113,7 +113,9 @@ class EarlierResults:
         test = artifacts.split("test")
         rows = test.evenly_spaced_rows(SAMPLE_SIZE)
         then = ArrayFile(self._predictions / "test.npy")[rows]
-        now = artifacts.model(self._role).predict(test.read(rows))
+        task = artifacts.task(self._role)
+        now = task.pack_outputs(artifacts.model(self._role).predict(test.read(rows)))
+        then, now = task.summarise_outputs(then), task.summarise_outputs(now)
         return scored if then.shape == now.shape and np.allclose(then, now, TOLERANCE, TOLERANCE) else None
 
 
@@ -132,7 +134,7 @@ def _cases(folder: Path) -> str:
 def _model_digest(artifacts: "Artifacts", role: str) -> str:
     project, key = artifacts.project, model_key(role)
     settings = project.models[role].model_dump(mode="json", include=MODEL_CONFIG_KEYS, warnings=False)
-    settings["classes"] = settings["classes"] or artifacts.info.classes
+    settings["classes"] = settings["classes"] or artifacts.info.class_names or None
     info = output_key(project, project.stage_folder("preflight") / "info.json")
     current = Digests(project)
     read = [current[one] for one in ("release", key, f"{key}.code", "spec:task", "task.code", info)]

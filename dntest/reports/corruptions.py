@@ -37,5 +37,5 @@ def draw_severities(run: ReportData, folder: Path) -> None:
                 axes.set_axis_off()
             whole = panels[0].figure
             whole.supxlabel("severity", fontsize=9)
-            whole.supylabel("accuracy", fontsize=9)
+            whole.supylabel(run.spec.task.main_metric, fontsize=9)
             whole.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)

@@ -15,6 +15,7 @@ from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.verdict import Verdict
 from dntest.spec.schema import Spec
+from dntest.tasks import Task
 
 
 class Explained(FrozenModel):
@@ -42,6 +43,10 @@ class ReportData:
     """Opens a suite by name, as the tested model saw it."""
     outputs: Mapping[str, ArrayFile]
     """The tested model's outputs, by suite."""
+    tasks: Mapping[str, Task]
+    """The task, with each model's own threshold, by role."""
+    baseline_outputs: Mapping[str, ArrayFile]
+    """The baseline's outputs, on the suites whose cases both models saw."""
     slices: Sequence[FoundSlice]
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]

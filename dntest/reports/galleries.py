@@ -2,22 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from dntest.core.arrays import Array
+from dntest.data.resizing import resized
+from dntest.evaluation import error_kinds
 from dntest.evaluation.cases import Confusion, confusions, interleave_suites, newly_broken, top_errors
 from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, doubted
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.reports.data import ReportData
 from dntest.reports.thumbnails import Picture, beside, overlay, picture
+from dntest.tasks import Task
 
 SAMPLES = 4
 ERRORS_WITHOUT_EXPLAINER = 48
 MISSED = 12
 TYPICAL = 12
+DRAWN_SIDE = 288
+TRUTH = "truth"
 
 
 class Tile(NamedTuple):
@@ -87,7 +93,10 @@ def samples(run: ReportData, suite: str) -> Iterator[Tile]:
         caption = "kept" if case["kept"] else "dropped"
         tile = _tile(run, case, caption=caption)
         if tile.pictures and pd.notna(case["distance"]) and case["source"] in positions:
-            tile.pictures[:] = beside(caption, _input(run, case), run.suite("test").one(positions[case["source"]]))
+            source, made = beside(caption, _input(run, case), run.suite("test").one(positions[case["source"]]))
+            first_shown = tile.pictures[0]  # Where it has the label drawn on it, that shows how the label moved.
+            made = replace(first_shown, caption=caption) if first_shown.is_large else made
+            tile.pictures[:] = replace(source, is_large=made.is_large), made
         yield tile
 
 
@@ -119,13 +128,8 @@ def _rows(run: ReportData, chosen: pd.DataFrame) -> Iterator[Any]:
 
 
 def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
-    description = f"predicted {run.info.name(case['prediction'])}"
-    if pd.notna(case["confidence"]):
-        description += f" ({case['confidence']:.0%})"
-    if pd.notna(case["label"]):
-        description = f"{run.info.name(case['label'])}, {description}"
-    elif pd.notna(case.get("hint")):
-        description = f"meant as {case['hint']}, {description}"
+    task, targets = run.tasks["tested"], _targets(run, case)
+    described = {side: text for side, one in targets.items() if (text := task.describe_target(one)) is not None}
     label = case["label_name"] if pd.notna(case.get("label_name")) else ""
     columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
@@ -133,13 +137,51 @@ def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, c
         details.append(f"{case['kind']}, severity {case['severity']:.0f}")
     pictures = []
     if run.spec.report.pictures:
-        shown, task, position = _input(run, case), run.spec.task.for_model(run.info.classes or ()), case["position"]
-        target = run.suite(case["suite"]).labels[position] if pd.notna(case["label"]) else None
-        drawn = task.draw_case(shown, target, task.predictions(run.outputs[case["suite"]][position : position + 1])[0])
+        shown = _input(run, case)
         pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]
-        # A text can be read through its map.
-        pictures = pictures if pictures and isinstance(shown, str) else [picture(caption, drawn), *pictures]
-    return Tile(case["suite"], case["case"], label, description, details, pictures)
+        if drawn := list(_drawn_targets(task, shown, targets)):
+            pictures = [*drawn, *(replace(one, caption=f"map: {one.caption}") for one in pictures)]
+        elif not (pictures and isinstance(shown, str)):  # A text can be read through its map.
+            pictures.insert(0, picture(caption, task.draw_case(shown, targets.get(TRUTH), targets["tested"])))
+    if not described:
+        return Tile(case["suite"], case["case"], label, _description(run, case), details, pictures)
+    details = [f"{side}: {text}" for side, text in described.items()] + details
+    summary = (
+        "unlabelled"
+        if pd.isna(case["label"])
+        else error_kinds.describe(case) or ("an error" if case["error"] else "right")
+    )
+    return Tile(case["suite"], case["case"], label, summary, details, pictures)
+
+
+def _description(run: ReportData, case: Any) -> str:
+    description = f"predicted {run.info.name(case['prediction'])}"
+    if pd.notna(case["confidence"]):
+        description += f" ({case['confidence']:.0%})"
+    if pd.notna(case["label"]):
+        return f"{run.info.name(case['label'])}, {description}"
+    return f"meant as {case['hint']}, {description}" if pd.notna(case.get("hint")) else description
+
+
+def _targets(run: ReportData, case: Any) -> dict[str, Any]:
+    """Return a case's label and each model's prediction, as far as there are any."""
+    suite, position = case["suite"], case["position"]
+    targets = {TRUTH: run.suite(suite).labels[position]} if pd.notna(case["label"]) else {}
+    for role, outputs in (("baseline", run.baseline_outputs), ("tested", run.outputs)):
+        if suite in outputs:
+            targets[role] = run.tasks[role].predictions(outputs[suite][position : position + 1])[0]
+    return targets
+
+
+def _drawn_targets(task: Task, shown: Array | str, targets: Mapping[str, Any]) -> Iterator[Picture]:
+    """Yield the image once for each target that the task can draw."""
+    if isinstance(shown, str) or task.meets(["no positions"]):
+        return
+    height, width = (max(1, round(side * DRAWN_SIDE / max(shown.shape[:2]))) for side in shown.shape[:2])
+    image = resized(shown, height, width)
+    for side, target in targets.items():
+        if (drawn := task.draw_target(image, target)) is not None:
+            yield replace(picture(side, drawn, DRAWN_SIDE), is_large=True)
 
 
 def _input(run: ReportData, case: Any) -> Any:

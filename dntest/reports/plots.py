@@ -32,10 +32,13 @@ def write(run: ReportData, folder: Path) -> None:
 
 def _suite_scores(run: ReportData) -> pd.DataFrame:
     baseline = run.metrics.get("baseline", {}).get("suites", {})
+    main = run.spec.task.main_metric
     rows = [
         (f"{suite} {metric}", values[metric], baseline.get(suite, {}).get(metric, np.nan))
         for suite, values in run.metrics["suites"].items()
-        for metric in ["robustness" if "robustness" in values else "accuracy"]
+        for metric in [
+            main if main in values and main != "accuracy" else "robustness" if "robustness" in values else main
+        ]
         if metric in values
     ]
     return pd.DataFrame(rows, columns=["figure", "value", "baseline"])

@@ -15,7 +15,7 @@ from dntest.evaluation.verdict import Passed, Verdict
 from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table
 from dntest.spec.schema import SECTIONS, Spec
-from dntest.tasks import TASKS, Regression
+from dntest.tasks import TASKS, Detection, Multilabel, Regression, Segmentation
 
 Schema = Mapping[str, Any]
 TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false", "object": "map", "array": "list"}
@@ -53,7 +53,11 @@ def page() -> str:
     defined = {**METRICS, **Regression(tolerance=1).define_metrics()}
     metrics = [{"Key": name, "Meaning": metric.description} for name, metric in defined.items()]
     parts += ["## Results", "### metrics.json", "Under `suites.<suite>`, and for the baseline under `baseline.suites`:"]
-    parts += [_table(metrics), *_record("passed.json", Passed), *_record("verdict.json", Verdict)]
+    parts.append(_table(metrics))
+    for task in (Multilabel(), Detection(), Segmentation()):
+        own = [{"Key": name, "Meaning": metric.description} for name, metric in task.define_metrics().items()]
+        parts += [f"With `task: {task.method}`:", _table(own)]
+    parts += [*_record("passed.json", Passed), *_record("verdict.json", Verdict)]
     parts += ["### slices.json", "Under `slices`, worst first:", _table(_rows(FoundSlice.model_json_schema(), False))]
     return "\n\n".join([*parts, *_definitions(Verdict.model_json_schema(), exclude={"SliceSummary"}, defaults=False)])
 

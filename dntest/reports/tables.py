@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dntest.evaluation.error_kinds import in_words
 from dntest.evaluation.filter_agreement import recommendation
 from dntest.evaluation.metrics import AGAINST_BASELINE, METRICS, is_fraction
 from dntest.evaluation.verdict import GateResult, Verdict, format_value
@@ -122,17 +123,32 @@ def _now_and_before(metrics: Metrics, keys: tuple[str, ...], in_percent: bool) -
 
 
 def classifier_metrics(metrics: Metrics, task: Task) -> Table:
-    """Return a classifier's metrics on the test data, other than those in the table of suites."""
-    about = getattr(task, "positive", None) or "mean over classes"
+    """Return the task's metrics on the test data, other than those in the table of suites."""
+    test, about = metrics["suites"]["test"], getattr(task, "positive", None) or "mean over classes"
+    in_percent = {name: name != "log_loss" for name in (*DESCRIPTIONS, *AGAINST_BASELINE)}
+    if "main_metric" in metrics and isinstance(task, Task):
+        in_percent = {name: one.is_fraction for name, one in task.define_metrics().items()}
     rows = [
         {
             "Metric": f"{name} ({about})" if name in OF_POSITIVE else name,
-            "Value": _now_and_before(metrics, ("suites", "test", name), name != "log_loss"),
+            "Value": _now_and_before(metrics, ("suites", "test", name), is_percent),
         }
-        for name in (*DESCRIPTIONS, *AGAINST_BASELINE)
-        if name in metrics["suites"]["test"]
+        for name, is_percent in in_percent.items()
+        if name in test
     ]
     return Table("On the test data", rows)
+
+
+def error_kinds(metrics: Metrics) -> Table:
+    rows = [
+        {"Suite": suite}
+        | {
+            in_words(kind).capitalize(): _now_and_before(metrics, ("error_kinds", suite, kind), False)
+            for kind in counts
+        }
+        for suite, counts in metrics.get("error_kinds", {}).items()
+    ]
+    return Table("Kinds of error", rows)
 
 
 def classes(metrics: Metrics) -> Table:
@@ -140,12 +156,16 @@ def classes(metrics: Metrics) -> Table:
     every = metrics.get("classes", {}).get("test", {})
     names = sorted(every, key=lambda name: every[name].get("accuracy", 1)) if len(every) > MAX_CLASSES else every
     titles = {"accuracy": "Accuracy (recall)", "precision": "Precision", "f1": "F1"}
+    which = "weakest"
+    if main := metrics.get("main_metric"):  # Of many such classes, the weakest are those with a case or two.
+        titles, which = {main: column_title(main), "precision": "Precision", "recall": "Recall"}, "commonest"
+        names = sorted(every, key=lambda name: -every[name]["cases"]) if len(every) > MAX_CLASSES else every
     rows = [
         {"Class": name, "Cases": format_value(every[name].get("cases", 0))}
         | {title: _now_and_before(metrics, ("classes", "test", name, key), True) for key, title in titles.items()}
         for name in list(names)[:MAX_CLASSES]
     ]
-    weakest = f": the {MAX_CLASSES} weakest of {len(every):,}" if len(every) > MAX_CLASSES else ""
+    weakest = f": the {MAX_CLASSES} {which} of {len(every):,}" if len(every) > MAX_CLASSES else ""
     return Table(f"Classes of the test data{weakest}", rows)
 
 
@@ -158,15 +178,20 @@ def suites(metrics: Metrics) -> Table:
         for name, value in metrics["suites"].get("test", {}).items()
         if name not in METRICS | DESCRIPTIONS and np.isscalar(value)
     ]
+
+    def scores(suite: str) -> Row:
+        if (main := metrics.get("main_metric", "")) in metrics["suites"][suite]:
+            return {column_title(main): _now_and_before(metrics, ("suites", suite, main), True)}
+        own = {name.upper(): both(suite, name) for name in ([] if main else of_task)}
+        return {"Accuracy": both(suite, "accuracy"), **own, "Robustness": both(suite, "robustness")}
+
     rows = [
         {
             "Suite": suite,
             "Cases": format_value(values["cases"]),
             "Kept": format_value(values["kept"]),
             "Errors": format_value(values.get("errors")),
-            "Accuracy": both(suite, "accuracy"),
-            **{name.upper(): both(suite, name) for name in of_task},
-            "Robustness": both(suite, "robustness"),
+            **scores(suite),
             "Unjudged": format_value(values.get("unjudged") or None),
             "No gradient": format_value(values.get("zero_gradient") or None),
             "Black-box errors": format_value(values.get("black_box_errors") or None),
@@ -191,7 +216,9 @@ def worst_classes(verdict: Verdict) -> Table:
             "Class": one.name,
             "Suite": one.suite,
             "Cases": f"{one.cases:,}",
-            "Accuracy": format_value(one.tested, is_fraction=True),
+            column_title(verdict.class_metric) if verdict.class_metric else "Accuracy": format_value(
+                one.tested, is_fraction=True
+            ),
             "Baseline": format_value(one.baseline, is_fraction=True),
         }
         for one in verdict.worst_classes

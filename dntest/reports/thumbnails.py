@@ -26,6 +26,8 @@ class Picture:
     uri: str = ""
     pieces: Sequence[tuple[str, int]] = ()
     """For a text, its pieces, each with a highlight level from 0 to `SHADES`."""
+    is_large: bool = False
+    """Whether it has details, such as boxes, that a thumbnail would hide."""
 
     @property
     def size(self) -> int:

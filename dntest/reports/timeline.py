@@ -48,6 +48,8 @@ def gate_tables(entries: Sequence[Entry]) -> list[Table]:
 def class_table(entries: Sequence[Entry]) -> Table:
     """Return each class's test accuracy in the first run and the last few, with those that lost most first."""
     runs = [entry for entry in entries if entry.verdict.class_accuracy]
+    metric = (runs and runs[-1].verdict.class_metric) or "accuracy"
+    runs = [entry for entry in runs if (entry.verdict.class_metric or "accuracy") == metric]
     runs = runs[:1] + runs[1:][1 - MAX_RUNS_BY_CLASS :]
     values = [entry.verdict.class_accuracy or {} for entry in runs]
     names = sorted(values[-1], key=lambda name: values[-1][name] - values[0].get(name, 0)) if runs else []
@@ -57,7 +59,7 @@ def class_table(entries: Sequence[Entry]) -> Table:
         {"Class": name} | {title: format_value(run.get(name), True) for title, run in zip(titles, values, strict=True)}
         for name in names[: tables.MAX_CLASSES]
     ]
-    return Table("Test accuracy of each class, those that lost most first", rows)
+    return Table(f"Test {metric} of each class, those that lost most first", rows)
 
 
 def draw(entries: Sequence[Entry], path: Path) -> None:

@@ -139,7 +139,7 @@ class Spec(Settings):
     seed: int = 0
     """The random seed from which all others are derived."""
     task: Annotated[Task, one_of(Task, TASKS, bare_name=True)] = Field(default_factory=Classification)
-    """The model's task: `classification`, `{method: regression, tolerance: ...}`, or a class of your own."""
+    """The model's task: `classification`, `multilabel`, `detection`, `segmentation`, `regression` or a plugin."""
     output: ProjectPath | None = None
     """The folder for the results. By default, `results/<spec name>`."""
 
@@ -240,7 +240,8 @@ class Spec(Settings):
         """The gates that have `slices`. The slicers that none names search the test data, under an empty name."""
         gates = {name: gate for name, gate in self.gates.items() if gate.slices}
         others = [name for name in self.slices if not any(name in gate.slices for gate in gates.values())]
-        return gates | ({"": Gate(slices=others, max_drop=SLICE_MAX_DROP)} if others else {})
+        metric = self.task.case_metric if isinstance(self.task, Task) else "accuracy"
+        return gates | ({"": Gate(metric=metric, slices=others, max_drop=SLICE_MAX_DROP)} if others else {})
 
     def sliced_suite(self, suite: str) -> str:
         """Return the suite whose inputs the slicers see. One that is made from the test data is sliced by source."""

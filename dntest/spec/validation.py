@@ -2,19 +2,21 @@
 
 from collections.abc import Collection, Iterator
 
-from dntest.core.errors import suggest
+from dntest.core.errors import format_list, suggest
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Generator, GradientAttack
 from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
+from dntest.methods.generators.transforms import Warp
 from dntest.methods.lookup import Plugin
 from dntest.models.config import is_trained
 from dntest.spec.repair import CONTROL
-from dntest.spec.schema import Spec
+from dntest.spec.schema import SECTIONS, Spec
 from dntest.spec.yaml import Key
 
+CANNOT_TRAIN = "trains the model, which dntest cannot do for this task."
 RESERVED = ("test", "all")
 
 Problems = Iterator[tuple[Key, str]]
@@ -47,6 +49,8 @@ def _models(spec: Spec) -> Problems:
 
 
 def _task(spec: Spec) -> Problems:
+    if spec.data.kind == "texts" and not _meets(spec, ["no positions"]):
+        yield ["task"], "has targets that lie in an image, so it is not for texts."
     for name, metric in ({} if isinstance(spec.task, Plugin) else spec.task.define_metrics()).items():
         if name in (*METRICS, *COVERAGE) or not name.isidentifier():
             yield ["task"], f"a metric cannot be called '{name}'. Use letters, digits and _, and no built-in name."
@@ -88,7 +92,9 @@ def _needs(spec: Spec) -> Problems:
         elif key.startswith("filters.") and not (spec.data.train or spec.data.validation):
             yield key.split("."), "is calibrated on `data.validation` or `data.train`. Give one."
         if not _meets(spec, method.all_needs):
-            yield key.split("."), f"`{method.method}` needs classes, which this task does not have."
+            yield key.split("."), _task_refusal(spec, key)
+        elif isinstance(method, Warp) and method.fill == "reflect" and not _meets(spec, ["reflection"]):
+            yield [*key.split("."), "fill"], "`reflect` would show objects that have no label. Use `edge` or `black`."
         elif isinstance(method, Generator) and method.moves_pixels is None and not _meets(spec, ["no positions"]):
             yield (
                 key.split("."),
@@ -113,8 +119,29 @@ def _needs(spec: Spec) -> Problems:
     for name, source in spec.uncertainty_sources.items():
         if spec.data.train is None and is_trained(source):
             yield ["uncertainty", name], no_train
-        if name == "shifts" and not _meets(spec, ["no positions"]):
+        if name == "shifts" and not _meets(spec, ["shifts"]):
             yield ["uncertainty", name], "moves pixels, so its predictions cannot be compared for this task."
+        if is_trained(source) and not _meets(spec, ["loss"]):
+            yield ["uncertainty", name], f"{CANNOT_TRAIN} List trained models under `uncertainty.ensemble.paths`."
+    if spec.repair and not _meets(spec, ["loss"]):
+        yield ["repair"], f"{CANNOT_TRAIN} `dntest export` writes the errors for your own training."
+
+
+def _task_refusal(spec: Spec, key: str) -> str:
+    """Say what a method needs that the task lacks, and which methods of its section the task has."""
+    method, section = spec.method(key), key.partition(".")[0]
+    lacking = "a confidence" if _meets(spec, method.all_needs - {"confidence"}) else "classes"
+    if spec.task.meets(["scalars"]) or lacking != "classes":
+        return f"`{method.method}` needs {lacking}, which this task does not have."
+    usable = [
+        name
+        for name, other in SECTIONS[section].items()
+        if spec.data.kind in other.takes
+        and _meets(spec, other.needs)
+        and (getattr(other, "moves_pixels", False) is not None or _meets(spec, ["no positions"]))
+    ]
+    others = f" These {section} suit it: {format_list(usable, limit=30)}." if usable else ""
+    return f"`{method.method}` needs classes of which each input has just one, and this task's inputs do not.{others}"
 
 
 def _meets(spec: Spec, needs: Collection[str]) -> bool:
@@ -168,7 +195,11 @@ def _gates(spec: Spec) -> Problems:
                 )
                 yield ["gates", name, "slices", i], f"no slicer is called '{slicer}'. {hint}"
         if gate.looks_at_classes and not _meets(spec, ["classes"]):
-            yield ["gates", name], "looks at each class, and this task has none."
+            by_class = [key for key, metric in spec.task.define_metrics().items() if metric.support and metric.of_class]
+            if not by_class:
+                yield ["gates", name], "looks at each class, and this task has none."
+            elif gate.metric not in by_class:
+                yield ["gates", name, "metric"], f"has no value for each class. These do: {format_list(by_class)}."
 
 
 def _metric_problems(spec: Spec, gate: Gate) -> Iterator[tuple[str, str]]:

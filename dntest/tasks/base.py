@@ -1,5 +1,6 @@
 """The one class that knows what a model's outputs and the data's targets mean."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -8,7 +9,10 @@ import numpy as np
 
 from dntest.core.arrays import Array, Inputs, Labels, Mask, Outputs, Scores, flatten, log_softmax, softmax
 from dntest.core.config import NamedConfig
+from dntest.core.errors import DntestError
 from dntest.data.check_config import Check
+from dntest.data.formats.image_folder import FileList, ListedTargets
+from dntest.data.frames import Placement
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.outputs import OutputAdapter
@@ -37,6 +41,11 @@ class Task(NamedConfig):
     decision_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that turn outputs into predictions. They ship with a model, so a baseline keeps those it had."""
 
+    main_metric: ClassVar[str] = "accuracy"
+    """The metric by which reports compare suites and classes. It must be a fraction, for which higher is better."""
+    case_metric: ClassVar[str] = "accuracy"
+    """A fraction that is a mean over cases, by which slices are compared where no gate names another."""
+
     # Reading the data and the model
 
     def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> "pd.Series":
@@ -49,6 +58,29 @@ class Task(NamedConfig):
         if self.has_structure:
             return targets.read_structures(stored)
         return targets.read_classes(stored, are_names) if self.has_classes else targets.read_numbers(stored)
+
+    def read_listed(self, found: FileList, metadata: Collection[str], needs_labels: bool) -> ListedTargets:
+        """Return the targets of a folder or a manifest. `metadata` are the columns that the spec says are no labels."""
+        if needs_labels and (found.read_boxes or found.masks):
+            labels, task = ("boxes", "detection") if found.read_boxes else ("masks", "segmentation")
+            raise DntestError(f"its labels are {labels}. Set `task: {task}`.")
+        # Keras sorts the folders 1, 10, 2 as text.
+        return ListedTargets(self.read_targets(found.labels, are_names=found.by_name), found.class_folders)
+
+    def label_faults(self, targets: Labels, sizes: Array) -> Mapping[str, Mask]:
+        """Return which structured targets have each fault of `LABEL_FAULTS`. `sizes` are their images'."""
+        return {}
+
+    def find_classes(self, stored: Labels, declared: Sequence[str], count: int | None) -> list[str] | None:
+        """Return the classes that occur inside structured targets, or None if the task has no such classes.
+
+        `declared` are those that the data lists, and `count` is the model's number of classes, if that shows.
+        """
+        return None
+
+    def place_targets(self, stored: Labels, placement: Placement) -> Labels:
+        """Return structured targets as the other methods take them, from what `read_targets` gave."""
+        return stored
 
     def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
         """Return the adapter from a backend's raw outputs to this task's. `x` is a few real inputs."""
@@ -70,11 +102,23 @@ class Task(NamedConfig):
     def meets(self, needs: Collection[str]) -> bool:
         """Return whether a method, a gate or a command with these needs can be used.
 
-        The needs that concern a task are `classes`, `no positions` (targets do not lie anywhere in the image) and
-        `scalars` (each target is one class or number). Any other is a need of the model or the data, and is ignored.
+        A need that `abilities` does not list is one of the model or the data, and is ignored.
         """
-        holds = {"classes": self.has_classes, "no positions": not self.has_positions, "scalars": not self.has_structure}
-        return all(holds.get(need, True) for need in needs)
+        abilities = self.abilities()
+        return all(abilities.get(need, True) for need in needs)
+
+    def abilities(self) -> dict[str, bool]:
+        """Return which of the needs that concern a task this one meets."""
+        return {
+            "classes": self.has_classes,  # Each target is one class.
+            "scalars": not self.has_structure,  # Each target is one class or one number.
+            "no positions": not self.has_positions,
+            "confidence": self.has_classes or type(self).confidence is not Task.confidence,
+            "shifts": not self.has_positions,  # Outputs on a shifted image compare with those on the image.
+            "reflection": True,  # Targets stay right if a warp fills its gaps with a mirror image.
+            "loss": True,  # `loss_gradient` can train the model.
+            "export": not self.has_structure,  # Targets can be written to a suite of the user's.
+        }
 
     # Judging cases
 
@@ -99,6 +143,10 @@ class Task(NamedConfig):
             return np.asarray(~self.errors(outputs, labels), dtype=np.float64)
         return np.asarray(np.sqrt(softmax(self.decision_scores(outputs))[np.arange(len(labels)), labels]))
 
+    def count_errors(self, outputs: Outputs, labels: Labels) -> Mapping[str, Array]:
+        """Return how many errors of each kind each case has, for a task in which a case can have several."""
+        return {}
+
     def define_metrics(self) -> Mapping[str, Metric]:
         """Return the metrics that this task adds to every suite with an accuracy, by name."""
 
@@ -118,6 +166,10 @@ class Task(NamedConfig):
         if self.has_classes:
             return sanity_checks.chance_check(key, test, len(classes))
         return sanity_checks.constant_check(key, test) if "rmse" in self.metrics else None
+
+    def chance_level(self, labels: Labels) -> float | None:
+        """Return the `main_metric` of a model that ignores its input, for a task without a `sanity_check`."""
+        return None
 
     def class_order_check(self, test: "pd.DataFrame") -> Check | None:
         """Return a failed check if an earlier model's predictions show that its classes are in another order."""
@@ -142,6 +194,30 @@ class Task(NamedConfig):
         """Return one number for each target or prediction, for tables and captions. For a structure, its length."""
         return np.array([len(target) for target in targets], dtype=np.float64) if self.has_structure else targets
 
+    def target_properties(self, targets: Labels) -> Mapping[str, Array]:
+        """Return numbers that describe each target, by which slices are found. Each is named in `ADJECTIVES`."""
+        return {}
+
+    def classes_in(self, targets: Labels) -> Array:
+        """Return the indexes of the classes that occur in these targets."""
+        return np.unique(targets) if self.has_classes else np.arange(0)
+
+    def stored_targets(self, targets: Labels, frames: Sequence[Array]) -> list[Any]:
+        """Return structured targets or predictions as users read them: in their own pixels, and with class names."""
+        return list(targets)
+
+    def export_target(self, target: Any, frame: Array, size: tuple[int, int]) -> str | bytes:
+        """Return a structured target as the text of a manifest's cell, or as a PNG file, for an image of this size."""
+        return json.dumps(self.stored_targets(np.fromiter([target], object), [frame])[0], ensure_ascii=False)
+
+    def describe_target(self, target: Any) -> str | None:
+        """Return a structured target or prediction in a few words, or None to show its `summarise_targets`."""
+        return None
+
+    def draw_target(self, image: Inputs, target: Any) -> Inputs | None:
+        """Return an image of any size with one target or prediction drawn on it, or None to use `draw_case`."""
+        return None
+
     def draw_case(self, image: Inputs, target: Any, prediction: Any) -> Inputs:
         """Return one image as the report shows it. `target` is None for a case without a label."""
         return image
@@ -164,6 +240,14 @@ class Task(NamedConfig):
         """Return weights on the outputs, whose weighted sum is the score that an explainer explains."""
         return np.ones_like(outputs)
 
+    def aligned(self, outputs: Outputs, references: Outputs) -> Outputs:
+        """Return the outputs on changed inputs, ordered so that the `focus` of `references` applies to them."""
+        return outputs
+
+    def harm(self, outputs: Outputs, other: Outputs, clean: Outputs, labels: Labels) -> Scores:
+        """Return how much nearer to an error `outputs` are than `other`. Both are on changes of the `clean` inputs."""
+        return np.asarray(flatten(self.worsening(clean, labels) * (outputs - other)).sum(axis=1))
+
     def decision_scores(self, outputs: Outputs) -> Outputs:
         """Return a classifier's logits, shifted so that the highest is its prediction even under a threshold."""
         return outputs
@@ -181,6 +265,18 @@ class Task(NamedConfig):
     def comparable(self, outputs: Outputs) -> Outputs:
         """Return outputs on a scale that all models share. For a classifier, that is its probabilities."""
         return softmax(outputs) if self.has_classes else outputs
+
+    def pack_outputs(self, outputs: Outputs) -> Array:
+        """Return outputs as they are stored. Every method that judges or compares outputs must take both forms."""
+        return outputs
+
+    def summarise_outputs(self, outputs: Outputs) -> Array:
+        """Return numbers that rounding hardly changes, by which two passes over the same inputs are compared."""
+        return outputs
+
+    def shift_outputs(self, outputs: Outputs, down: float, right: float) -> Outputs:
+        """Return the outputs as they would be if the image were shifted by these fractions of its sides."""
+        return outputs
 
     def centred(self, outputs: Outputs) -> Outputs:
         """Return outputs without the part that changes no prediction. For a classifier, that is the mean logit."""

@@ -17,6 +17,7 @@ SMALLEST_PROBABILITY = 1e-30
 MISSING_LOGIT = -1e9
 """The logit of a class that a model does not have."""
 UNDERFLOW_GAP = 600
+SET_TASK = "For a detector or a segmenter, set `task: detection` or `task: segmentation`."
 
 
 def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | None, step: float = 0) -> OutputKind:
@@ -25,14 +26,16 @@ def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | Non
     `head` is the activation that was removed, if any, and `step` the spacing of quantised outputs.
     """
     if sum(side > 1 for side in raw.shape[1:]) > 1:
-        raise DntestError(f"the model gives shape {raw.shape[1:]} for each input, not one score for each class.")
+        raise DntestError(
+            f"the model gives shape {raw.shape[1:]} for each input, not one score for each class. {SET_TASK}"
+        )
     raw = flatten(raw)
     bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
     sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2 + step * raw.shape[1] / 2)
     if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one)):
         raise DntestError(
             f"the model's {raw.shape[1]} outputs lie in 0-1 but do not sum to one, so it looks multi-label, "
-            "which is not supported. If the highest output is the one class, set `outputs: logits`."
+            "and needs `task: multilabel`. If the highest output is the one class, set `outputs: logits`."
         )
     if head is not None:
         return "logits"
@@ -56,6 +59,8 @@ class LogitAdapter(OutputAdapter):
 
     @classmethod
     def detect(cls, backend: Backend, x: Array, declared: OutputKind | None) -> Self:
+        if backend.published.task == "multilabel" and declared is None:
+            raise DntestError("the model is multi-label. Set `task: multilabel`.")
         head = backend.expose_logits(x)
         return cls(kind=detect_output_kind(probe_outputs(backend, x), head, declared, backend.output_step), head=head)
 

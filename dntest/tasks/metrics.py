@@ -11,6 +11,8 @@ import numpy as np
 from dntest.core.arrays import Array, Labels, Outputs
 
 Statistics = Callable[[Outputs, Labels], Array]
+Weighted = Callable[[Array], Array]
+"""Maps (n, resamples), the number of times that each case is drawn, to the metric's value in each resample."""
 
 
 class Metric(NamedTuple):
@@ -31,10 +33,23 @@ class Metric(NamedTuple):
     """The class that the metric is about, if it is just one. A `mean` is then taken over that class's cases alone."""
     of_class: "Callable[[int], Metric] | None" = None
     """Returns the metric for one class. Without it, a class's value is the metric over that class's cases."""
+    support: Callable[[Array], Array] | None = None
+    """Returns (n, classes): how much of each class each case holds. With `of_class`, it lets a gate look at each class
+    where a target holds several.
+    """
+    weighted: "Callable[[Array], Weighted] | None" = None
+    """Prepares the statistics once for a bootstrap, where reducing each resample anew would be slow."""
+
+    def labels_in(self, statistics: Array, labels: Array) -> Array:
+        """Return the classes that occur in these cases."""
+        if self.support is None:
+            return np.unique(labels).astype(int)
+        return np.flatnonzero(np.nansum(self.support(statistics), axis=0))
 
     def value(self, statistics: Array) -> float | None:
         """Return the metric over the rows that are not NaN, or None if it is undefined there."""
-        judged = statistics[~np.isnan(statistics[:, 0])]
+        is_judged = ~np.isnan(statistics[:, 0])
+        judged = statistics if is_judged.all() else statistics[is_judged]
         if self.reduce is None or not len(statistics if self.reduce is total else judged):
             return None
         value = self.reduce(judged)

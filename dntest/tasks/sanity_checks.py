@@ -1,5 +1,7 @@
 """Checks that a model beats guessing. If it does not, the spec probably describes it wrongly."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from dntest.core.errors import format_list
@@ -7,6 +9,8 @@ from dntest.data.check_config import Check
 
 MARGIN = 0.1
 """A working model's accuracy exceeds chance by at least this fraction of the gap between chance and 100%."""
+METRIC_MARGIN = 0.02
+"""The same for a mean over classes such as mAP, which is far lower for a weak model than its accuracy would be."""
 
 
 def balanced_accuracy(labels: pd.Series, errors: pd.Series) -> float:
@@ -24,6 +28,32 @@ def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
         return Check(verdict="pass", reason=f"{stated}, above chance", observed=accuracy)
     remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
     return Check(verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {remedy}", observed=accuracy)
+
+
+def above_chance_check(key: str, metric: str, value: float | None, chance: float) -> Check:
+    """Check a metric such as mAP, of which a working model may reach little, against a model that ignores its input."""
+    if value is None:
+        return Check(verdict="fail", reason=f"{metric} is undefined on the test data. Is an output not a number?")
+    stated = f"{metric} is {value:.1%}"
+    if not near_chance_level(value, chance):
+        return Check(verdict="pass", reason=f"{stated}, above chance", observed=value)
+    remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
+    return Check(verdict="fail", reason=f"{stated}, and guessing gives {chance:.1%}. {remedy}", observed=value)
+
+
+def near_chance_level(value: float, chance: float) -> bool:
+    return value < chance + METRIC_MARGIN * (1 - chance)
+
+
+def unknown_classes_check(metric: str, tested: Mapping[str, float], baseline: Mapping[str, float]) -> Check | None:
+    """Return a warning if the baseline scores next to nothing on several classes that the tested model knows."""
+    unknown = [name for name, value in tested.items() if value > 0.3 and baseline.get(name, 1) < value / 10]
+    if len(unknown) < 2:
+        return None
+    reason = f"its {metric} is near 0 for {format_list(unknown, limit=4)}, where the tested model's is not"
+    return Check(
+        verdict="warn", reason=f"{reason}. If its classes are in another order, list them under `baseline.classes`"
+    )
 
 
 def class_order_check(test: pd.DataFrame) -> Check | None:

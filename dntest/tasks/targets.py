@@ -20,7 +20,9 @@ def read_classes(stored: Stored, are_names: bool = False) -> pd.Series:
     """Return whole numbers if every label is one, and otherwise names. An array may also be one-hot."""
     if isinstance(stored, np.ndarray) and stored.ndim == 2 and stored.shape[1] != 1 and stored.dtype.kind in "buif":
         if not (stored.shape[1] and np.allclose(stored.sum(axis=1), 1, atol=1e-2)):
-            raise DntestError("the labels have several columns but are not one-hot. Multi-label data is not supported.")
+            raise DntestError(
+                "the labels have several columns but are not one-hot. Multi-label data needs `task: multilabel`."
+            )
         stored = stored.argmax(axis=1)
     labels = _column(stored, MAX_CLASS_NUMBER)
     if labels.dtype == "string":

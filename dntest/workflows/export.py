@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from dntest.core.errors import DntestError
@@ -14,7 +15,9 @@ from dntest.data.formats.images import encode
 from dntest.data.label_files import PREFIX
 from dntest.data.metadata import GROUP
 from dntest.data.modality import Modality
+from dntest.evaluation import error_kinds
 from dntest.evaluation.slice_records import FoundSlice
+from dntest.evaluation.suite_results import CORRECTNESS
 from dntest.pipeline.project import BASELINE, TESTED
 from dntest.workflows.init.gates import slice_limits
 from dntest.workflows.last_run import LastRun, LoadedCase
@@ -44,7 +47,9 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
         loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
         # Without their groups, the frames of one video would count as independent in the new suite.
         groups = [GROUP] if last_run.project.spec.data.group_by else []
-        added = [_write(one, folder, "inputs") | {key: PREFIX + one.case[key] for key in groups} for one in loaded]
+        added = [
+            _write(last_run, one, folder, "inputs") | {key: PREFIX + one.case[key] for key in groups} for one in loaded
+        ]
         if added:
             update_csv(sheet, {}, added, groups)
     return PinSummary(len(added), known + [one.case["case"] for one in loaded])
@@ -72,7 +77,8 @@ def slice_gate(last_run: LastRun, ids: list[str]) -> dict[str, float]:
     cases = last_run.cases[last_run.cases["case"].isin(ids) & last_run.cases["error"].notna()]
     has_baseline = (cases["model"] == BASELINE).any()
     rows = cases[cases["model"] == (BASELINE if has_baseline else TESTED)].drop_duplicates("case")
-    limits = slice_limits(~rows["error"].to_numpy(dtype=bool), pd.factorize(rows[GROUP])[0])
+    right = ~rows["error"].to_numpy(dtype=bool) if error_kinds.MISTAKES not in rows else rows[CORRECTNESS].to_numpy()
+    limits = slice_limits(right, pd.factorize(rows[GROUP])[0])
     return {key: limit for key, limit in limits.items() if key == "min" or last_run.project.spec.baseline}
 
 
@@ -83,7 +89,7 @@ def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:
     with atomic_write(folder) as draft:
         for loaded in last_run.load_cases(errors):
             subfolder = _folder_name(loaded.case["label_name"]) if "label_name" in errors else "inputs"
-            rows.append(_write(loaded, draft, subfolder) | {"prediction": _named(loaded.case, "prediction")})
+            rows.append(_write(last_run, loaded, draft, subfolder) | {"prediction": _prediction(loaded)})
         header = [INPUT_COLUMNS[last_run.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
         write_csv(draft / INDEX, header, ([row[column] for column in header] for row in rows))
 
@@ -96,19 +102,38 @@ def _read_index(index: Path, column: str) -> CsvTable:
     return sheet
 
 
-def _write(loaded: LoadedCase, folder: Path, subfolder: str) -> dict[str, str]:
+def _write(last_run: LastRun, loaded: LoadedCase, folder: Path, subfolder: str) -> dict[str, str]:
     """Write a case's image, if it has one, and return its row of the index."""
     case = loaded.case
     row = dict(zip(COLUMNS, (_named(case, "label"), case["suite"], case["source"], str(VERSION)), strict=True))
+    if loaded.structure is not None:
+        label = _structured_label(last_run, loaded)
+        row["label"] = label if isinstance(label, str) else _save(folder, Path("masks", f"{case['case']}.png"), label)
     if isinstance(loaded.original, str):
         return row | {"text": loaded.original}
     content, suffix = encode(loaded.original)
-    file = Path(subfolder, case["case"] + suffix)
+    return row | {"file": _save(folder, Path(subfolder, case["case"] + suffix), content)}
+
+
+def _structured_label(last_run: LastRun, loaded: LoadedCase) -> str | bytes:
+    assert loaded.structure is not None and loaded.frame is not None
+    height, width = (0, 0) if isinstance(loaded.original, str) else loaded.original.shape[:2]
+    # A generated case is written as the model saw it, and not at its source's size.
+    frame = loaded.frame if pd.isna(loaded.case["distance"]) else np.array([0, 0, width, height])
+    return last_run.artifacts.task().export_target(loaded.structure[0], frame, (height, width))
+
+
+def _prediction(loaded: LoadedCase) -> str:
+    """Return the predicted class or number, or for a structure, its kinds of error."""
+    return _named(loaded.case, "prediction") if loaded.structure is None else error_kinds.describe(loaded.case)
+
+
+def _save(folder: Path, file: Path, content: bytes) -> str:
     if (folder / file).exists() and (folder / file).read_bytes() != content:
         raise DntestError(f"{folder / file} has been changed since it was pinned. Move it away, and pin again.")
     with atomic_write(folder / file) as draft:
         draft.write_bytes(content)
-    return row | {"file": file.as_posix()}
+    return file.as_posix()
 
 
 def _named(case: Any, column: str) -> str:

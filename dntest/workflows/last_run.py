@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Inputs
+from dntest.core.arrays import Array, Inputs, Labels
 from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.frames import FRAME
 from dntest.data.label_files import PREFIX
-from dntest.data.suite import Suite
+from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.evaluation import regressions
 from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
+from dntest.evaluation.error_kinds import MISTAKES
 from dntest.evaluation.slice_records import FoundSlice, Slices
+from dntest.methods.lookup import Plugin
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import BASELINE, TESTED, Project
 from dntest.pipeline.results import SLICES
@@ -42,6 +45,10 @@ class LoadedCase(NamedTuple):
     """The original pixels or text, of which the case's id is a hash."""
     inputs: Inputs
     """A batch that holds just this input, as the model sees it."""
+    structure: Labels | None = None
+    """A batch that holds just its label, if that is a structure such as boxes."""
+    frame: Array | None = None
+    """Where the input lies in the original, or for a generated case, in its source."""
 
 
 def _surest_first(errors: pd.DataFrame) -> pd.DataFrame:
@@ -49,8 +56,11 @@ def _surest_first(errors: pd.DataFrame) -> pd.DataFrame:
 
 
 class LastRun:
-    def __init__(self, project: Project) -> None:
-        if not project.spec.task.meets(["scalars"]):
+    def __init__(self, project: Project, needs: str = "scalars") -> None:
+        """`needs` is what the command needs of the task: `scalars`, or only `export`."""
+        if isinstance(project.spec.task, Plugin):  # Only the task's own code knows what its targets are.
+            project = Project.open(project.path, import_plugins=True)
+        if not project.spec.task.meets([needs]):
             raise DntestError("this command needs labels that are a class or a number, and this task's are not.")
         self.project = project
         self.artifacts = Artifacts(project)
@@ -116,6 +126,10 @@ class LastRun:
                 sureness=lambda rows: rows["case"].map(sureness)
             )
             chosen = chosen[chosen["sureness"] >= regressions.SURE_CONFIDENCE] if selection.sure else chosen
+            if MISTAKES in chosen:
+                return interleave_suites(
+                    kept_errors(changes(self.cases)).merge(chosen[["suite", "position"]]), "added"
+                )[: selection.top]
             if chosen["sureness"].notna().any():
                 return _surest_first(chosen).iloc[: selection.top]
         by = next((column for column in chosen if column.startswith("priority.")), "confidence")
@@ -158,4 +172,6 @@ class LastRun:
             original = None
         if original is None or suite.form.identify(original) != case["case"]:
             raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
-        return LoadedCase(case, original, suite.read(np.array([index])))
+        row = suite.take(np.array([index]))
+        structure = row.labels if STRUCTURED_LABEL in row.table else None
+        return LoadedCase(case, original, suite.read(np.array([index])), structure, row.table.iloc[0].get(FRAME))

@@ -197,7 +197,7 @@ def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
 
 
 def _model_config(project: Project, info: DatasetInfo) -> dict[str, Any]:
-    classes = info.classes or []
+    classes = info.class_names
     # Class indexes are not recorded as names, or the baseline could not match classes that get names later.
     named = None if are_indexes(classes) else classes
     settings: ModelSettings = project.spec.model.model_copy(update={"classes": project.spec.model.classes or named})

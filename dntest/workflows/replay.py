@@ -1,11 +1,12 @@
 """Run one stored case through the current model and baseline."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dntest.evaluation import error_kinds
 from dntest.pipeline.project import BASELINE, TESTED, model_key
 from dntest.workflows.last_run import LastRun
 
@@ -15,6 +16,12 @@ class Answer(NamedTuple):
     confidence: float
     error: bool | None
     """None for a case without a label."""
+    mistakes: str = ""
+    """Its errors by kind, where a case can have several."""
+    structure: str | None = None
+    """The prediction in words, if it is a structure."""
+    stored: Any = None
+    """That prediction as the user reads it, such as boxes in the pixels of the image."""
 
 
 class Replayed(NamedTuple):
@@ -33,8 +40,21 @@ def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
         project.require_files({model_key(role)} & project.files.keys())
         task = last_run.artifacts.task(role)
         outputs = last_run.artifacts.model(role).predict(loaded.inputs)
-        error = None if pd.isna(label) else bool(task.errors(outputs, np.array([label]))[0])
-        own = rows[rows["model"] == role].head(1).itertuples()
-        recorded = [Answer(row.prediction, row.confidence, None if error is None else row.error) for row in own]
-        now = Answer(task.predictions(outputs)[0], task.confidence(outputs)[0], error)
+        labels, predictions = (
+            np.array([label]) if loaded.structure is None else loaded.structure,
+            task.predictions(outputs),
+        )
+        error = None if pd.isna(label) else bool(task.errors(outputs, labels)[0])
+        recorded = [
+            Answer(
+                row["prediction"], row["confidence"], None if error is None else row["error"], error_kinds.describe(row)
+            )
+            for _, row in rows[rows["model"] == role].head(1).iterrows()
+        ]
+        now = Answer(task.summarise_targets(predictions)[0], task.confidence(outputs)[0], error)
+        if loaded.structure is not None and loaded.frame is not None:
+            counts = {} if error is None else task.count_errors(outputs, labels)
+            mistakes = error_kinds.describe({error_kinds.PREFIX + kind: one[0] for kind, one in counts.items()})
+            stored = task.stored_targets(predictions, [loaded.frame])[0]
+            now = now._replace(mistakes=mistakes, structure=task.describe_target(predictions[0]), stored=stored)
         yield Replayed(role, now, recorded[0] if recorded else None)

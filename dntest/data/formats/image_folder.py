@@ -2,12 +2,24 @@
 
 import os
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from dntest.core.errors import DntestError, format_list
+from dntest.data.formats.boxes import BoxLabels
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+SPLIT_NAMES = {
+    "train": ("train", "training", "trainval"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "val", "valid", "validation"),
+}
+"""The names of the splits that may serve as each key under `data`, the likeliest first."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,36 @@ class FileList:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The cells of a manifest's other columns, by name."""
     is_export: bool = False
+    read_boxes: Callable[[], BoxLabels] | None = None
+    """Reads each image's boxes, in a format that has them."""
+    masks: list[str | None] | None = None
+    """The file of each image's mask, in a format that has them."""
+    label_files: list[str] = field(default_factory=list)
+    """The files that hold the boxes or the masks, and those that list the images."""
+
+
+class ListedTargets(NamedTuple):
+    """What a task reads from a `FileList`."""
+
+    targets: "pd.Series"
+    classes: list[str]
+    """The classes that the data declares, in its order."""
+    columns: Sequence[str] = ()
+    """The columns that hold labels, and so are not metadata."""
+
+
+def choose_split(path: Path, splits: Sequence[str], wanted: str | None, role: str) -> str:
+    """Return the split that a data set's `split` names, or else the one that suits its key under `data`."""
+    if found := next((name for name in ([wanted] if wanted else SPLIT_NAMES[role]) if name in splits), None):
+        return found
+    others = (
+        f"Name one of {format_list(splits)}, as in {{path: {path}, split: {splits[0]}}}." if splits else "It has none."
+    )
+    raise DntestError(f"{path} has no split called '{wanted or role}'. {others}")
+
+
+def images_in(folder: Path) -> list[Path]:
+    return [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def is_hidden(name: str) -> bool:
@@ -57,9 +99,9 @@ def _should_enter(path: Path, top: Path, followed: set[Path]) -> bool:
 def list_folder(folder: Path) -> FileList:
     """List the images in a folder, with each subfolder as a class. Without subfolders, they are unlabelled."""
     if not folder.is_dir():
-        raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX or CSV file.")
+        raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX, CSV, COCO JSON or YOLO YAML file.")
     classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and _should_enter(entry, folder, set()))
-    images = [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
+    images = images_in(folder)
     paths = [*(folder / name for name in classes), *images]
     if garbled := [os.fsencode(path) for path in paths if re.search(r"[\ud800-\udfff]", str(path))]:
         shown = format_list([name.decode(errors="backslashreplace") for name in garbled], limit=3)

@@ -14,6 +14,7 @@ from dntest.data.formats.image_folder import IMAGE_SUFFIXES, FileList, is_hidden
 
 FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
+MASK_COLUMNS = ("mask", "maskpath", "maskfile")
 R_MISSING = "NA"
 EXPORT_COLUMNS = ("suite", "source", "version")
 """The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
@@ -57,7 +58,20 @@ def list_manifest(
     if nameless := [line for line, name in written.items() if not name]:
         raise DntestError(f"{path}: no file is named on line {format_list(nameless)}. Fill in or delete it.")
     files = _locate([name.replace("\\", "/") for name in written.values()], path, folder)
-    return listed_labels(sheet, files, file_columns, label_column, needs_labels)
+    found = listed_labels(sheet, files, file_columns, label_column, needs_labels)
+    has_labels = label_column or sheet.column(*LABEL_COLUMNS) is not None
+    return _with_masks(found, path, found.labels if has_labels else list(sheet.values(*MASK_COLUMNS).values()))
+
+
+def _with_masks(found: FileList, manifest: Path, cells: Sequence[str | None]) -> FileList:
+    """Add the masks, if these cells name image files. They lie relative to the manifest, or to the project's root."""
+    names = [cell.replace("\\", "/") if cell else None for cell in cells]
+    if not any(names) or not all(name.lower().endswith(IMAGE_SUFFIXES) for name in names if name):
+        return found
+    base = manifest.parent if (manifest.parent / next(filter(None, names))).exists() else Path()
+    masks = [name and Path(os.path.normpath(base / name)).as_posix() for name in names]
+    columns = {name: own for name, own in found.columns.items() if own != cells}
+    return replace(found, masks=masks, columns=columns, label_files=list(filter(None, masks)))
 
 
 def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
@@ -90,14 +104,16 @@ def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
     return [Path(os.path.normpath(found[0])).as_posix() for found in files]
 
 
-def _one_hot_labels(sheet: CsvTable, columns: list[int]) -> list[str | None] | None:
+def _one_hot_labels(sheet: CsvTable, columns: list[int], needs_labels: bool) -> list[str | None] | None:
     """Return the labels of a table with a 0/1 column for each class, as Roboflow writes it, or else None."""
     if len(columns) < 2 or {row[index] for row in sheet.rows.values() for index in columns} != {"0", "1"}:
         return None
     marked = {line: [sheet.header[index] for index in columns if row[index] == "1"] for line, row in sheet.rows.items()}
     if several := [line for line, names in marked.items() if len(names) > 1]:
+        if not needs_labels:
+            return None
         raise DntestError(
-            f"{sheet.path}:{several[0]}: several classes are marked, and multi-label data is not supported. "
+            f"{sheet.path}:{several[0]}: several classes are marked. For multi-label data, set `task: multilabel`. "
             "If these columns are not classes, add a column called 'label'."
         )
     return [names[0] if names and names[0].lower() != "unlabeled" else None for names in marked.values()]
@@ -113,7 +129,9 @@ def listed_labels(
             raise DntestError(f"{path} has no column '{label_column}', which `labels` names. {hint}")
         others = [index for index, name in enumerate(sheet.header) if name and index != sheet.column(*input_columns)]
         # Where labels are optional, such columns are as likely to be flags, unless the file has Roboflow's name.
-        if (needs_labels or path.name == ROBOFLOW) and (one_hot := _one_hot_labels(sheet, others)) is not None:
+        if (needs_labels or path.name == ROBOFLOW) and (
+            one_hot := _one_hot_labels(sheet, others, needs_labels)
+        ) is not None:
             names = [sheet.header[index] for index in others if sheet.header[index].lower() != "unlabeled"]
             return FileList(files, one_hot, names, by_name=True)
         if others and needs_labels:

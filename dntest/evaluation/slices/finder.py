@@ -34,11 +34,13 @@ class SliceFinder:
     """The cases' features, by slicer."""
     training: TrainingSample | None = None
     neighbours: Mapping[str, TrainingNeighbours] = field(default_factory=dict)
+    case_metric: str = "accuracy"
+    """The metric by which slices are compared without a baseline."""
 
     def find(self, gate: Gate, tested: SuiteResults, baseline: SuiteResults | None) -> SearchResult:
         """Return where the tested model is worse than the baseline; or without one, where it is weakest."""
         assert gate.max_drop is not None
-        metric = gate.metric if baseline else "robustness" if gate.metric.startswith("robustness") else "accuracy"
+        metric = gate.metric if baseline else "robustness" if gate.metric.startswith("robustness") else self.case_metric
         if metric not in tested.metrics:
             return SearchResult()
         evidence = self._evidence(metric, tested, baseline)

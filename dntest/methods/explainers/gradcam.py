@@ -94,7 +94,7 @@ class ScoreCam(Cam):
         return Features(context.model.feature_maps(inputs, layer), gradient=np.empty(0))
 
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
-        focus = context.task.focus(context.model.predict(inputs))
+        focus = context.task.focus(unmasked := context.model.predict(inputs))
         channels = features.maps.transpose(0, 3, 1, 2)
         input_rows = np.repeat(np.arange(len(inputs)), channels.shape[1])
         maps = channels.reshape(-1, *channels.shape[2:])
@@ -104,7 +104,9 @@ class ScoreCam(Cam):
             masked *= _upsample(maps[rows], inputs)[..., None]
             outputs, wanted = context.model.predict(masked), focus[input_rows[rows]]
             if by_logit:
-                scores[rows] = np.vecdot(outputs, wanted)
+                scores[rows] = np.vecdot(
+                    flatten(context.task.aligned(outputs, unmasked[input_rows[rows]])), flatten(wanted)
+                )
             else:
                 scores[rows] = softmax(outputs)[np.arange(len(wanted)), wanted.argmax(axis=1)]
         weights = scores.reshape(len(inputs), -1)

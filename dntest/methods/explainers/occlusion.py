@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from dntest.core.arrays import Inputs, Maps, batch_slices
+from dntest.core.arrays import Inputs, Maps, batch_slices, flatten
 from dntest.core.config import Fraction
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer
@@ -37,7 +37,11 @@ class Occlusion(Explainer):
                 covered = np.repeat(image[None], len(patches[rows]), axis=0)
                 for copy, patch in zip(covered, patches[rows], strict=True):
                     copy[patch] = fill
-                drops = (before - context.model.predict(covered)) @ weights
+                outputs = context.model.predict(covered)
+                drops = (
+                    flatten(before - context.task.aligned(outputs, np.broadcast_to(before, outputs.shape)))
+                    @ weights.ravel()
+                )
                 for drop, patch in zip(drops, patches[rows], strict=True):
                     saliency[patch] += drop
             saliency[:] = np.maximum(np.nan_to_num(saliency / covers), 0)

@@ -14,7 +14,7 @@ class Collected(SuiteSource, Dataset):
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(path=self.path, inputs=self.inputs, labels=self.labels, folder=self.folder, range=self.range)
+        return Dataset(**{key: getattr(self, key) for key in Dataset.model_fields})
 
     def datasets(self) -> Mapping[str, Dataset]:
         return {"path": self.dataset}

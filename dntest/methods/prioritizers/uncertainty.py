@@ -5,11 +5,12 @@ long before the others round to 0, and confident cases would all tie.
 """
 
 from abc import abstractmethod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from dntest.core.arrays import Array, Outputs, Scores, log_softmax
+from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import EnsembleName, Prioritizer, Unlabelled
 from dntest.tasks.logits import without_underflow
@@ -23,7 +24,7 @@ def non_top_probabilities(logits: Outputs) -> Array:
 
 
 class UncertaintyPrioritizer(Prioritizer):
-    needs = ("classes",)
+    needs: ClassVar[tuple[Need, ...]] = ("classes",)
 
     using: Literal["model", EnsembleName] = "model"
     """The source of the probabilities: the tested model, or an entry under `uncertainty`."""
@@ -59,9 +60,19 @@ class Entropy(UncertaintyPrioritizer):
 
 
 class LeastConfidence(UncertaintyPrioritizer):
-    """One minus the top probability."""
+    """One minus the top probability, or for another task, minus its own measure of confidence."""
 
     method: Literal["least_confidence"] = "least_confidence"
+    needs = ("confidence",)
+
+    @property
+    def all_needs(self) -> set[Need]:
+        return super().all_needs if self.average == "scores" else {"classes"}
+
+    def score(self, cases: Unlabelled, context: Context) -> Scores:
+        if context.task.meets(["classes"]):
+            return super().score(cases, context)
+        return np.asarray(1 - np.mean([*map(context.task.confidence, cases.opinions(self.using))], axis=0))
 
     def measure(self, others: Array, rest: Array) -> Array:
         return rest

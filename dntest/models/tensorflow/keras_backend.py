@@ -35,6 +35,11 @@ def _taking_floats(model: Any, inputs: list[Any]) -> Any:
         return model
 
 
+def _by_class(outputs: Array) -> Array:
+    """Return outputs with the classes on the last axis: those of each input, or for a segmenter of each pixel."""
+    return outputs if sum(side > 1 for side in outputs.shape[1:]) > 1 else flatten(outputs)
+
+
 class KerasBackend(TensorFlowBackend):
     """A backend for a Keras model, which it may edit in place."""
 
@@ -63,13 +68,13 @@ class KerasBackend(TensorFlowBackend):
             convertible_layers(self._layers)
 
     def expose_logits(self, x: Array) -> Head | None:
-        original = flatten(self.forward(x))
+        original = _by_class(self.forward(x))
         if (found := hooks.find_head(self._calls(x))) is None:
             return super().expose_logits(x)
         head, layer = found
         undo = hooks.strip_head(layer)
         self._compiled.clear()
-        logits = flatten(self.forward(x))
+        logits = _by_class(self.forward(x))
         # Anything after the head, such as the average of an ensemble, makes the two differ.
         restored = softmax(logits) if head == "softmax" else expit(logits)
         if np.allclose(restored, original, atol=1e-2) and not np.array_equal(logits, original):

@@ -22,6 +22,13 @@ from dntest.models.torch.module_backend import TorchBackend, best_device
 
 INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic", 4: "area"}
 """By the number that Pillow gives each."""
+TASKS = {
+    "ImageClassification": None,
+    "SequenceClassification": None,
+    "ObjectDetection": "detection",
+    "SemanticSegmentation": "segmentation",
+}
+"""By how the name of a Hugging Face architecture ends."""
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 TEXTS_AT_ONCE = 32
 MAX_MISMATCH = 0.05
@@ -31,19 +38,23 @@ TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "*.model")
 
 def open_folder(folder: Path, config: Mapping[str, Any]) -> Backend:
     is_timm, architectures = "pretrained_cfg" in config, " ".join(config.get("architectures") or ())
-    if not (is_timm or "ForImageClassification" in architectures or "ForSequenceClassification" in architectures):
-        raise DntestError(f"the folder holds {architectures or 'a model'}, which is no image or text classifier.")
-    if config.get("problem_type") == "multi_label_classification":
-        raise DntestError("the model is multi-label, which is not supported.")
+    if not ((kind := next((one for one in TASKS if f"For{one}" in architectures), None)) or is_timm):
+        raise DntestError(
+            f"the folder holds {architectures or 'a model'}, which is no classifier, detector or semantic segmenter."
+        )
     library = import_runtime("timm" if is_timm else "transformers", *EXTRA)
     try:
-        if is_timm:
+        if is_timm or kind is None:
             return _timm_model(library, folder, config)
-        return (_image_classifier if "Image" in architectures else TextClassifier)(library, folder)
+        is_text = kind == "SequenceClassification"
+        backend = TextClassifier(library, folder) if is_text else _image_model(library, folder, kind)
     except DntestError:
         raise
     except Exception as error:
         raise DntestError(f"the folder cannot be loaded ({short_message(error)}). Save it again.") from error
+    is_multilabel = config.get("problem_type") == "multi_label_classification"
+    backend.published = backend.published._replace(task="multilabel" if is_multilabel else TASKS[kind])
+    return backend
 
 
 def _timm_model(timm: Any, folder: Path, config: Mapping[str, Any]) -> Backend:
@@ -59,13 +70,16 @@ def _timm_model(timm: Any, folder: Path, config: Mapping[str, Any]) -> Backend:
     return backend
 
 
-def _image_classifier(transformers: Any, folder: Path) -> Backend:
-    module = _weights(transformers.AutoModelForImageClassification, folder)
+def _image_model(transformers: Any, folder: Path, kind: str) -> Backend:
+    module = _weights(getattr(transformers, f"AutoModelFor{kind}"), folder)
     backend = TorchBackend(module)
     backend.published = Published(classes=_classes(module.config))
     if not (folder / "preprocessor_config.json").is_file():
         return backend
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
+    if TASKS[kind] and not dict(processor.size).get("height"):  # Its size depends on the image, so the spec gives one.
+        backend.published = backend.published._replace(pixels=_read_pixels(processor))
+        return backend
     probe = _smooth_image()
     expected = processor(Image.fromarray(probe), return_tensors="pt")["pixel_values"][0].permute(1, 2, 0).numpy()
     backend.input_shape, (pixels, resizing) = expected.shape, _read_processor(processor, expected.shape)
@@ -92,10 +106,14 @@ def _read_processor(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, A
     if shorter := size.get("shortest_edge"):
         fraction = getattr(processor, "crop_pct", None) or side / shorter
         resizing |= {"aspect": "crop", "crop_fraction": min(1, fraction)}
+    return _read_pixels(processor), resizing
+
+
+def _read_pixels(processor: Any) -> dict[str, Any]:
     is_normalised = getattr(processor, "do_normalize", False)
     mean, std = (processor.image_mean, processor.image_std) if is_normalised else ([0], [1])
     pixels: dict[str, Any] = _pixels(mean, std, 1 / processor.rescale_factor if processor.do_rescale else 1)
-    return pixels | ({"order": "bgr"} if getattr(processor, "do_flip_channel_order", False) else {}), resizing
+    return pixels | ({"order": "bgr"} if getattr(processor, "do_flip_channel_order", False) else {})
 
 
 def _smooth_image() -> Array:

@@ -17,6 +17,7 @@ from dntest.models.backend import Backend, Capability, CotangentFn, Head, Poolin
 from dntest.models.layers import INPUT, Layer
 from dntest.models.torch import hooks
 from dntest.models.torch.flipout import LastLayerPosterior
+from dntest.models.torch.outputs import as_tensor
 
 
 def best_device() -> Any:
@@ -191,9 +192,7 @@ class TorchBackend(Backend):
                 f"the module failed on a batch of shape {tuple(batch.shape)} ({short_message(error)}). "
                 "If it expects another size, set `data.size`."
             ) from error
-        outputs = getattr(found, "logits", found)
-        if not torch.is_tensor(outputs):
-            raise DntestError(f"the module gives a {type(outputs).__name__}, and dntest judges one tensor. Wrap it.")
+        outputs = as_tensor(found, self.module, tuple(batch.shape[2:]))
         if len(batch) == 1 and outputs.shape[:1] != (1,):  # `squeeze` has removed the batch axis too.
             outputs = outputs[None]
         return finder.logits.reshape(outputs.shape) if self._skips_head else outputs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.core.arrays import Mask
+from dntest.core.arrays import Scores
 from dntest.core.errors import format_list
 from dntest.data.check_config import Check
 from dntest.data.formats.image_folder import visible_files
@@ -17,7 +17,7 @@ from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 from dntest.tasks import Task
 
 NOT_LOADED = "baseline:loaded"
-SAMPLE_SIZE = 200
+SAMPLE_SIZE, STRUCTURED_SAMPLE_SIZE = 200, 40
 MIN_Z_SCORE = 4
 """Number of standard errors by which another normalization must beat the inherited one to fail the check."""
 
@@ -68,22 +68,24 @@ def scaling_check(project: Project, baseline: Model, test: Suite, task: Task) ->
     """
     if "pixels" not in project.inherited_model_keys:
         return {}
-    subset = test.take(test.evenly_spaced_rows(SAMPLE_SIZE))
+    subset = test.take(test.evenly_spaced_rows(SAMPLE_SIZE if task.meets(["scalars"]) else STRUCTURED_SAMPLE_SIZE))
 
-    def errors() -> Mask:
-        return task.errors(np.concatenate([*map(baseline.predict, subset.batches())]), subset.labels)
+    def right() -> Scores:
+        """Return whether the baseline is right on each input, or where that is a matter of degree, how far."""
+        pieces = [(baseline.predict(subset.read(rows)), subset.labels[rows]) for rows in subset.batch_rows()]
+        if task.main_metric == "accuracy":
+            return np.concatenate([1.0 - task.errors(*piece) for piece in pieces])
+        return np.concatenate([task.correctness(*piece) for piece in pieces])
 
-    as_borrowed = errors()
-    for name, pixels in (
-        normalization.candidate_normalizations(subset).items() if as_borrowed.sum() > MIN_Z_SCORE**2 else ()
-    ):
+    as_borrowed = right()
+    could_gain = (as_borrowed < 1).sum() > MIN_Z_SCORE**2
+    for name, pixels in normalization.candidate_normalizations(subset).items() if could_gain else ():
         normalization.set_normalization(baseline, subset, pixels)
-        wrong = errors()
-        fixed, broken = (as_borrowed & ~wrong).sum(), (wrong & ~as_borrowed).sum()
-        if fixed - broken > MIN_Z_SCORE * np.sqrt(fixed + broken):
+        gains = (other := right()) - as_borrowed
+        if gains.sum() > MIN_Z_SCORE * np.sqrt(np.square(gains).sum()):
             reason = (
-                f"the baseline is {1 - as_borrowed.mean():.0%} right with the model's `pixels`, and "
-                f"{1 - wrong.mean():.0%} with {name}. Give it its own, as `baseline.pixels`"
+                f"the baseline is {as_borrowed.mean():.0%} right with the model's `pixels`, and "
+                f"{other.mean():.0%} with {name}. Give it its own, as `baseline.pixels`"
             )
             return {"baseline:pixels": Check(verdict="fail", reason=reason)}
     return {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Inputs, Outputs, Rows, flatten
+from dntest.core.arrays import Inputs, Outputs, Rows
 from dntest.core.console import track
 from dntest.core.seeding import rng_for
 from dntest.data.images import ImageModality
@@ -53,15 +53,13 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
             continue
         rows, labels, sources, clean, attacked = (one[standing] for one in (rows, labels, sources, clean, attacked))
         for attack, inputs in _attempts(artifacts, name, role, rows, sources):
-            wrong = task.errors(predicted := model.predict(inputs), labels)
+            wrong = task.errors(predicted := task.pack_outputs(model.predict(inputs)), labels)
             new = wrong & ~by_black_box[rows]
             broken_by[rows[new]] = attack
             distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.norm)
             found |= dict(zip(rows[new], predicted[new], strict=True))
             by_black_box[rows] |= wrong
-            lead[rows] = np.fmax(
-                lead[rows], flatten(task.worsening(clean, labels) * (predicted - attacked)).sum(axis=1)
-            )
+            lead[rows] = np.fmax(lead[rows], task.harm(predicted, attacked, clean, labels))
 
     black_box_wins = ~by_gradient & (by_black_box | (is_compared & (lead > 0)))
     # Without gradients, `worst_case` runs Square, which another model's cases may well beat.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dntest.core.errors import format_list
+from dntest.evaluation import error_kinds
 from dntest.evaluation.seed_variation import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, LabelReview, Overall, is_self_comparison
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
@@ -26,6 +27,10 @@ def notes(
 ) -> Iterator[str]:
     if is_self_comparison(inputs):
         yield "The tested model is the baseline itself."
+    now, before = (own.get("error_kinds", {}).get("test") for own in (metrics, metrics.get("baseline", {})))
+    if now and before and (kind := error_kinds.grew_most(now, before)):
+        counts = f"from {before[kind]:,} to {now[kind]:,}"
+        yield f"The kind of error that grew most on the test data is '{error_kinds.in_words(kind)}': {counts}."
     if project.spec.model.path is None:
         yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
     if borrowed := project.inherited_model_keys:

@@ -36,5 +36,6 @@ def require_test_data(test: DatasetScan) -> None:
     if test.usable["label"].isna().all():
         raise DntestError(
             f"data.test: {path} has no labels. Sort images into class folders, or name the labels "
-            "as in {path: ..., labels: ...}. Unlabelled inputs belong under `generators`, as `collected`."
+            "as in {path: ..., labels: ...}. For several labels each, set `task: multilabel`. "
+            "Unlabelled inputs belong under `generators`, as `collected`."
         )

@@ -10,6 +10,7 @@ import pandas as pd
 from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
+from dntest.data.frames import FRAME
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import ShardWriter, SuiteRecord, open_suite, save_scan
@@ -28,7 +29,7 @@ from dntest.pipeline.steps.uncertainty import other_models
 
 
 def collect(project: Project, folder: Path, name: str) -> None:
-    collected, info = project.spec.generators[name], Artifacts(project).info
+    collected, info = project.spec.generators[name], (artifacts := Artifacts(project)).info
     assert isinstance(collected, Collected)
     with error_context(f"generators.{name}"):
         scan = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task, needs_labels=False)
@@ -36,7 +37,7 @@ def collect(project: Project, folder: Path, name: str) -> None:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
         check_input_shape(scan.origin, info.form)
         save_scan(scan, folder)
-        open_suite(folder, info)  # Raises on a label that the model does not have.
+        open_suite(folder, info, artifacts.task())  # Raises on a label that the model does not have.
 
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
@@ -57,6 +58,7 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
         labels = pd.array(context.task.summarise_targets(batch.labels), origins["label"].dtype)
         structures = {STRUCTURED_LABEL: batch.labels} if STRUCTURED_LABEL in sources.table else {}
+        structures |= {FRAME: sources.table[FRAME].to_numpy()[batch.source]} if FRAME in sources.table else {}
         table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)
         writer.add(batch.inputs, table)
         no_gradient[batch.zero_gradient], rejected[batch.rejected] = True, True

@@ -32,6 +32,9 @@ def properties(project: Project, folder: Path, *names: str) -> None:
         table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(batches)))
         if "height" in suite.table:
             table["size"] = np.sqrt((suite.table["height"] * suite.table["width"]).to_numpy(dtype=np.float32))
+        known = suite.table["label"].notna().to_numpy()
+        for key, values in artifacts.task().target_properties(suite.labels[known]).items():
+            table[key] = pd.Series(values, np.flatnonzero(known)).reindex(range(len(suite))).to_numpy()
         table.to_parquet(folder / f"{name}.parquet", index=False)
 
 

@@ -51,7 +51,8 @@ def _predict(
     model, suite = artifacts.model(role), artifacts.memoize(Artifacts.suite, name, role)
     layers = artifacts.memoize(_layers, name) if role == TESTED and len(suite) else []
     for inputs in suite.read_ahead(batches):
-        yield model.outputs_and_activations(inputs, layers)
+        outputs, activations = model.outputs_and_activations(inputs, layers)
+        yield artifacts.task(role).pack_outputs(outputs), activations
 
 
 def _layers(artifacts: Artifacts, suite: str) -> list[LayerOutput]:

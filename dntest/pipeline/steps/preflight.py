@@ -12,11 +12,11 @@ from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
-from dntest.data.labels import class_names, find_class, numbers_are_indexes
+from dntest.data.labels import are_indexes, class_names, find_class, numbers_are_indexes
 from dntest.data.metadata import metadata_columns, require_matches
 from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
-from dntest.data.suite import Suite
+from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import open_dataset, read_scan
 from dntest.data.texts import TextModality
 from dntest.methods.generators.base import Generator, GradientAttack
@@ -47,16 +47,16 @@ def preflight(project: Project, folder: Path) -> None:
     require_separate_models(project)
     with error_context(f"model ({spec.model.name})"), files_read() as models_files:
         info, tested = infer_dataset_info(open_backend(spec.model), spec, splits)
+    task = spec.task.for_model(info.class_names)
     for split, (origin, table) in splits.items():
         with error_context(f"data.{split}"):
             check_input_shape(origin, info.form)
-            open_dataset(origin, table, info)
-    test = open_dataset(*splits["test"], info)
-    task = spec.task.for_model(info.classes or ())
+            open_dataset(origin, table, info, task)
+    test = open_dataset(*splits["test"], info, task)
     _require_promoted_files(project)
     _require_known_metadata(project, test)
 
-    checks = _class_check(test, info, spec.data.checks.classes)
+    checks = _class_check(test, info, task, splits["test"][0], spec.data.checks.classes)
     for role, settings in project.models.items():
         name = f"{model_key(role)} ({settings.name})"
         with error_context(name):
@@ -88,7 +88,7 @@ def infer_dataset_info(backend: Backend, spec: Spec, splits: Mapping[Split, Scan
     unlabelled = open_dataset(origin, table.assign(label=pd.NA), DatasetInfo(form=form))
     model = Model(backend, settings, form, sample(unlabelled), task)
     if not task.meets(["classes"]):
-        return DatasetInfo(form=form), model
+        return DatasetInfo(form=form, structure_classes=_structure_classes(model, spec, splits)), model
     folders = [name for origin, _ in splits.values() for name in origin.class_folders]
     labels = [table["label"] for _, table in splits.values()]
     names = class_names(folders, labels, model.width)
@@ -99,6 +99,21 @@ def infer_dataset_info(backend: Backend, spec: Spec, splits: Mapping[Split, Scan
     classes = settings.classes or names or [str(index) for index in range(model.width)]
     match_classes(model, classes, classes)
     return DatasetInfo(form=form, classes=classes, by_index=numbers_are_indexes(labels, classes)), model
+
+
+def _structure_classes(model: Model, spec: Spec, splits: Mapping[Split, Scanned]) -> list[str] | None:
+    """Return the classes inside structured targets: the spec's, or else the model's own, or else the data's."""
+    if spec.task.meets(["scalars"]):
+        return None
+    declared = list(dict.fromkeys(name for origin, _ in splits.values() for name in origin.class_folders))
+    stored = np.concatenate([table[STRUCTURED_LABEL].dropna().to_numpy() for _, table in splits.values()])
+    if (names := spec.task.find_classes(stored, declared, model.class_count)) is None:
+        return None
+    published = list(model.network.published.classes)
+    if published and (are_indexes(names) or any(find_class(name, published) is not None for name in names)):
+        names = published
+    match_classes(model, classes := spec.model.classes or names, classes)
+    return classes
 
 
 def _infer_modality(backend: Backend, test: DatasetSource, stated: Collection[str]) -> ImageModality | TextModality:
@@ -168,10 +183,14 @@ def _require_known_metadata(project: Project, test: Suite) -> None:
             project.spec.slices[name].check_metadata(list(metadata_columns(test.table)))
 
 
-def _class_check(test: Suite, info: DatasetInfo, severity: Severity) -> dict[str, Check]:
+def _class_check(
+    test: Suite, info: DatasetInfo, task: Task, origin: DatasetSource, severity: Severity
+) -> dict[str, Check]:
     """Check that the test split has every class of the model. The data checks know only the classes in the data."""
-    present = set(test.table["label"].dropna())
-    if not (absent := [name for i, name in enumerate(info.classes or []) if i not in present]):
+    present, wanted = set(task.classes_in(test.labelled().labels)), set(range(len(info.class_names)))
+    if info.structure_classes and origin.class_folders:  # A detector's own may include a background, and gaps.
+        wanted &= {find_class(name, info.structure_classes) for name in origin.class_folders}
+    if not (absent := [info.class_names[index] for index in sorted(wanted - present)]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
@@ -191,12 +210,14 @@ def _resizing_check(model: Model, key: str, form: Modality, stated: Collection[s
     return {f"{key}:resizing": Check(verdict="warn", reason=reason)}
 
 
-def _batch_check(model: Model, key: str, inputs: Inputs, outputs: Outputs) -> dict[str, Check]:
+def _batch_check(model: Model, key: str, inputs: Inputs, outputs: Outputs, task: Task) -> dict[str, Check]:
     """Check that an input gets the same outputs alone as in a batch."""
     together = outputs[:SINGLE_INPUTS]
     alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
     # Other kernels serve a batch of one, and at low precision they round differently.
-    if np.allclose(alone, together, rtol=0.02, atol=0.02, equal_nan=True):
+    if np.allclose(
+        task.summarise_outputs(alone), task.summarise_outputs(together), rtol=0.02, atol=0.02, equal_nan=True
+    ):
         return {}
     reason = (
         "an input's outputs depend on the rest of its batch, so results may not hold for single inputs. Does the "
@@ -211,7 +232,7 @@ def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, 
     task.predictions(outputs := model.predict(inputs))  # Raises on outputs of the wrong width.
     if np.allclose(outputs, model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
-        checks |= _batch_check(model, key, inputs, outputs)
+        checks |= _batch_check(model, key, inputs, outputs, task)
     else:
         reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
         checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}

@@ -20,7 +20,7 @@ from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import activation_readers
 from dntest.pipeline.project import Project
-from dntest.pipeline.steps.uncertainty import load_members
+from dntest.pipeline.steps.uncertainty import Member, load_members
 
 SAMPLE_SIZE = 100
 """How many test cases give the accuracy of members that no prioritizer runs on every case."""
@@ -61,7 +61,11 @@ def prioritize(project: Project, folder: Path) -> None:
 
 
 def _committees(artifacts: Artifacts) -> dict[str, Committee]:
-    return {name: Committee(load_members(artifacts, name)) for name in artifacts.spec.uncertainty_sources}
+    def packed(member: Member) -> Member:
+        return lambda inputs: artifacts.task().pack_outputs(member(inputs))
+
+    sources = artifacts.spec.uncertainty_sources
+    return {name: Committee([*map(packed, load_members(artifacts, name))]) for name in sources}
 
 
 def _contexts(artifacts: Artifacts) -> dict[str, Context]:
@@ -91,8 +95,9 @@ def _score(artifacts: Artifacts, name: str, batches: Sequence[Rows]) -> Iterator
 
 
 def _error_counts(artifacts: Artifacts, suite: Suite, rows: Rows, opinions: Array) -> Array:
-    errors = np.array([artifacts.task().errors(outputs, suite.labels[rows]) for outputs in opinions])
-    return np.asarray((errors & suite.table["label"].iloc[rows].notna().to_numpy()).sum(axis=1))
+    known = suite.table["label"].iloc[rows].notna().to_numpy()
+    labels = suite.labels[rows[known]]
+    return np.array([artifacts.task().errors(one[known], labels).sum() if known.any() else 0 for one in opinions])
 
 
 def _members(artifacts: Artifacts, test: Suite, counted: Columns) -> Members:

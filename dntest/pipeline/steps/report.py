@@ -15,7 +15,8 @@ from dntest import __version__
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 from dntest.data.metadata import matches
-from dntest.evaluation.cases import worst_classes
+from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.cases import worst_classes, worst_structure_classes
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
 from dntest.evaluation.label_doubt import doubted
@@ -24,7 +25,7 @@ from dntest.evaluation.metrics import COVERAGE
 from dntest.evaluation.slice_records import SearchResult, Slices
 from dntest.evaluation.slices.search import MAX_SLICES
 from dntest.evaluation.suite_results import SuiteResults
-from dntest.evaluation.verdict import GateResult, LabelReview, Overall, Verdict, overall
+from dntest.evaluation.verdict import ClassChange, GateResult, LabelReview, Overall, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_value
@@ -33,7 +34,7 @@ from dntest.pipeline.results import METRICS, SLICES, SUMMARY, VERDICT
 from dntest.pipeline.steps.caveats import label_notes, notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import DEFENCE_SCORES
-from dntest.pipeline.steps.result_checks import all_checks, left_out, usable_roles
+from dntest.pipeline.steps.result_checks import all_checks, left_out, metric_checks, usable_roles
 from dntest.pipeline.steps.slice import Searches
 from dntest.pipeline.steps.suite_results import suite_results
 from dntest.pipeline.steps.summary import compute_metrics
@@ -50,6 +51,7 @@ def report(project: Project, folder: Path) -> None:
     cases = case_table(project)
     metrics = compute_metrics(artifacts, cases)
     checks = all_checks(artifacts, cases.read(["test"], project.models), inputs)
+    checks |= metric_checks(artifacts, metrics)
     roles, earlier_peers = usable_roles(project, checks), project.has_earlier_peers(inputs)
     searches, by_view = Searches.of(project), defaultdict[str, dict[str, GateResult]](dict)
     for suite in dict.fromkeys(["test", *(gate.suite for gate in spec.gates.values())]):
@@ -65,7 +67,7 @@ def report(project: Project, folder: Path) -> None:
     labels = _label_review(cases.for_metrics("test", project.models), verdicts) if verdicts else None
     if not spec.report.pictures:  # A file's name can be as private as its content.
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
-    by_class = "changes" in metrics and "label_name" in cases.columns
+    main = spec.task.main_metric if artifacts.info.structure_classes else "accuracy"
     verdict = Verdict(
         verdict=overall(results, checks),
         gates=results,
@@ -73,11 +75,11 @@ def report(project: Project, folder: Path) -> None:
         inputs=inputs,
         metrics=digest_value(metrics),
         dntest=__version__,
-        worst_classes=worst_classes(cases, [*metrics["changes"]]) if by_class else [],
+        worst_classes=_worst_classes(cases, metrics, main),
         slices=[one.summary for one in searches.slices[:MAX_SLICES]] if spec.slices else None,
         labels=labels,
-        class_accuracy={name: one["accuracy"] for name, one in metrics.get("classes", {}).get("test", {}).items()}
-        or None,
+        class_accuracy={name: one[main] for name, one in metrics.get("classes", {}).get("test", {}).items()} or None,
+        class_metric=None if main == "accuracy" else main,
         notes=[*notes(project, inputs, results, metrics), *label_notes(labels, overall(results, checks))],
         provenance=chain,
     )
@@ -91,6 +93,8 @@ def report(project: Project, folder: Path) -> None:
         cases=cases,
         suite=cache(artifacts.suite),
         outputs={name: artifacts.outputs(name) for name in spec.suites},
+        tasks={role: artifacts.task(role) for role in project.models},
+        baseline_outputs={name: artifacts.outputs(name, BASELINE) for name in metrics.get("changes", ())},
         slices=searches.slices,
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
@@ -107,6 +111,16 @@ def report(project: Project, folder: Path) -> None:
     )
     plots.write(run, folder / "plots")
     write_text(folder / "report.html", html.page(run, folder / "plots"))
+
+
+def _worst_classes(cases: CaseTable, metrics: dict[str, Any], metric: str) -> list[ClassChange]:
+    if "changes" not in metrics:
+        return []
+    return (
+        worst_classes(cases, [*metrics["changes"]])
+        if "label_name" in cases.columns
+        else worst_structure_classes(metrics, metric)
+    )
 
 
 def _label_review(cases: pd.DataFrame, verdicts: dict[str, Overall]) -> LabelReview:
@@ -152,5 +166,6 @@ def _gates(
         peers = {project.models[role].name: models[role] for role in project.peers if role in models}
         references = References(models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR), searches.get(name))
         gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
-        results[name] = evaluate_gate(gate, tested, references, artifacts.info.classes or [])
+        classes = artifacts.info.class_names if tested.metrics[gate.metric].support else artifacts.info.classes
+        results[name] = evaluate_gate(gate, tested, references, classes or [])
     return results

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,10 @@ from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project, Promotion, model_key
 from dntest.pipeline.steps.baseline_checks import NOT_LOADED
 from dntest.pipeline.steps.tabulate import rows_at_once, sources_file
+from dntest.tasks import sanity_checks
 
 MAX_FILES = 100
+MIN_CLASS_CASES = 5
 
 
 def all_checks(artifacts: Artifacts, cases: pd.DataFrame, inputs: Mapping[str, str]) -> dict[str, Check]:
@@ -32,6 +35,31 @@ def all_checks(artifacts: Artifacts, cases: pd.DataFrame, inputs: Mapping[str, s
     for role, test in cases[cases["suite"] == "test"].groupby("model", sort=False):
         checks |= {f"{model_key(role)}:{name}": check for name, check in _model_checks(artifacts, role, test, inputs)}
     return checks | dict(_copy_checks(artifacts, checks, inputs))
+
+
+def metric_checks(artifacts: Artifacts, metrics: Mapping[str, Any]) -> dict[str, Check]:
+    """Check by the task's main metric that the spec describes each model rightly, where errors alone cannot show it."""
+    name, chance = (
+        artifacts.spec.task.main_metric,
+        artifacts.task().chance_level(artifacts.split("test").labelled().labels),
+    )
+    if chance is None:
+        return {}
+    models = {"model": metrics} | ({BASELINE: metrics[BASELINE]} if BASELINE in metrics else {})
+    checks = {
+        f"{key}:{name}": sanity_checks.above_chance_check(key, name, own["suites"]["test"].get(name), chance)
+        for key, own in models.items()
+    }
+    by_class = [
+        {
+            one: found[name]
+            for one, found in own.get("classes", {}).get("test", {}).items()
+            if found["cases"] >= MIN_CLASS_CASES
+        }
+        for own in models.values()
+    ]
+    order = sanity_checks.unknown_classes_check(name, *by_class) if len(by_class) > 1 else None
+    return checks | ({"baseline:classes": order} if order else {})
 
 
 def left_out(project: Project, suite: str) -> pd.DataFrame:

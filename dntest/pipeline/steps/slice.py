@@ -118,6 +118,7 @@ def _finder(artifacts: Artifacts, suite: str) -> SliceFinder:
         features=features,
         training=training,
         neighbours=neighbours,
+        case_metric=spec.task.case_metric,
     )
 
 

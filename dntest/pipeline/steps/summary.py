@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from dntest.evaluation import filter_agreement, label_sampling
+from dntest.evaluation import error_kinds, filter_agreement, label_sampling
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import changes_on
-from dntest.evaluation.corruptions import accuracy_by_severity
+from dntest.evaluation.corruptions import accuracy_by_severity, metric_by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
 from dntest.methods.generators.corruptions.corruption import Corruption
@@ -26,6 +26,8 @@ MAX_CLASSES_IN_EVERY_SUITE = 100
 def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
     project, spec = artifacts.project, artifacts.spec
     metrics: dict[str, Any] = {"version": 1, **_model_metrics(artifacts, cases, TESTED)}
+    if spec.task.main_metric != "accuracy":
+        metrics["main_metric"] = spec.task.main_metric
     if BASELINE in project.models:
         metrics["baseline"] = _model_metrics(artifacts, cases, BASELINE)
         metrics["changes"] = {
@@ -62,18 +64,28 @@ def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
 
 def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[str, Any]:
     """Return one model's metrics on each suite, and on each class of each suite."""
-    spec, classes = artifacts.spec, artifacts.info.classes or []
+    spec, classes = artifacts.spec, artifacts.info.class_names
     dropping = [name for name, method in spec.filters.items() if method.drop]
-    suites, by_class, corruptions = {}, {}, {}
+    task, suites, by_class, corruptions, kinds = artifacts.task(role), {}, {}, {}, {}
     for suite in spec.suites:
         results = suite_results(artifacts, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
         values = results.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
         if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
-            by_class[suite] = results.class_values(classes)
+            names = [task.main_metric, *(("precision", "recall") if suite == "test" else ())]
+            is_scalar = task.meets(["classes"])
+            by_class[suite] = (
+                results.class_values(classes) if is_scalar else results.structure_class_values(classes, names)
+            )
         if isinstance(spec.generators.get(suite), Corruption):
             corruptions[suite] = accuracy_by_severity(results)
-    found = {"suites": suites} | ({"corruptions": corruptions} if corruptions else {})
+            if task.main_metric != "accuracy":
+                test = suite_results(artifacts, cases.for_metrics("test", [role]), "test", role, [])
+                corruptions[suite] = metric_by_severity(results, test, task.main_metric)
+        if "accuracy" in suites[suite] and (counts := error_kinds.totals(results.cases[results.kept])):
+            kinds[suite] = counts
+    found: dict[str, Any] = {"suites": suites} | ({"corruptions": corruptions} if corruptions else {})
+    found |= {"error_kinds": kinds} if kinds else {}
     return found | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
 
 

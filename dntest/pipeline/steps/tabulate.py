@@ -12,10 +12,12 @@ import pandas as pd
 from dntest.core.arrays import ArrayFile, Rows, Scores, batch_rows, flatten
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
+from dntest.data.frames import FRAME
 from dntest.data.label_files import DOUBTED, HumanLabel, read_labels
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import SIZE_COLUMNS
+from dntest.evaluation import error_kinds
 from dntest.evaluation.case_table import CaseTable, sample_of, write_case_table
 from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, label_doubt
 from dntest.evaluation.label_views import UNCORRECTED
@@ -52,8 +54,8 @@ def tabulate(project: Project, folder: Path) -> None:
             if suite == "test":
                 table[LABEL_DOUBT], judged = doubts, table[["case", "error"]].dropna().drop_duplicates("case")
                 wrong[role] = judged["case"][judged["error"]]
-            if structured := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE])):
-                structures.append(table[["suite", "model", "case", *structured]])
+            if structured := list(table.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE, FRAME])):
+                structures.append(_stored_structures(artifacts.task(role), table))
             table = table.drop(columns=structured)
             samples.append(sample_of(table))
             files.append(Path(scratch, f"{number}.parquet"))
@@ -88,6 +90,16 @@ def sources_file(suite: str, role: str) -> str:
 
 def rows_at_once(outputs: ArrayFile) -> int:
     return max(1, VALUES_AT_ONCE // int(np.prod(outputs.shape[1:])))
+
+
+def _stored_structures(task: Task, cases: pd.DataFrame) -> pd.DataFrame:
+    stored = cases[["suite", "model", "case"]].copy()
+    frames = cases.reindex(columns=[FRAME])[FRAME]
+    for column in cases.filter([STRUCTURED_LABEL, PREDICTED_STRUCTURE]):
+        known = cases[column].dropna()
+        found = task.stored_targets(known.to_numpy(), frames[known.index].tolist())
+        stored[column] = pd.Series(np.fromiter(found, object), known.index, object).reindex(cases.index)
+    return stored
 
 
 def _black_box_results(project: Project, suite: str, role: str) -> pd.DataFrame:
@@ -134,7 +146,7 @@ def _label_doubts(artifacts: Artifacts, given: Mapping[str, HumanLabel] | None) 
     suite = _with_labels(artifacts, "test", artifacts.suite("test"), given)
     doubts, rows = np.full(len(suite), np.nan), np.flatnonzero(suite.table["label"].notna())
     outputs = [artifacts.outputs("test", role) for role in artifacts.project.models]
-    if len(rows):
+    if len(rows) and artifacts.spec.task.meets(["scalars"]):
         doubts[rows] = label_doubt(artifacts.task(), outputs, rows, suite.labels[rows])
     return doubts
 
@@ -169,7 +181,7 @@ def _judge(task: Task, suite: Suite, every_output: ArrayFile, rows: Rows) -> pd.
     judged = pd.DataFrame({"prediction": np.asarray(task.summarise_targets(predictions), dtype=float)}, index=rows)
     judged = judged.astype(labels.dtype).assign(confidence=np.asarray(task.confidence(outputs), dtype=float))
     if STRUCTURED_LABEL in suite.table:
-        judged[PREDICTED_STRUCTURE] = list(predictions)
+        judged[PREDICTED_STRUCTURE] = pd.Series(np.fromiter(predictions, object), rows, object)
 
     known = labels.notna().to_numpy()
     outputs, targets = outputs[known], suite.labels[rows[known]]
@@ -182,6 +194,9 @@ def _judge(task: Task, suite: Suite, every_output: ArrayFile, rows: Rows) -> pd.
             judged.loc[known, CORRECTNESS] = (
                 np.nan_to_num(np.clip(task.correctness(outputs, targets), 0, 1)) * is_finite
             )
+    if counts := task.count_errors(outputs, targets) if STRUCTURED_LABEL in suite.table else None:
+        kinds = pd.DataFrame(counts, rows[known]).add_prefix(error_kinds.PREFIX)
+        judged = judged.join(kinds.assign(**{error_kinds.MISTAKES: kinds.sum(axis=1)}).astype(float))
     return judged
 
 

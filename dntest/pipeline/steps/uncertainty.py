@@ -9,6 +9,7 @@ import numpy as np
 from dntest.core.arrays import Inputs, Outputs
 from dntest.core.errors import error_context
 from dntest.core.seeding import derive_seed, rng_for
+from dntest.data.images import ImageModality, shift_images
 from dntest.data.info import DatasetInfo
 from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts
 from dntest.models.model import Model
@@ -17,6 +18,7 @@ from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts, load_model
 from dntest.pipeline.executor import map_jobs
 from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.tasks import Task
 
 Member = Callable[[Inputs], Outputs]
 
@@ -69,6 +71,10 @@ def load_members(artifacts: Artifacts, name: str) -> list[Member]:
     if isinstance(source, Dropout):
         seeds = (derive_seed(project.spec.seed, "uncertainty.dropout", number) for number in range(source.samples))
         return [partial(artifacts.model().thinned, seed=seed) for seed in seeds]
+    if isinstance(source, Shifts) and isinstance(form := artifacts.info.form, ImageModality):
+        return [
+            partial(_predict_shifted, artifacts.model(), artifacts.task(), one) for one in form.offsets(source.amount)
+        ]
     if isinstance(source, Shifts):
         perturbations = artifacts.info.form.nudges(source.amount)
         return [partial(_predict_perturbed, artifacts.model(), perturb) for perturb in perturbations]
@@ -84,6 +90,12 @@ def other_models(artifacts: Artifacts, used: Sequence[str], role: str) -> list[M
     if ensemble and "uncertainty.ensemble" in used:
         return _trained_members(artifacts, "uncertainty.ensemble", ensemble)
     return []
+
+
+def _predict_shifted(model: Model, task: Task, offset: tuple[int, int], inputs: Inputs) -> Outputs:
+    """Return the outputs on shifted images, with whatever has a position in them shifted back."""
+    outputs = model.predict(shift_images(inputs, offset))
+    return task.shift_outputs(outputs, -offset[0] / inputs.shape[1], -offset[1] / inputs.shape[2])
 
 
 def _predict_perturbed(model: Model, perturb: Callable[[Inputs], Inputs], inputs: Inputs) -> Outputs:

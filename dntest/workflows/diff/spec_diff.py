@@ -66,6 +66,11 @@ def _slicers(old: list[str], new: list[str]) -> Effect:
     return "weakens" if set(old) - set(new) else "strengthens" if set(new) - set(old) else "other"
 
 
+def _floored_classes(old: list[str], new: list[str]) -> Effect:
+    """An empty list stands for all classes."""
+    return "weakens" if new and (not old or set(old) - set(new)) else "strengthens"
+
+
 def _stricter(old: str, new: str) -> Effect:
     return _floor(*map(get_args(OnInconclusive).index, (old, new)))
 
@@ -79,6 +84,7 @@ class ChangeRule(NamedTuple):
 GATE = {
     "min": ChangeRule(_floor, "a looser gate"),
     "class_min": ChangeRule(_floor, "a looser gate"),
+    "classes": ChangeRule(_floored_classes, "the classes left out have no floor"),
     "max": ChangeRule(_ceiling, "a looser gate"),
     "max_drop": ChangeRule(_ceiling, "a looser gate"),
     "min_kept": ChangeRule(_always("may weaken"), "it moves the line between a verdict and an inconclusive gate"),

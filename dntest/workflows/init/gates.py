@@ -69,13 +69,15 @@ def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[
     return {name: gate for name, gate in gates.items() if gate.keys() & {"min", "max_drop"}}
 
 
-def slice_gate(clean: Mapping[str, Any], slicers: Sequence[str], groups: Array) -> dict[str, Any]:
+def slice_gate(
+    clean: Mapping[str, Any], slicers: Sequence[str], groups: Array, metric: str = "accuracy"
+) -> dict[str, Any]:
     """Return a gate on the slices of the test data, given the gate on all of it. It is empty if it could not fail."""
     if "max_drop" not in clean or len(np.unique(groups)) < MIN_GROUPS_TO_SLICE:
         return {}
     return {
         "suite": "test",
-        "metric": "accuracy",
+        "metric": metric,
         "slices": [*slicers],
         "max_drop": max(SLICE_MAX_DROP, clean["max_drop"]),
     }
@@ -103,7 +105,7 @@ def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str
     upper = TangoInterval(broken * cases, fixed * cases, cases, design_effect=repeats).bounds(ALPHA)[1]
     # The bootstrap of a mean over classes allows for one more group in the smallest.
     upper += 0 if len(sizes) == 1 else 2 * repeats / (len(sizes) * sizes.min())
-    value, max_drop = float((hits / sizes).mean()), _round_up(upper)
+    value, max_drop = float((hits / sizes).mean()), round_up(upper)
     limits = {"max_drop": max_drop} if max_drop < min(MAX_DROP, value) else {}
     # Without an interval to go by, the floor allows for what a retrain changes on these very cases.
     margin = max_drop if limits else 3 * math.sqrt(variances.mean() / cases)
@@ -114,7 +116,7 @@ def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str
 def _class_limit(outcomes: Outcomes) -> float:
     """Return a drop that the seed seldom causes in any class. The gate's intervals allow for the number of cases."""
     sizes, hits = (np.bincount(outcomes.labels, weights) for weights in (None, outcomes.robust))
-    return _round_up(3 * CLASS_SHIFT * _variance(hits[sizes > 0], sizes[sizes > 0]).max())
+    return round_up(3 * CLASS_SHIFT * _variance(hits[sizes > 0], sizes[sizes > 0]).max())
 
 
 def _variance(hits: Array, sizes: Array) -> Array:
@@ -123,7 +125,7 @@ def _variance(hits: Array, sizes: Array) -> Array:
     return np.asarray(rates * (1 - rates))
 
 
-def _round_up(drop: float) -> float:
+def round_up(drop: float) -> float:
     """Round to a tenth of a point, or from 5 points on to a whole one."""
     steps = 1000 if drop < 0.05 else 100
     return min(1.0, math.ceil(steps * max(drop, MIN_DROP)) / steps)

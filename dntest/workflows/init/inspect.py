@@ -11,6 +11,7 @@ from dntest.core.arrays import Array, Labels, Mask, Outputs
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.core.seeding import derive_seed
+from dntest.data.check_config import Split
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
 from dntest.data.metadata import GROUP
@@ -27,7 +28,7 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.normalization import Trial
 from dntest.pipeline.steps.check import require_test_data
-from dntest.pipeline.steps.preflight import infer_dataset_info
+from dntest.pipeline.steps.preflight import Scanned, infer_dataset_info
 from dntest.spec.schema import Spec
 from dntest.tasks.sanity_checks import near_chance
 from dntest.workflows.init.gates import Outcomes
@@ -40,26 +41,19 @@ MAX_SAMPLE_VALUES = 30_000_000
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspected:
+    """What is found for every task."""
+
     spec: Spec
     info: DatasetInfo
     model: Model
     """The model, set to use the best normalization that was tried."""
     test: Suite
-    trials: list[Trial]
-    plausible: list[Trial]
-    """The trials that fit about equally well, with the chosen one first."""
     reordered: bool
-    """Whether the model has its classes in another order than Keras', which sorts them as text."""
-    right: Mask
-    """Whether the model is right on each labelled test input."""
+    """Whether the model has its classes in another order than the one that a spec assumes."""
     training_inputs: int
     resizing: dict[str, Any]
     """The keys under `data` that the model's config gives, or that a trial showed to be better than the defaults."""
-
-    @property
-    def at_chance(self) -> bool:
-        return near_chance(_balanced(self.right, self.test.labels), self.model.width)
 
     @property
     def cam_layer(self) -> str | None:
@@ -73,13 +67,28 @@ class Inspection:
             return self.training_inputs >= MIN_TO_FILTER and bool(self.model.trace_layer())
         return False
 
+
+@dataclass(frozen=True)
+class Inspection(Inspected):
+    """What is found for a classifier."""
+
+    trials: list[Trial]
+    plausible: list[Trial]
+    """The trials that fit about equally well, with the chosen one first."""
+    right: Mask
+    """Whether the model is right on each labelled test input."""
+
+    @property
+    def at_chance(self) -> bool:
+        return near_chance(_balanced(self.right, self.test.labels), self.model.width)
+
     @property
     def class_counts(self) -> Array:
         return np.bincount(self.test.labels, minlength=len(self.info.classes or ()))
 
     @property
     def test_outcomes(self) -> Outcomes:
-        return Outcomes(self.test.labels, self.right, self.right, _groups(self.test))
+        return Outcomes(self.test.labels, self.right, self.right, groups_of(self.test))
 
     def outcomes(self, name: str, generator: Generator) -> Outcomes:
         """Return the results that a run of this generator under this name would find."""
@@ -88,7 +97,7 @@ class Inspection:
         made = [self.model.predict(batch.inputs) for batch in runner.generate(generator, sources, context)]
         right = np.concatenate(made).argmax(axis=1) == sources.labels
         right_source = dict(zip(self.test.ids, self.right, strict=True))
-        return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], _groups(sources))
+        return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], groups_of(sources))
 
 
 def _balanced(right: Mask, labels: Labels) -> float:
@@ -96,11 +105,12 @@ def _balanced(right: Mask, labels: Labels) -> float:
     return float(np.mean([right[labels == label].mean() for label in np.unique(labels)]))
 
 
-def _groups(suite: Suite) -> Array:
+def groups_of(suite: Suite) -> Array:
     return np.asarray(suite.table[GROUP].factorize()[0])
 
 
-def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
+def open_inputs(spec: Spec) -> tuple[Backend, Spec, dict[Split, Scanned], dict[str, Any]]:
+    """Load the model and scan the data. The last result holds the keys under `data` that the model gives."""
     if spec.data.kind != "images":
         raise DntestError("`dntest init` is for images. For texts, write the spec yourself: it needs no `pixels`.")
     with error_context(f"model ({spec.model.name})"):
@@ -109,13 +119,24 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
     resizing = {key: value for key, value in published.resizing.items() if key not in stated}
     resizing = resizing if spec.data.aspect == "crop" or "aspect" not in stated else _without_crop(resizing)
     spec = spec.model_copy(update={"data": spec.data.model_copy(update=resizing)})
-    splits = {}
+    splits: dict[Split, Scanned] = {}
     for split, dataset in spec.data.splits.items():
         with error_context(f"data.{split}"):
             scan = scan_dataset(dataset, split, spec.data.reading, spec.task)
         if split == "test":
             require_test_data(scan)
         splits[split] = scan.origin, suite_table(scan)
+    return backend, spec, splits, resizing
+
+
+def training_inputs(splits: Mapping[Split, Scanned]) -> int:
+    return int(splits["train"][1]["case"].nunique()) if "train" in splits else 0
+
+
+def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
+    stated = spec.data.model_fields_set
+    backend, spec, splits, resizing = open_inputs(spec)
+    published = backend.published
     with error_context(f"model ({spec.model.name})"):
         info, model = infer_dataset_info(backend, spec, splits)
 
@@ -127,7 +148,7 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
     candidates: dict[str, Any] = {"as given": spec.model.pixels}
     if guess_pixels:
         own = {"the model's own": published.pixels}
-        candidates = own if published.pixels else _scalings(test.take(rows))
+        candidates = own if published.pixels else scalings(test.take(rows))
     ordered, trials = _try_scalings(model, test.take(rows), info, candidates, _class_orders(info, spec.model, backend))
     plausible = normalization.plausible(trials)
 
@@ -144,9 +165,10 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
 
     normalization.set_normalization(model, test := test_under(ordered), plausible[0].pixels)
     right = _predict(model, test).argmax(axis=1) == test.labels
-    trained_on = splits["train"][1]["case"].nunique() if "train" in splits else 0
     reordered = ordered.classes != info.classes
-    return Inspection(spec, ordered, model, test, trials, plausible, reordered, right, trained_on, resizing)
+    return Inspection(
+        spec, ordered, model, test, reordered, training_inputs(splits), resizing, trials, plausible, right
+    )
 
 
 def _without_crop(resizing: dict[str, Any]) -> dict[str, Any]:
@@ -170,7 +192,7 @@ def _try_scalings(
     return max(tried, key=lambda entry: max(_balanced(trial.right, sample.labels) for trial in entry[1]))
 
 
-def _scalings(sample: Suite) -> dict[str, Any]:
+def scalings(sample: Suite) -> dict[str, Any]:
     """Return the usual scalings; and for colour images, each also for a model that is fed BGR, as OpenCV reads them."""
     candidates = normalization.candidate_normalizations(sample)
     for name, pixels in list(candidates.items()) if sample.one(0).shape[-1] == 3 else ():

@@ -1,0 +1,78 @@
+"""COCO's JSON file of images, categories and boxes."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dntest.core.errors import DntestError, error_context, short_message
+from dntest.data.formats.boxes import Box, BoxLabels, box_label
+from dntest.data.formats.csv import read_text
+from dntest.data.formats.image_folder import FileList
+
+ROBOFLOW = "_annotations.coco.json"
+USUAL_FIELDS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
+"""The fields of an image that are not metadata."""
+
+
+def list_coco(path: Path, folder: str | None) -> FileList:
+    """List the images in the order of their ids, in which pycocotools breaks ties between scores."""
+    with _reading(path):
+        content = json.loads(read_text(path))
+        images = sorted(content["images"], key=lambda image: image["id"])
+        names = [image["file_name"].replace("\\", "/") for image in images]
+    base = Path(folder or "") if folder or not names else _image_folder(path, names[0])
+    files = [Path(os.path.normpath(base / name)).as_posix() for name in names]
+    fields = dict.fromkeys(key for one in images for key, value in one.items() if isinstance(value, str | int | float))
+    columns = {
+        key: ["" if one.get(key) is None else str(one[key]) for one in images]
+        for key in fields
+        if key not in USUAL_FIELDS
+    }
+    read = partial(_read_boxes, path, content, images) if "annotations" in content else None
+    return FileList(files, [None] * len(files), columns=columns, read_boxes=read, label_files=[path.as_posix()])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        problem = f"a key {error} is missing" if isinstance(error, KeyError) else short_message(error)
+        raise DntestError(
+            f"{path} is not COCO JSON with `images`, `categories` and `annotations` ({problem}). Export it again."
+        ) from None
+
+
+def _image_folder(path: Path, first: str) -> Path:
+    """Return the folder near the file that holds its first image. `instances_val2017.json` suggests `val2017`."""
+    split = path.stem.rpartition("_")[2]
+    below = (split, f"images/{split}", "", "images", "data")
+    for folder in (Path(top, name) for top in (path.parent, path.parent / "..") for name in below):
+        if (folder / first).is_file():
+            return folder
+    raise DntestError(f"{path}: '{first}' is not near it. Name the images' folder, as in {{path: {path}, folder: F}}.")
+
+
+def _read_boxes(path: Path, content: Mapping[str, Any], images: list[dict[str, Any]]) -> BoxLabels:
+    with _reading(path), error_context(str(path)):
+        classes = dict(sorted((int(one["id"]), str(one["name"]).strip()) for one in content["categories"]))
+        boxes: dict[Any, list[Box]] = {image["id"]: [] for image in images}
+        if len(boxes) < len(images):
+            raise DntestError("two images have the same `id`, so their boxes cannot be told apart.")
+        for one in content["annotations"]:
+            if one["image_id"] not in boxes:
+                raise DntestError(f"a box belongs to image {one['image_id']!r}, which is not among `images`.")
+            left, top, width, height = map(float, one["bbox"])
+            corners, name = (left, top, left + width, top + height), classes.get(int(one["category_id"]))
+            is_crowd = bool(int(one.get("iscrowd") or 0))
+            boxes[one["image_id"]].append(Box(corners, name, is_crowd, area=one.get("area") or math.nan))
+        labels = [box_label(boxes[one["id"]], (one.get("height", 0), one.get("width", 0))) for one in images]
+        # Roboflow lists the parent of all classes as one more class.
+        parents = {one.get("supercategory") for one in content["categories"] if one.get("supercategory") != one["name"]}
+    used = {name for label in labels for name in label["labels"]}
+    return BoxLabels(labels, {number: name for number, name in classes.items() if name in used or name not in parents})

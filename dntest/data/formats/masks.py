@@ -1,0 +1,95 @@
+"""Masks: images in which each pixel's value is its class. They lie in a folder beside that of their images."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dntest.core.arrays import Array
+from dntest.core.errors import DntestError, short_message
+from dntest.data.formats import voc
+from dntest.data.formats.image_folder import SPLIT_NAMES, FileList, choose_split, images_in
+from dntest.data.formats.images import FORMATS, require_image_shape
+
+IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "gt")
+NAME_ENDINGS = ("", "_mask", "_label", "_seg", "_L")
+"""What a mask's name may add to its image's."""
+
+
+def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -> FileList | None:
+    """List a folder's images with their masks, or return None if it has none. `masks` names their folder."""
+    if (folder / voc.IMAGES).is_dir():
+        images, lists = voc.split_images(folder, "Segmentation", split, role)
+        return _paired(images, folder / voc.IMAGES, _named(folder, masks or voc.MASKS), lists)
+    top = folder
+    if splits := [name for name in _splits(folder, split) if _subfolder(folder / name, IMAGE_FOLDERS)]:
+        top = folder / choose_split(folder, splits, split, role)
+    own = _subfolder(top, IMAGE_FOLDERS)
+    if masks and own is None and not any(map(Path.is_dir, (top / masks, Path(masks)))):
+        return None
+    other = _named(top, masks) if masks else _subfolder(top, MASK_FOLDERS)
+    if other is None or (own is None and not masks):
+        return None
+    own = own or top
+    if splits := [name for name in _splits(own, split) if (other / name).is_dir()]:
+        own, other = (one / choose_split(folder, splits, split, role) for one in (own, other))
+    found = _paired([image for image in images_in(own) if not image.is_relative_to(other)], own, other, [])
+    return found if masks or any(found.masks or ()) else None
+
+
+def _splits(folder: Path, split: str | None) -> list[str]:
+    names = {name for names in SPLIT_NAMES.values() for name in names} | ({split} if split else set())
+    return sorted(name for name in names if (folder / name).is_dir())
+
+
+def _subfolder(folder: Path, names: tuple[str, ...]) -> Path | None:
+    found = {entry.name.lower(): entry for entry in folder.glob("*/")}
+    return next((found[name] for name in names if name in found), None)
+
+
+def _named(folder: Path, masks: str) -> Path:
+    if found := next(filter(Path.is_dir, (folder / masks, Path(masks))), None):
+        return found
+    raise DntestError(f"{folder}: there is no folder of masks called '{masks}'.")
+
+
+def _paired(images: list[Path], image_folder: Path, mask_folder: Path, lists: list[Path]) -> FileList:
+    by_name = {
+        mask.relative_to(mask_folder).with_suffix("").as_posix(): mask.as_posix() for mask in images_in(mask_folder)
+    }
+    names = (image.relative_to(image_folder).with_suffix("").as_posix() for image in images)
+    masks = [next((by_name[name + end] for end in NAME_ENDINGS if name + end in by_name), None) for name in names]
+    read = [*(one.as_posix() for one in lists), *filter(None, masks)]
+    return FileList([image.as_posix() for image in images], [None] * len(images), masks=masks, label_files=read)
+
+
+def read_mask(source: str | bytes) -> Array:
+    """Return the (height, width) values of a mask's file or content. Those of a palette image are its indexes."""
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
+            require_image_shape((image.height, image.width, 1))
+            if image.format == "JPEG":
+                raise DntestError("JPEG changes values at every edge, so it cannot hold classes. Save masks as PNG.")
+            values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DntestError(f"the mask cannot be read ({short_message(error)}).") from None
+    if values.ndim == 3 and np.ptp(values, axis=2).any():
+        raise DntestError("the mask holds colours, which do not say what class they are. Save class numbers instead.")
+    return as_mask(values[..., 0] if values.ndim == 3 else values)
+
+
+def as_mask(values: Array) -> Array:
+    """Return class numbers as bytes. PyTorch's -1 and -100 for an ignored pixel become 255, as 65535 does."""
+    if values.dtype == np.uint8:
+        return values
+    values = np.where(np.isin(values, (-1, -100, 65535)), 255, values.astype(np.float64))
+    if len(other := values[(values % 1 != 0) | (values < 0) | (values > 255)]):
+        raise DntestError(f"a mask's values are class numbers from 0 to 255, but this has {other[0]:g}.")
+    return values.astype(np.uint8)
+
+
+def encode_mask(mask: Array) -> bytes:
+    Image.fromarray(mask).save(content := io.BytesIO(), "png")
+    return content.getvalue()

@@ -1,0 +1,97 @@
+"""What the tasks share in which an input can hold several classes: multi-label, detection and segmentation."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from dntest.core.arrays import Array, Labels, Outputs, Scores
+from dntest.core.errors import DntestError, format_list, suggest
+from dntest.data.check_config import Check
+from dntest.tasks.base import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_NAMED = 4
+MISSED, INVENTED, WRONG_CLASS, MISPLACED = ERROR_KINDS = ("missed", "invented", "wrong_class", "misplaced")
+
+
+class AnnotationTask(Task):
+    has_structure = True
+
+    _classes: tuple[str, ...] = PrivateAttr(default=())
+
+    def for_model(self, classes: Sequence[str], decision_rule: Mapping[str, Any] | None = None) -> Self:
+        task = self.model_copy(update=decision_rule)
+        task._classes = tuple(classes)
+        return task
+
+    def abilities(self) -> dict[str, bool]:
+        return super().abilities() | {"shifts": True, "export": True}
+
+    def likely_settings(self, stored: Labels, classes: int) -> dict[str, Any]:
+        """Return the settings that these stored targets call for, given the model's number of classes."""
+        return {}
+
+    def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check | None:
+        return None
+
+    def summarise_outputs(self, outputs: Outputs) -> Array:
+        return self.comparable(outputs)
+
+    def harm(self, outputs: Outputs, other: Outputs, clean: Outputs, labels: Labels) -> Scores:
+        return self.correctness(other, labels) - self.correctness(outputs, labels)
+
+    def _class_indexes(self, names: Iterable[str]) -> dict[str, int]:
+        """Return the index of each distinct name. A number that is no class's name is an index itself."""
+        from dntest.data.labels import find_class  # It imports pandas, which reading a spec does not need.
+
+        found = {name: find_class(name, self._classes) for name in dict.fromkeys(names)}
+        if all(name.isdecimal() and int(name) < len(self._classes) for name in found) and None in found.values():
+            return {name: int(name) for name in found}
+        if unknown := [name for name, index in found.items() if index is None]:
+            raise DntestError(
+                f"the model has no class called {format_list(list(map(repr, unknown)))}. "
+                f"{suggest(unknown[0], self._classes)} `model.classes` lists the classes in the model's order."
+            )
+        return {name: index for name, index in found.items() if index is not None}
+
+    def _names(self, labels: Iterable[int]) -> list[str]:
+        return [self._classes[label] if label < len(self._classes) else "(another class)" for label in labels]
+
+    def _listed(self, labels: Iterable[int]) -> str:
+        """Return a few words on some classes, the commonest first, as in `3 person, dog`."""
+        counts = Counter(self._names(labels)).most_common()
+        return format_list([f"{count} {name}" if count > 1 else name for name, count in counts], MAX_NAMED) or "nothing"
+
+
+def as_targets(targets: Iterable[Any]) -> Labels:
+    """Return an array with one object for each case, which `numpy.array` would merge if their lengths were equal."""
+    return np.fromiter(targets, dtype=object)
+
+
+def target_series(targets: Iterable[Any]) -> "pd.Series":
+    import pandas as pd
+
+    return pd.Series(as_targets(targets), dtype=object)
+
+
+def is_unlabelled(stored: Array | Sequence[str | None]) -> bool:
+    if isinstance(stored, np.ndarray):
+        return stored.ndim == 1 and stored.dtype.kind == "f" and bool(np.isnan(stored).all())
+    return not any(stored)
+
+
+def named_or_numbered(names: Sequence[str], count: int | None) -> list[str]:
+    """Return the classes of data that declares none: sorted by name, or where they are numbers, all the model's."""
+    if all(name.isdecimal() for name in names):
+        return [str(index) for index in range(count or max(map(int, names), default=0) + 1)]
+    return sorted(set(names))
+
+
+def decisiveness(scores: Array, threshold: float) -> Scores:
+    """Return the probability that every one of a row's decisions is right, if its scores were probabilities."""
+    return np.asarray(np.where(scores >= threshold, scores, 1 - scores).clip(0, 1).prod(axis=1, dtype=np.float64))

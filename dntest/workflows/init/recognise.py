@@ -1,0 +1,33 @@
+"""Recognise a model's task from its test data."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from dntest.core.errors import DntestError
+from dntest.data.config import Dataset
+from dntest.data.formats.arrays import open_npz
+from dntest.tasks.multilabel.stored_labels import class_columns, split_cell
+
+
+def likely_tasks(test: Dataset) -> list[str]:
+    """Return the tasks that the labels may be for, the likeliest first. A name can hold a comma or a space too."""
+    with suppress(DntestError):  # Reading the data reports it.
+        if test.kind == "npz":
+            labels = open_npz(Path(test.path), test.inputs, test.labels, "test")[1]
+            if labels is not None and labels.ndim > 2:
+                return ["segmentation"]
+            if labels is not None and labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif":
+                return ["multilabel" if (labels.sum(axis=1) > 1.5).any() else "classification"]
+        if test.kind in ("folder", "csv"):
+            found = test.list_images()
+            cells = {cell for cell in found.labels if cell and not found.class_folders}
+            if found.masks or found.read_boxes or any(cell.startswith('{"') for cell in cells):
+                return ["segmentation" if found.masks else "detection"]
+            marks = {} if any(found.labels) else class_columns(found.columns, ())
+            if any(sum(row) > 1 for row in zip(*marks.values(), strict=True)):
+                return ["multilabel"]
+            if any(cell[0] == "[" or "|" in cell for cell in cells):
+                return ["multilabel", "classification"]
+            if any(len(split_cell(cell)) > 1 or " " in cell for cell in cells):
+                return ["classification", "multilabel"]
+    return ["classification"]
