@@ -52,8 +52,12 @@ def missing(names, suffix):
 def verdict(project, name):
     subprocess.run([sys.executable, "-m", "dvc", "repro", "--quiet"], stdout=sys.stderr, env=ENVIRONMENT)
     found = json.loads(Path("results/model/verdict.json").read_text())
-    failed = [f"{gate}: {one['reason']}" for gate, one in found["gates"].items() if one["verdict"] != "pass"]
-    notes = [note for note in found["notes"] if "grew most" in note]
+    failed = [
+        f"{gate}: {one['reason']}"
+        for gate, one in found["gates"].items()
+        if one["verdict"] == found["verdict"] != "pass"
+    ]
+    notes = [note for note in found["notes"] if " most" in note]
     clean = found["gates"]["clean"]
     cells = project, name, f"{clean['metric']} {clean['value']:.3f}", found["verdict"], "; ".join(failed + notes)
     print(f"| {' | '.join(cells)} |", flush=True)

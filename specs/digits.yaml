@@ -18,7 +18,7 @@ generators:
   attacked: {method: pgd, epsilon: 0.1, count: 500}
 
 filters:
-  familiar: {method: vae, keep: 0.99, epochs: 10, min_std: 0.1} # Lenient to faint noise, so attacks are judged.
+  familiar: {method: deepknn, keep: 0.99} # It reads the model, so it moves no gate. `encoder` may, and needs PyTorch.
 
 uncertainty:
   ensemble: {members: 3, epochs: 3, learning_rate: 0.002}

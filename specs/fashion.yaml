@@ -19,7 +19,7 @@ generators:
   attacked: {method: pgd, epsilon: 4/255, count: 500}
 
 filters:
-  familiar: {method: vae, keep: 0.99}
+  familiar: {method: deepknn, keep: 0.99}
 
 uncertainty:
   flipout: {samples: 5, epochs: 1}

@@ -10,6 +10,7 @@ import pytest
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
 from dntest.spec.yaml import Document
+from dntest.tasks import TASKS
 from tests.support import ROOT, SPEC
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -23,7 +24,7 @@ def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 3
 
 
-@pytest.mark.parametrize("page", ["coverage", "methods", "repair", "slices", "texts"])
+@pytest.mark.parametrize("page", ["coverage", "methods", "repair", "slices", "tasks", "texts"])
 def test_the_manuals_specs_are_valid(page):
     start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
     for block in blocks(f"docs/{page}.md", "yaml"):
@@ -80,7 +81,7 @@ def test_every_method_is_documented():
     methods = {one["properties"]["method"].get("const") for one in definitions if "method" in one["properties"]}
     pages = ("methods", "coverage", "repair", "slices", "texts")
     rows = re.findall(r"^\|[^|]*", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages), re.MULTILINE)
-    assert methods - {None} - set(re.findall(r"`(\w+)`", "".join(rows))) == {"classification", "regression"}
+    assert methods - {None} - set(re.findall(r"`(\w+)`", "".join(rows))) == set(TASKS)
 
 
 def test_the_reference_is_current(sandbox):

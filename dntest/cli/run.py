@@ -20,6 +20,7 @@ def validate(specs: SpecPaths = None) -> None:
     """Check specs. Loads no model, and runs none of your code."""
     from dntest.pipeline.project import open_project
     from dntest.pipeline.separation import require_separate_models
+    from dntest.spec.cautions import cautions
     from dntest.spec.schema import SECTIONS
 
     for spec in specs or _every_spec():
@@ -28,6 +29,8 @@ def validate(specs: SpecPaths = None) -> None:
             sections = [name for name in (*SECTIONS, "gates") if getattr(project.spec, name) or name == "gates"]
             counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
             echo(f"{project.path} is valid ({counts}).")
+            for caution in cautions(project.spec):
+                log(f"warning: {caution}", "yellow")
 
 
 @app.command()

@@ -185,8 +185,13 @@ def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> No
 
 
 def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:
-    scores = [check_scores(method.score(inputs, context), len(inputs)) for inputs in suite.batches()]
-    return np.concatenate([np.empty(0), *scores])
+    batches = zip(suite.batch_rows(), suite.batches(), strict=True)
+    return np.concatenate([np.empty(0), *(score_batch(method, suite, *batch, context) for batch in batches)])
+
+
+def score_batch(method: Filter, suite: Suite, rows: Rows, inputs: Inputs, context: Context) -> Scores:
+    labels = suite.labels[rows] if context.task.meets(["classes"]) else np.full(len(rows), -1)
+    return check_scores(method.score_labelled(inputs, labels, context), len(rows))
 
 
 def check_scores(scores: Scores, count: int) -> Scores:

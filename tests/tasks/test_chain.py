@@ -37,6 +37,7 @@ def test_a_lost_class_fails_and_is_named(scenes, task):
     assert ('alt="truth"' in page and 'alt="baseline"' in page) == (task != "multilabel")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_an_equal_model_passes(scenes, task):
     gates = {"clean": {"metric": MAIN[task], "max_drop": 0.15, "class_max_drop": 0.15, "class_min": 0.9}}
@@ -44,6 +45,7 @@ def test_an_equal_model_passes(scenes, task):
     assert scenes.verdict["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_losing_small_objects_fails_their_gate_and_their_slice(scenes):
     shapes.write_data("many", 200)
     gates = {name: {"metric": f"map_{name}", "max_drop": 0.1} for name in ("small", "medium")}
@@ -53,6 +55,7 @@ def test_losing_small_objects_fails_their_gate_and_their_slice(scenes):
     outcomes = {name: gate["verdict"] for name, gate in scenes.verdict["gates"].items()}
     assert outcomes == {"small": "fail", "medium": "pass", "anywhere": "fail"}
     assert scenes.verdict["slices"][0]["name"].startswith("small-object images")
+    assert "The small objects lost most: map_small fell from 100.0% to 0.0%." in scenes.verdict["notes"]
 
 
 def test_a_class_floor_can_name_its_classes(scenes):
@@ -84,6 +87,7 @@ def test_boxes_come_back_in_the_pixels_of_the_users_image(scenes, aspect):
     assert sorted(stored["structured_prediction"]["labels"]) == sorted(shapes.NAMES[one] for one in given[:, 4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
 @pytest.mark.parametrize("loader", ["keras", "pillow"])
 def test_labels_follow_a_crop(scenes, task, loader):
@@ -91,6 +95,7 @@ def test_labels_follow_a_crop(scenes, task, loader):
     assert scenes.metrics["suites"]["test"]["recall"] > 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_errors_are_pinned_exported_and_replayed(scenes, task):
     shapes.write_data("mixed", 16, sizes=((72, 96), (120, 80)))
@@ -114,6 +119,7 @@ def test_errors_are_pinned_exported_and_replayed(scenes, task):
     assert after["correctness"].tolist() == pytest.approx(before.loc[after.index, "correctness"].tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_init_recognises_the_task_and_its_spec_stops_a_lost_class(scenes, task):
     shapes.write_data("many", 120)
@@ -138,6 +144,7 @@ def test_init_recognises_the_task_and_its_spec_stops_a_lost_class(scenes, task):
     assert scenes.verdict["checks"]["baseline:unchanged"]["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_init_finds_that_a_detector_counts_from_a_background(scenes):
     Path("model.json").write_text('{"first": 1}')
     done = scenes.dntest(
@@ -146,6 +153,7 @@ def test_init_finds_that_a_detector_counts_from_a_background(scenes):
     assert YAML(typ="safe").load(Path("specs/model.yaml"))["model"]["classes"][1:] == shapes.NAMES, done.text
 
 
+@pytest.mark.slow
 def test_a_change_that_harms_both_detectors_is_noticed(scenes):
     spec = sections("detection", "small") | {"gates": {"clean": {"metric": "map", "min": 0.01}}}
     spec["baseline"] = {"path": "base.json", "first_run": True}
@@ -156,6 +164,7 @@ def test_a_change_that_harms_both_detectors_is_noticed(scenes):
     assert "mistakes" in scenes.verdict["checks"]["baseline:unchanged"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_baseline_with_other_classes_is_matched_by_name_and_one_misdescribed_is_not_trusted(scenes):
     Path("shifted.json").write_text('{"first": 1}')
     spec = sections("detection", "sound", "shifted")
@@ -168,6 +177,7 @@ def test_a_baseline_with_other_classes_is_matched_by_name_and_one_misdescribed_i
     assert scenes.metrics["baseline"]["suites"]["test"]["map"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_unlabelled_images_are_ranked(scenes, task):
     ranked = {name: {"method": name} for name in ("least_confidence", "dissent")}
@@ -207,7 +217,7 @@ NEEDED = {
     "spread": {"using": "dropout"},
 }
 NEEDED |= {"column": {"column": "clip"}, "fuzz": {"iterations": 2}}
-OWN_NETWORKS = ("vae", "pixelcnn", "deepsvdd", "sinvad", "words")
+OWN_NETWORKS = ("vae", "pixelcnn", "deepsvdd", "sinvad", "words", "encoder", "pretrained")
 """These read neither labels nor outputs of the tested model, and take long."""
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Mask
+from dntest.core.arrays import Array, Inputs, Mask, flatten
 from dntest.core.config import Positive
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import CoverageHits, Criterion
@@ -62,7 +62,7 @@ class Ngtc(Criterion):
         if self.layer:
             return CoverageHits(*context.model.traces(inputs, *self.layer_names(context)))
         outputs = context.model.predict(inputs)
-        return CoverageHits(outputs, outputs)
+        return CoverageHits(outputs, flatten(context.task.summarise_outputs(outputs)))
 
     def new_map(self, context: Context) -> StateCoverage:
         return StateCoverage(self.distance)

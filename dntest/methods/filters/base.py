@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from dntest.core.arrays import Array, Inputs, Outputs, Scores
+from dntest.core.arrays import Array, Inputs, Labels, Outputs, Scores
 from dntest.core.config import Fraction, invalid
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, DatasetSetting
@@ -35,6 +35,10 @@ class Filter(Method):
     @abstractmethod
     def score(self, inputs: Inputs, context: Context) -> Scores:
         """Return an anomaly score for each input. Higher is more anomalous, and a case that scores NaN is dropped."""
+
+    def score_labelled(self, inputs: Inputs, labels: Labels, context: Context) -> Scores:
+        """As `score`, given the class index that each input should show, or -1. Only a classifier's cases have one."""
+        return self.score(inputs, context)
 
     def gradient(self, inputs: Inputs, context: Context) -> Inputs:
         """Return the gradient of each input's score. A filter that defines this can guide a generator."""

@@ -73,9 +73,9 @@ def scaling_check(project: Project, baseline: Model, test: Suite, task: Task) ->
     def right() -> Scores:
         """Return whether the baseline is right on each input, or where that is a matter of degree, how far."""
         pieces = [(baseline.predict(subset.read(rows)), subset.labels[rows]) for rows in subset.batch_rows()]
-        if task.main_metric == "accuracy":
+        if (metric := task.define_metrics().get(task.case_metric)) is None or metric.statistics is None:
             return np.concatenate([1.0 - task.errors(*piece) for piece in pieces])
-        return np.concatenate([task.correctness(*piece) for piece in pieces])
+        return np.concatenate([metric.statistics(*piece)[:, 0] for piece in pieces])
 
     as_borrowed = right()
     could_gain = (as_borrowed < 1).sum() > MIN_Z_SCORE**2

@@ -9,6 +9,7 @@ from dntest.evaluation.seed_variation import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, LabelReview, Overall, is_self_comparison
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
 from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.spec.cautions import cautions
 
 
 def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
@@ -22,15 +23,27 @@ def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
         )
 
 
+def _what_got_worse(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Name the kind of error that grew most, and a part of the main metric that lost far more than the whole did."""
+    now, before = (own.get("error_kinds", {}).get("test") for own in (metrics, metrics["baseline"]))
+    if now and before and (kind := error_kinds.grew_most(now, before)):
+        counts = f"from {before[kind]:,} to {now[kind]:,}"
+        yield f"The kind of error that grew most on the test data is '{error_kinds.in_words(kind)}': {counts}."
+    main, (now, before) = metrics["main_metric"], (own["suites"]["test"] for own in (metrics, metrics["baseline"]))
+    left = {name: now[name] / before[name] for name in now if name.startswith(main) and before.get(name, 0) > 0.05}
+    parts = [name for name in left if name.startswith(f"{main}_") and left[name] < left.get(main, 1) / 3]
+    if part := min(parts, key=left.__getitem__, default=None):
+        values = f"{part} fell from {before[part]:.1%} to {now[part]:.1%}"
+        yield f"The {part.removeprefix(f'{main}_')} objects lost most: {values}."
+
+
 def notes(
     project: Project, inputs: Mapping[str, str], gates: Mapping[str, GateResult], metrics: Mapping[str, Any]
 ) -> Iterator[str]:
     if is_self_comparison(inputs):
         yield "The tested model is the baseline itself."
-    now, before = (own.get("error_kinds", {}).get("test") for own in (metrics, metrics.get("baseline", {})))
-    if now and before and (kind := error_kinds.grew_most(now, before)):
-        counts = f"from {before[kind]:,} to {now[kind]:,}"
-        yield f"The kind of error that grew most on the test data is '{error_kinds.in_words(kind)}': {counts}."
+    if "main_metric" in metrics and "baseline" in metrics:
+        yield from _what_got_worse(metrics)
     if project.spec.model.path is None:
         yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
     if borrowed := project.inherited_model_keys:
@@ -59,6 +72,7 @@ def notes(
         yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
     if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
         yield f"Filters that read the model ({format_list(reading)}) affect the metrics and rankings, but no gate."
+    yield from cautions(project.spec)
     for name, members in metrics.get("uncertainty", {}).items():
         if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
             yield f"A member of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."

@@ -9,7 +9,7 @@ import numpy as np
 from dntest.core.arrays import Rows, Scores
 from dntest.core.console import track
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
+from dntest.pipeline.artifacts import Artifacts, method_errors, score_batch
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.project import TESTED, Project
 
@@ -32,7 +32,8 @@ def _score(artifacts: Artifacts, name: str, suite: str, role: str, batches: Sequ
     project, method = artifacts.project, artifacts.spec.filters[name]
     context = artifacts.memoize(Artifacts.context, f"filters.{name}")
     is_known = method.reads_model and filter_file(project, suite, role) == filter_file(project, suite, TESTED)
-    for rows, inputs in zip(batches, artifacts.memoize(Artifacts.suite, suite, role).read_ahead(batches), strict=True):
+    cases = artifacts.memoize(Artifacts.suite, suite, role)
+    for rows, inputs in zip(batches, cases.read_ahead(batches), strict=True):
         with artifacts.knowing(suite, rows, inputs) if is_known else nullcontext(), method_errors(f"filters.{name}"):
-            scores = check_scores(method.score(inputs, context), len(rows))
+            scores = score_batch(method, cases, rows, inputs, context)
         yield scores

@@ -29,6 +29,7 @@ class SigmoidAdapter(OutputAdapter):
             raise DntestError(
                 "the model ends in a softmax, so it gives each input one class. Remove `task: multilabel`."
             )
+        declared = declared or ("logits" if backend.published.task else None)  # Hugging Face's models give those.
         is_bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
         if declared == "probabilities" and head is None and not is_bounded:
             raise DntestError(f"`outputs` says probabilities, but they run from {raw.min():g} to {raw.max():g}.")

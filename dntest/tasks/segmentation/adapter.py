@@ -45,7 +45,7 @@ class PixelAdapter(OutputAdapter):
                 f"the model gives shape {raw.shape[1:]} for each input, and a segmenter gives (height, width, classes)."
             )
         adapter = cls(head=head, size=(height, width), channels_first=fits[1] and (not fits[0] or sides[1] > sides[0]))
-        scores = adapter._channels_last(raw)
+        scores, declared = adapter._channels_last(raw), declared or ("logits" if backend.published.task else None)
         if scores.shape[3] == 1 and head is None and declared is None and not (scores % 1).any() and scores.min() >= 0:
             return replace(adapter, named_classes=int(scores.max()) + 1)
         is_bounded = head is None and scores.min() >= 0 and scores.max() <= 1 + 1e-3

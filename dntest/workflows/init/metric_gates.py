@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from dntest.core.arrays import Array
 from dntest.evaluation.gate_config import ALPHA
 from dntest.evaluation.intervals import BootstrapInterval, resampled
+from dntest.tasks import Task
 from dntest.tasks.metrics import Metric
 from dntest.workflows.init.gates import DEVIATIONS, GENERATED_SHIFT, MAX_DROP, round_up
 
@@ -58,9 +59,10 @@ class Statistics(NamedTuple):
         return floor | ({"classes": [*known]} if 0 < len(known) < len(classes) else {})
 
 
-def metric_gates(suites: Mapping[str, Statistics], main: str, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+def metric_gates(suites: Mapping[str, Statistics], task: Task, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Return a gate on each suite, and one on each part of the test data with a metric, such as `map_small`."""
     gates: dict[str, dict[str, Any]] = {}
+    main = task.main_metric
     for suite, found in suites.items():
         limits: dict[str, Any] = found.limits(main)
         if suite == "test" and "max_drop" in limits:
@@ -69,6 +71,14 @@ def metric_gates(suites: Mapping[str, Statistics], main: str, classes: Sequence[
             limits |= found.class_floor(main, classes)
         if limits:
             gates["clean" if suite == "test" else suite] = {"suite": suite, "metric": main, **limits}
+    # The main metric ranks by score, and so cannot see that scores have slipped below the threshold.
+    if task.decision_settings and (drop := suites["test"].limits("f1").get("max_drop")):
+        gates["shipped"] = {
+            "suite": "test",
+            "metric": "f1",
+            "max_drop": drop,
+            "class_max_drop": max(drop, MIN_CLASS_DROP),
+        }
     for name in (name for name in suites["test"].metrics if name.startswith(f"{main}_")):
         if drop := suites["test"].limits(name).get("max_drop"):
             gates[name.removeprefix(f"{main}_")] = {"suite": "test", "metric": name, "max_drop": drop}

@@ -111,6 +111,7 @@ class Choices(NamedTuple):
     """The limits from which those of the gate on slices follow."""
     has_every_class: bool
     prioritizer: str = "dissent"
+    explained: int = 20
     values: dict[str, float] = {}  # noqa: RUF012 - A named tuple's default.
 
 
@@ -148,10 +149,11 @@ def _for_annotations(inspection: AnnotatedInspection, stated: Mapping[str, Any])
         task={"method": task.method, **inspection.task_settings, **stated},
         pixels=inspection.pixels,
         transforms=transforms,
-        gates=metric_gates(suites, task.main_metric, classes),
+        gates=metric_gates(suites, task, classes),
         slice_limits=test.limits(task.case_metric),
         has_every_class=set(task.classes_in(inspection.test.labels)) >= set(range(len(classes))),
         prioritizer="least_confidence",
+        explained=4,
         values={name: value for name in test.metrics if (value := test.value(name)) is not None},
     )
 
@@ -196,6 +198,7 @@ def _text(path: Path, sections: Sections, inspection: Inspected, choices: Choice
         guessed=guessed,
         task=choices.task,
         prioritizer=choices.prioritizer,
+        explained=choices.explained,
         baseline=tested and _unused(baseline).as_posix(),
         anchor=any("max_drop" in gate for gate in gates.values()) and _unused(anchor).as_posix(),
         transforms=choices.transforms,
