@@ -1,47 +1,45 @@
-"""Chen et al. on three published LeNets: run specs/studies/chen.yaml on each in build/chen, and print its table."""
-
-from pathlib import Path
+"""Chen et al. (2019): does boundary augmentation raise NGTC more than other ways of doubling a test set do?"""
 
 import numpy as np
-import pandas as pd
-import typer
 
-from benchmarks.projects import ROOT, inside, open_model, place, run, save
+from benchmarks.harness import joined, study_spec
+from benchmarks.records import command
 from dntest.methods.coverage.ngtc import StateCoverage
-from example.prepare import load
 
-SPEC = "specs/studies/chen.yaml"
-MODELS = {"mnist_lenet1_deephunter": 926, "mnist_lenet4_distxplore": 861, "mnist_lenet5_distxplore": 781}
-"""With the paper's NGTC of its original set."""
+MODELS = {
+    "LeNet-1": ("mnist_lenet1_deephunter.h5", 926),
+    "LeNet-4": ("mnist_lenet4_distxplore.h5", 861),
+    "LeNet-5": ("mnist_lenet5_distxplore.h5", 781),
+}
+"""Each model's file, and the paper's NGTC of its original set."""
+
+
+def ngtc(logits, distance):
+    return StateCoverage(distance).add(logits).sum()
 
 
 def distance_for(logits, wanted):
-    """The paper gives no distance. This one yields its count on 1,000 training images, which judge nothing later."""
+    """The paper gives no distance. This one gives its count for the originals, and leaves the growth to be measured."""
     low, high = 0.0, 100.0
-    for _ in range(20):
+    for _ in range(16):
         middle = (low + high) / 2
-        low, high = (middle, high) if StateCoverage(middle).add(logits).sum() > wanted else (low, middle)
-    return round(middle, 3)
+        low, high = (middle, high) if ngtc(logits, middle) > wanted else (low, middle)
+    return middle
 
 
-def main(reference: Path, mnist: str = ""):
-    """REFERENCE holds models/. MNIST is a path as in params.yaml."""
-    reference, (train, test), rows = reference.resolve(), load("mnist", mnist), {}
-    images = train[0][:1000, ..., None].astype(np.float32) / 255
-    with inside("chen"):
-        save("data/test.npz", *test)
-        for name, wanted in MODELS.items():
-            place(reference / f"models/{name}.h5", "models/classifier.h5")
-            distance = distance_for(open_model("models/classifier.h5", images).predict(images), wanted)
-            place(ROOT / SPEC, SPEC)
-            Path(SPEC).write_text(Path(SPEC).read_text().replace("distance: 1.0", f"distance: {distance}"))
-            suites = run(SPEC, "--no-dvc")["suites"]
-            rows[name] = {"distance": distance} | {
-                suite: f"{found['coverage']['states']} of {found['cases']}, {found['errors']} errors"
-                for suite, found in suites.items()
-            }
-    print(pd.DataFrame(rows).to_string())
+def measure(reference, seed):
+    """Each seed takes one of the models, with sources of its own."""
+    spec, (name, (file, wanted)) = study_spec("chen"), list(MODELS.items())[seed % len(MODELS)]
+    harness = reference.published(file, "mnist", seed, size=1)
+    suites = {suite: harness.generate(generator) for suite, generator in spec.generators.items()}
+    suites |= {control: joined([suites["original"], suites[control]]) for control in ("deepfool", "noise")}
+    distance = distance_for(harness.model.predict(suites["original"].inputs), wanted)
+    for suite, cases in suites.items():
+        logits = harness.model.predict(cases.inputs)
+        counts = {"ngtc": ngtc(logits, distance), "ngtc_default": ngtc(logits, spec.coverage["states"].distance)}
+        facts = {"cases": len(logits), "errors": np.sum(cases.table["error"])}
+        yield "growth", {"model": name, "distance": distance, "suite": suite} | facts | counts
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("chen", measure)

@@ -1,57 +1,95 @@
-"""Demir et al. (2023) on MNIST with a LeNet-5: run specs/studies/demir.yaml in build/demir, and print its tables."""
+"""Demir et al. (2023): generate, filter and rank on MNIST. Does an ensemble rank best, and Flipout worst?"""
 
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import typer
 
-from benchmarks.projects import call, inside, lenet, run, set_up_mnist_study
-from dntest.pipeline.project import open_project
-from dntest.workflows.last_run import LastRun
-from example.prepare import load
+from benchmarks import ranking
+from benchmarks.harness import TASK, inputs_of, study_spec
+from benchmarks.records import command
+from dntest.core.seeding import derive_seed, rng_for
+from dntest.methods.generators import runner
+from dntest.models.training import train
 
-SPEC = "specs/studies/demir.yaml"
-SAMPLED = ["gan", "dcgan", "acgan"]
-
-
-def model_label(digits, test):
-    """The paper's authors labelled their GAN samples themselves. Ours are labelled by two other LeNets."""
-    with open_project(Path(SPEC)) as project:
-        stored = LastRun(project)
-        fetched = [one for suite in SAMPLED for one in stored.load_cases(stored.suite(suite))]
-    judges = [lenet(digits, seed, epochs=6, shift=2) for seed in (101, 102)]
-
-    def judged(images):
-        return sum(judge.predict(images, 512, verbose=0) for judge in judges).argmax(axis=1)
-
-    print(f"The labelling models' accuracy: {np.mean(judged(test[0][..., None] / 255) == test[1]):.2%}")
-    labels = judged(np.concatenate([one.inputs for one in fetched]))
-    pd.DataFrame({"case": [one.case["case"] for one in fetched], "label": labels}).to_csv("judged.csv", index=False)
-    call("dntest", "label", SPEC, "judged.csv")
+PUBLISHED_SCALE = float(np.logaddexp(0, -3))
+"""The weights' initial standard deviation in TensorFlow Probability's Flipout layers, which the paper uses."""
 
 
-def main(mnist: str = "", fashion: str = ""):
-    """MNIST and FASHION are paths as in params.yaml. Without them, Keras downloads the data."""
-    (digits, test), (clothes, _) = load("mnist", mnist), load("fashion", fashion)
-    with inside("demir"):
-        set_up_mnist_study(SPEC, digits, test, clothes[0])
-        if not (labels := Path("labels/demir.csv")).exists():
-            labels.parent.mkdir()
-            labels.write_text("case,label\n")
-        if "accuracy" not in (metrics := run(SPEC))["suites"]["gan"]:
-            model_label(digits, test)
-            metrics = run(SPEC)
+def trained_member(harness, settings, number):
+    """Return a member as `uncertainty.ensemble` trains one: at a constant learning rate."""
+    key = harness.seed, "member", number
+    member, random = harness.model.copy(derive_seed(*key)), rng_for(*key)
+    member.network.reset(random)
+    train(member, harness.train, TASK.loss_gradient, settings, random, "Training a member")
+    return member
 
-    suites = pd.DataFrame(metrics["suites"]).T
-    print(suites.assign(dropped=1 - suites["kept"] / suites["cases"])[["dropped", "accuracy", "accuracy_all"]].round(3))
-    columns = [("gans", "apfd"), ("transforms", "apfd"), ("attacks", "apfd"), ("generated", "apfd_all")]
-    table = {name: [pools[pool][key] for pool, key in columns] for name, pools in metrics["prioritizers"].items()}
-    table["ceiling"] = [
-        metrics["prioritizers"]["random"][pool][key.replace("apfd", "ceiling")] for pool, key in columns
-    ]
-    print(pd.DataFrame(table, [pool for pool, _ in columns]).T.round(3))
+
+def flipout_samples(harness, settings, anew):
+    model, random = harness.model.copy(harness.seed), rng_for(harness.seed, "flipout")
+    if anew:
+        model.network.reset(random)
+    posterior = model.network.flipout(settings.scale, harness.seed, settings.learning_rate, len(harness.train))
+    train(model, harness.train, TASK.loss_gradient, settings, random, "Training with Flipout", posterior.step)
+    samples = [harness.model.copy() for _ in range(settings.samples)]
+    for sample in samples:
+        sample.network.set_weights(posterior.sample(random))
+    return samples
+
+
+def gan_samples(reference, sampler, seed):
+    """One GAN serves every seed, which draws samples of its own. They are model-labelled."""
+    context = reference.without_model("mnist", 0).context(sampler)
+    images = runner.sample(sampler, np.arange(sampler.count), replace(context, seed=seed)).inputs
+    return images, reference.model_labels(images)
+
+
+def make_suites(reference, harness, generators):
+    """Return the inputs and labels of all suites together, and each case's suite."""
+    suites = {"test": (inputs_of(harness.test), harness.test.labels)}
+    for name, generator in generators.items():
+        if name == "dcgan":
+            suites[name] = gan_samples(reference, generator, harness.seed)
+        else:
+            cases = harness.generate(generator)
+            suites[name] = cases.inputs, cases.table["label"].to_numpy()
+    inputs, labels = map(np.concatenate, zip(*suites.values(), strict=True))
+    return inputs, labels, np.repeat(list(suites), [len(own) for own, _ in suites.values()])
+
+
+def measure(reference, seed):
+    spec, harness = study_spec("demir"), reference.lenet5("mnist", seed)
+    inputs, labels, suite = make_suites(reference, harness, spec.generators)
+    wrong, kept = harness.wrong(inputs, labels), suite == "test"
+    kept[~kept] = harness.add_filter("vae", spec.filters["vae"], reference.clothes()).keeps(inputs[~kept])
+    for name in spec.generators:
+        own = suite == name
+        yield "suites", {"suite": name, "dropped": 1 - kept[own].mean(), "wrong": wrong[own].mean()}
+    pools = {name: np.isin(suite, suites) & (kept | (name == "generated")) for name, suites in spec.groups.items()}
+    pools["test"] = suite == "test"
+
+    ensemble, flipout = spec.uncertainty.ensemble, spec.uncertainty.flipout
+    anew = flipout.model_copy(update={"epochs": ensemble.epochs, "scale": PUBLISHED_SCALE, "learning_rate": 0.003})
+    papers = {
+        "ensemble": ranking.own_recipe(reference, "mnist", seed, ensemble.members),
+        "flipout": ranking.committee(flipout_samples(harness, anew, anew=True)),
+    }
+    built_in = {
+        "ensemble": ranking.committee([trained_member(harness, ensemble, i) for i in range(ensemble.members)]),
+        "flipout": ranking.committee(flipout_samples(harness, flipout, anew=False)),
+    }
+    yield "accuracy", {"training": "paper", "source": "model", "accuracy": harness.accuracy()}
+    yield from (("apfd", {"training": "paper"} | row) for row in ranking.ceilings(wrong, pools))
+    with_members = {name: one for name, one in spec.prioritizers.items() if one.uses()}
+    for training, committees, prioritizers in (
+        ("paper", papers | {"shifts": ranking.shifts(harness)}, spec.prioritizers),
+        ("built in", built_in, with_members),
+    ):
+        for source in ("ensemble", "flipout"):
+            right = committees[source](inputs[pools["test"]]).argmax(axis=2) == harness.test.labels
+            yield "accuracy", {"training": training, "source": source, "accuracy": right.mean()}
+        for row in ranking.rank(harness, prioritizers, committees, inputs, wrong, pools):
+            yield "apfd", {"training": training} | row
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("demir", measure)

@@ -1,44 +1,57 @@
-"""Wang et al. on their own LeNets: run specs/studies/distxplore.yaml on each under build/, and print its tables."""
+"""Wang et al. (2023) on their own LeNets: on equal budgets, does DistXplore find more errors, and harder ones?"""
 
-from pathlib import Path
+import numpy as np
 
-import pandas as pd
-import typer
+from benchmarks.blind import blind, right_sources
+from benchmarks.harness import in_batches, inputs_of, separation, study_spec
+from benchmarks.records import command
+from dntest.core.seeding import rng_for
 
-from benchmarks.projects import ROOT, inside, place, run, save
-from example.prepare import load
-
-SPEC = "specs/studies/distxplore.yaml"
-MODELS = ["mnist_lenet4", "mnist_lenet5", "fmnist_lenet4"]
-FAMILIES = ["attacks", "fuzzers", "lsc", "distxplore"]
-
-
-def show(metrics):
-    suites = pd.json_normalize(list(metrics["suites"].values())).set_axis(list(metrics["suites"]))
-    table = suites.filter(regex="^(cases|errors|robustness|search.*)$").rename(columns=lambda name: name.split(".")[-1])
-    for name, defence in metrics["defences"].items():
-        table = table.join(pd.DataFrame(defence["suites"]).T[["auroc", "detected"]].add_prefix(f"{name} "))
-        print(f"{name}: {defence['false_alarms']:.1%} false alarms")
-    print(table.round(3).T.to_string())
-    arms = metrics["repair"]["arms"]
-    repaired = pd.DataFrame({name: arm["fixed"] for name, arm in arms.items()}).T[FAMILIES]
-    facts = pd.DataFrame(arms).T[["added", "accuracy"]].astype(float)
-    print(repaired.assign(mean=repaired.mean(axis=1)).join(facts).round(3).to_string(), flush=True)
+MODELS = {
+    "MNIST LeNet-4": ("mnist_lenet4_distxplore.h5", "mnist"),
+    "Fashion LeNet-4": ("fmnist_lenet4_distxplore.h5", "fashion"),
+    "MNIST LeNet-5": ("mnist_lenet5_distxplore.h5", "mnist"),
+}
+FUZZERS = ("kmnc", "nbc", "lsc")
 
 
-def main(reference: Path, mnist: str = "", fashion: str = "", model: list[str] = MODELS):
-    """REFERENCE holds models/. MNIST and FASHION are paths as in params.yaml."""
-    reference = reference.resolve()
-    for name in model:
-        train, test = load("fashion", fashion) if name.startswith("f") else load("mnist", mnist)
-        with inside(f"distxplore-{name}"):
-            place(ROOT / SPEC, SPEC)
-            place(reference / f"models/{name}_distxplore.h5", "models/classifier.h5")
-            save("data/train.npz", *train)
-            save("data/test.npz", *test)
-            print(name)
-            show(run(SPEC, "--no-dvc"))
+def detection(harness, name, defence, errors):
+    """Yield how well the defence tells each set of errors from test inputs that the model gets right."""
+    test, random, context = inputs_of(harness.test), rng_for(harness.seed, "defences"), harness.context(defence)
+    wrong = harness.wrong(test, harness.test.labels)
+    sets = {"right": test[~wrong], "plain": test[wrong]} | errors
+    sets = {suite: one[random.permutation(len(one))[: defence.sample]] for suite, one in sets.items()}
+    suites = np.repeat(list(sets), [len(one) for one in sets.values()])
+    scores = in_batches(lambda batch: defence.score(batch, context), np.concatenate(list(sets.values())), 1024)
+    flags = defence.flags(scores, context)
+    for suite, inputs in sets.items():
+        found = {"auroc": separation(scores[suites == "right"], scores[suites == suite])}
+        yield {"defence": name, "suite": suite, "cases": len(inputs), "detected": flags[suites == suite].mean()} | found
+
+
+def measure(reference, seed):
+    """Each seed takes one of the models, with sources of its own."""
+    spec, (model, (file, data)) = study_spec("distxplore"), list(MODELS.items())[seed % len(MODELS)]
+    harness, search = reference.published(file, data, seed), spec.generators["distxplore"]
+    made = harness.generate(search)
+    budget, sources = made.search["mutants"], len(right_sources(harness, search))
+    own = {"errors": made.search["distinct_errors"], "success": made.search["success_rate"]}
+    yield "search", {"model": model, "tool": "distxplore", "mutants": budget, "hits": made.search["target_hits"]} | own
+
+    errors = {"distxplore": made.errors().inputs, "pgd": harness.generate(spec.generators["pgd"]).errors().inputs}
+    for name in (*FUZZERS, "blind"):
+        if name == "blind":
+            made = blind(harness, search, budget)
+        else:
+            made = harness.generate(spec.generators[name].model_copy(update={"budget": budget}), name).errors()
+        errors[name], success = made.inputs, made.table["source"].nunique() / sources
+        yield (
+            "search",
+            {"model": model, "tool": name, "mutants": budget, "errors": len(made.inputs), "success": success},
+        )
+    for name, defence in spec.defences.items():
+        yield from (("detection", {"model": model} | row) for row in detection(harness, name, defence, errors))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("distxplore", measure)

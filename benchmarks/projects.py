@@ -40,17 +40,6 @@ def inside(name):
         yield
 
 
-def set_up_mnist_study(spec, digits, test, clothes):
-    """The spec, its data and a LeNet-5, in the current folder. What is there already is not made again."""
-    place(ROOT / spec, spec)
-    if not (model := Path("models/classifier.keras")).exists():
-        save("data/train.npz", *digits)
-        save("data/test.npz", *test)
-        save("data/outliers.npz", clothes[:5000])
-        model.parent.mkdir(exist_ok=True)
-        lenet(digits, seed=0).save(model)
-
-
 def lenet(digits, seed, epochs=3, shift=0):
     from example.train import train
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import typer
 from PIL import Image
 
 from benchmarks.frameworks import keras
-from benchmarks.projects import ROOT, call, inside
+from benchmarks.projects import ROOT, inside, run
+from benchmarks.records import command
 
 BLOCK, GAP = 100, 10
 """In frames, at 20 a second. Neighbouring frames are near-copies, so a gap parts each test block from the rest."""
@@ -38,20 +38,24 @@ def train(frames, seed, epochs=6):
     return model
 
 
-def main(udacity: Path):
-    """UDACITY is a zip file of 66 x 200 frames, with a labels.csv of `file` and `steering_angle` in time order."""
-    udacity = udacity.resolve()
-    with inside("steering"):
+def measure(reference, seed):
+    """udacity_ch2.zip holds frames of 66 x 200, and a labels.csv of `file` and `steering_angle` in time order."""
+    with inside(f"steering-{seed}"):
         if not Path("tested.keras").exists():
-            shutil.unpack_archive(udacity)
+            shutil.unpack_archive(reference.folder / "udacity_ch2.zip")
             training, testing = split(pd.read_csv("labels.csv"))
             training.to_csv("train.csv", index=False)
             testing.to_csv("test.csv", index=False)
-            for seed, name in enumerate(("baseline", "tested")):
-                train(training, seed).save(f"{name}.keras")
+            for number, name in enumerate(("baseline", "tested")):
+                train(training, 2 * seed + number).save(f"{name}.keras")
         shutil.copy(ROOT / "specs/studies/steering.yaml", ".")
-        call("dntest", "run", "steering.yaml", "--no-dvc")
+        metrics = run("steering.yaml", "--no-dvc")
+        straight = np.sqrt(np.mean(pd.read_csv("test.csv")["steering_angle"] ** 2))
+    yield "rmse", {"model": "tested", "rmse": metrics["suites"]["test"]["rmse"]}
+    yield "rmse", {"model": "straight", "rmse": straight}
+    for name, pools in metrics["prioritizers"].items():
+        yield "apfd", {"strategy": name, "apfd": pools["test"]["apfd"], "ceiling": pools["test"]["ceiling"]}
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("steering", measure, seeds=(0,))

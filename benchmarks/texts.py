@@ -1,62 +1,67 @@
-"""WDR against DistXplore and PWWS: on a Keras model of AG News, and on DistilBERT with film reviews."""
+"""Wang et al. (2023) on texts: does WDR miss DistXplore's errors, and catch those of PWWS?"""
 
 from pathlib import Path
 
 import pandas as pd
-import typer
 
-from benchmarks.projects import ROOT, inside, place, run
+from benchmarks.distxplore import detection
+from benchmarks.harness import CACHE, Harness, as_suite, study_spec
+from benchmarks.records import command
+
+WORDNET = Path("/usr/share/wordnet")
+TEST_ROWS = 1500
+UNCAPPED = {"changed": 1.0}
+VARIANTS = {"": {}, ", no cap": UNCAPPED, ", no cap, more mutation": UNCAPPED | {"mutation_rate": 0.1}}
+"""At its default rate DistXplore seldom mutates a text twice, so lifting the cap alone may change little."""
 
 
-def split(table, test):
-    table = table.sample(frac=1, random_state=0)
-    Path("data").mkdir(exist_ok=True)
-    table[:test].to_csv("data/test.csv", index=False)
-    table[test:].to_csv("data/train.csv", index=False)
-    return table[test:]
+def train_reader(table, seed, file):
+    from benchmarks.frameworks import keras
 
-
-def news(reference):
-    from dntest.models.tensorflow import start_tensorflow
-
-    start_tensorflow()
-    import keras
-
-    train, layers = split(pd.read_csv(reference / "ag_news_test.csv"), 1500), keras.layers
-    texts = train["text"].to_numpy(dtype=object)
-    keras.utils.set_random_seed(0)
+    texts, layers = table["text"].to_numpy(dtype=object), keras.layers
+    keras.utils.set_random_seed(seed)
     (words := layers.TextVectorization(10_000, output_sequence_length=64)).adapt(texts)
     body = [layers.Embedding(10_000, 32), layers.GlobalAveragePooling1D(), layers.Dense(32, "relu")]
     model = keras.Sequential([keras.Input((), dtype="string"), words, *body, layers.Dense(4, "softmax")])
     model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy")
-    model.fit(texts, train["label"].to_numpy(), epochs=4, verbose=0)
-    model.save("reader.keras")
+    model.fit(texts, table["label"].to_numpy(), epochs=4, verbose=0)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    model.save(file)
 
 
-def reviews(reference):
-    table = pd.read_csv(reference / "rt_polarity.csv")
-    split(table[table["text"].str.split().str.len() <= 12], 500)
-    place(ROOT / "benchmarks/bert.py", "bert.py")
+def split(table, test_rows, seed):
+    table = table.sample(frac=1, random_state=seed)
+    return table[test_rows:], table[:test_rows]
 
 
-STUDIES = {"news": news, "reviews": reviews}
+def text_harness(parts, seed, settings):
+    return Harness(*(as_suite(one["text"].to_numpy(dtype=object), one["label"]) for one in parts), seed, settings)
 
 
-def main(reference: Path, wordnet: Path = Path("/usr/share/wordnet"), study: list[str] = [*STUDIES]):  # noqa: B006
-    """REFERENCE holds ag_news_test.csv and rt_polarity.csv."""
-    reference, wordnet = reference.resolve(), wordnet.resolve()
-    for name in study:
-        with inside(name):
-            STUDIES[name](reference)
-            for file in (*wordnet.glob("data.*"), *wordnet.glob("index.*")):
-                place(file, f"wordnet/{file.name}")
-            place(ROOT / (spec := f"specs/studies/{name}.yaml"), spec)
-            metrics = run(spec, "--no-dvc")
-            defence = metrics["defences"]["wdr"]
-            print(f"{name}: {defence['false_alarms']:.1%} false alarms")
-            print(pd.DataFrame(defence["suites"]).round(3).to_string())
-            print(pd.json_normalize(list(metrics["suites"].values())).set_axis(list(metrics["suites"])).T.to_string())
+def compare(harness, spec, variants):
+    def with_wordnet(method, **changes):
+        return method.model_copy(update={"synonyms": str(WORDNET)} | changes)
+
+    searches = {
+        f"distxplore{name}": with_wordnet(spec.generators["distxplore"], **own) for name, own in variants.items()
+    }
+    searches["pwws"] = with_wordnet(spec.generators["pwws"])
+    errors = {name: harness.generate(one).errors() for name, one in searches.items()}
+    changed = {name: one.table["distance"].mean() for name, one in errors.items()}
+    yield "model", {"accuracy": harness.accuracy()}
+    inputs = {name: one.inputs for name, one in errors.items()}
+    for row in detection(harness, "wdr", with_wordnet(spec.defences["wdr"]), inputs):
+        yield "detection", row | {"changed": changed.get(row["suite"])}
+
+
+def measure(reference, seed):
+    parts, file = (
+        split(pd.read_csv(reference.folder / "ag_news_test.csv"), TEST_ROWS, seed),
+        CACHE / f"news-{seed}.keras",
+    )
+    train_reader(parts[0], seed, file)
+    yield from compare(text_harness(parts, seed, {"path": str(file)}), study_spec("news"), VARIANTS)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("texts", measure)

@@ -1,73 +1,65 @@
-"""How well the VAE filter, with its defaults, tells a foreign data set from its own.
+"""Demir et al. (2023): how well does the VAE filter tell a foreign data set from its own?
 
-It is fitted and calibrated by a real run, and judged on equally many own and foreign images that it never saw.
+Every threshold is set on held-out training images and on foreign ones, and judged on others of both kinds.
 """
-
-import tempfile
-from contextlib import chdir
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import typer
 
-from benchmarks.projects import run, save
-from dntest.evaluation.filter_agreement import auroc
-from dntest.methods.filters.calibration import calibrate
-from example.prepare import load, local
+from benchmarks import rivals
+from benchmarks.harness import as_suite, in_batches, inputs_of, separation, study_spec
+from benchmarks.records import command
+from dntest.core.seeding import rng_for
+from dntest.methods import nets
+from dntest.methods.filters.calibration import calibrate, held_out
+from dntest.methods.filters.vae import Vae
 
-# The filter does not read the model, so the simplest one that beats chance will do: the nearest class mean.
-MODEL = """\
-import numpy as np
-
-def load(path):
-    x, y = (np.load(path)[key] for key in "xy")
-    means = np.array([x[y.ravel() == label].mean(axis=0).ravel() for label in range(10)])
-    return lambda batch: batch.reshape(len(batch), -1) @ means.T - (means**2).sum(axis=1) / 2
-"""
-SPEC = """\
-version: 1
-model: {path: train.npz, load: means:load, pixels: 0-255}
-data: {train: train.npz, test: test.npz}
-generators:
-  foreign: {method: collected, path: foreign.npz}
-filters:
-  by_f1: {method: vae, outliers: outliers.npz}
-  by_keep: {method: vae, keep: 0.99}
-"""
+EPOCHS = {Vae().min_std: (1, 4, 12, 30), 1 / 255: (4,)}
+"""For our floor under a pixel's standard deviation, and for one that hardly binds. The paper names none."""
 
 
-def measure(title, train, test, outliers, foreign):
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        save("train.npz", *train)
-        save("test.npz", *(part[: len(foreign)] for part in test))
-        save("outliers.npz", outliers)
-        save("foreign.npz", foreign)
-        Path("means.py").write_text(MODEL)
-        Path("vae.yaml").write_text(SPEC)
-        filters = run("vae.yaml", "--no-dvc")["filters"]
-        cases = pd.read_parquet("results/vae/cases.parquet")
-
-    is_foreign = cases["suite"] == "foreign"
-    for name, calibration in filters.items():
-        dropped = cases[f"filter.{name}.score"] > calibration["threshold"]
-        f1 = 2 * (dropped & is_foreign).sum() / (dropped.sum() + is_foreign.sum())
-        shares = f"own kept {1 - dropped[~is_foreign].mean():.2%}, foreign dropped {dropped[is_foreign].mean():.2%}"
-        scores = cases[f"filter.{name}.score"]
-        area = auroc(scores.to_numpy(), is_foreign.to_numpy())
-        # What the best threshold would give if the likelier images were taken for the foreign ones.
-        turned = calibrate(-scores[~is_foreign].to_numpy(), 1, -scores[is_foreign].to_numpy()).f1
-        print(f"{title}, {name}: F1 {f1:.4f}, {shares}, AUROC {area:.3f}, F1 reversed {turned:.3f}", flush=True)
+def judged(own, foreign, threshold):
+    kept, dropped = np.mean(own <= threshold), np.mean(foreign > threshold)
+    f1 = 2 * dropped / (2 + dropped - kept)  # As if both sets were equally large.
+    return {"auroc": separation(own, foreign), "f1": f1, "kept": kept, "dropped": dropped}
 
 
-def main(mnist: str = "", fashion: str = "", cifar: str = "", svhn: str = ""):
-    """MNIST, FASHION and CIFAR are paths as in params.yaml. SVHN is an .npz file with the images `x`."""
-    outliers, clothes = load("fashion", fashion)
-    measure("MNIST against Fashion-MNIST", *load("mnist", mnist), outliers[0][:5000], clothes[0])
-    if cifar and svhn:
-        numbers = np.load(svhn)["x"]
-        measure("CIFAR-10 against SVHN", *local(Path(cifar)), numbers[::2], numbers[1::2])
+def at_best_f1(clean, outliers, own, foreign):
+    return judged(own, foreign, calibrate(clean, 1, outliers).threshold)
+
+
+def digits(reference, seed):
+    harness, clothes = reference.without_model("mnist", seed), reference.clothes()
+    clean = harness.train.take(held_out(harness.train.ids.tolist(), seed))
+    sets = [inputs_of(one) for one in (clean, clothes, harness.test, as_suite(reference.fashion[1][0]))]
+    vae = harness.add_filter("vae", study_spec("demir").filters["vae"], clothes)
+    scores = [vae.score(images) for images in sets]
+    yield "mnist", {"score": "vae"} | at_best_f1(*scores)
+    yield "mnist", {"score": "vae, keep"} | judged(*scores[2:], calibrate(scores[0], Vae().keep).threshold)
+    for rival in (rivals.grey_pixels, rivals.brightness):
+        yield "mnist", {"score": rival.__name__} | at_best_f1(*map(rival, sets))
+
+
+def photographs(reference, seed):
+    harness, (outliers, foreign), settings = reference.without_model("cifar10", seed), reference.svhn(seed), Vae()
+    aside = held_out(harness.train.ids.tolist(), seed)
+    sets = [inputs_of(one)[: len(foreign)] for one in (harness.train.take(aside), outliers, harness.test, foreign)]
+    yield "cifar10", {"score": "smoothness"} | at_best_f1(*map(rivals.smoothness, sets))
+    for floor, marks in EPOCHS.items():
+        network = nets.load("vae").Autoencoder(sets[0].shape[1:], None, settings.side, settings.latent, floor, seed)
+        random = rng_for(seed, "vae")
+        scorer = network.scorer(random.standard_normal((2, settings.latent)))
+        for done, epochs in zip((0, *marks), marks, strict=False):
+            network.fit(harness.train.take(~aside), epochs - done, random)
+            scores = [in_batches(scorer.score, images) for images in sets]
+            turned = {"f1_reversed": at_best_f1(*(-one for one in scores))["f1"]}
+            alike = {"with_smoothness": np.corrcoef(-scores[2], rivals.smoothness(sets[2]))[0, 1]}
+            yield "cifar10", {"score": "vae", "min_std": floor, "epochs": epochs} | at_best_f1(*scores) | turned | alike
+
+
+def measure(reference, seed):
+    yield from digits(reference, seed)
+    yield from photographs(reference, seed)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    command("vae", measure)

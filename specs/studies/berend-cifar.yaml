@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../schema.json
-# Berend's Table I on a CIFAR-10 ResNet-20. `python -m benchmarks.berend` prepares its inputs and runs it.
+# Berend's Table I on a CIFAR-10 ResNet-20. `python -m benchmarks.berend_cifar` runs these methods.
 version: 1
-seed: 0
 
 model:
   path: models/classifier.h5
@@ -9,10 +8,11 @@ model:
 data: {train: data/cifar10.npz, test: data/cifar10.npz}
 
 filters:
-  exposure: {method: outlier_exposure, outliers: data/svhn.npz, epochs: 1, learning_rate: 0.0001, drop: false}
+  svhn: &exposure
+    {method: outlier_exposure, outliers: data/svhn.npz, examples: 2000, epochs: 1, batch_size: 64, learning_rate: 0.0003, drop: false}
+  # Outlier Exposure was published with varied photographs as its outliers.
+  cifar100: {<<: *exposure, outliers: data/cifar100.npz, examples: 6000}
 
 generators:
-  nc: &nc {method: fuzz, criterion: {method: nc, threshold: 0.75}, queue: deeptest, count: 200, budget: 10000}
-  nc-guided: {<<: *nc, guide: {filter: exposure}}
-  kmnc: &kmnc {method: fuzz, criterion: kmnc, queue: deephunter, count: 200, budget: 10000}
-  kmnc-guided: {<<: *kmnc, guide: {filter: exposure}}
+  nc: {method: fuzz, criterion: {method: nc, threshold: 0.75}, queue: deeptest, count: 40, budget: 4000}
+  kmnc: {method: fuzz, criterion: kmnc, queue: deephunter, count: 40, budget: 4000}

@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../schema.json
-# Berend on full MNIST. `python -m benchmarks.berend` prepares its inputs and runs it.
+# Berend on MNIST. `python -m benchmarks.berend` runs these methods, and each search under the filter's guidance too.
 version: 1
-seed: 0
 
 model: {path: models/classifier.keras, pixels: 0-1}
 data: {train: data/train.npz, test: data/test.npz}
@@ -10,20 +9,16 @@ filters:
   exposure: {method: outlier_exposure, outliers: data/outliers.npz, keep: 0.99, drop: false}
 
 generators:
-  nc: &nc {method: fuzz, criterion: {method: nc, threshold: 0.75}, queue: deeptest, count: 1000, budget: 100000}
-  nc-guided: {<<: *nc, guide: {filter: exposure}}
-  kmnc: &kmnc {method: fuzz, criterion: kmnc, queue: deephunter, count: 1000, budget: 100000}
-  kmnc-guided: {<<: *kmnc, guide: {filter: exposure}}
-  nc-train: {<<: *nc, sources: train, count: 5000, budget: 300000}
-  kmnc-train: {<<: *kmnc, sources: train, count: 5000, budget: 300000}
-
-groups:
-  unguided: [nc, kmnc]
+  nc: &nc {method: fuzz, criterion: {method: nc, threshold: 0.75}, queue: deeptest, count: 200, budget: 20000}
+  kmnc: &kmnc {method: fuzz, criterion: kmnc, queue: deephunter, count: 200, budget: 20000}
+  # For retraining.
+  nc-train: {<<: *nc, sources: train, count: 5000, budget: 150000}
+  kmnc-train: {<<: *kmnc, sources: train, count: 5000, budget: 100000}
 
 repair:
   filter: exposure
-  count: 10000
-  held_out: 1000
+  count: 5000
+  clean: 10000
   arms:
     random: {suites: &made [nc-train, kmnc-train]}
     inside: {suites: *made, choose: in_distribution}

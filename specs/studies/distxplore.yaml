@@ -1,46 +1,33 @@
 # yaml-language-server: $schema=../schema.json
-# Wang et al. on one of their LeNets. `python -m benchmarks.distxplore` prepares its inputs and runs it on each.
+# Wang et al. on one of their LeNets. `python -m benchmarks.distxplore` runs the searches and the defences, and
+# `python -m benchmarks.distxplore_repair` the repair.
 version: 1
-seed: 0
 
 model: {path: models/classifier.h5, pixels: 0-1}
 data: {train: data/train.npz, test: data/test.npz}
 
 generators:
-  distxplore: {method: distxplore, count: 1000} # All 90 pairs, at the paper's settings.
-  pgd: &pgd {method: pgd, target: random, epsilon: 0.3, stop_early: true, count: 1000}
+  distxplore: {method: distxplore, count: 300} # All 90 pairs. The paper has 1,000 sources.
+  pgd: &pgd {method: pgd, target: random, epsilon: 0.3, stop_early: true, count: 300}
   bim: {<<: *pgd, method: bim}
-  cw: {method: carlini_wagner, target: random, searches: 2, count: 300}
-  kmnc: &fuzz {method: fuzz, criterion: kmnc, count: 1000, budget: 100000}
+  # The study sets each fuzzer's budget to the number of mutants that DistXplore made.
+  kmnc: &fuzz {method: fuzz, criterion: kmnc, count: 300}
   nbc: {<<: *fuzz, criterion: nbc}
-  lsc: &lsc {<<: *fuzz, criterion: {method: lsc, references: 10000}}
+  lsc: &lsc {<<: *fuzz, criterion: {method: lsc, references: 5000}}
 
   # For retraining.
-  diverse: &diverse {method: distxplore, goal: diversify, sources: train, count: 500}
-  one-target: {<<: *diverse, targets: 1}
-  one-interval: {<<: *diverse, intervals: 1}
-  pgd-train: {<<: *pgd, sources: train, count: 2000}
-  kmnc-train: {<<: *fuzz, sources: train, count: 500}
-  nbc-train: {<<: *fuzz, criterion: nbc, sources: train, count: 500}
-  lsc-train: {<<: *lsc, sources: train, count: 500}
-
-groups:
-  attacks: [pgd, bim, cw]
-  fuzzers: [kmnc, nbc]
+  diverse: {method: distxplore, goal: diversify, sources: train, count: 1000}
+  lsc-train: {<<: *lsc, sources: train, count: 1000}
 
 defences:
-  dissector: {method: dissector}
-  a2d: {method: a2d, sample: 500, examples: 500}
+  dissector: {method: dissector, sample: 1000}
+  a2d: {method: a2d, sample: 200, examples: 400}
 
 repair:
-  count: 10000
+  count: 90000
   clean: 20000
+  epochs: 10
+  learning_rate: 0.001
   arms:
     distxplore: {suites: diverse, only_errors: false}
-    one-target: {suites: one-target, only_errors: false}
-    one-interval: {suites: one-interval, only_errors: false}
-    distxplore-errors: {suites: diverse}
-    pgd: {suites: pgd-train}
-    kmnc: {suites: kmnc-train}
-    nbc: {suites: nbc-train}
     lsc: {suites: lsc-train}

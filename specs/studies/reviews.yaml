@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# DistilBERT on short film reviews. `python -m benchmarks.texts` prepares its inputs and runs it.
+# DistilBERT on short film reviews. `python -m benchmarks.reviews` runs these methods.
 version: 1
 
 model: {load: bert:load, classes: [negative, positive]}
@@ -10,10 +10,5 @@ generators:
   distxplore:
     {method: distxplore, synonyms: wordnet, changed: 0.25, count: 100, population: 20, tournament: 4, mutation_rate: 0.04}
 
-explainers:
-  why: {method: word_occlusion}
 defences:
   wdr: {method: wdr, synonyms: wordnet, changed: 0.25, candidates: 4, examples: 200, sample: 150}
-
-gates:
-  clean: {suite: test, metric: accuracy, min: 0.8}
