@@ -21,7 +21,7 @@ stages:
     outs:
       - results/digits/stages/check
   preflight:
-    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads 660ff7c7
+    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads f1021539
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -33,6 +33,7 @@ stages:
           - explainers.gradcam.method
           - explainers.gradcam_pp.method
           - explainers.scorecam.method
+          - filters.familiar.method
           - generators.attacked.method
           - model
           - prioritizers.dissent.using
@@ -42,17 +43,17 @@ stages:
     outs:
       - results/digits/stages/preflight
   fit-filter-familiar:
-    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.3.0 --reads 56fe3a0e
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.3.0 --reads feda8c57
     wdir: ../..
     deps:
+      - models/classifier.keras
       - results/digits/stages/check/train
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
-          - filters.familiar.epochs
           - filters.familiar.method
-          - filters.familiar.min_std
+          - model
           - seed
     outs:
       - results/digits/stages/fit-filter-familiar
@@ -128,7 +129,7 @@ stages:
     outs:
       - results/digits/stages/generate-attacked
   predict:
-    cmd: dntest step specs/digits.yaml predict --release 0.3.0 --reads d6eafddd
+    cmd: dntest step specs/digits.yaml predict --release 0.3.0 --reads 5388d721
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -140,6 +141,7 @@ stages:
       - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
+          - filters.familiar.method
           - model
     outs:
       - results/digits/stages/predict
@@ -163,9 +165,10 @@ stages:
     outs:
       - results/digits/stages/black-box
   filter-familiar:
-    cmd: dntest step specs/digits.yaml filter-familiar --release 0.3.0 --reads 32846f61
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.3.0 --reads 726c5e32
     wdir: ../..
     deps:
+      - models/classifier.keras
       - results/digits/stages/check/test
       - results/digits/stages/check/train
       - results/digits/stages/fit-filter-familiar
@@ -173,12 +176,12 @@ stages:
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
       - results/digits/stages/plan/ready
+      - results/digits/stages/predict
       - results/digits/stages/preflight/info.json
     params:
       - specs/digits.yaml:
-          - filters.familiar.epochs
           - filters.familiar.method
-          - filters.familiar.min_std
+          - model
           - seed
     outs:
       - results/digits/stages/filter-familiar

@@ -7,10 +7,11 @@ import pytest
 
 from dntest.core.errors import DntestError
 from dntest.data.texts import as_batch
+from dntest.methods.filters.encoder import Encoder as EncoderFilter
 from dntest.methods.slicers import Embedding, Words
 from dntest.models.config import EncoderSettings
 from dntest.models.torch import open_encoder
-from dntest.testing import check_method, run_method
+from dntest.testing import MethodHarness, check_method, run_method
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -64,3 +65,25 @@ def test_an_encoder_of_the_wrong_kind_is_refused(folders, test, tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"a pickle")
     with pytest.raises(DntestError, match=r"cannot be loaded.*safetensors"):
         open_encoder(EncoderSettings(path=str(tmp_path)))
+
+
+def test_the_filter_scores_a_case_higher_if_it_shows_another_class_or_none(folders, train, test, monkeypatch):
+    """The pixels stand in for the embedding, since the tiny encoder's weights are random."""
+    check_method(method := EncoderFilter(encoder=folders["dino"]), *train.first(50))
+    monkeypatch.setattr(type(open_encoder(folders["dino"])), "embed", lambda _, images: images.reshape(len(images), -1))
+    context, x, y = MethodHarness(method, *train.first(600)).fitted(), test.first(100).pixels, test.y[:100]
+    right, relabelled = (method.score_labelled(x, labels, context) for labels in (y, (y + 1) % 10))
+    assert np.median(right) < 0.5 and np.median(relabelled) > 1 and np.median(method.score(1 - x, context)) > 1
+    assert (method.score(x, context) <= right).all()
+
+
+def test_the_filter_drops_cases_that_no_longer_show_their_class_from_a_gate(folders, sandbox, monkeypatch):
+    monkeypatch.setattr(type(open_encoder(folders["dino"])), "embed", lambda _, images: images.reshape(len(images), -1))
+    generators = {"same": {"method": "original"}, "turned": {"method": "rotation", "degrees": 180}}
+    filters = {"realistic": {"method": "encoder", "encoder": {"path": folders["dino"].path}, "keep": 0.95}}
+    sandbox.run(
+        generators=generators, filters=filters, gates={"turned": {"suite": "turned", "min": 0.01, "min_kept": 0.1}}
+    )
+    suites = sandbox.metrics["suites"]
+    assert suites["same"]["kept"] > 175 and suites["turned"]["kept"] < 130
+    assert sandbox.verdict["gates"]["turned"]["value"] > suites["turned"]["accuracy_all"] + 0.15

@@ -13,7 +13,9 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.support import LINEAR, SPEC, finished, save_images, stalled
+from tests import shapes
+from tests.support import LINEAR, ROOT, SPEC, finished, save_images, stalled
+from tests.tasks import specs
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +157,17 @@ def test_an_unreachable_scheduler_is_a_clear_error(sandbox, monkeypatch):
     assert done.code == 2 and "cannot reach a Dask scheduler at tcp://127.0.0.1" in done.text
     monkeypatch.setenv("DNTEST_SCHEDULER_TIMEOUT", "30s")
     assert "must be a number" in sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", "tcp://127.0.0.1:0").text
+
+
+@pytest.mark.parametrize("task", specs.TASKS)
+def test_boxes_masks_and_several_labels_give_the_local_result(sandbox, address, task):
+    shutil.copy(ROOT / "tests/shapes.py", "shapes.py")
+    shapes.write_data("scenes", 12)
+    Path("sound.json").write_text("{}")
+    generators, prioritizers = {"turned": {"method": "rotation"}}, {"doubt": {"method": "dissent"}}
+    sandbox.run(**specs.sections(task), generators=generators, prioritizers=prioritizers)
+    cases, metrics = sandbox.cases, sandbox.metrics
+    shutil.rmtree(sandbox.results)
+    assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
+    pd.testing.assert_frame_equal(sandbox.cases, cases, check_exact=True)
+    assert sandbox.metrics == metrics
