@@ -108,6 +108,10 @@ def _show_annotated(inspection: "AnnotatedInspection", values: dict[str, float])
         "test data": f"{len(test):,} labelled inputs, in {len(set(groups_of(test))):,} independent groups",
         "metrics": ", ".join(f"{name} {value:.1%}" for name, value in values.items()),
     }
+    for value in inspection.task_settings.get("ignore", ()):
+        found["ignored"] = (
+            f"the mask value {value}, which is no class of the model's. If it is a real class, the model lacks it"
+        )
     for name, value in found.items():
         echo(f"{name:<10} {value}")
 

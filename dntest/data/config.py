@@ -98,11 +98,15 @@ class Dataset(Settings):
         """The table that lists the data set's images, if it has one."""
         return Path(self.path) if self.kind == "csv" else folder_manifest(Path(self.path))
 
-    def list_images(self, needs_labels: bool = False, role: str = "test") -> FileList:
-        """List the image files for this key under `data`. With `needs_labels`, a CSV must have a column for them."""
+    def list_images(self, needs_labels: bool = False, role: str = "test", with_masks: bool = True) -> FileList:
+        """List the image files for this key under `data`. With `needs_labels`, a CSV must have a column for them.
+
+        Without `with_masks`, folders that happen to be called `image` and `mask` are classes.
+        """
         if manifest := self.manifest:
             return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
         found = self.list_annotated(role)
+        found = None if found and found.masks and not (with_masks or self.labels or self.split) else found
         return found or replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
 
     def list_annotated(self, role: str) -> FileList | None:

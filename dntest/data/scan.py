@@ -105,7 +105,7 @@ def scan_dataset(
         if reading.kind == "texts":
             found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_column)
         else:
-            found = dataset.list_images(needs_column, split)
+            found = dataset.list_images(needs_column, split, with_masks=not task.meets(["scalars"]))
         with error_context(dataset.path):
             labels, class_folders, used = task.read_listed(found, named, needs_labels)
         files, is_export, skips = found.files, found.is_export, reading.unreadable == "skip"

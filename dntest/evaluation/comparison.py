@@ -61,6 +61,9 @@ class PairedStatistics:
         )
         return replace(self, tested=tested, baseline=baseline, peers=peers, label=label)
 
+    def without_groups(self) -> "PairedStatistics":
+        return replace(self, tested=self.tested._replace(groups=np.arange(len(self.tested.groups))))
+
     def compare(self, alpha: float) -> Comparison | None:
         """Return the drop with its bounds. It is None if a bound is infinite in both directions."""
         low, high = self.drop.bounds(alpha)
@@ -152,6 +155,7 @@ def _judge_overall(name: str, pairs: PairedStatistics, limit: _Limit, more_cases
 
     low, high = whole.interval[0], min(high, whole.interval[1])
     detectable = drop.min_detectable_drop(limit.value, limit.alpha)
+    detectable = None if pairs.metric.is_fraction and (detectable or 0) > 1 else detectable
     details = whole.model_dump() | {
         "interval": (low, high),
         "smallest_detectable_drop": detectable and max(detectable, whole.allowance or 0),
@@ -195,19 +199,25 @@ def _judge_classes(
     details = {"classes": {one: compared[one] for one in worst_first[:MAX_CLASSES_SHOWN]} or None}
     as_difference = partial(format_difference, is_fraction=pairs.metric.is_fraction)
     accepted = f"the accepted {as_difference(limit)}"
-    if not worst_first or (worst := compared[worst_first[0]]).drop <= limit:
+    if not (lost := sorted((one for one in drops if drops[one] > limit), key=lambda one: -drops[one])):
         return ConditionResult("pass", f"no class lost more than {as_difference(limit)}", details)
-    worsened = f"{name} of class {worst_first[0]} worsened by {as_difference(worst.drop)}"
-    if _is_beyond_the_seed(worst, limit):
-        return ConditionResult("fail", f"{worsened}, shown to exceed {accepted}", details)
-    if worst.interval[0] > limit:
-        reason = f"{worsened}, over {accepted}, but the seed alone can cost {as_difference(worst.allowance or 0)}"
+
+    def worsened(one: str) -> str:
+        return f"{name} of class {one} worsened by {as_difference(drops[one])}"
+
+    if worst_first and (worst := compared[worst_first[0]]).interval[0] > limit:
+        if _is_beyond_the_seed(worst, limit):
+            return ConditionResult("fail", f"{worsened(worst_first[0])}, shown to exceed {accepted}", details)
+        seed = f"the seed alone can cost {as_difference(worst.allowance or 0)}"
+        reason = f"{worsened(worst_first[0])}, over {accepted}, but {seed}"
         return ConditionResult("inconclusive", f"{reason}. {_seed_remedy(pairs, 'class_max_drop')}", details)
-    for one in (one for one in worst_first if pairs.metric.is_fraction and compared[one].drop >= COLLAPSE):
-        if by_class[one].drop.bounds(alpha)[0] > limit:
-            reason = f"{name} of class {one} worsened by {as_difference(compared[one].drop)}, but it has few cases"
-            return ConditionResult("inconclusive", f"{reason}. To decide, add test cases of that class", details)
-    return ConditionResult("pass", f"{worsened}, but on too few cases to show that it exceeds {accepted}", details)
+    for one in (one for one in lost if pairs.metric.is_fraction and drops[one] >= COLLAPSE):
+        for lack, own in (("has few cases", by_class[one]), ("lies in few groups", by_class[one].without_groups())):
+            if own.drop.bounds(alpha)[0] > limit:
+                reason = f"{worsened(one)}, but it {lack}. To decide, add test cases of that class"
+                return ConditionResult("inconclusive", reason, details)
+    reason = f"{worsened(lost[0])}, but on too few cases to show that it exceeds {accepted}"
+    return ConditionResult("pass", reason, details)
 
 
 def _is_beyond_the_seed(comparison: Comparison, limit: float) -> bool:

@@ -291,4 +291,5 @@ def _class_floor(
             "fail", f"class {low[0][1]} is at {format_value(low[0][0], metric.is_fraction)}, below {floor}{others}"
         )
     else:
-        yield ConditionResult("pass", f"every {'listed ' * bool(chosen)}class meets {floor}")
+        which = "listed class" if chosen else "class" if len(by_class) == len(classes) else "class that occurs"
+        yield ConditionResult("pass", f"every {which} meets {floor}")

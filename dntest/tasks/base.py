@@ -41,6 +41,9 @@ class Task(NamedConfig):
     decision_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that turn outputs into predictions. They ship with a model, so a baseline keeps those it had."""
 
+    may_have_unused_classes: ClassVar[bool] = False
+    """Whether a model's classes may include some that the data does not declare, such as a detector's background."""
+
     main_metric: ClassVar[str] = "accuracy"
     """The metric by which reports compare suites and classes. It must be a fraction, for which higher is better."""
     case_metric: ClassVar[str] = "accuracy"

@@ -76,6 +76,19 @@ def ratio_metric(description: str, ratio: str, counts: Statistics) -> Metric:
     return class_mean(description, counts, lambda rows: rows[:, 2 * (rows.shape[1] // 3) :], values)
 
 
+def pooled_f1(description: str, counts: Statistics) -> Metric:
+    """Return the F1 of all classes together. Unlike a mean over classes, it counts those that the labels lack."""
+
+    def weighted(rows: Array) -> Weighted:
+        totals = rows.reshape(len(rows), 3, rows.shape[1] // 3).sum(axis=2)
+        return lambda weights: overall_f1(weights.T @ totals)
+
+    def reduce(rows: Array) -> float:
+        return float(weighted(rows)(np.ones((len(rows), 1)))[0])
+
+    return Metric(description, reduce, counts, is_fraction=True, weighted=weighted)
+
+
 def overall_f1(counts: Array) -> Array:
     """Return the F1 of each row of counts, over all its classes. It is 1 if nothing is labelled or predicted."""
     hits, predicted, labelled = (part.sum(axis=1) for part in np.split(counts, 3, axis=1))

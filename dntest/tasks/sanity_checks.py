@@ -46,9 +46,9 @@ def near_chance_level(value: float, chance: float) -> bool:
 
 
 def unknown_classes_check(metric: str, tested: Mapping[str, float], baseline: Mapping[str, float]) -> Check | None:
-    """Return a warning if the baseline scores next to nothing on several classes that the tested model knows."""
+    """Return a warning if the baseline scores next to nothing on a class that the tested model knows."""
     unknown = [name for name, value in tested.items() if value > 0.3 and baseline.get(name, 1) < value / 10]
-    if len(unknown) < 2:
+    if not unknown:
         return None
     reason = f"its {metric} is near 0 for {format_list(unknown, limit=4)}, where the tested model's is not"
     return Check(

@@ -156,6 +156,16 @@ def test_class_max_drop_still_fails_a_dead_class_of_twenty_cases():
     assert result.verdict == "fail" and "class 7 worsened by 100.00 points" in result.reason
 
 
+def test_a_dead_class_that_lies_in_two_groups_does_not_pass():
+    def grouped(wrong):
+        suite = outcomes(200, wrong=wrong)
+        suite.cases["group_id"] = np.where(suite.cases["label"] == 7, -1 - suite.cases.index // 100, range(200))
+        return suite
+
+    result = verdict(grouped(sevens(0, 20)), grouped(()), max_drop=0.9, class_max_drop=0.15)
+    assert result.verdict == "inconclusive" and "class 7 worsened by 100.00 points, but it lies in few" in result.reason
+
+
 def harmless(seed, size=2000, also_wrong=()):
     return outcomes(size, wrong=[*np.flatnonzero(np.random.default_rng(seed).random(size) < 0.03), *also_wrong])
 

@@ -17,7 +17,7 @@ from dntest.data.info import DatasetInfo
 from dntest.data.scan import scan_dataset
 from dntest.data.suite_files import open_dataset, suite_table
 from dntest.pipeline.digests import digest_dataset
-from dntest.tasks import Detection, Multilabel, Segmentation
+from dntest.tasks import Classification, Detection, Multilabel, Segmentation
 from dntest.tasks.detection.boxes import Boxes
 from dntest.tasks.segmentation.masks import as_array
 from dntest.workflows.init.recognise import likely_tasks
@@ -192,6 +192,10 @@ def test_mask_values_that_are_no_class():
     assert set(masks("d", task=Segmentation(ignore=11)).ravel()) == {0, 1, 2, 255}
     save(lambda mask: 255 * (mask > 0))
     assert set(masks("d", classes=2).ravel()) == {0, 1}
+    Image.fromarray(np.uint8(SCENES[0][1] > 0)).save(min(Path("d/masks").iterdir()))
+    with pytest.raises(DntestError, match="some masks hold 0 and 1, and others 0 and 255"):
+        masks("d", classes=2)
+    assert set(masks("d", task=Segmentation(ignore=255), classes=2).ravel()) == {0, 1, 255}
     save(lambda mask: np.dstack([mask, 0 * mask, 0 * mask]))
     with pytest.raises(DntestError, match=r"clip00_000\.png: the mask holds colours"):
         masks("d")
@@ -231,3 +235,63 @@ def test_a_column_for_each_class_beside_one_of_metadata():
     assert likely_tasks(Dataset(path="list.csv")) == likely_tasks(Dataset(path="d.npz")) == ["multilabel"]
     with pytest.raises(DntestError, match="no class called 'night'"):
         tags("list.csv")
+
+
+def write_rows(header, rows):
+    files = sorted(Path("d/images").iterdir())
+    Path("list.csv").write_text("\n".join([header, *(f"{file},{row}" for file, row in zip(files, rows, strict=True))]))
+
+
+MARKS = [",".join(str(int(name in one)) for name in shapes.NAMES) for one in TAGS]
+
+
+@pytest.mark.parametrize("odd", ["-1", "NA", "#REF!"])
+def test_an_odd_cell_does_not_turn_a_class_into_metadata(odd):
+    write_rows("file,red,green,blue", [f"1,1,{odd}", *MARKS[1:]])
+    with pytest.raises(DntestError, match=f"'blue' holds 0 and 1 like a class, but also '{odd}'"):
+        tags("list.csv")
+
+
+def test_marks_may_be_a_list_and_a_blank_row_among_zeros_has_no_label():
+    write_rows("file,labels", [f'"[{row}]"' for row in MARKS])
+    assert tags("list.csv") == TAGS
+    write_rows("file,red,green,blue,Unlabeled", [",,,", *(f"{row},0" for row in MARKS[1:])])
+    assert scan(Multilabel(), "list.csv").table["label"].isna().tolist() == [True] + [False] * (COUNT - 1)
+
+
+def test_layouts_of_kaggle_roboflow_and_other_exporters():
+    shutil.copytree("d/voc/JPEGImages", "kaggle/images")
+    shutil.copytree("d/voc/Annotations", "kaggle/annotations")
+    for split in ("train", "valid"):
+        shutil.copytree("d/images", f"roboflow/{split}")
+        shutil.copy("d/coco.json", f"roboflow/{split}/_annotations.coco.json")
+    for file in list(Path("d/labels").glob("*.txt")):
+        file.rename(file.with_suffix(".png.txt"))
+    assert boxes("kaggle") == boxes("roboflow") == boxes("d/yolo.yaml") == boxes("d/coco.json")
+
+    shutil.copytree("d/images", "beside/valid")
+    for file in Path("d/masks").iterdir():
+        shutil.copy(file, f"beside/valid/{file.stem}_mask.png")
+    Path("beside/valid/_classes.csv").write_text("Pixel Value, Class\n0, background\n")
+    assert np.array_equal(masks("beside"), masks("d"))
+
+
+def test_collected_images_without_any_box_have_no_label():
+    edit("d/coco.json", lambda content: content.update(annotations=[]))
+    found = scan_dataset(Dataset(path="d/coco.json"), "test", ReadOptions(), Detection(), needs_labels=False)
+    assert found.table["label"].isna().all()
+
+
+def test_a_classifier_reads_folders_called_image_and_mask_as_classes():
+    for name in ("image", "mask", "other"):
+        shutil.copytree("d/images", f"folders/{name}")
+    assert scan(Classification(), "folders").origin.class_folders == ["image", "mask", "other"]
+    before = digest_dataset(Dataset(path="folders"), "images")
+    min(Path("folders/other").iterdir()).unlink()
+    assert digest_dataset(Dataset(path="folders"), "images") != before
+
+
+def test_stored_boxes_keep_their_areas():
+    task, suite = targets(Detection(), shapes.NAMES, "d/coco.json")
+    (stored,) = task.stored_targets(suite.labels[:1], [np.array([0, 0, 9.6, 7.2])])
+    assert stored["areas"] == list(suite.labels[0]["areas"])

@@ -143,6 +143,14 @@ def test_each_wrong_detection_is_one_kind_of_error():
     assert task.correctness(*arguments) == [2 * 1 / (4 + 4)]
 
 
+def test_only_the_pooled_f1_sees_a_class_that_the_labels_lack():
+    none = np.zeros(1, dtype=bool)
+    truth = Boxes(np.array([[0, 0, 0.2, 0.2]]), np.zeros(1, int), np.ones(1), none, none, 1).as_target()
+    outputs = np.float32([[[0, 0, 0.2, 0.2, 0.9, 0], [0.5, 0.5, 1, 1, 0.9, 1]]])
+    found = values(Detection().for_model([*"ab"]), outputs, as_targets([truth]))
+    assert (found["f1"], found["micro_f1"]) == (1, pytest.approx(2 / 3))
+
+
 def test_each_wrong_region_is_one_kind_of_error():
     truth = np.repeat([0, 0, 0, 0, 0, 0, 1, 2, 3, 3, 3], 10).reshape(11, 10).astype(np.uint8)
     chosen = np.repeat([0, 0, 0, 0, 0, 5, 0, 4, 3, 0, 0], 10).reshape(1, 11, 10)

@@ -65,6 +65,14 @@ def test_what_is_no_detection_is_refused(found, message):
         opened(lambda x: [found] * len(x), Detection())
 
 
+@pytest.mark.parametrize(
+    ("rows", "copies"), [([24, 16, 24, 16, 0.9, 1], 400), ([12 / 96, 8 / 64, 36 / 96, 24 / 64, 0.9, 0], 1)]
+)
+def test_yolov5_with_one_class_and_final_rows_in_fractions(rows, copies):
+    found = opened(lambda x: np.float32([[rows] * copies + [[0, 0, 0, 0, 0, rows[5]]] * 5] * len(x)), Detection())
+    assert found.predict(IMAGES)[0, 0] * [96, 64, 96, 64, 1, 1] == pytest.approx([12, 8, 36, 24, 0.9, 0])
+
+
 LOGITS = np.random.default_rng(1).normal(size=(2, 64, 96, 3)).astype(np.float32)
 SOFTMAX = np.exp(LOGITS) / np.exp(LOGITS).sum(axis=3, keepdims=True)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dntest.data.formats import coco, voc, yolo
-from dntest.data.formats.image_folder import FileList
+from dntest.data.formats.image_folder import FileList, choose_split
 from dntest.data.formats.masks import list_masked
 
 
@@ -12,6 +12,8 @@ def list_annotated(path: Path, labels: str | None, folder: str | None, split: st
 
     `role` is the data set's key under `data`, which chooses among its splits unless `split` names one.
     """
+    if splits := sorted(one.parent.name for one in path.glob(f"*/{coco.ROBOFLOW}")):
+        path /= choose_split(path, splits, split, role)
     if path.is_dir():
         described = (path / name for name in (coco.ROBOFLOW, *yolo.USUAL_NAMES))
         is_exported = (path / coco.ROBOFLOW).is_file() or any(path.glob("labels/")) or any(path.glob("*/labels/"))

@@ -1,6 +1,7 @@
 """Masks: images in which each pixel's value is its class. They lie in a folder beside that of their images."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from dntest.data.formats.images import FORMATS, require_image_shape
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "gt")
+ROBOFLOW_CLASSES = "_classes.csv"
 NAME_ENDINGS = ("", "_mask", "_label", "_seg", "_L")
 """What a mask's name may add to its image's."""
 
@@ -24,8 +26,10 @@ def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -
         images, lists = voc.split_images(folder, "Segmentation", split, role)
         return _paired(images, folder / voc.IMAGES, _named(folder, masks or voc.MASKS), lists)
     top = folder
-    if splits := [name for name in _splits(folder, split) if _subfolder(folder / name, IMAGE_FOLDERS)]:
+    if splits := [name for name in _splits(folder, split) if _has_images(folder / name)]:
         top = folder / choose_split(folder, splits, split, role)
+    if (top / ROBOFLOW_CLASSES).is_file() and (beside := set(top.glob("*_mask.png"))):
+        return _paired([image for image in images_in(top) if image not in beside], top, top, [])
     own = _subfolder(top, IMAGE_FOLDERS)
     if masks and own is None and not any(map(Path.is_dir, (top / masks, Path(masks)))):
         return None
@@ -36,7 +40,14 @@ def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -
     if splits := [name for name in _splits(own, split) if (other / name).is_dir()]:
         own, other = (one / choose_split(folder, splits, split, role) for one in (own, other))
     found = _paired([image for image in images_in(own) if not image.is_relative_to(other)], own, other, [])
-    return found if masks or any(found.masks or ()) else None
+    if masks or split or top != folder:
+        return found if masks or any(found.masks or ()) else None
+    # For a classifier these are class folders, and it reads them all.
+    return replace(found, label_files=[one.as_posix() for one in images_in(top)]) if any(found.masks or ()) else None
+
+
+def _has_images(folder: Path) -> bool:
+    return bool(_subfolder(folder, IMAGE_FOLDERS)) or (folder / ROBOFLOW_CLASSES).is_file()
 
 
 def _splits(folder: Path, split: str | None) -> list[str]:
@@ -59,8 +70,9 @@ def _paired(images: list[Path], image_folder: Path, mask_folder: Path, lists: li
     by_name = {
         mask.relative_to(mask_folder).with_suffix("").as_posix(): mask.as_posix() for mask in images_in(mask_folder)
     }
+    endings = NAME_ENDINGS[1:] if image_folder == mask_folder else NAME_ENDINGS
     names = (image.relative_to(image_folder).with_suffix("").as_posix() for image in images)
-    masks = [next((by_name[name + end] for end in NAME_ENDINGS if name + end in by_name), None) for name in names]
+    masks = [next((by_name[name + end] for end in endings if name + end in by_name), None) for name in names]
     read = [*(one.as_posix() for one in lists), *filter(None, masks)]
     return FileList([image.as_posix() for image in images], [None] * len(images), masks=masks, label_files=read)
 

@@ -14,16 +14,22 @@ IMAGES, BOXES, MASKS = "JPEGImages", "Annotations", "SegmentationClass"
 
 
 def is_voc(folder: Path) -> bool:
-    """Return whether a folder has VOC's layout, or holds images beside their XML files, as LabelImg saves them."""
+    """Return whether a folder has VOC's layout, Kaggle's `images` and `annotations`, or images beside XML files."""
     if (folder / IMAGES).is_dir():
         return any((folder / name).is_dir() for name in (BOXES, MASKS))
-    return any(
-        one.with_suffix(end).is_file() for one in folder.glob("*.xml") for end in (".jpg", ".jpeg", ".png", ".JPG")
-    )
+    images, boxes = _folders(folder)
+    files = (images / f"{one.stem}{end}" for one in boxes.glob("*.xml") for end in (".jpg", ".jpeg", ".png", ".JPG"))
+    return any(map(Path.is_file, files))
+
+
+def _folders(folder: Path) -> tuple[Path, Path]:
+    """Return the folder of the images, and that of their boxes."""
+    pairs = ((folder / images, folder / boxes) for images in (IMAGES, "images") for boxes in (BOXES, "annotations"))
+    return next((pair for pair in pairs if all(map(Path.is_dir, pair))), (folder, folder))
 
 
 def list_voc(folder: Path, split: str | None, role: str) -> FileList:
-    boxes = folder / BOXES if (folder / BOXES).is_dir() else folder
+    boxes = _folders(folder)[1]
     every = sorted(file for file in boxes.glob("*.xml") if not is_hidden(file.name))
     images, lists = split_images(folder, "Main", split, role)
     annotations = [boxes / f"{image.stem}.xml" for image in images]
@@ -38,7 +44,7 @@ def list_voc(folder: Path, split: str | None, role: str) -> FileList:
 def split_images(folder: Path, challenge: str, split: str | None, role: str) -> tuple[list[Path], list[Path]]:
     """Return a split's images, and the file under `ImageSets` that lists them. Without one, all images count."""
     images, sets = (
-        images_in(folder / IMAGES if (folder / IMAGES).is_dir() else folder),
+        images_in(folder / IMAGES if (folder / IMAGES).is_dir() else _folders(folder)[0]),
         folder / "ImageSets" / challenge,
     )
     usual = {name for names in SPLIT_NAMES.values() for name in names}

@@ -67,7 +67,8 @@ def _label_file(image: Path) -> Path:
     folders = list(image.parent.parts)
     if "images" in folders:
         folders[-1 - folders[::-1].index("images")] = "labels"
-    return Path(*folders, f"{image.stem}.txt")
+    whole = Path(*folders, f"{image.name}.txt")
+    return whole if whole.is_file() else Path(*folders, f"{image.stem}.txt")
 
 
 def _classes(path: Path, config: Mapping[str, Any]) -> dict[int, str]:

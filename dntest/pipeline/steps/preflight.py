@@ -188,8 +188,8 @@ def _class_check(
 ) -> dict[str, Check]:
     """Check that the test split has every class of the model. The data checks know only the classes in the data."""
     present, wanted = set(task.classes_in(test.labelled().labels)), set(range(len(info.class_names)))
-    if info.structure_classes and origin.class_folders:  # A detector's own may include a background, and gaps.
-        wanted &= {find_class(name, info.structure_classes) for name in origin.class_folders}
+    if task.may_have_unused_classes and origin.class_folders:
+        wanted &= {find_class(name, info.class_names) for name in origin.class_folders}
     if not (absent := [info.class_names[index] for index in sorted(wanted - present)]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"

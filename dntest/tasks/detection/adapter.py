@@ -40,7 +40,8 @@ class DetectionAdapter(OutputAdapter):
                 f"the model gives shape {raw.shape[1:]} for each input, which is neither detections nor YOLO's output. "
                 "Name a function under `load` that returns `boxes`, `scores` and `labels` for each image."
             )
-        is_final = raw.shape[2] == 6 and not (raw[..., LABEL] % 1).any()
+        has_one_class = raw.shape[1] > MAX_DETECTIONS and (raw[..., -1] == 1).all()  # YOLOv5 gives each anchor a 1.
+        is_final = raw.shape[2] == 6 and not ((raw[..., LABEL] % 1).any() or has_one_class)
         layout: Layout = "detections" if is_final else "yolov8" if raw.shape[1] < raw.shape[2] else "yolov5"
         table = raw.transpose(0, 2, 1) if layout == "yolov8" else raw
         scores = table[..., SCORE : LABEL if is_final else None]
@@ -48,8 +49,8 @@ class DetectionAdapter(OutputAdapter):
             raise DntestError(
                 f"a detector's scores lie in 0-1, but these run from {scores.min():g} to {scores.max():g}."
             )
-        # YOLO's exports to TFLite give fractions. Its anchors cover the image, so pixels would show.
-        in_fractions = not is_final and table[..., :2].max() < 2
+        # Exports to TFLite give fractions. No box in pixels lies wholly in the first two of them.
+        in_fractions = 0 < table[..., :4].max() < 2
         return cls(layout=layout, sides=(1, 1, 1, 1) if in_fractions else (width, height) * 2, nms_iou=nms_iou)
 
     def class_count(self, raw: Array) -> int | None:

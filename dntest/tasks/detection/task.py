@@ -29,7 +29,7 @@ class Detection(AnnotationTask):
     """Each image holds any number of objects, each with a box and a class. By default, any mistake is an error."""
 
     method: Literal["detection"] = "detection"
-    has_positions = True
+    has_positions = may_have_unused_classes = True
     decision_settings = ("threshold",)
     main_metric, case_metric = "map", "image_f1"
 
@@ -59,8 +59,10 @@ class Detection(AnnotationTask):
             is_classified = bool(found.class_folders) and not needs_labels
             return ListedTargets(self.read_targets([None] * len(found.files) if is_classified else found.labels), [])
         stored, classes = found.read_boxes()
-        if needs_labels and stored and not any(one["boxes"] for one in stored):
-            raise DntestError("no image has a box. If this split has no labels, name another under `split`.")
+        if stored and not any(one["boxes"] for one in stored):
+            if needs_labels:
+                raise DntestError("no image has a box. If this split has no labels, name another under `split`.")
+            return ListedTargets(self.read_targets([None] * len(stored)), [])
         return ListedTargets(annotations.target_series(stored), list(dict.fromkeys(classes.values())))
 
     def label_faults(self, targets: Labels, sizes: Array) -> Mapping[str, Mask]:
@@ -113,6 +115,7 @@ class Detection(AnnotationTask):
             "precision": ratio("precision", "Fraction of the detections that are right"),
             "recall": ratio("recall", "Fraction of the objects that are found"),
             "f1": ratio("f1", "Harmonic mean of precision and recall"),
+            "micro_f1": class_means.pooled_f1("The F1 of all classes' objects together.", self._counts),
             "image_f1": Metric("Mean over the images of each one's F1.", mean, self._image_f1, is_fraction=True),
         }
 
@@ -165,9 +168,8 @@ class Detection(AnnotationTask):
         def stored(target: Mapping[str, Any], frame: Array) -> dict[str, Any]:
             corners = np.reshape(target["corners"], (-1, 2, 2)) * (frame[2:] - frame[:2]) + frame[:2]
             found = {"boxes": corners.reshape(-1, 4).round(2).tolist(), "labels": self._names(target["labels"])}
-            return found | {
-                key: np.asarray(target[key]).tolist() for key in ("scores", "crowd", "ignored") if key in target
-            }
+            others = ("scores", "crowd", "ignored", "areas")
+            return found | {key: np.asarray(target[key]).tolist() for key in others if key in target}
 
         return list(map(stored, targets, frames))
 

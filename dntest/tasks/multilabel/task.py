@@ -44,7 +44,7 @@ class Multilabel(AnnotationTask):
             return annotations.target_series([None] * len(stored))
         if isinstance(stored, np.ndarray) and stored.dtype.kind != "U":
             return annotations.target_series(stored_labels.from_array(stored))
-        return annotations.target_series(map(stored_labels.split_cell, stored))
+        return annotations.target_series(stored_labels.split_cells(list(stored)))
 
     def read_listed(self, found: FileList, metadata: Collection[str], needs_labels: bool) -> ListedTargets:
         if found.read_boxes:  # An image has the classes of its boxes.
@@ -55,9 +55,7 @@ class Multilabel(AnnotationTask):
             if needs_labels and found.columns and not any(found.labels):
                 raise DntestError("it needs a column called 'labels', or a column of 0 and 1 for each class.")
             return super().read_listed(found, metadata, needs_labels)
-        rows = zip(*marks.values(), strict=True)
-        names = ([name for name, is_marked in zip(marks, row, strict=True) if is_marked] for row in rows)
-        return ListedTargets(annotations.target_series(names), [*marks], [*marks])
+        return ListedTargets(annotations.target_series(stored_labels.from_columns(marks)), [*marks], [*marks])
 
     def find_classes(self, stored: Labels, declared: Sequence[str], count: int | None) -> list[str]:
         names = {name for one in stored for name in one}
@@ -107,12 +105,6 @@ class Multilabel(AnnotationTask):
                 f"{meaning} at `task.threshold`: the mean over classes.", name, self._counts
             )
 
-        def pooled(counts: Array) -> float:
-            return float(class_means.overall_f1(counts.sum(axis=0, keepdims=True))[0])
-
-        def totals(outputs: Outputs, labels: Labels) -> Array:
-            return np.asarray(self._counts(outputs, labels).reshape(len(labels), 3, -1).sum(axis=2))
-
         ranked = "Area under the precision-recall curve: the mean over classes."
         return {
             "average_precision": class_means.class_mean(
@@ -121,7 +113,7 @@ class Multilabel(AnnotationTask):
             "precision": ratio("precision", "Fraction of the predictions that are right"),
             "recall": ratio("recall", "Fraction of the labels that are predicted"),
             "f1": ratio("f1", "Harmonic mean of precision and recall"),
-            "micro_f1": Metric("The F1 of all classes' labels together.", pooled, totals, is_fraction=True),
+            "micro_f1": class_means.pooled_f1("The F1 of all classes' labels together.", self._counts),
             "sample_f1": Metric("Mean over the cases of each one's F1.", mean, self._sample_f1, is_fraction=True),
         }
 

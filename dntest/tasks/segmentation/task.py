@@ -99,6 +99,13 @@ class Segmentation(AnnotationTask):
         classes = np.arange(256)
         if not is_export and set(self._values_in(stored)) - set(self.ignore) <= {0, 255} and len(self._classes) <= 2:
             classes[255] = 1
+        elif (
+            not (is_export or IGNORED in self.ignore) and self._values_in(stored) == [0, 1, 255] and _are_mixed(stored)
+        ):
+            raise DntestError(
+                "some masks hold 0 and 1, and others 0 and 255. If both mean the foreground, save them alike. "
+                "If 255 stands for unlabelled pixels, set `task.ignore: 255`."
+            )
         classes[self.ignore] = IGNORED
         return classes
 
@@ -259,6 +266,11 @@ class Segmentation(AnnotationTask):
     def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
         """Return one minus the other model's mIoU, with these predictions as the labels."""
         return np.asarray(1 - self.correctness(other, self.predictions(outputs)))
+
+
+def _are_mixed(stored: Labels) -> bool:
+    """Return whether 1 and 255 never meet in a mask, as when two tools saved the same foreground."""
+    return not any({1, 255} <= set(one["values"]) for one in stored)
 
 
 def _mean_iou(counts: Array) -> Scores:

@@ -79,6 +79,9 @@ def metric_gates(suites: Mapping[str, Statistics], task: Task, classes: Sequence
             "max_drop": drop,
             "class_max_drop": max(drop, MIN_CLASS_DROP),
         }
+    # A mean over classes is blind to predictions of a class that the labels lack.
+    if task.decision_settings and (drop := suites["test"].limits("micro_f1").get("max_drop")):
+        gates["pooled"] = {"suite": "test", "metric": "micro_f1", "max_drop": drop}
     for name in (name for name in suites["test"].metrics if name.startswith(f"{main}_")):
         if drop := suites["test"].limits(name).get("max_drop"):
             gates[name.removeprefix(f"{main}_")] = {"suite": "test", "metric": name, "max_drop": drop}
