@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: setup setup-torch demo demo-regression test test-slow tutorial coverage bench lint schema pins
+.PHONY: setup setup-torch demo demo-regression test test-slow tutorial docs coverage bench lint schema pins
 
 setup: .venv/installed
 
@@ -29,6 +29,9 @@ test-slow: setup
 
 tutorial: setup
 	.venv/bin/pytest -m tutorial tests/test_docs.py
+
+docs: setup
+	.venv/bin/mkdocs build
 
 coverage:
 	$(MAKE) test OPTIONS="-m 'not tutorial' --cov --cov-report term:skip-covered"

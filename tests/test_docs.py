@@ -13,7 +13,13 @@ from dntest.spec.yaml import Document
 from dntest.tasks import TASKS
 from tests.support import ROOT, SPEC
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
+REQUIRED = {
+    "version": "version: 1",
+    "model": "model: {path: a.keras, pixels: 0-1}",
+    "data": "data: {train: a.npz, test: b.npz}",
+}
 
 
 def blocks(page, language):
@@ -24,16 +30,18 @@ def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 3
 
 
-@pytest.mark.parametrize("page", ["coverage", "methods", "repair", "slices", "tasks", "texts"])
-def test_the_manuals_specs_are_valid(page):
-    start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"
-    for block in blocks(f"docs/{page}.md", "yaml"):
-        assert validate(Document.parse(page, block if block.startswith("version") else start + block)).methods()
+def examples():
+    """Yield each YAML block of the manual that is a spec or part of one, and not a file of DVC or pre-commit."""
+    for page in MANUAL:
+        for number, block in enumerate(blocks(page, "yaml"), 1):
+            if not block.startswith(("stages:", "repos:")):
+                yield pytest.param(block, id=f"{page.stem}-{number}")
 
 
-def test_the_spec_for_real_test_sets_is_valid():
-    start = "version: 1\nmodel: {path: a.keras, pixels: 0-1}\n"
-    assert validate(Document.parse("test-sets", start + blocks("docs/test-sets.md", "yaml")[0])).gates["night"].where
+@pytest.mark.parametrize("block", list(examples()))
+def test_the_manuals_specs_are_valid(block):
+    omitted = [line for key, line in REQUIRED.items() if not re.search(rf"^{key}:", block, re.MULTILINE)]
+    validate(Document.parse("example.yaml", "\n".join([*omitted, block])))
 
 
 TRAIN = """\
@@ -79,7 +87,7 @@ def test_the_plugin_passes_its_own_test(test):
 def test_every_method_is_documented():
     definitions = Spec.model_json_schema()["$defs"].values()
     methods = {one["properties"]["method"].get("const") for one in definitions if "method" in one["properties"]}
-    pages = ("methods", "coverage", "repair", "slices", "texts")
+    pages = ("methods", "gates")
     rows = re.findall(r"^\|[^|]*", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages), re.MULTILINE)
     assert methods - {None} - set(re.findall(r"`(\w+)`", "".join(rows))) == set(TASKS)
 
@@ -106,8 +114,14 @@ def test_the_tutorial_ends_in_a_failed_gate_and_pinned_errors(sandbox):
     assert "INCONCLUSIVE" in text and "Exit code 1" in text and "class 7" in text and "Pinned 20" in text
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
+    """The links work in a checkout. `make docs` checks them on the site, which lacks the pages outside docs/."""
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / file if file else page).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
