@@ -88,7 +88,7 @@ class Generated(NamedTuple):
     def typical(self):
         """Return the distinct cases that defences and repair read: changed ones, and no witnesses."""
         table = self.table
-        witness = table["witness"] if "witness" in table else False
+        witness = table.get("witness", False)
         return self.take(((table["distance"] != 0) & ~(witness | table["case"].duplicated())).to_numpy())
 
     def errors(self):
