@@ -32,6 +32,13 @@ def local(path):
     ]
 
 
+def fade(images, every):
+    """Give every n-th image a grey background and weak ink, as a bad scanner does."""
+    images = images.copy()
+    images[::every] = 115 + 0.3 * images[::every]
+    return images
+
+
 def load(name, path):
     """The training and the test split, each as (images, labels)."""
     if name == "digits":
@@ -51,6 +58,8 @@ def load(name, path):
 if __name__ == "__main__":
     params = YAML(typ="safe").load(Path("params.yaml"))["data"]
     Path("data").mkdir(exist_ok=True)
-    for split, (x, y) in zip(("train", "test"), load(**params), strict=True):
+    for split, (x, y) in zip(("train", "test"), load(params["name"], params["path"]), strict=True):
+        if every := params[f"fade_{split}"]:
+            x = fade(x, every)
         np.savez(f"data/{split}.npz", x=x.astype(np.uint8), y=y.astype(np.int64))
         print(f"data/{split}.npz: {len(y):,} images")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Promote the example's model, retrain it on bad labels, and show the comment. Works in a copy, under build/.
+# A retrain that looks fine overall, and fails on a slice that nobody had named. Works in a copy, under build/.
 set -eu
 
 rm -rf build/regression
@@ -11,10 +11,13 @@ git init --quiet
 dvc init --quiet
 dvc remove --quiet dntest-digits
 
+echo "Week 1: some scans are faded, in the training data and in the test data."
+sed -i.old 's/fade_train: 0/fade_train: 10/; s/fade_test: 0/fade_test: 25/; s/epochs: 10/epochs: 4/' params.yaml
 dntest run specs/weekly.yaml
 dntest promote specs/weekly.yaml
 
-sed -i.old 's/mislabelled: 0.0/mislabelled: 0.5/' params.yaml
+printf '\nWeek 2: the model is trained for longer, on data that has lost its faded scans.\n'
+sed -i.old 's/fade_train: 10/fade_train: 0/; s/epochs: 4/epochs: 10/' params.yaml
 status=0
 dntest run specs/weekly.yaml || status=$?
 if [ "$status" -ne 1 ]; then

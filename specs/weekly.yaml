@@ -10,16 +10,20 @@ baseline:
   first_run: true
 
 data:
+  train: data/train.npz
   test: data/test.npz
 
 generators:
   turned: {method: rotation, degrees: 20}
-  attacked: {method: pgd, epsilon: 0.05, steps: 10, count: 500}
+
+slices:
+  looks: {method: properties}
+  similar: {method: embedding}
 
 explainers:
   where: {method: gradcam, top: 12}
 
 gates:
-  clean: {suite: test, metric: accuracy, min: 0.9, max_drop: 0.01, per_class: true}
-  turning: {suite: turned, metric: robustness, min: 0.85, max_drop: 0.02}
-  attack: {suite: attacked, metric: robustness, max_drop: 0.05}
+  overall: {suite: test, metric: accuracy, min: 0.9, max_drop: 0.02, class_max_drop: 0.1}
+  anywhere: {suite: test, metric: accuracy, slices: [looks, similar], max_drop: 0.05}
+  turning: {suite: turned, metric: robustness, max_drop: 0.05}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dntest.cli.arguments import SpecPath
-from dntest.core.console import echo, log
+from dntest.core.console import echo, format_duration, log
 from dntest.core.errors import DntestError
 from dntest.core.files import resolve_path
 
@@ -42,7 +42,7 @@ def plan(spec: SpecPath) -> None:
     from dntest.cli.terminal import show_table
     from dntest.pipeline.dvc import status
     from dntest.pipeline.project import open_project
-    from dntest.pipeline.timings import Timings, format_duration
+    from dntest.pipeline.timings import Timings
     from dntest.reports.tables import Table
 
     with open_project(spec, import_plugins=True) as project:

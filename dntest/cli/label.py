@@ -30,7 +30,7 @@ def sheet(
     random: Annotated[float, typer.Option(min=0, max=1, help="The fraction that is picked at random.")] = 0.25,
     to: Annotated[Path | None, typer.Option(help="A new folder. By default one under labelling/.")] = None,
 ) -> None:
-    """Write a CSV and a contact sheet of the cases that are most worth labelling."""
+    """Write a page and a CSV of the cases that are most worth labelling."""
     from dntest.data.label_files import DOUBTED
     from dntest.pipeline.project import from_root, open_project
     from dntest.workflows import sheet
@@ -50,7 +50,8 @@ def sheet(
     column = "label" if written.by else "valid"
     if written.dropped:
         echo(f"{folder / sheet.DROPPED} lists {written.dropped:,} more, which the filters dropped.")
-    echo(f"Open {folder / sheet.PAGE}, fill in the column '{column}' of {sheet.SHEET} beside it, and run:")
+    echo(f"Open {folder / sheet.PAGE}, which takes your answers and says how to hand them over.")
+    echo(f"Or fill in the column '{column}' of {sheet.SHEET} beside it, and run:")
     echo(f"  {shlex.join(['dntest', 'label', str(spec), str(folder / sheet.SHEET)])}")
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 from dntest.core.console import echo, one_line, results_console
 from dntest.pipeline.gate import CurrentResults
 from dntest.pipeline.project import Project
-from dntest.reports import method_tables, slice_texts, tables
+from dntest.reports import findings, glossary, method_tables, slice_texts, tables
 from dntest.reports.tables import Table
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red"}
@@ -16,48 +16,41 @@ UNDECIDED = "yellow"
 
 def show_results(project: Project, current: CurrentResults) -> None:
     """Print the tables, and then the verdict, so that it is at the end of a CI log."""
-    verdict, metrics = current.verdict, current.metrics
-    for table in (
+    verdict, metrics = current.verdict, tables.as_gates_count(current.metrics)
+    shown = [
         tables.suites(metrics),
         tables.classifier_metrics(metrics, project.spec.task),
         tables.classes(metrics),
-    ):
-        show_table(table)
-    for make in (
-        method_tables.searches,
-        method_tables.coverage,
-        method_tables.defences,
-        method_tables.repairs,
-    ):
-        show_table(make(metrics))
-    show_table(tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")))
-    for table in (
+        *(
+            make(metrics)
+            for make in (method_tables.searches, method_tables.coverage, method_tables.defences, method_tables.repairs)
+        ),
+        tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")),
         tables.labelling(metrics),
+        *(tables.validity(metrics, pool) for pool in metrics.get("validity", {})),
         tables.changes(metrics),
         tables.error_kinds(metrics),
         tables.worst_classes(verdict),
-    ):
+        tables.warnings(verdict),
+        tables.gates(verdict),
+        *([slice_texts.table(verdict.slices)] if verdict.slices else []),
+    ]
+    for table in shown:
         show_table(table)
-    for pool in metrics.get("validity", {}):
-        show_table(tables.validity(metrics, pool))
-    for table in (tables.failed_checks(verdict), tables.gates(verdict)):
-        show_table(table)
-    if slices := verdict.slices:
-        show_table(slice_texts.table(slices))
-        echo(slice_texts.legend(slices), "dim")
     echo("")
-    for note in verdict.notes:
-        echo(note, "dim")
-    echo(one_line(f"{verdict.verdict.upper()}: {verdict.reason}."), f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
-    if slices and slices[0].confirmed:
-        keep = f"The report shows its cases, and `{slice_texts.pin_command(project.path.as_posix(), 1)}` keeps them."
-        echo(" ".join([*slice_texts.training_data(slices[0]), keep]))
+    legends = [*glossary.legend(shown), slice_texts.legend(verdict.slices) if verdict.slices else ""]
+    for text in filter(None, [*legends, tables.not_compared(metrics), *findings.limits(verdict, metrics)]):
+        echo(one_line(text), "dim")
+
+    echo(f"\n{verdict.verdict.upper()}: {findings.answer(verdict)}.", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    for finding in findings.findings(verdict, metrics):
+        echo(one_line(f"- {finding.text}"))
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
         echo("warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.", UNDECIDED)
     if current.is_promoted:
         echo("The model has been promoted since, and this is the verdict that admitted it.")
-    elif any(gate.awaits_baseline for gate in verdict.gates.values()):
-        echo(f"To make this model the baseline, run `dntest promote {project.quoted_path}`.")
+    elif steps := findings.next_steps(project.path.as_posix(), verdict, metrics):
+        echo(one_line("Next: " + " ".join(step.text + f" `{step.command}`" * bool(step.command) for step in steps)))
     echo(f"Report: {project.folder / 'report.html'}")
 
 
@@ -66,8 +59,8 @@ def show_table(content: Table) -> None:
         return
     table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1))
     columns = content.columns
-    if len(columns) > 6 and "Why" in columns and results_console.width < 140:
-        columns.remove("Metric")  # The reason names it too.
+    if "Limits" in columns and results_console.width < 120:
+        columns.remove("Limits")  # The findings name those that are not met.
     for column in columns:
         table.add_column(Text(column), justify="right" if content.is_numeric(column) else "left", overflow="fold")
     for row in content.rows:

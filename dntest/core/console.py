@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import length_hint
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
 from rich.console import Console
@@ -15,6 +17,7 @@ from rich.progress import track as track_with_bar
 Item = TypeVar("Item")
 
 LOG_WIDTH = 150
+SECONDS_BETWEEN_LINES = 15
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 results_console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
@@ -43,11 +46,32 @@ def echo(line: str, style: str | None = None) -> None:
     results_console.print(printable(line), style=style, soft_wrap=True)
 
 
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
-    """Iterate over the items, with a progress bar if on a terminal and not in CI."""
+    """Iterate over the items, and show progress and time left: as a bar on a terminal, and as lines in a log."""
     if not _console.is_terminal or os.environ.get("CI"):
-        return iter(items)
+        return _with_progress_lines(items, description, total or length_hint(items))
     return iter(track_with_bar(items, escape(description), total=total, console=_console, transient=True))
+
+
+def _with_progress_lines(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    started = shown = monotonic()
+    for done, item in enumerate(items, start=1):
+        yield item
+        if (now := monotonic()) - shown >= SECONDS_BETWEEN_LINES and done != total:
+            shown, left = now, format_duration((now - started) / done * (total - done)) if done < total else ""
+            log(
+                one_line(
+                    f"{description}: "
+                    + (f"{done / total:.0%} done, about {left} left" if left else f"{done:,} batches done")
+                ),
+                "dim",
+            )
 
 
 @contextmanager

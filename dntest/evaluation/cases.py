@@ -72,18 +72,33 @@ def changes(cases: pd.DataFrame) -> pd.DataFrame:
     columns = ["suite", "position", "case", "prediction", "confidence", "error", MISTAKES]
     baseline = rows_for_model(cases, "baseline").filter(columns)
     both = rows_for_model(cases, "tested").merge(baseline, on=["suite", "position", "case"], suffixes=("", "_baseline"))
+    broken, fixed = newly_broken_and_fixed(
+        both, both.filter(like="_baseline").rename(columns=lambda name: name.removesuffix("_baseline"))
+    )
     if MISTAKES in both:
         both["added"] = both[MISTAKES] - both[f"{MISTAKES}_baseline"]
-        is_wrong_twice = (both["error"] & both["error_baseline"]).fillna(False)
-        both.loc[is_wrong_twice, "error"] = both["added"] > 0
-        both.loc[is_wrong_twice, "error_baseline"] = both["added"] < 0
-    return both[both["kept"] & (both["error"] != both["error_baseline"]).fillna(False)]
+    return both.assign(error=broken)[both["kept"].to_numpy(dtype=bool) & (broken | fixed)]
 
 
-def changes_on(table: CaseTable, suite: str) -> pd.DataFrame:
-    return changes(
-        table.read([suite], ("tested", "baseline"), [*JUDGED, "model", "prediction", "confidence", MISTAKES])
-    )
+def newly_broken_and_fixed(tested: pd.DataFrame, baseline: pd.DataFrame) -> tuple[Mask, Mask]:
+    """Return which cases got worse and which got better, from both models' rows on the same cases."""
+    now, before = (one["error"].fillna(False).to_numpy(dtype=bool) for one in (tested, baseline))
+    added = (tested[MISTAKES] - baseline[MISTAKES]).to_numpy() if MISTAKES in tested else np.zeros(len(now))
+    return now & (~before | (added > 0)), before & (~now | (added < 0))
+
+
+def changes_on(table: CaseTable, suite: str, filters: list[str] | None = None) -> pd.DataFrame:
+    """Return the `changes` of a suite. With `filters`, only those decide which cases are kept."""
+    columns = [
+        *JUDGED,
+        "model",
+        "prediction",
+        "confidence",
+        MISTAKES,
+        *(f"filter.{name}.kept" for name in filters or ()),
+    ]
+    cases = table.read([suite], ("tested", "baseline"), columns)
+    return changes(cases if filters is None else cases.assign(kept=kept_by(cases, filters)))
 
 
 def top_errors(table: CaseTable, by: str, count: int) -> pd.DataFrame:
@@ -113,9 +128,25 @@ def worst_classes(table: CaseTable, suites: list[str]) -> list[ClassChange]:
     accuracy, sizes = 1 - (counts["sum"] / counts["size"]).unstack(), counts["size"].unstack()
     drops = accuracy["baseline"] - accuracy["tested"]
     return [
-        ClassChange(suite=key[0], name=key[1], cases=sizes["tested"][key], **accuracy.loc[key])
+        ClassChange(
+            suite=key[0],
+            name=key[1],
+            cases=sizes["tested"][key],
+            taken_for=_taken_for(table, *key),
+            **accuracy.loc[key],
+        )
         for key in drops[drops > 0].nlargest(MAX_CLASSES).index
     ]
+
+
+def _taken_for(table: CaseTable, suite: str, label: str) -> str | None:
+    """Return the prediction that most of a class's errors share, if there is one."""
+    columns = ["kept", "error", "label_name", "prediction_name"]
+    errors = table.read(
+        [suite], columns=columns, select=lambda rows: kept_errors(rows[rows["label_name"].isin([label])])
+    )
+    counts = errors["prediction_name"].value_counts()
+    return str(counts.index[0]) if len(counts) and counts.iloc[0] > max(2, counts.sum() / 2) else None
 
 
 def worst_structure_classes(metrics: Mapping[str, Any], metric: str) -> list[ClassChange]:

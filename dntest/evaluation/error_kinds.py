@@ -24,7 +24,7 @@ def in_words(kind: str) -> str:
 def describe(case: Mapping[str, Any]) -> str:
     """Return a case's errors, as in `2 missed, 1 wrong class`."""
     counts = ((name.removeprefix(PREFIX), case[name]) for name in case.keys() if name.startswith(PREFIX))  # noqa: SIM118 - A row.
-    return ", ".join(f"{count:.0f} {in_words(kind)}" for kind, count in counts if count > 0)
+    return ", ".join(f"{count:.0f} {in_words(kind)}" for kind, count in counts if count and count > 0)
 
 
 def grew_most(now: Mapping[str, int], before: Mapping[str, int]) -> str | None:

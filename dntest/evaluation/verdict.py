@@ -110,6 +110,8 @@ class ClassChange(FrozenModel):
     cases: int
     tested: float
     baseline: float
+    taken_for: str | None = None
+    """The class that the tested model predicts for most of its errors on this one."""
 
 
 class LabelReview(FrozenModel):
@@ -192,7 +194,7 @@ class Verdict(VersionedRecord):
         leading = [*self.checks, *(one.gate for one in self.slices or () if one.confirmed and one.gate)]
         first, *others = (name for name in dict.fromkeys([*leading, *results]) if results[name].verdict == self.verdict)
         also = f" (also {self.verdict}: {format_list(others, limit=3)})" if others else ""
-        return f"{'gate' if first in self.gates else 'check'} {first}: {results[first].reason}{also}"
+        return f'{"gate" if first in self.gates else "check"} "{first}": {results[first].reason}{also}'
 
 
 class Passed(VersionedRecord):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from dntest.core.console import format_duration
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
 from dntest.pipeline.graph import PLAN, PROMOTION
@@ -43,12 +44,6 @@ def end_run(project: Project) -> str | None:
     if rest := names[NAMED_STAGES:]:
         parts.append(f"the rest {format_duration(sum(timings.seconds[name] for name in rest))}")
     return f"The stages took {format_duration(total)}: {', '.join(parts)}."
-
-
-def format_duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def _path(project: Project) -> Path:

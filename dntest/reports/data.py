@@ -57,3 +57,19 @@ class ReportData:
     """
     defended: pd.DataFrame | None
     """The defences' scores, with a row for each defence and each error that it scored."""
+    commit: str | None = None
+    """The Git commit that was checked out. The run may have used changes that came after it."""
+
+    @property
+    def subjects(self) -> list[tuple[str, str, str]]:
+        """What was tested: a title, the path, and the key of its digest."""
+        baseline = (
+            [("baseline", self.spec.baseline.name, "baseline")]
+            if self.spec.baseline and "baseline" in self.metrics
+            else []
+        )
+        return [
+            ("Model", self.spec.model.name, "model"),
+            *baseline,
+            ("test data", self.spec.data.test.path, "data.test"),
+        ]

@@ -1,6 +1,5 @@
 """The galleries of cases in the HTML report. Each tile shows an input as the model saw it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,16 +9,15 @@ import pandas as pd
 from dntest.core.arrays import Array
 from dntest.data.resizing import resized
 from dntest.evaluation import error_kinds
-from dntest.evaluation.cases import Confusion, confusions, interleave_suites, newly_broken, top_errors
+from dntest.evaluation.cases import Confusion, confusions, interleave_suites, newly_broken
 from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, doubted
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.reports.data import ReportData
-from dntest.reports.thumbnails import Picture, beside, overlay, picture
+from dntest.reports.thumbnails import MAX_SIDE, Picture, beside, overlay, picture
 from dntest.tasks import Task
 
 SAMPLES = 4
-ERRORS_WITHOUT_EXPLAINER = 48
 MISSED = 12
 TYPICAL = 12
 DRAWN_SIDE = 264
@@ -29,8 +27,6 @@ TRUTH = "truth"
 class Tile(NamedTuple):
     suite: str
     case: str
-    label: str
-    """The name of the true class. It is empty if the case has no label or the task has no classes."""
     description: str
     details: list[str]
     pictures: list[Picture]
@@ -40,23 +36,11 @@ class Tile(NamedTuple):
         return 300 + sum(map(len, self.details)) + sum(one.size for one in self.pictures)
 
 
-def errors(run: ReportData) -> Iterator[Tile]:
-    """Return tiles for the top-ranked errors, each with the maps of the explainers that chose it."""
-    if not run.spec.explainers:
-        by = next((f"priority.{name}" for name in run.spec.prioritizers), "confidence")
-        return (_tile(run, case) for case in _rows(run, top_errors(run.cases, by, ERRORS_WITHOUT_EXPLAINER)))
-    maps: dict[tuple[str, int], dict[str, Array]] = defaultdict(dict)
-    for name, explained in run.explanations.explainers.items():
-        for ref, heat in zip(explained.top, run.maps[name]["top"], strict=True):
-            maps[ref][name] = heat
-    return (_tile(run, run.cases.case(*ref), own) for ref, own in maps.items())
-
-
 def broken(run: ReportData) -> Iterator[Tile]:
     """Yield tiles for cases that only the baseline gets right, with both models' maps from the first explainer."""
     maps = next(iter(run.maps.values()), {})
     for i, case in enumerate(_rows(run, newly_broken(run.cases))):
-        yield _tile(run, case, {model: maps[model][i] for model in ("baseline", "tested") if model in maps})
+        yield tile(run, case, {model: maps[model][i] for model in ("baseline", "tested") if model in maps})
 
 
 def typical(run: ReportData, found: FoundSlice) -> Iterator[Tile]:
@@ -72,7 +56,7 @@ def doubted_labels(run: ReportData) -> Iterator[Tile]:
 
 
 def _tiles_of(run: ReportData, suite: str, ids: list[str]) -> Iterator[Tile]:
-    return (_tile(run, case) for case in _rows(run, _find(run, suite, ids).loc[ids]))
+    return (tile(run, case) for case in _rows(run, _find(run, suite, ids).loc[ids]))
 
 
 def _find(run: ReportData, suite: str, ids: list[str]) -> pd.DataFrame:
@@ -91,13 +75,16 @@ def samples(run: ReportData, suite: str) -> Iterator[Tile]:
     positions = _find(run, "test", chosen["source"].tolist())["position"]
     for case in _rows(run, chosen.sort_values("kept", ascending=False, kind="stable")):
         caption = "kept" if case["kept"] else "dropped"
-        tile = _tile(run, case, caption=caption)
-        if tile.pictures and pd.notna(case["distance"]) and case["source"] in positions:
-            source, made = beside(caption, _input(run, case), run.suite("test").one(positions[case["source"]]))
-            first_shown = tile.pictures[0]  # Where it has the label drawn on it, that shows how the label moved.
-            made = replace(first_shown, caption=caption) if first_shown.is_large else made
-            tile.pictures[:] = replace(source, is_large=made.is_large), made
-        yield tile
+        made = tile(run, case, caption=caption)
+        if made.pictures and pd.notna(case["distance"]) and case["source"] in positions:
+            source, own = beside(
+                caption, _input(run, case), run.suite("test").one(position := positions[case["source"]])
+            )
+            if made.pictures[0].is_large:  # It has the label drawn on it, which shows how that moved.
+                own = replace(made.pictures[0], caption=caption)
+            made.pictures[:] = replace(source, is_large=own.is_large), own
+            made.details.append(f"made from {run.suite('test').table['file'].iloc[position]}")
+        yield made
 
 
 def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
@@ -105,7 +92,7 @@ def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
 
     def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
         first = list(run.maps.items())[:1]
-        return [_tile(run, one, {name: maps[key][i] for name, maps in first}) for i, one in enumerate(_rows(run, rows))]
+        return [tile(run, one, {name: maps[key][i] for name, maps in first}) for i, one in enumerate(_rows(run, rows))]
 
     return [
         (pair, {side: tiles(rows, f"{side}{number}") for side, rows in pair.rows.items()})
@@ -120,38 +107,45 @@ def missed(run: ReportData, defence: str) -> Iterator[Tile]:
     cases = run.cases.read(columns=["suite", "case"]).merge(
         passed[["suite", "position"]].assign(negated_score=-passed["score"])
     )
-    return (_tile(run, case) for case in _rows(run, interleave_suites(cases, "negated_score").head(MISSED)))
+    return (tile(run, case) for case in _rows(run, interleave_suites(cases, "negated_score").head(MISSED)))
 
 
 def _rows(run: ReportData, chosen: pd.DataFrame) -> Iterator[Any]:
     return map(run.cases.case, chosen["suite"], chosen["position"])
 
 
-def _tile(run: ReportData, case: Any, maps: Mapping[str, Array] | None = None, caption: str = "input") -> Tile:
+def tile(
+    run: ReportData,
+    case: Any,
+    maps: Mapping[str, Array] | None = None,
+    caption: str = "input",
+    shown: Any = None,
+    side: int = MAX_SIDE,
+) -> Tile:
+    """Return a case's tile. `shown` is its input, if that has been read already."""
     task, targets = run.tasks["tested"], _targets(run, case)
-    described = {side: text for side, one in targets.items() if (text := task.describe_target(one)) is not None}
-    label = case["label_name"] if pd.notna(case.get("label_name")) else ""
+    described = {role: text for role, one in targets.items() if (text := task.describe_target(one)) is not None}
     columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     if isinstance(run.spec.generators.get(case["suite"]), Corruption):
         details.append(f"{case['kind']}, severity {case['severity']:.0f}")
     pictures = []
     if run.spec.report.pictures:
-        shown = _input(run, case)
-        pictures = [overlay(name, shown, heat) for name, heat in (maps or {}).items()]
+        shown = _input(run, case) if shown is None else shown
+        pictures = [overlay(name, shown, heat, side) for name, heat in (maps or {}).items()]
         if drawn := list(_drawn_targets(task, shown, targets)):
             pictures = [*drawn, *(replace(one, caption=f"map: {one.caption}") for one in pictures)]
         elif not (pictures and isinstance(shown, str)):  # A text can be read through its map.
-            pictures.insert(0, picture(caption, task.draw_case(shown, targets.get(TRUTH), targets["tested"])))
+            pictures.insert(0, picture(caption, task.draw_case(shown, targets.get(TRUTH), targets["tested"]), side))
     if not described:
-        return Tile(case["suite"], case["case"], label, _description(run, case), details, pictures)
-    details = [f"{side}: {text}" for side, text in described.items()] + details
+        return Tile(case["suite"], case["case"], _description(run, case), details, pictures)
+    details = [f"{role}: {text}" for role, text in described.items()] + details
     summary = (
         "unlabelled"
         if pd.isna(case["label"])
         else error_kinds.describe(case) or ("an error" if case["error"] else "right")
     )
-    return Tile(case["suite"], case["case"], label, summary, details, pictures)
+    return Tile(case["suite"], case["case"], summary, details, pictures)
 
 
 def _description(run: ReportData, case: Any) -> str:

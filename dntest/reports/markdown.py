@@ -1,12 +1,12 @@
 """`summary.md`: a pull-request comment that fits on one screen."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dntest.core.console import printable
 from dntest.evaluation.slice_records import SliceSummary
 from dntest.evaluation.verdict import Verdict
-from dntest.reports import slice_texts, tables
+from dntest.reports import findings, glossary, slice_texts, tables
 from dntest.reports.tables import Metrics, Table
 
 MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "⚠️", "fail": "❌", "error": "❌"}
@@ -28,15 +28,22 @@ FORGE_SYNTAX = re.compile(
 
 
 def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
+    metrics = tables.as_gates_count(metrics)
+    gates, suites, steps = tables.gates(verdict), tables.suites(metrics), findings.next_steps(name, verdict, metrics)
+    details = [*_hints(verdict.slices or []), table(suites), _bullets(glossary.legend([gates, suites]))]
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",
-        f"**{escape(name)}**, {escape(verdict.reason)}.",
-        *_slices(verdict.slices or []),
-        *(table(one) for one in (tables.gates(verdict), tables.failed_checks(verdict)) if one),
-        *_changes(verdict, metrics),
-        *(f"> {escape(note)}" for note in verdict.notes),
-        f"<details><summary>Suites</summary>\n\n{table(tables.suites(metrics))}\n\n</details>",
+        f"**{findings.answer(verdict).capitalize()}** ({escape(name)}).",
+        _bullets(one.text for one in findings.findings(verdict, metrics)),
+        "**Next:** " + " ".join(f"{escape(one.text)} {_code(one.command)}".strip() for one in steps) if steps else "",
+        *(table(one) for one in (gates, tables.warnings(verdict)) if one),
+        *_changes(metrics),
+        *(f"> {escape(note)}" for note in findings.limits(verdict, metrics)),
+        "\n\n".join(
+            ["<details><summary>All suites, and what the words mean</summary>", *filter(None, details), "</details>"]
+        ),
     ]
+    parts = list(filter(None, parts))
     text = "\n\n".join(parts) + "\n"
     if len(text.encode()) <= MAX_BYTES:
         return text
@@ -45,26 +52,29 @@ def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
     return kept + ("\n\n</details>\n" if kept.count("<details>") > kept.count("</details>") else "\n")
 
 
-def _slices(slices: Sequence[SliceSummary]) -> list[str]:
-    """Return the confirmed slices in the open, with the likely cause of the first. With only hints, fold them away."""
-    if not slices:
-        return []
-    content = slice_texts.table(slices)
-    parts = [table(content), escape(slice_texts.legend(slices))]
-    if slices[0].confirmed or slices[0].needs_groups:
-        return [*map(escape, slice_texts.training_data(slices[0])), *parts]
-    return ["\n\n".join([f"<details><summary>{content.title}</summary>", *parts, "</details>"])]
+def _bullets(texts: Iterable[str]) -> str:
+    return "\n".join(f"- {escape(text)}" for text in texts)
 
 
-def _changes(verdict: Verdict, metrics: Metrics) -> list[str]:
+def _code(command: str) -> str:
+    """Return a command as code, in which no name is read as markup."""
+    text = printable(" ".join(command.split()))
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}" if text else ""
+
+
+def _hints(slices: Sequence[SliceSummary]) -> list[str]:
+    """Return the table of slices, unless the findings have named them all."""
+    is_told = all(one.confirmed and one.gate for one in slices)
+    return [] if is_told else [table(slice_texts.table(slices)), escape(slice_texts.legend(slices))]
+
+
+def _changes(metrics: Metrics) -> list[str]:
     if "changes" not in metrics:
         return []
     broken, fixed = (sum(one[key] for one in metrics["changes"].values()) for key in ("broken", "fixed"))
-    worst = ", ".join(
-        f"{escape(one.name)} in {escape(one.suite)} ({one.baseline:.0%} → {one.tested:.0%})"
-        for one in verdict.worst_classes[:3]
-    )
-    return [f"Newly broken cases: {broken:,}. Newly fixed: {fixed:,}." + (worst and f" Worst classes: {worst}.")]
+    counts = f"Against the baseline, {broken:,} cases are newly broken and {fixed:,} are newly fixed."
+    return [escape(f"{counts} {tables.not_compared(metrics)}")]
 
 
 def table(content: Table) -> str:

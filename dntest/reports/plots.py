@@ -1,4 +1,4 @@
-"""`plots/`: aggregates for `dvc plots`, and the figures that the HTML report embeds."""
+"""`plots/`: aggregates for `dvc plots`, and figures, some of which the HTML report embeds."""
 
 from itertools import product
 from pathlib import Path
@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from dntest.evaluation.ranking import Ranking, detection_curve
+from dntest.reports import charts
 from dntest.reports.corruptions import draw_severities
 from dntest.reports.data import ReportData
 from dntest.reports.style import BLUE, GREY, SERIES, VERDICT_COLOURS, VERMILION, figure
@@ -31,17 +32,9 @@ def write(run: ReportData, folder: Path) -> None:
 
 
 def _suite_scores(run: ReportData) -> pd.DataFrame:
-    baseline = run.metrics.get("baseline", {}).get("suites", {})
-    main = run.spec.task.main_metric
-    rows = [
-        (f"{suite} {metric}", values[metric], baseline.get(suite, {}).get(metric, np.nan))
-        for suite, values in run.metrics["suites"].items()
-        for metric in [
-            main if main in values and main != "accuracy" else "robustness" if "robustness" in values else main
-        ]
-        if metric in values
-    ]
-    return pd.DataFrame(rows, columns=["figure", "value", "baseline"])
+    return pd.DataFrame(charts.suite_scores(run.metrics), columns=["figure", "value", "baseline"]).astype(
+        {"baseline": float}
+    )
 
 
 def _draw_suites(scores: pd.DataFrame, path: Path) -> None:
@@ -56,25 +49,11 @@ def _draw_suites(scores: pd.DataFrame, path: Path) -> None:
 
 
 def _draw_drops(run: ReportData, path: Path) -> None:
-    gates = {name: gate for name, gate in run.verdict.gates.items() if gate.in_percent}
-    rows = []
-    for name, gate in gates.items():
-        if gate.interval is not None and gate.drop is not None:
-            rows.append((name, gate.drop, gate.interval, gate.limits["max_drop"], gate))
-            worst = list((gate.classes or {}).items())[:1]
-            rows += [
-                (f"{name}, class {label[:30]}", one.drop, one.interval, gate.class_limit, gate) for label, one in worst
-            ]
-        for number, one in enumerate(run.verdict.slices or (), start=1):
-            if one.gate == name and one.confirmed:
-                rows.append((f"{name}, slice {number}", one.drop, one.interval, gate.limits["max_drop"], gate))
-        if anchor := gate.anchor:
-            rows.append((f"{name}, anchor", anchor.drop, anchor.interval, gate.limits["anchor_max_drop"], gate))
-    if not rows:
+    if not (rows := list(charts.drops(run.verdict))):
         return
     with figure(path, height=1.1 + 0.34 * len(rows)) as axes:
-        for i, (_, drop, interval, limit, gate) in enumerate(rows):
-            colour = VERDICT_COLOURS[gate.verdict]
+        for i, (_, verdict, drop, interval, limit) in enumerate(rows):
+            colour = VERDICT_COLOURS[verdict]
             axes.plot(100 * np.array(interval), [i, i], color=colour, linewidth=3, solid_capstyle="butt")
             axes.plot(100 * drop, i, "o", color=colour, markeredgecolor="white", markersize=8)
             axes.plot(100 * limit, i, "|", color="black", markersize=16, mew=2)

@@ -1,5 +1,6 @@
 """The tables that the terminal, Markdown and HTML share. Cells are plain text, which each renderer escapes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dntest.core.errors import format_list
 from dntest.evaluation.error_kinds import in_words
 from dntest.evaluation.filter_agreement import recommendation
 from dntest.evaluation.metrics import AGAINST_BASELINE, METRICS, is_fraction
@@ -16,11 +18,14 @@ from dntest.tasks.classification_metrics import DESCRIPTIONS, OF_POSITIVE
 
 MAX_CLASSES = 20
 NOTHING = "-"
+DOUBTFUL = re.compile(", but |, which may be chance")
 PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Source"),
     *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Members", "Defence", "Result"),
     *("Stage", "State", "Method", "For", "Needs", "Settings", "Setting", "Key", "Takes", "Default", "Meaning"),
     "Slice",
+    "Limits",
+    "Mostly taken for",
 )
 RANKING = {
     "apfd": "APFD",
@@ -64,18 +69,55 @@ def column_title(name: str) -> str:
     return f"{name} "
 
 
+def as_gates_count(metrics: Metrics) -> Metrics:
+    """Return the metrics with each suite's values as gates count them: without the filters that read the model."""
+
+    def merged(own: Metrics) -> dict[str, Any]:
+        gated = own.get("gated", {})
+        suites = {suite: values | gated.get("suites", {}).get(suite, {}) for suite, values in own["suites"].items()}
+        return {**own, **gated, "suites": suites}
+
+    return merged(metrics) | ({"baseline": merged(metrics["baseline"])} if "baseline" in metrics else {})
+
+
+def headline_metric(metrics: Metrics, suite: str) -> str | None:
+    """Return the one metric by which a suite is shown."""
+    names = (metrics.get("main_metric"), "robustness", "accuracy")
+    return next((name for name in names if name in metrics["suites"][suite]), None)
+
+
 def gates(verdict: Verdict) -> Table:
+    """Return the gates' numbers. The findings say why one does not pass, so only a doubtful pass has a reason."""
     rows = [
         {
             "Gate": name,
             "Verdict": gate.verdict,
             "Metric": gate.subject,
             **gate_cells(gate),
-            "Why": why(gate),
+            "Limits": _limits(gate),
+            "Why": gate.reason if gate.verdict == "pass" and DOUBTFUL.search(gate.reason) else NOTHING,
         }
         for name, gate in verdict.gates.items()
     ]
     return Table("Gates", rows)
+
+
+def _limits(gate: GateResult) -> str:
+    words = {
+        "min": "at least",
+        "max": "at most",
+        "class_min": "each class at least",
+        "max_drop": "drop",
+        "class_max_drop": "class drop",
+    }
+    return (
+        ", ".join(
+            f"{word} {gate.format_difference(limit) if 'drop' in key else gate.format_value(limit)}".replace(".00", "")
+            for key, word in words.items()
+            if (limit := gate.limits.get(key)) is not None
+        )
+        or NOTHING
+    )
 
 
 def gate_cells(gate: GateResult) -> Row:
@@ -99,16 +141,17 @@ def _drop(gate: GateResult, drop: float | None, interval: tuple[float, float] | 
     return "{} [{}, {}]".format(*(gate.format_value(one, signed=True).removeprefix("+") for one in (drop, *interval)))
 
 
-def failed_checks(verdict: Verdict) -> Table:
+def warnings(verdict: Verdict) -> Table:
+    """Return the checks that warn, and the failed ones that name inputs. A failure's reason is among the findings."""
     rows = [
         {
             "Check": name,
             "Verdict": check.verdict,
-            "Why": check.reason
+            "Why": (check.reason if check.verdict == "warn" else "on these inputs")
             + (f" ({', '.join(check.files[:3])}{', ...' * (len(check.files) > 3)})" if check.files else ""),
         }
         for name, check in verdict.checks.items()
-        if check.verdict != "pass"
+        if check.verdict == "warn" or (check.verdict == "fail" and check.files)
     ]
     return Table("Checks", rows)
 
@@ -179,6 +222,8 @@ def suites(metrics: Metrics) -> Table:
         if name not in METRICS | DESCRIPTIONS and np.isscalar(value)
     ]
 
+    every = metrics["suites"].values()
+
     def scores(suite: str) -> Row:
         if (main := metrics.get("main_metric", "")) in metrics["suites"][suite]:
             return {column_title(main): _now_and_before(metrics, ("suites", suite, main), True)}
@@ -189,7 +234,10 @@ def suites(metrics: Metrics) -> Table:
         {
             "Suite": suite,
             "Cases": format_value(values["cases"]),
-            "Kept": format_value(values["kept"]),
+            "Kept": format_value(values["kept"]) if any(one["kept"] < one["cases"] for one in every) else NOTHING,
+            "Labelled": format_value(values.get("labelled"))
+            if any(one.get("labelled", one["cases"]) < one["cases"] for one in every)
+            else NOTHING,
             "Errors": format_value(values.get("errors")),
             **scores(suite),
             "Unjudged": format_value(values.get("unjudged") or None),
@@ -210,6 +258,21 @@ def changes(metrics: Metrics) -> Table:
     return Table("What changed", rows)
 
 
+def not_compared(metrics: Metrics) -> str:
+    """Return a sentence on the suites that have no newly broken cases, if there are any."""
+    own = [suite for suite in metrics["suites"] if "changes" in metrics and suite not in metrics["changes"]]
+    reason = "each model was attacked by itself, so they got different cases, and only their robustness compares"
+    return f"This leaves out {format_list(own)}: {reason}." if own else ""
+
+
+def kept_by_filters(metrics: Metrics) -> Table:
+    rows = [
+        {"Suite": suite, "Cases": format_value(values["cases"]), "Kept by every filter": format_value(values["kept"])}
+        for suite, values in metrics["suites"].items()
+    ]
+    return Table("Kept cases", rows)
+
+
 def worst_classes(verdict: Verdict) -> Table:
     rows = [
         {
@@ -220,6 +283,7 @@ def worst_classes(verdict: Verdict) -> Table:
                 one.tested, is_fraction=True
             ),
             "Baseline": format_value(one.baseline, is_fraction=True),
+            "Mostly taken for": one.taken_for or NOTHING,
         }
         for one in verdict.worst_classes
     ]

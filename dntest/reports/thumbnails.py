@@ -50,20 +50,20 @@ def picture(caption: str, shown: Array | str, longest_side: int = MAX_SIDE) -> P
     return Picture(caption, data_uri(content.getvalue(), kind))
 
 
-def overlay(caption: str, shown: Array | str, heat: Array) -> Picture:
+def overlay(caption: str, shown: Array | str, heat: Array, side: int = MAX_SIDE) -> Picture:
     """Return an input with a uint8 attribution map drawn over it."""
     caption = caption if heat.any() else f"{caption}: blank map"
     if isinstance(shown, str):
         return _passage(caption, shown, np.rint(heat / 255 * SHADES).astype(int).tolist())
     if not heat.any():
-        return picture(caption, shown * 0.5)
-    return picture(caption, 0.4 * shown.mean(axis=2, keepdims=True) + 0.6 * colormaps["inferno"](heat)[..., :3])
+        return picture(caption, shown * 0.5, side)
+    return picture(caption, 0.4 * shown.mean(axis=2, keepdims=True) + 0.6 * colormaps["inferno"](heat)[..., :3], side)
 
 
-def beside(caption: str, shown: Array | str, source: Array | str) -> list[Picture]:
+def beside(caption: str, shown: Array | str, source: Array | str, side: int = MAX_SIDE) -> list[Picture]:
     """Return pictures of a source and of its case. In a text, the changed words are highlighted."""
     if not (isinstance(shown, str) and isinstance(source, str)):
-        return [picture("source", source), picture(caption, shown)]
+        return [picture("source", source, side), picture(caption, shown, side)]
     changed = [
         2 * (ours != theirs)
         for ours, theirs in zip(TokenizedText(shown).words, TokenizedText(source).words, strict=False)
@@ -74,4 +74,4 @@ def beside(caption: str, shown: Array | str, source: Array | str) -> list[Pictur
 def _passage(caption: str, text: str, shades: Sequence[int]) -> Picture:
     pieces = TokenizedText(text[:MAX_TEXT_LENGTH] + "\u2026" * (len(text) > MAX_TEXT_LENGTH)).pieces
     by_piece = {2 * word + 1: shade for word, shade in enumerate(shades)}
-    return Picture(caption, pieces=[(piece, by_piece.get(i, 0)) for i, piece in enumerate(pieces)])
+    return Picture(caption, pieces=tuple((piece, by_piece.get(i, 0)) for i, piece in enumerate(pieces)))

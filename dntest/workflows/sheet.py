@@ -20,7 +20,7 @@ from dntest.workflows.label import load_label_store
 from dntest.workflows.last_run import LastRun
 
 SHEET, DROPPED, PAGE = "sheet.csv", "dropped.csv", "sheet.html"
-COLUMNS = ["number", "label", "valid", "prediction", "hint", "pick", "file", "case", "version"]
+COLUMNS = ["number", "label", "valid", "hint", "pick", "file", "case", "version"]
 
 
 class SheetSummary(NamedTuple):
@@ -68,7 +68,15 @@ def write_sheets(
         ]
         write_text(
             draft / PAGE,
-            contact_sheet.page(suite, last_run.artifacts.info.classes, shown, left_out_tiles, len(left_out), task),
+            contact_sheet.page(
+                project.path.as_posix(),
+                suite,
+                last_run.artifacts.info.classes,
+                shown,
+                left_out_tiles,
+                len(left_out),
+                task,
+            ),
         )
     return SheetSummary(folder, picks, len(left_out), by)
 
@@ -108,7 +116,6 @@ def _to_mark(cases: pd.DataFrame, budget: int) -> tuple[pd.DataFrame, pd.DataFra
 
 def _rows(cases: pd.DataFrame) -> Iterator[list[object]]:
     for _, case in cases.iterrows():
-        # A reviewer who saw what the model says would correct the labels in its favour.
-        prediction = None if case["pick"] == DOUBTED else case.get("prediction_name", case["prediction"])
-        shown = [None if pd.isna(cell) else cell for cell in (prediction, case.get("hint"), case["pick"], case["file"])]
+        # There is no prediction, since a person who saw it would label in the model's favour.
+        shown = [None if pd.isna(cell) else cell for cell in (case.get("hint"), case["pick"], case["file"])]
         yield [case["number"], None, None, *shown, PREFIX + case["case"], label_files.VERSION]

@@ -71,7 +71,10 @@ def notes(
     if project.has_earlier_peers(inputs):
         yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
     if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
-        yield f"Filters that read the model ({format_list(reading)}) affect the metrics and rankings, but no gate."
+        yield (
+            f"Filters that read the model ({format_list(reading)}) affect metrics.json and the rankings, "
+            "but no gate and no table of suites."
+        )
     yield from cautions(project.spec)
     for name, members in metrics.get("uncertainty", {}).items():
         if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:

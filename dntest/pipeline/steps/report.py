@@ -14,6 +14,7 @@ import pandas as pd
 from dntest import __version__
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
+from dntest.core.git import git
 from dntest.data.metadata import matches
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import worst_classes, worst_structure_classes
@@ -99,6 +100,7 @@ def report(project: Project, folder: Path) -> None:
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
         defended=pd.read_parquet(project.stage_folder("defend") / DEFENCE_SCORES) if spec.defences else None,
+        commit=(git("rev-parse", "--short=7", "HEAD") or "").strip() or None,
     )
     cases.copy(folder / CASES, (TESTED, BASELINE), version=1)
     write_text(folder / METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")

@@ -1,12 +1,13 @@
 """Compute the content of `metrics.json` from the table of cases."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from dntest.evaluation import error_kinds, filter_agreement, label_sampling
 from dntest.evaluation.case_table import CaseTable
-from dntest.evaluation.cases import changes_on
+from dntest.evaluation.cases import changes_on, kept_by
 from dntest.evaluation.corruptions import accuracy_by_severity, metric_by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
@@ -30,11 +31,11 @@ def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
         metrics["main_metric"] = spec.task.main_metric
     if BASELINE in project.models:
         metrics["baseline"] = _model_metrics(artifacts, cases, BASELINE)
-        metrics["changes"] = {
-            suite: {"broken": int(errors.sum()), "fixed": int((~errors).sum())}
-            for suite in spec.shared_suites
-            for errors in [changes_on(cases, suite)["error"]]
-        }
+        metrics["changes"] = {suite: _changes(cases, suite) for suite in spec.shared_suites}
+        if "gated" in metrics:
+            filters = spec.model_independent_filters
+            metrics["gated"]["changes"] = {suite: _changes(cases, suite, filters) for suite in spec.shared_suites}
+
     calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
     metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
     if spec.uncertainty_sources:
@@ -62,15 +63,25 @@ def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
     return {key: value for key, value in metrics.items() if value}
 
 
+def _changes(cases: CaseTable, suite: str, filters: list[str] | None = None) -> dict[str, int]:
+    broken = changes_on(cases, suite, filters)["error"]
+    return {"broken": int(broken.sum()), "fixed": int((~broken).sum())}
+
+
 def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[str, Any]:
     """Return one model's metrics on each suite, and on each class of each suite."""
     spec, classes = artifacts.spec, artifacts.info.class_names
     dropping = [name for name, method in spec.filters.items() if method.drop]
-    task, suites, by_class, corruptions, kinds = artifacts.task(role), {}, {}, {}, {}
+    task, suites, by_class, corruptions, kinds, gated = artifacts.task(role), {}, {}, {}, {}, {}
     for suite in spec.suites:
         results = suite_results(artifacts, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
         values = results.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
+        if dropping != spec.model_independent_filters and suite != "test":
+            for_gates = replace(results, kept=kept_by(results.cases, spec.model_independent_filters))
+            gated[suite] = {
+                name: value for name, value in for_gates.values().items() if name in suites[suite] or role == TESTED
+            }
         if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
             names = [task.main_metric, *(("precision", "recall") if suite == "test" else ())]
             is_scalar = task.meets(["classes"])
@@ -85,6 +96,7 @@ def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[st
         if "accuracy" in suites[suite] and (counts := error_kinds.totals(results.cases[results.kept])):
             kinds[suite] = counts
     found: dict[str, Any] = {"suites": suites} | ({"corruptions": corruptions} if corruptions else {})
+    found |= {"gated": {"suites": gated}} if gated else {}
     found |= {"error_kinds": kinds} if kinds else {}
     return found | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
 

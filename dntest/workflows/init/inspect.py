@@ -94,7 +94,12 @@ class Inspection(Inspected):
         """Return the results that a run of this generator under this name would find."""
         sources = runner.draw_sources(self.test, generator.count, self.spec.seed, self.spec.task)
         context = Context(self.spec.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
-        made = [self.model.predict(batch.inputs) for batch in runner.generate(generator, sources, context)]
+        made = [
+            self.model.predict(batch.inputs)
+            for batch in track(
+                runner.generate(generator, sources, context), f"Trying {name}", len(sources.batch_rows())
+            )
+        ]
         right = np.concatenate(made).argmax(axis=1) == sources.labels
         right_source = dict(zip(self.test.ids, self.right, strict=True))
         return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], groups_of(sources))
@@ -225,4 +230,6 @@ def _class_orders(info: DatasetInfo, settings: ModelSettings, backend: Backend) 
 
 
 def _predict(model: Model, suite: Suite) -> Outputs:
-    return np.concatenate([model.predict(inputs) for inputs in suite.batches()])
+    return np.concatenate(
+        [model.predict(inputs) for inputs in track(suite.batches(), "Predicting", len(suite.batch_rows()))]
+    )

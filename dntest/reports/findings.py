@@ -1,0 +1,198 @@
+"""A verdict in plain sentences: may I ship, what got worse and where, and what do I do next.
+
+The terminal, the pull-request comment and the report all lead with these.
+"""
+
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dntest.core.errors import format_list
+from dntest.evaluation.slice_records import SliceSummary
+from dntest.evaluation.verdict import Comparison, GateResult, Verdict, format_difference, format_value
+from dntest.reports import slice_texts
+from dntest.reports.tables import Metrics, headline_metric, why
+
+ANSWERS = {
+    "pass": "every gate is met",
+    "fail": "do not ship this model",
+    "inconclusive": "the tests cannot tell yet",
+    "error": "a gate could not be judged",
+    "ungated": "the spec has no gates, so nothing was decided",
+}
+MAX_CLASSES = 3
+
+
+class Finding(NamedTuple):
+    text: str
+    view: tuple[tuple[str, str], ...] = ()
+    """The settings under which the report's case browser lists the cases behind it."""
+
+
+class NextStep(NamedTuple):
+    text: str
+    command: str = ""
+
+
+def answer(verdict: Verdict) -> str:
+    if verdict.awaits_baseline:
+        return "there is no baseline to compare with yet"
+    if verdict.verdict == "pass" and verdict.is_self_comparison:
+        return "every gate is met, but the model was compared only with itself"
+    return ANSWERS[verdict.verdict]
+
+
+def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
+    """Return why the verdict is no pass. What says where to look comes first."""
+    found = [
+        Finding(f'The check "{name}" fails: {check.reason}.')
+        for name, check in verdict.checks.items()
+        if check.verdict == "fail"
+    ]
+    slices = [(number, one) for number, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate]
+    found += [_slice(number, one) for number, one in slices]
+    found += _classes(verdict, metrics)
+    undecided: dict[tuple[str, str], list[str]] = {}
+    for name, gate in verdict.gates.items():
+        is_explained = any(one.gate == name for _, one in slices) or any(_failed_classes(gate))
+        if gate.verdict == "fail" and (text := _whole_suite(name, gate, is_explained)):
+            found.append(Finding(text, gate_view(name, gate, metrics)))
+        elif gate.verdict in ("inconclusive", "error") and not gate.awaits_baseline:
+            undecided.setdefault((gate.verdict, why(gate)), []).append(f'"{name}"')
+    for (outcome, reason), names in sorted(undecided.items(), key=lambda entry: entry[0][0]):
+        gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
+        found.append(Finding(f"{gates} {'could not be judged' if outcome == 'error' else 'cannot decide'}: {reason}."))
+    return found
+
+
+def gate_view(name: str, gate: GateResult, metrics: Metrics) -> tuple[tuple[str, str], ...]:
+    show = "broken" if gate.baseline is not None and gate.suite in metrics.get("changes", ()) else "errors"
+    return ("show", show), ("suite", gate.suite), *([("slice", f"gate {name}")] if gate.where else [])
+
+
+def slice_view(number: int, one: SliceSummary) -> tuple[tuple[str, str], ...]:
+    return ("show", "all"), ("suite", one.suite), ("slice", str(number))
+
+
+def _on(suite: str, where: str | None = None) -> str:
+    return ("the test data" if suite == "test" else f'the suite "{suite}"') + (f" where {where}" if where else "")
+
+
+def _changed(before: float, now: float, is_fraction: bool) -> str:
+    ends = [f"{one:.1%}" if is_fraction else format_value(one) for one in (before, now)]
+    return f"{'fell' if now < before else 'rose'} from {ends[0]} to {ends[1]}"
+
+
+def _slice(number: int, one: SliceSummary) -> Finding:
+    assert one.baseline is not None and one.accepted is not None
+    change = f"{one.metric} {_changed(one.baseline, one.value, one.is_fraction)}"
+    accepted = f'The gate "{one.gate}" accepts a drop of {format_difference(one.accepted, one.is_fraction)}.'
+    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}. {accepted}"
+    return Finding(text, slice_view(number, one))
+
+
+def _is_shown(drop: Comparison | GateResult, limit: float) -> bool:
+    return drop.interval is not None and drop.interval[0] > limit and (drop.drop or 0) > (drop.allowance or 0)
+
+
+def _failed_classes(gate: GateResult) -> Iterator[tuple[str, Comparison]]:
+    classes = (gate.classes or {}).items() if gate.verdict == "fail" else ()
+    return ((name, one) for name, one in classes if _is_shown(one, gate.class_limit))
+
+
+def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
+    """Return a sentence on each class that fails a gate, from the first gate that it fails."""
+    failed: dict[str, tuple[str, GateResult, Comparison]] = {}
+    for name, gate in sorted(verdict.gates.items(), key=lambda entry: entry[1].suite != "test"):
+        for label, drop in _failed_classes(gate):
+            failed.setdefault(label, (name, gate, drop))
+    found = []
+    for label, (name, gate, drop) in list(failed.items())[:MAX_CLASSES]:
+        change = f"worsened by {gate.format_difference(drop.drop)}"
+        now, before = (one.get("classes", {}).get("test", {}).get(label, {}) for one in (metrics, metrics["baseline"]))
+        if gate.suite == "test" and not gate.where and gate.metric in now.keys() & before.keys():
+            change = _changed(before[gate.metric], now[gate.metric], gate.in_percent)
+        taken = [one.taken_for for one in verdict.worst_classes if (one.suite, one.name) == (gate.suite, label)]
+        mistaken = f" It is mostly taken for {taken[0]}." if any(taken) else ""
+        accepted = f'The gate "{name}" accepts a drop of {gate.format_difference(gate.class_limit)} in a class.'
+        text = f"The {gate.metric} of class {label} {change} on {_on(gate.suite, gate.where)}.{mistaken} {accepted}"
+        found.append(Finding(text, (*gate_view(name, gate, metrics), ("class", label))))
+    return found + (
+        [Finding(f"More classes fail too: {format_list([*failed][MAX_CLASSES:])}.")]
+        if len(failed) > MAX_CLASSES
+        else []
+    )
+
+
+def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
+    """Return a sentence on a failed gate, unless one on its slice or its class has said all."""
+    on, lowest = f"On {_on(gate.suite, gate.where)}", gate.limits.get("min")
+    if (
+        gate.value is not None
+        and gate.baseline is not None
+        and _is_shown(gate, limit := gate.limits.get("max_drop", 0))
+    ):
+        change = _changed(gate.baseline, gate.value, gate.in_percent)
+        return f'{on}, {gate.metric} {change}. The gate "{name}" accepts a drop of {gate.format_difference(limit)}.'
+    is_too_low = gate.value is not None and lowest is not None and gate.value < lowest
+    if is_explained and is_too_low:
+        values = gate.format_value(gate.value), gate.format_value(lowest)
+        return f'{on}, {gate.metric} is {values[0]}. The gate "{name}" needs at least {values[1]}.'
+    return None if is_explained else f'The gate "{name}" fails on {_on(gate.suite, gate.where)}: {gate.reason}.'
+
+
+def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
+    """Yield what a reader could take the verdict to show, and it does not."""
+    if "baseline" not in metrics and not verdict.awaits_baseline:
+        yield "There was no baseline, so nothing shows whether this model is worse than an earlier one."
+    values = {
+        suite: (own[metric], metric)
+        for suite, own in metrics["suites"].items()
+        if (metric := headline_metric(metrics, suite))
+    }
+    weakest = min(values, key=values.__getitem__, default="")
+    if verdict.gates and len(values) > 1 and all(gate.suite != weakest for gate in verdict.gates.values()):
+        value, metric = values[weakest]
+        yield f"No gate looks at {_on(weakest)}, where the model is weakest: its {metric} there is {value:.0%}."
+    yield from verdict.notes
+
+
+def next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
+    def command(name: str, *options: str) -> str:
+        return shlex.join(["dntest", name, spec, *options])
+
+    if any(check.verdict == "fail" for check in verdict.checks.values()):
+        return [NextStep("Mend what the failed check names, and run again. Until then the other results may mislead.")]
+    if verdict.awaits_baseline or (
+        verdict.verdict == "pass" and "baseline" in verdict.inputs and not verdict.is_self_comparison
+    ):
+        return [NextStep("Make this model the baseline that the next one is compared with:", command("promote"))]
+    if verdict.verdict != "fail":
+        advice = {
+            "pass": ""
+            if "baseline" in metrics
+            else "To catch a worse retrain, add a `baseline` and a gate with `max_drop`.",
+            "ungated": "Add a gate to the spec, such as `clean: {metric: accuracy, min: 0.9}`.",
+            "inconclusive": "Keep the current model until the gates above can decide. Each says what it lacks.",
+            "error": "Mend the gate, or the suite that it reads, and run again.",
+        }
+        return [NextStep(text)] if (text := advice[verdict.verdict]) else []
+    if worst := next((one for one in verdict.slices or () if one.confirmed and one.gate), None):
+        cause = " ".join(slice_texts.training_data(worst)) or "Check that the training data still has cases like these."
+        return [
+            NextStep(cause),
+            NextStep("Keep these cases, to test every later model on them:", slice_texts.pin_command(spec, 1)),
+        ]
+    classes = [label for gate in verdict.gates.values() for label, _ in _failed_classes(gate)]
+    steps = [NextStep(f"Check the training data and the labels of class {classes[0]}, and retrain.")] if classes else []
+    if any(counts["broken"] for counts in metrics.get("changes", {}).values()):
+        steps = steps or [
+            NextStep("Look at the newly broken cases, and at what changed in the training since the baseline.")
+        ]
+        return [
+            *steps,
+            NextStep("Keep those errors, to test every later model on them:", command("pin", "--newly-broken")),
+        ]
+    return steps or [
+        NextStep("Look at the errors in the report, or write them to a folder:", command("export", "errors"))
+    ]
