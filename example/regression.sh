@@ -12,12 +12,12 @@ dvc init --quiet
 dvc remove --quiet dntest-digits
 
 echo "Week 1: some scans are faded, in the training data and in the test data."
-sed -i.old 's/fade_train: 0/fade_train: 10/; s/fade_test: 0/fade_test: 25/; s/epochs: 10/epochs: 4/' params.yaml
+sed -i.old 's/fade_train: 0/fade_train: 10/; s/fade_test: 0/fade_test: 33/; s/epochs: 10/epochs: 3/' params.yaml
 dntest run specs/weekly.yaml
 dntest promote specs/weekly.yaml
 
 printf '\nWeek 2: the model is trained for longer, on data that has lost its faded scans.\n'
-sed -i.old 's/fade_train: 10/fade_train: 0/; s/epochs: 4/epochs: 10/' params.yaml
+sed -i.old 's/fade_train: 10/fade_train: 0/; s/epochs: 3/epochs: 10/' params.yaml
 status=0
 dntest run specs/weekly.yaml || status=$?
 if [ "$status" -ne 1 ]; then

@@ -20,7 +20,7 @@ def show_results(project: Project, current: CurrentResults) -> None:
     shown = [
         tables.suites(metrics),
         tables.classifier_metrics(metrics, project.spec.task),
-        tables.classes(metrics),
+        *([] if verdict.worst_classes else [tables.classes(metrics)]),
         *(
             make(metrics)
             for make in (method_tables.searches, method_tables.coverage, method_tables.defences, method_tables.repairs)

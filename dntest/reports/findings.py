@@ -66,7 +66,7 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
 
 
 def gate_view(name: str, gate: GateResult, metrics: Metrics) -> tuple[tuple[str, str], ...]:
-    show = "broken" if gate.baseline is not None and gate.suite in metrics.get("changes", ()) else "errors"
+    show = "broken" if "max_drop" in gate.limits and gate.suite in metrics.get("changes", ()) else "errors"
     return ("show", show), ("suite", gate.suite), *([("slice", f"gate {name}")] if gate.where else [])
 
 

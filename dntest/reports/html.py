@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
@@ -26,6 +27,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["cases_link"] = lambda view: f"#cases?{urlencode(dict(view))}"
+_templates.globals["split_at_settings"] = re.compile(r"(?<!\S)`([a-z][\w .:-]*)`").split
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 

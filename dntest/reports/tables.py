@@ -87,7 +87,14 @@ def headline_metric(metrics: Metrics, suite: str) -> str | None:
 
 
 def gates(verdict: Verdict) -> Table:
-    """Return the gates' numbers. The findings say why one does not pass, so only a doubtful pass has a reason."""
+    """Return the gates' numbers, which are those of the whole suite. The findings say why one does not pass."""
+
+    def remark(name: str, gate: GateResult) -> str:
+        slices = [str(i) for i, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate == name]
+        if slices and gate.verdict == "fail":
+            return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}"
+        return gate.reason if gate.verdict == "pass" and DOUBTFUL.search(gate.reason) else NOTHING
+
     rows = [
         {
             "Gate": name,
@@ -95,7 +102,7 @@ def gates(verdict: Verdict) -> Table:
             "Metric": gate.subject,
             **gate_cells(gate),
             "Limits": _limits(gate),
-            "Why": gate.reason if gate.verdict == "pass" and DOUBTFUL.search(gate.reason) else NOTHING,
+            "Why": remark(name, gate),
         }
         for name, gate in verdict.gates.items()
     ]

@@ -1,92 +1,268 @@
 """The report in headless Chromium."""
 
+import re
+import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
+from PIL import Image
+from playwright.sync_api import expect
 
-from tests.support import LINEAR, fit_linear, mislabelled
+from tests import shapes
+from tests.support import LINEAR, ROOT, Digits, Sandbox, fit_linear, mislabelled
+from tests.tasks.specs import MAIN, TASKS, sections
 
-NAMES = ["<script>alert(1)</script>", "=1+1", "a|b", '"]{}', "</style>", "5", "6", "7", "8", "9"]
+pytestmark = pytest.mark.slow
+NAMES = ["<script>alert(1)</script>", "=1+1", "a|b", '"]{}', "</style>", "5", "6", "&x=`7`#", "8", "__proto__"]
+CAMERAS = ["<img src=x onerror=alert(1)>", "day"]
 SECTIONS = {
     "model": LINEAR | {"classes": NAMES},
     "baseline": {"path": "old.npy"},
-    "generators": {"turned": {"method": "rotation", "degrees": 60}},
+    "data": {"train": "train.npz", "test": "test.csv"},
+    "generators": {
+        "turned": {"method": "rotation", "degrees": 60},
+        "bad": {"method": "corruption", "kind": ["fog", "impulse_noise"], "severity": [1, 5], "count": 30},
+    },
     "filters": {"near": {"method": "toys:NearMean", "keep": 0.8}},
     "prioritizers": {"gini": {"method": "deepgini"}},
-    "explainers": {"ink": {"method": "toys:Ink", "top": 40}},
-    "gates": {"clean": {"max_drop": 0.01}},
+    "slices": {"cameras": {"method": "column"}},
+    "explainers": {"ink": {"method": "toys:Ink", "top": 10}},
+    "gates": {
+        "anywhere": {"max_drop": 0.05, "slices": ["cameras"]},
+        "clean": {"max_drop": 0.2, "class_max_drop": 0.1},
+        "daylight": {"where": {"camera": "day"}, "min": 0.5},
+    },
 }
 
 
-@pytest.fixture
-def page():
-    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-        yield browser.new_page(viewport={"width": 375, "height": 700})
-        browser.close()
-
-
-@pytest.fixture
-def retrained(sandbox, train):
-    shutil.copy("linear.npy", "old.npy")
-    np.save("linear.npy", fit_linear(mislabelled(train.first(600))))
+@pytest.fixture(scope="module")
+def retrained(train, test, tmp_path_factory):
+    """The retrain takes sevens for ones. Classes, files and metadata have names that a page could run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("retrained"))
+        patch.setattr(sys, "path", [*sys.path])
+        sandbox, digits = Sandbox(train.first(1500), test), test.first(600)
+        shutil.copy("linear.npy", "old.npy")
+        np.save("linear.npy", fit_linear(mislabelled(train.first(1500))))
+        files = [f"<i onmouseover=alert(1)>{number}.png" for number in range(600)]
+        for file, image in zip(files, digits.x, strict=True):
+            Image.fromarray(image).save(file)
+        cameras = np.where((digits.y == 7) | (np.arange(600) % 47 == 0), *CAMERAS)
+        pd.DataFrame({"file": files, "label": digits.y, "camera": cameras}).to_csv("test.csv", index=False)
+        sandbox.run(expect=1, **SECTIONS)
+        sandbox.results = sandbox.results.resolve()
+        sandbox.report, sandbox.folder = sandbox.results / "report.html", Path.cwd()
+    sys.modules.pop("toys", None)
     return sandbox
 
 
-@pytest.mark.slow
-def test_it_opens_offline_on_a_phone_and_its_gallery_narrows(retrained, page):
-    retrained.run(expect=1, **SECTIONS)
-    events, address = [], (retrained.results / "report.html").resolve().as_uri()
-    for event in ("console", "pageerror", "dialog", "request"):
-        page.on(event, events.append)
-    page.goto(address)
-
-    titles = page.locator("h1, h2").all_inner_texts()
-    assert [title for title in titles if title != "Test labels"] == [
-        "Fail",
-        "Gates",
-        "What changed",
-        "Suites",
-        "Filters",
-        "Prioritizers",
-        "Confused pairs",
-        "Errors",
-        "Checks",
-    ]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-
-    shown = page.locator("#narrowed .tile:visible")
-    assert shown.count() == 40
-    page.get_by_label("Suite").select_option(label="turned")
-    assert shown.count() == 20 and all("turned ·" in text for text in shown.all_inner_texts())
-    page.get_by_label("Suite").select_option(label="any")
-    counts = []
-    for name in (names := page.locator("#class option").all_inner_texts()[1:]):
-        page.get_by_label("True class").select_option(label=name)
-        counts.append(shown.count())
-        assert all(f"{name}, predicted" in text for text in shown.all_inner_texts())
-    assert sum(counts) == 40 and min(counts) > 0 and set(names) & set(NAMES[:5])
-    assert [getattr(event, "url", event) for event in events] == [address]
+def choose(page, **choices):
+    for name, label in choices.items():
+        page.locator(f'#controls [name="{name}"]').select_option(label=label)
 
 
-@pytest.mark.slow
-def test_without_pictures_it_holds_figures_and_no_input(retrained):
-    retrained.run(expect=1, report={"pictures": False}, **SECTIONS)
-    text = (retrained.results / "report.html").read_text()
-    assert text.count("<img") == text.count('class="plot"') > 0 and 'class="tile' in text and "test.npz[" not in text
-    assert retrained.dntest("report", "specs/check.yaml").text.strip().endswith("results/check/report.html")
+def expect_count(page, number):
+    expect(page.locator("#count")).to_have_text(re.compile(rf"^{number:,} "))
 
 
-@pytest.mark.slow
+def assert_it_fits(page):
+    """With everything unfolded, nothing is wider than the screen but the matrix, which says that it scrolls."""
+    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    clipped = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
+    assert not page.locator(".scroll:not(:has(.matrix)), .bars").evaluate_all(clipped)
+    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
+
+
+def test_the_first_screen_says_what_got_worse_where_and_what_to_do(retrained, visit):
+    page = visit(retrained.report, viewport={"width": 1280, "height": 800})
+    assert page.locator("h1").inner_text() == "Fail: do not ship this model"
+    first = page.locator(".first")
+    assert CAMERAS[0] in first.inner_text() and "dntest pin specs/check.yaml --slice 1" in first.inner_text()
+    assert f"class {NAMES[7]} fell from" in first.inner_text()
+    assert f"mostly taken for {NAMES[1]}" in first.inner_text()
+    assert page.locator("#next").bounding_box()["y"] < 750 and "linear.npy" in page.locator("header").inner_text()
+    titles = ["Gates", "Slices", "What changed", "Confusions", "Suites", "Corruptions", "Cases", "More results"]
+    assert page.locator("main > h2").all_inner_texts() == titles
+    assert page.locator("details.section").count() >= 5 and not page.locator("details.section[open]").count()
+
+
+def test_it_fits_a_phone_and_follows_dark_mode(retrained, visit):
+    light, dark = (visit(retrained.report, color_scheme=scheme) for scheme in ("light", "dark"))
+    assert_it_fits(dark)
+    colours = [page.evaluate("getComputedStyle(document.body).backgroundColor") for page in (light, dark)]
+    assert colours == ["rgb(255, 255, 255)", "rgb(15, 20, 26)"]
+
+
+def test_without_scripts_the_verdict_and_the_tables_read(retrained, visit):
+    page = visit(retrained.report, java_script_enabled=False)
+    text = page.locator("body").inner_text()
+    assert all(words in text for words in ("do not ship", "daylight", "Newly broken", "needs scripts"))
+    assert not page.locator("#controls").is_visible() and "See the cases" not in text
+
+
+def test_the_counts_agree_with_the_tables(retrained, visit):
+    page, metrics = visit(retrained.report), retrained.metrics
+    for suite, changes in metrics["changes"].items():
+        for show, key in (("newly broken", "broken"), ("newly fixed", "fixed")):
+            choose(page, suite=suite, show=show)
+            expect_count(page, changes[key])
+        choose(page, show="all errors")
+        expect_count(page, metrics["suites"][suite]["errors"])
+
+    errors = retrained.cases.query("model == 'tested' and suite == 'test' and error")
+    choose(page, suite="test", **{"meta.camera": CAMERAS[0]})
+    expect_count(page, (errors["meta.camera"] == CAMERAS[0]).sum())
+    choose(page, **{"meta.camera": "day"})
+    for name in NAMES:
+        choose(page, **{"class": name})
+        expect_count(page, count := ((errors["meta.camera"] == "day") & (errors["label_name"] == name)).sum())
+        tiles = page.locator("#list .tile").all_inner_texts()
+        assert len(tiles) == count and all(f"{name}, predicted" in text for text in tiles)
+
+
+def test_a_slice_a_gate_and_a_cell_of_the_matrix_list_their_cases(retrained, visit):
+    page = visit(retrained.report)
+    errors = retrained.cases.query("model == 'tested' and suite == 'test' and error")
+    page.get_by_role("link", name=re.compile(r"^1\. ")).click()
+    expect_count(page, retrained.verdict["slices"][0]["size"])
+    expect(page.locator("#cases")).to_be_in_viewport()
+    page.get_by_role("link", name="daylight").click()
+    expect_count(page, (errors["meta.camera"] == "day").sum())
+    page.get_by_role("link", name=f"of {NAMES[7]} taken for {NAMES[1]}").click()
+    expect_count(page, count := len(errors.query("label == 7 and prediction == 1")))
+
+    shared = visit(retrained.report, "#" + page.url.partition("#")[2])
+    expect_count(shared, count)
+    assert count > 20 and shared.locator('[name="class"]').input_value() == NAMES[7]
+
+
+def test_cases_are_sorted_by_priority_or_by_change(retrained, visit):
+    page = visit(retrained.report, "#cases?show=broken&suite=test")
+    tested, baseline = (
+        retrained.cases.query(f"model == '{model}' and suite == 'test'").set_index("case")
+        for model in ("tested", "baseline")
+    )
+    is_broken = tested["error"] & ~baseline["error"]
+    orders = {"priority": tested["priority.gini"], "largest change": baseline["correctness"] - tested["correctness"]}
+    assert len({values[is_broken].idxmax() for values in orders.values()}) == 2
+    for sort, values in orders.items():
+        choose(page, sort=sort)
+        expect(page.locator("#list .tile").first).to_have_attribute("href", re.compile(values[is_broken].idxmax()))
+
+
+def test_a_case_opens_by_keyboard_beside_its_source_with_a_command_that_works(retrained, visit, monkeypatch):
+    page = visit(retrained.report, "#cases?show=broken&suite=turned")
+    page.locator("#controls select").last.focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    dialog = page.locator("dialog")
+    expect(dialog).to_contain_text("made from <i onmouseover=alert(1)>")
+    assert "the baseline predicted" in dialog.inner_text() and "camera: " in dialog.inner_text()
+    assert {"input", "source"} <= set(dialog.locator("figcaption").all_inner_texts())
+    first = dialog.locator(".hint code").inner_text()
+    page.keyboard.press("ArrowRight")
+    expect(dialog).not_to_contain_text(first)
+    page.reload()
+    expect(dialog).to_be_visible()
+    commands = dialog.locator(".command code").all_inner_texts()
+    dialog.get_by_role("button", name="Copy").first.click()
+    assert page.evaluate("getSelection().toString()") == commands[0]
+    page.keyboard.press("Escape")
+    page.wait_for_function("() => !location.hash.includes('case=')")
+
+    monkeypatch.chdir(retrained.folder)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    done = [retrained.dntest(*shlex.split(command)[1:]) for command in commands]
+    sys.modules.pop("toys", None)
+    assert [command.split()[1] for command in commands] == ["replay", "pin"]
+    assert not any("error:" in one.text or one.code > 1 for one in done), done
+
+
+def test_a_newly_broken_case_has_both_models_maps(retrained, visit):
+    page = visit(retrained.report, "#cases?show=broken&suite=test")
+    while page.locator("#more").is_visible():
+        page.locator("#more").click()
+    captions = set()
+    for tile in page.locator("#list .tile", has_text="has maps").all():
+        tile.click()
+        expect(page.locator("dialog")).to_be_visible()
+        captions |= set(page.locator("dialog figcaption").all_inner_texts())
+        page.get_by_role("button", name="Close").click()
+    assert {"ink, baseline", "ink, tested"} <= captions
+
+
+VERDICTS = {
+    "Pass: every gate is met": (0, {"clean": {"min": 0.5}}),
+    "Fail: do not ship this model": (1, {"clean": {"min": 0.99}}),
+    "Inconclusive: the tests cannot tell yet": (0, {"few": {"suite": "noisy", "min": 0.1}}),
+    "Error: a gate could not be judged": (2, {"clean": {"class_min": 0.5, "classes": ["ten"]}}),
+    "Ungated: the spec has no gates, so nothing was decided": (0, {}),
+}
+
+
+@pytest.mark.parametrize("title", VERDICTS)
+def test_every_verdict_renders(sandbox, visit, title):
+    code, gates = VERDICTS[title]
+    generators = {"turned": {"method": "rotation", "degrees": 90}, "noisy": {"method": "noise", "amount": 0.5}}
+    sandbox.run(code, gates=gates, generators=generators, filters={"near": {"method": "toys:NearMean", "keep": 0.8}})
+    page = visit(sandbox.results / "report.html")
+    assert page.locator("h1").inner_text() == title and page.locator("#next").is_visible()
+    notes = page.locator(".first").inner_text()
+    assert "There was no baseline" in notes and ('No gate looks at the suite "' in notes or title[0] in "IU")
+    assert_it_fits(page)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_other_tasks_show_the_truth_and_both_models(sandbox, visit, task):
+    shutil.copy(ROOT / "tests/shapes.py", "shapes.py")
+    shapes.write_data("scenes")
+    Path("sound.json").write_text("{}")
+    Path("blind.json").write_text('{"blind": 1}')
+    sandbox.run(1, **sections(task, "blind", "sound"), gates={"clean": {"metric": MAIN[task], "max_drop": 0.02}})
+    page = visit(sandbox.results / "report.html")
+    assert_it_fits(page)
+    expect_count(page, sandbox.metrics["changes"]["test"]["broken"])
+    page.locator("#list .tile").first.click()
+    expect(page.locator("dialog")).to_contain_text("missed")
+    drawn = {"truth", "baseline", "tested"} <= set(page.locator("dialog figcaption").all_inner_texts())
+    assert drawn == (task != "multilabel")
+
+
+def test_a_thousand_classes_and_many_errors_give_exact_counts_and_a_sample(sandbox, visit):
+    random, labels = np.random.default_rng(0), np.arange(20_000) % 1000
+    patterns = random.normal(size=(1000, 8, 8))
+    images = 128 + 30 * (patterns[labels] + random.normal(size=(len(labels), 8, 8)))
+    np.savez("test.npz", **Digits(images.clip(0, 255).astype(np.uint8), labels)._asdict())
+    weights = (patterns - patterns.mean(axis=(1, 2), keepdims=True)).reshape(1000, 64).T
+    np.save("old.npy", weights)
+    np.save("linear.npy", weights + random.normal(size=weights.shape) * 0.7)
+    sandbox.run(1, data={"test": "test.npz"}, baseline={"path": "old.npy"}, gates={"clean": {"max_drop": 0.01}})
+    page = visit(report := sandbox.results / "report.html")
+    expect_count(page, broken := sandbox.metrics["changes"]["test"]["broken"])
+    assert broken > 2000 and "holds a sample of" in page.locator("#count").inner_text()
+    assert "Of 1,000 classes" in page.locator("main").inner_text() and report.stat().st_size < 10_000_000
+    choose(page, show="all errors", **{"class": "999"})
+    expect_count(page, len(sandbox.cases.query("model == 'tested' and label == 999 and error")))
+    assert_it_fits(page)
+
+
+def test_without_pictures_it_holds_no_input(sandbox, visit):
+    explainers = {"ink": {"method": "toys:Ink"}}
+    sandbox.run(report={"pictures": False}, prioritizers=SECTIONS["prioritizers"], explainers=explainers)
+    text = (sandbox.results / "report.html").read_text()
+    assert text.count(";base64,") == text.count('class="plot"') > 0 and "test.npz[" not in text
+    expect_count(visit(sandbox.results / "report.html"), sandbox.metrics["suites"]["test"]["errors"])
+    assert sandbox.dntest("report", "specs/check.yaml").text.strip().endswith("results/check/report.html")
+
+
 def test_many_large_pictures_stay_under_the_limit(sandbox):
     random = np.random.default_rng(0)
     np.savez("test.npz", x=random.integers(256, size=(900, 64, 64, 3), dtype=np.uint8), y=np.arange(900) % 10)
     np.save("linear.npy", random.normal(size=(64 * 64 * 3, 10)))
     sandbox.run(expect=1, data={"test": "test.npz"}, explainers={"ink": {"method": "toys:Ink", "top": 800}})
-    text = (sandbox.results / "report.html").read_text()
-    assert 3_000_000 < len(text) < 10_000_000 and "left out" in text
+    assert 3_000_000 < (sandbox.results / "report.html").stat().st_size < 10_000_000

@@ -190,7 +190,7 @@ dialog.onclose = () => {
   view.delete("case");
   history.replaceState(null, "", address({}));
 };
-dialog.onkeydown = ({ key }) => ["ArrowLeft", "ArrowRight"].includes(key) && step(key === "ArrowLeft" ? -1 : 1);
+dialog.addEventListener("keydown", ({ key }) => ["ArrowLeft", "ArrowRight"].includes(key) && step(key === "ArrowLeft" ? -1 : 1));
 // A link to the view that is shown already changes no address, and must still lead there.
 document.addEventListener("click", ({ target }) => {
   if (target.closest("a")?.hash === location.hash && location.hash.startsWith("#cases?")) follow();
