@@ -36,8 +36,9 @@ def try_install(requirement, home):
         run("dntest", "init", "--model", "mobilenet.keras", "--train", "train", "--test", "test")
         run("dvc", "repro")
         accuracy = json.loads(Path("results/mobilenet/metrics.json").read_text())["suites"]["test"]["accuracy"]
-        maps = Path("results/mobilenet/report.html").read_text().count('alt="where"')
-    return f"accuracy {accuracy:.4f}, model.evaluate {evaluated:.4f}, {maps} CAMs in the report"
+        page = Path("results/mobilenet/report.html").read_text()
+        maps, has_assets = page.count('"caption":"where"'), "showCase()" in page and "--text:" in page
+    return f"accuracy {accuracy:.4f}, model.evaluate {evaluated:.4f}, {maps} CAMs in the report, assets {has_assets}"
 
 
 if __name__ == "__main__":

@@ -153,4 +153,5 @@ def test_the_wheel_works_outside_the_checkout(sandbox):
     installed("-m", "dntest", "init", *LINEAR, "--test", "test.npz")
     installed("-m", "dntest", "run", "specs/linear.yaml", "--no-dvc")
     assert json.loads(Path("results/linear/verdict.json").read_text())["verdict"] == "inconclusive"
-    assert "<style>" in Path("results/linear/report.html").read_text()
+    page = Path("results/linear/report.html").read_text()
+    assert all((ROOT / f"dntest/reports/templates/report.{end}").read_text().strip() in page for end in ("css", "js"))
