@@ -31,6 +31,9 @@ prioritizers:
   flipout: {method: entropy, using: flipout}
   chance: {method: random}
 
+slices:
+  looks: {method: properties}
+
 explainers:
   gradcam: {method: gradcam, top: 12}
   gradcam_pp: {method: gradcam_plus_plus, top: 12}

@@ -39,7 +39,7 @@ def test_a_worse_model_fails_on_the_tasks_own_metric(project):
     assert overlap["value"] == pytest.approx(12 / 4.4**2, abs=0.02) and overlap["baseline"] > 0.98
     assert overlap["interval"][0] < overlap["drop"] < overlap["interval"][1]
     assert {gate["verdict"] for gate in project.verdict["gates"].values()} == {"fail"}
-    assert "iou worsened by 3" in done.text and "points" in done.text
+    assert "iou fell from " in done.text and "points" in done.text
 
     shutil.copy("sharp.npy", "wide.npy")
     project.run()

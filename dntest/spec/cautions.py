@@ -12,7 +12,7 @@ from dntest.spec.schema import Spec
 
 def cautions(spec: Spec) -> Iterator[str]:
     for name, judge in spec.filters.items():
-        if isinstance(judge, Vae | PixelCnn) and (gates := _gates_shaped_by(spec, name)):
+        if isinstance(judge, Vae | PixelCnn) and (gates := _gates_shaped_by(spec, name, judge.drop)):
             yield (
                 f"`filters.{name}` decides which cases count for {format_list(gates)}, and `{judge.method}` agrees "
                 "with people on which are valid no better than chance does. Use `encoder`, or set `drop: false`."
@@ -30,9 +30,8 @@ def cautions(spec: Spec) -> Iterator[str]:
             )
 
 
-def _gates_shaped_by(spec: Spec, name: str) -> list[str]:
+def _gates_shaped_by(spec: Spec, name: str, drops: bool) -> list[str]:
     """Return the gates whose cases a filter can drop, or whose suite is searched with it."""
-    drops = name in spec.model_independent_filters
     return [
         key
         for key, gate in spec.gates.items()

@@ -21,7 +21,7 @@ stages:
     outs:
       - results/digits/stages/check
   preflight:
-    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads f1021539
+    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads 5cbfa819
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -39,6 +39,7 @@ stages:
           - prioritizers.dissent.using
           - prioritizers.ensemble.using
           - prioritizers.flipout.using
+          - slices.looks.method
           - uncertainty
     outs:
       - results/digits/stages/preflight
@@ -232,6 +233,42 @@ stages:
           - filters
     outs:
       - results/digits/stages/tabulate
+  properties:
+    cmd: dntest step specs/digits.yaml properties --release 0.3.0 --reads bd5a74d0
+    wdir: ../..
+    deps:
+      - results/digits/stages/check/test
+      - results/digits/stages/check/train
+      - results/digits/stages/plan/ready
+      - results/digits/stages/preflight/info.json
+    outs:
+      - results/digits/stages/properties
+  slice:
+    cmd: dntest step specs/digits.yaml slice --release 0.3.0 --reads f27ae02d
+    wdir: ../..
+    deps:
+      - models/classifier.keras
+      - results/digits/stages/black-box
+      - results/digits/stages/check/test
+      - results/digits/stages/check/train
+      - results/digits/stages/generate-attacked
+      - results/digits/stages/generate-shifted
+      - results/digits/stages/generate-turned
+      - results/digits/stages/plan/ready
+      - results/digits/stages/predict
+      - results/digits/stages/preflight/info.json
+      - results/digits/stages/properties
+      - results/digits/stages/tabulate
+    params:
+      - specs/digits.yaml:
+          - filters
+          - generators
+          - model
+          - seed
+          - slices
+          - slices.looks
+    outs:
+      - results/digits/stages/slice
   explain:
     cmd: dntest step specs/digits.yaml explain --release 0.3.0 --reads 93d1045e
     wdir: ../..
@@ -255,7 +292,7 @@ stages:
     outs:
       - results/digits/stages/explain
   report:
-    cmd: dntest step specs/digits.yaml report --release 0.3.0 --reads cf09743d
+    cmd: dntest step specs/digits.yaml report --release 0.3.0 --reads 4b6874ba
     wdir: ../..
     deps:
       - results/digits/stages/black-box
@@ -271,6 +308,8 @@ stages:
       - results/digits/stages/predict
       - results/digits/stages/preflight
       - results/digits/stages/prioritize
+      - results/digits/stages/properties
+      - results/digits/stages/slice
       - results/digits/stages/tabulate
     params:
       - specs/digits.yaml:
@@ -282,6 +321,7 @@ stages:
       - results/digits/plots/figures
       - results/digits/plots/suites.csv
       - results/digits/report.html
+      - results/digits/slices.json
       - results/digits/summary.md:
           cache: false
       - results/digits/verdict.json:

@@ -7,7 +7,7 @@ from dntest.evaluation.cases import generated_only
 from dntest.pipeline.steps.caveats import notes
 
 PLAIN = SimpleNamespace(
-    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}),
+    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}, methods=list),
     inherited_model_keys=[],
     peers=[],
     decision_rule=lambda role: {},

@@ -71,7 +71,7 @@ def test_the_filter_scores_a_case_higher_if_it_shows_another_class_or_none(folde
     """The pixels stand in for the embedding, since the tiny encoder's weights are random."""
     check_method(method := EncoderFilter(encoder=folders["dino"]), *train.first(50))
     monkeypatch.setattr(type(open_encoder(folders["dino"])), "embed", lambda _, images: images.reshape(len(images), -1))
-    context, x, y = MethodHarness(method, *train.first(600)).fitted(), test.first(100).pixels, test.y[:100]
+    context, x, y = MethodHarness(method, *train.first(600), None).fitted(), test.first(100).pixels, test.y[:100]
     right, relabelled = (method.score_labelled(x, labels, context) for labels in (y, (y + 1) % 10))
     assert np.median(right) < 0.5 and np.median(relabelled) > 1 and np.median(method.score(1 - x, context)) > 1
     assert (method.score(x, context) <= right).all()

@@ -42,7 +42,7 @@ def test_a_sheet_holds_the_top_ranked_and_a_random_share(sandbox, live):
     assert sheet["case"].is_unique and sheet["pick"].value_counts().to_dict() == {"ranked": 90, "random": 30}
     assert set(cases.query("kept").nlargest(90, "priority.doubt")["case"]) <= set(sheet["case"])
     assert set(apart["case"]) == set(cases.query("not kept")["case"]) and set(apart["case"]).isdisjoint(sheet["case"])
-    assert not sheet["prediction"].str.startswith("=").any()
+    assert "prediction" not in sheet
     page = SHEET.with_name("sheet.html").read_text()
     assert page.count("<img") == 120 + min(120, len(apart)) and "&lt;b&gt;" in page
 

@@ -49,10 +49,11 @@ def test_a_regression_in_one_camera_fails_and_is_named_everywhere(sandbox, night
     assert set(first["cases"]) == set(tested["case"]) and set(first["slicers"]) >= {"cameras", "looks"}
     assert first["drop"] == pytest.approx(tested["error"].mean() - baseline["error"].mean())
     assert [gate["verdict"] for gate in sandbox.verdict["gates"].values()] == ["pass", "fail"]
-    assert f"FAIL: gate anywhere: accuracy is {100 * first['drop']:.2f} points worse on {name} (67 cases)" in text
+    fell = f"accuracy fell from {first['baseline']:.1%} to {first['value']:.1%}"
+    assert f"FAIL: do not ship this model. - On {name}, {fell}. Those are 67 cases" in text
     summary, page = ((sandbox.results / file).read_text() for file in ("summary.md", "report.html"))
     assert summary.index("nearly all dark") < summary.index("| Gate |") and NIGHT not in summary + page
-    assert page.index(first["cases"][0]) < page.index('id="gates"')
+    assert page.index("nearly all dark") < page.index('id="gates"') and first["cases"][0] in page
     assert "cases" not in sandbox.verdict["slices"][0]
 
 

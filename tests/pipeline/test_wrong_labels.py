@@ -42,7 +42,7 @@ def test_corrections_apply_to_both_models_and_to_generated_cases(sandbox, plante
     truth = dict(zip("id-" + of_model(sandbox, "tested")["case"], test.y[:200], strict=True))
     assert "doubt most" in sandbox.dntest("sheet", SPEC, "test", "--budget", "15").text
     sheet = pd.read_csv(SHEET)
-    assert sheet["prediction"].isna().all() and "labelled " in SHEET.with_name("sheet.html").read_text()
+    assert "prediction" not in sheet and "labelled " in SHEET.with_name("sheet.html").read_text()
     sheet.assign(label=sheet["case"].map(truth)).to_csv(SHEET, index=False)
     assert sandbox.dntest("label", SPEC, SHEET).code == 0
 

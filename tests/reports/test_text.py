@@ -124,6 +124,6 @@ def test_the_summary_fits_in_a_comment(checks, suites, is_cut):
     figures = {f"suite{at}": {"cases": 1, "kept": 1} for at in range(suites)}
     text = markdown.summary(SPEC, verdict, {"suites": figures})
     assert len(text.encode()) <= 50_000
-    assert text.startswith("## ❌ dntest: fail") and "| data:check0 |" in text
+    assert text.startswith("## ❌ dntest: fail") and 'The check "data:check0" fails' in text
     assert ("cut short" in text) == is_cut
     assert text.count("<details>") == text.count("</details>")
