@@ -16,7 +16,9 @@ setup-torch: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev-torch]"
 
 demo: setup
-	.venv/bin/dvc repro
+	.venv/bin/dvc repro train
+	.venv/bin/dntest run specs/digits.yaml --no-dvc
+	@echo 'The tests ran in one process. `.venv/bin/dvc repro` runs them as DVC stages, which it caches.'
 
 demo-regression: setup
 	example/regression.sh

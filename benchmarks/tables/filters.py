@@ -137,6 +137,27 @@ def people():
     return markdown(["Score", "AUROC", "95% interval", "Valid kept", "Invalid dropped"], body)
 
 
+def validity():
+    titles = {
+        "mnist: a digit": "MNIST: is it a digit?",
+        "svhn: a digit": "SVHN: is it a digit?",
+        "mnist: still a 5": "MNIST: is it still a 5?",
+        "svhn: still a 5": "SVHN: is it still a 5?",
+        "cifar10 against svhn": "CIFAR-10 against SVHN",
+    }
+    rivals, body = ("brightness", "smoothness", "distance in pixels"), []
+    for data, title in titles.items():
+        found = select("validity", "agreement", data=data)
+        # The photographs of SVHN have no class of CIFAR-10's.
+        own = found[found["score"] == ("encoder, without the class" if "cifar" in data else "encoder")]
+        areas = [mean(found["auroc"][found["score"] == rival], ".2f") for rival in rivals]
+        counts = f"{own['valid'].iloc[0]}, {own['invalid'].iloc[0]}"
+        kept = mean(own["valid kept"], ".0%"), mean(1 - own["invalid kept"], ".0%")
+        body.append([title, counts, mean(own["auroc"], ".2f"), *areas, *kept])
+    header = ["Question", "Valid, invalid", "`encoder`", *map(str.capitalize, rivals), "Valid kept", "Invalid dropped"]
+    return markdown(header, body)
+
+
 def berend_mnist():
     papers, body = {"nc": "13%", "kmnc": "8%"}, []
     for name, title in MUTATIONS.items():
@@ -196,6 +217,7 @@ TABLES = (
     vae_mnist,
     vae_cifar,
     zhang_kept,
+    validity,
     zhang_guidance,
     people,
     berend_mnist,
