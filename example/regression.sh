@@ -12,7 +12,7 @@ dvc init --quiet
 dvc remove --quiet dntest-digits
 
 echo "Week 1: some scans are faded, in the training data and in the test data."
-sed -i.old 's/fade_train: 0/fade_train: 10/; s/fade_test: 0/fade_test: 33/; s/epochs: 10/epochs: 3/' params.yaml
+sed -i.old 's/fade_train: 0/fade_train: 10/; s/fade_test: 0/fade_test: 25/; s/epochs: 10/epochs: 3/' params.yaml
 dntest run specs/weekly.yaml
 dntest promote specs/weekly.yaml
 

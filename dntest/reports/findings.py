@@ -50,7 +50,7 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         if check.verdict == "fail"
     ]
     slices = [(number, one) for number, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate]
-    found += [_slice(number, one) for number, one in slices]
+    found += [_slice(number, one, verdict.gates[str(one.gate)]) for number, one in slices]
     found += _classes(verdict, metrics)
     undecided: dict[tuple[str, str], list[str]] = {}
     for name, gate in verdict.gates.items():
@@ -80,14 +80,19 @@ def _on(suite: str, where: str | None = None) -> str:
 
 def _changed(before: float, now: float, is_fraction: bool) -> str:
     ends = [f"{one:.1%}" if is_fraction else format_value(one) for one in (before, now)]
+    if ends[0] == ends[1]:
+        return f"stayed at {ends[0]}"
     return f"{'fell' if now < before else 'rose'} from {ends[0]} to {ends[1]}"
 
 
-def _slice(number: int, one: SliceSummary) -> Finding:
+def _slice(number: int, one: SliceSummary, gate: GateResult) -> Finding:
     assert one.baseline is not None and one.accepted is not None
     change = f"{one.metric} {_changed(one.baseline, one.value, one.is_fraction)}"
     accepted = f'The gate "{one.gate}" accepts a drop of {format_difference(one.accepted, one.is_fraction)}.'
-    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}. {accepted}"
+    whole = ""
+    if gate.baseline is not None and gate.value is not None and not gate.where:
+        whole = f", over all of which it {_changed(gate.baseline, gate.value, one.is_fraction)}"
+    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}{whole}. {accepted}"
     return Finding(text, slice_view(number, one))
 
 

@@ -63,7 +63,8 @@ def training_data(one: SliceSummary) -> list[str]:
     """Return what the training data says of the slice's cause, if there is any."""
     if one.training is None:
         return []
-    near = f"The training data has about {one.training.near:,} case{'s' * (one.training.near != 1)} like these"
+    count = f"about {one.training.near:,}" if one.training.near > 1 else "next to no"
+    near = f"The training data has {count} cases like these"
     cause = " Too little data here is the likely cause." * one.training.are_few
     return [f"{near}, where their share of the suite would suggest {one.training.expected:,}.{cause}"]
 
