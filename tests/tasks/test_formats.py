@@ -255,6 +255,8 @@ def test_an_odd_cell_does_not_turn_a_class_into_metadata(odd):
 def test_marks_may_be_a_list_and_a_blank_row_among_zeros_has_no_label():
     write_rows("file,labels", [f'"[{row}]"' for row in MARKS])
     assert tags("list.csv") == TAGS
+    write_rows("file,red,green,blue", [row.replace("1", "1.000e+00") for row in MARKS])
+    assert tags("list.csv") == TAGS
     write_rows("file,red,green,blue,Unlabeled", [",,,", *(f"{row},0" for row in MARKS[1:])])
     assert scan(Multilabel(), "list.csv").table["label"].isna().tolist() == [True] + [False] * (COUNT - 1)
 

@@ -10,11 +10,18 @@ from dntest.core.arrays import Array
 from dntest.core.errors import DntestError
 from dntest.data.formats.csv import column_key
 
-MARKS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no", ""), False)
-NUMBERS = ("0", "1", "0.0", "1.0")
+WORDS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 UNKNOWN = ("-1", "-1.0", "na", "n/a", "nan", "null", "none", "?")
 MOSTLY = 0.8
 ROBOFLOW_NO_CLASS = "unlabeled"
+
+
+def mark(cell: str) -> bool | None:
+    """Return whether a cell marks its class, or None if it is neither 0 nor 1 in any spelling."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return WORDS.get(cell.lower())
 
 
 def split_cell(text: str | None) -> list[str]:
@@ -32,9 +39,11 @@ def split_cell(text: str | None) -> list[str]:
 def split_cells(texts: Sequence[str | None]) -> list[list[str]]:
     """Return the names in each cell. Lists of one length that repeat 0 or 1 have a place for each class."""
     cells = list(map(split_cell, texts))
-    are_marks = all(name in NUMBERS for cell in cells for name in cell) and len({*map(len, filter(None, cells))}) == 1
+    are_marks = (
+        None not in (mark(name) for cell in cells for name in cell) and len({*map(len, filter(None, cells))}) == 1
+    )
     if are_marks and any(len(set(cell)) < len(cell) for cell in cells):
-        return [[str(index) for index, name in enumerate(cell) if MARKS[name]] for cell in cells]
+        return [[str(index) for index, name in enumerate(cell) if mark(name)] for cell in cells]
     return cells
 
 
@@ -43,7 +52,7 @@ def class_columns(columns: Mapping[str, Sequence[str]], metadata: Collection[str
 
     def holds_marks(cells: Sequence[str]) -> bool:
         given = [cell.lower() for cell in cells if cell and cell.lower() not in UNKNOWN]
-        return bool(given) and sum(cell in MARKS for cell in given) >= MOSTLY * len(given)
+        return bool(given) and sum(mark(cell) is not None for cell in given) >= MOSTLY * len(given)
 
     others = {*map(column_key, metadata), ROBOFLOW_NO_CLASS}
     return {name: cells for name, cells in columns.items() if column_key(name) not in others and holds_marks(cells)}
@@ -52,15 +61,15 @@ def class_columns(columns: Mapping[str, Sequence[str]], metadata: Collection[str
 def from_columns(columns: Mapping[str, Sequence[str]]) -> list[list[str] | None]:
     """Return each row's classes. Where other rows write out their zeros, an empty row has no label."""
     for name, cells in columns.items():
-        if odd := [cell for cell in cells if cell.lower() not in MARKS]:
+        if odd := [cell for cell in cells if mark(cell) is None]:
             raise DntestError(
                 f"the column '{name}' holds 0 and 1 like a class, but also '{odd[0][:40]}'. Make each of its cells 0 "
                 "or 1. If it is no class, list it under `data.metadata`."
             )
-    rows = [[cell.lower() for cell in row] for row in zip(*columns.values(), strict=True)]
-    has_zeros = any(cell and not MARKS[cell] for row in rows for cell in row)
+    rows = list(zip(*columns.values(), strict=True))
+    has_zeros = any(cell and not mark(cell) for row in rows for cell in row)
     return [
-        [name for name, cell in zip(columns, row, strict=True) if MARKS[cell]] if any(row) or not has_zeros else None
+        [name for name, cell in zip(columns, row, strict=True) if mark(cell)] if any(row) or not has_zeros else None
         for row in rows
     ]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset
 from dntest.data.formats.arrays import open_npz
-from dntest.tasks.multilabel.stored_labels import MARKS, class_columns, split_cell
+from dntest.tasks.multilabel.stored_labels import class_columns, mark, split_cell
 
 
 def likely_tasks(test: Dataset) -> list[str]:
@@ -24,7 +24,7 @@ def likely_tasks(test: Dataset) -> list[str]:
             if found.masks or found.read_boxes or any(cell.startswith('{"') for cell in cells):
                 return ["segmentation" if found.masks else "detection"]
             marks = {} if any(found.labels) else class_columns(found.columns, ())
-            if any(sum(MARKS.get(cell.lower(), 0) for cell in row) > 1 for row in zip(*marks.values(), strict=True)):
+            if any(sum(bool(mark(cell)) for cell in row) > 1 for row in zip(*marks.values(), strict=True)):
                 return ["multilabel"]
             if any(cell[0] == "[" or "|" in cell for cell in cells):
                 return ["multilabel", "classification"]
