@@ -137,7 +137,7 @@ def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
     spec["prioritizers"], spec["gates"] = {}, {"clean": spec["gates"]["clean"]}
     sandbox.run(**spec)
     assert 0.5 < sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx(evaluated)
-    assert 'alt="where"' in (sandbox.results / "report.html").read_text()
+    assert '"caption":"where"' in (sandbox.results / "report.html").read_text()
 
 
 @pytest.mark.slow

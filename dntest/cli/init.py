@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dntest.core import user_code
-from dntest.core.console import echo
+from dntest.core.console import echo, log
 from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def init(
     typed = shlex.quote(str(spec or Path(*[".."] * len(from_root(Path()).parts), path)))
 
     with chdir(find_root()), user_code.no_exit():
+        log("Reading the data, and loading the model.", "dim")
         project, inspection, values = write_first_spec(path, sections)
         positive, subjects = getattr(project.spec.task, "positive", None), {"clean": project.spec.task.main_metric}
         if isinstance(inspection, AnnotatedInspection):
@@ -64,7 +65,7 @@ def init(
             echo(sentence)
         echo(f"\nWrote {path}.")
         if not commands.has_dvc():
-            echo(f"Next: `dntest run {typed} --no-dvc`; or `dvc init`, and then `dntest sync {typed} --attach`.")
+            echo(f"Next: `dntest run {typed}`. For a pipeline: `dvc init`, then `dntest sync {typed} --attach`.")
             return
         stages.sync(project)
         root_stage.attach(project)
@@ -102,7 +103,8 @@ def _show_annotated(inspection: "AnnotatedInspection", values: dict[str, float])
         "task": task.method,
         "input": " x ".join(map(str, test.one(0).shape)),
         "scaling": inspection.scaling,
-        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items()) or "as Keras stretches",
+        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
+        or "stretched, where the sizes differ",
         "classes": f"{len(classes)}: {format_list(classes)}",
         "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
         "test data": f"{len(test):,} labelled inputs, in {len(set(groups_of(test))):,} independent groups",
@@ -135,7 +137,8 @@ def _show(inspection: "Inspection") -> None:
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
         "scaling": chosen.name
         + (f" (about as good: {format_list([one.name for one in runners_up])})" if runners_up else ""),
-        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items()) or "as Keras stretches",
+        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
+        or "stretched, where the sizes differ",
         "output": inspection.model.head or str(inspection.model.reader.kind),
         "classes": f"{len(classes)}: {format_list(classes)}",
         "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",

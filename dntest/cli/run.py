@@ -122,13 +122,16 @@ def run(
 ) -> None:
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
     from dntest.pipeline import runner
+    from dntest.pipeline.dvc.commands import has_dvc
     from dntest.pipeline.executor import use_scheduler
     from dntest.pipeline.gate import PASS, remove_pass_file
     from dntest.pipeline.project import open_project
 
     remove_pass_file(spec)
     with open_project(spec, import_plugins=True) as project, use_scheduler(scheduler), runner.running(project):
-        if no_dvc:
+        if not (no_dvc or has_dvc()):
+            log("This is not a DVC project, so every step runs in this process, uncached.", "dim")
+        if no_dvc or not has_dvc():
             runner.run_all(project)
         else:
             project = runner.reproduce(project)

@@ -129,7 +129,7 @@ def _conditions(
 
     more_cases = "add test cases" + (f" of class {classes[label]}" if label is not None else "")
     more_cases += " from other groups" if groups < judged.sum() else ""
-    more_cases += "" if tested.sources is None else ", or raise the generator's `count`"
+    more_cases += "" if tested.sources is None else ", or raise the generator's `count` if it leaves some out"
     if pairs and _has_too_few_pairs(gate, pairs):
         yield from (
             *(masking or [_too_few(gate, pairs.paired)]),

@@ -331,9 +331,9 @@ def _has_own_config(settings: ModelSettings) -> bool:
 def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: ModelSettings) -> ModelSettings:
     """Return an earlier model's settings, with those that the spec omits taken from its record or the fallback."""
     inherited = ModelSettings.model_validate(promotion.model) if promotion else fallback
-    if not promotion and _has_own_config(inherited.model_copy(update={"path": settings.path})) and not settings.load:
-        inherited = inherited.model_copy(update={"pixels": None, "classes": None})
     written = {key: getattr(settings, key) for key in settings.model_fields_set & MODEL_CONFIG_KEYS}
+    if not promotion and _has_own_config(inherited.model_copy(update={**written, "path": settings.path})):
+        inherited = inherited.model_copy(update={"pixels": None, "classes": None})
     written["pixels"] = settings.pixels or inherited.pixels
     return inherited.model_copy(update={**written, "path": settings.path})
 

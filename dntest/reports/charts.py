@@ -28,7 +28,7 @@ def drops(verdict: Verdict) -> Iterator[Drop]:
         for number, one in enumerate(verdict.slices or (), start=1):
             if one.gate == name and one.confirmed:
                 yield Drop(f"{name}, slice {number}", gate.verdict, one.drop, one.interval, gate.limits["max_drop"])
-        if anchor := gate.anchor:
+        if (anchor := gate.anchor) and anchor.drop != gate.drop:  # The first baseline is its own anchor.
             yield Drop(f"{name}, anchor", gate.verdict, anchor.drop, anchor.interval, gate.limits["anchor_max_drop"])
 
 

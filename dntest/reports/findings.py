@@ -3,6 +3,7 @@
 The terminal, the pull-request comment and the report all lead with these.
 """
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,6 +22,8 @@ ANSWERS = {
     "ungated": "the spec has no gates, so nothing was decided",
 }
 MAX_CLASSES = 3
+DOUBTFUL = re.compile(", but |, which may be chance")
+"""Marks the reason of a condition that passes although it saw a large drop."""
 
 
 class Finding(NamedTuple):
@@ -39,11 +42,19 @@ def answer(verdict: Verdict) -> str:
         return "there is no baseline to compare with yet"
     if verdict.verdict == "pass" and verdict.is_self_comparison:
         return "every gate is met, but the model was compared only with itself"
+    if verdict.verdict == "pass" and _doubts(verdict):
+        return "every gate is met, but a drop that could not be confirmed needs a look"
     return ANSWERS[verdict.verdict]
 
 
+def _doubts(verdict: Verdict) -> dict[str, str]:
+    """Return each gate that passes although it saw a large drop, with the reason."""
+    passed = {name: gate.reason.split("; ") for name, gate in verdict.gates.items() if gate.verdict == "pass"}
+    return {name: text for name, parts in passed.items() if (text := "; ".join(filter(DOUBTFUL.search, parts)))}
+
+
 def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
-    """Return why the verdict is no pass. What says where to look comes first."""
+    """Return why the verdict is no pass, and any doubt about a gate that passes. What says where to look is first."""
     found = [
         Finding(f'The check "{name}" fails: {check.reason}.')
         for name, check in verdict.checks.items()
@@ -62,7 +73,9 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     for (outcome, reason), names in sorted(undecided.items(), key=lambda entry: entry[0][0]):
         gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
         found.append(Finding(f"{gates} {'could not be judged' if outcome == 'error' else 'cannot decide'}: {reason}."))
-    return found
+    return found + [
+        Finding(f'The gate "{name}" passes, with a doubt: {text}.') for name, text in _doubts(verdict).items()
+    ]
 
 
 def gate_view(name: str, gate: GateResult, metrics: Metrics) -> tuple[tuple[str, str], ...]:
@@ -71,7 +84,14 @@ def gate_view(name: str, gate: GateResult, metrics: Metrics) -> tuple[tuple[str,
 
 
 def slice_view(number: int, one: SliceSummary) -> tuple[tuple[str, str], ...]:
-    return ("show", "all"), ("suite", one.suite), ("slice", str(number))
+    return ("show", "all"), ("suite", one.suite), ("slice", str(number)), ("sort", "change")
+
+
+def cause_view(name: str, verdict: Verdict, metrics: Metrics) -> tuple[tuple[str, str], ...]:
+    """Return the view of the slice that fails a gate, or else that of the gate's own cases."""
+    slices = enumerate(verdict.slices or (), start=1)
+    views = (slice_view(number, one) for number, one in slices if one.confirmed and one.gate == name)
+    return next(views, None) or gate_view(name, verdict.gates[name], metrics)
 
 
 def _on(suite: str, where: str | None = None) -> str:
@@ -171,7 +191,8 @@ def next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
     if verdict.awaits_baseline or (
         verdict.verdict == "pass" and "baseline" in verdict.inputs and not verdict.is_self_comparison
     ):
-        return [NextStep("Make this model the baseline that the next one is compared with:", command("promote"))]
+        start = "Look at the cases of that drop. If you accept it, make" if _doubts(verdict) else "Make"
+        return [NextStep(f"{start} this model the baseline that the next one is compared with:", command("promote"))]
     if verdict.verdict != "fail":
         advice = {
             "pass": ""

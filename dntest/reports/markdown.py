@@ -73,7 +73,8 @@ def _changes(metrics: Metrics) -> list[str]:
     if "changes" not in metrics:
         return []
     broken, fixed = (sum(one[key] for one in metrics["changes"].values()) for key in ("broken", "fixed"))
-    counts = f"Against the baseline, {broken:,} cases are newly broken and {fixed:,} are newly fixed."
+    over = f" and over {len(metrics['changes'])} suites" if len(metrics["changes"]) > 1 else ""
+    counts = f"Against the baseline{over}, {broken:,} cases are newly broken and {fixed:,} are newly fixed."
     return [escape(f"{counts} {tables.not_compared(metrics)}")]
 
 

@@ -18,7 +18,6 @@ from dntest.tasks.classification_metrics import DESCRIPTIONS, OF_POSITIVE
 
 MAX_CLASSES = 20
 NOTHING = "-"
-DOUBTFUL = re.compile(", but |, which may be chance")
 PROSE = (
     *("Gate", "Check", "Verdict", "Metric", "Why", "Suite", "Class", "Filter", "Prioritizer", "Source"),
     *("Scaling", "Model", "Prediction", "Recorded", "Date", "Commit", "Members", "Defence", "Result"),
@@ -91,9 +90,8 @@ def gates(verdict: Verdict) -> Table:
 
     def remark(name: str, gate: GateResult) -> str:
         slices = [str(i) for i, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate == name]
-        if slices and gate.verdict == "fail":
-            return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}"
-        return gate.reason if gate.verdict == "pass" and DOUBTFUL.search(gate.reason) else NOTHING
+        is_cause = slices and gate.verdict == "fail"
+        return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}" if is_cause else NOTHING
 
     rows = [
         {
@@ -117,14 +115,12 @@ def _limits(gate: GateResult) -> str:
         "max_drop": "drop",
         "class_max_drop": "class drop",
     }
-    return (
-        ", ".join(
-            f"{word} {gate.format_difference(limit) if 'drop' in key else gate.format_value(limit)}".replace(".00", "")
-            for key, word in words.items()
-            if (limit := gate.limits.get(key)) is not None
-        )
-        or NOTHING
+    parts = (
+        f"{word} {gate.format_difference(limit) if 'drop' in key else gate.format_value(limit)}"
+        for key, word in words.items()
+        if (limit := gate.limits.get(key)) is not None
     )
+    return re.sub(r"\.00(?=%| points)", "", ", ".join(parts)) or NOTHING
 
 
 def gate_cells(gate: GateResult) -> Row:

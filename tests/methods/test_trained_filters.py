@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 QUICK = {"vae": {"epochs": 3}, "deepsvdd": {"steps": 60}, "pixelcnn": {"steps": 40, "side": 14}}
 
 
-@pytest.fixture(scope="module", params=FILTERS)
+@pytest.fixture(scope="module", params=[name for name in FILTERS if name != "encoder"])  # test_encoder.py has that one.
 def fitted(request, train, lenet_file):
     method = FILTERS[request.param](**QUICK.get(request.param, {}))
     return method, MethodHarness(method, *train.first(2000), lenet_file).fitted()

@@ -155,7 +155,7 @@ def test_a_folder_of_pickles_or_without_a_head_is_refused(transformers, tmp_path
     config = transformers.ViTConfig(image_size=32, patch_size=8, **TINY)
     transformers.ViTModel(config).save_pretrained(tmp_path)
     for edit, message in (
-        (lambda: None, "no image or text classifier"),
+        (lambda: None, "no classifier, detector or"),
         (
             lambda: transformers.ViTConfig(
                 **config.to_dict() | {"architectures": ["ViTForImageClassification"]}

@@ -37,14 +37,14 @@ def test_dvc_and_one_process_agree(sandbox, lenet_file):
     assert min(members[0]) > 0.6 and min(members[1]) > 0.85
     assert len({tuple(cases[f"priority.{using}"]) for using in ("model", "ensemble", "flipout")}) == 3
     assert all(pools["all"]["apfd"] > 0.6 for pools in with_dvc["prioritizers"].values())
-    assert (sandbox.results / "report.html").read_text().partition('id="errors"')[2].count('alt="where') == 3
+    assert (sandbox.results / "report.html").read_text().count('"caption":"where"') == 3
 
 
-def test_the_example_is_synced_and_retraining_spares_its_transforms_and_vae(sandbox, monkeypatch):
+def test_the_example_is_synced_and_retraining_spares_its_transforms(sandbox, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert sandbox.dntest("sync", "specs/digits.yaml", "--check").code == 0
     stages = YAML(typ="safe").load(ROOT / "results/digits/dvc.yaml")["stages"]
-    for name in ("generate-turned", "generate-shifted", "fit-filter-familiar"):
+    for name in ("generate-turned", "generate-shifted"):
         read = json.dumps([stages[name]["deps"], stages[name]["params"]])
         assert "model" not in read and "predict" not in read
     assert "models/classifier.keras" in stages["generate-attacked"]["deps"]

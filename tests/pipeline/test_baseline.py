@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from dntest.pipeline.project import open_project
 from tests.support import LINEAR, SPEC, fit_linear, mislabelled
 
 FIRST = {"path": "baselines/linear.npy", "first_run": True}
@@ -113,7 +114,7 @@ def test_a_red_run_says_what_changed_everywhere(promoted, train):
 
     summary, report = ((promoted.results / name).read_text() for name in ("summary.md", "report.html"))
     assert all("class 7" in one for one in (" ".join(text.split()), summary, report))
-    assert f"Newly broken cases: {broken}." in summary and len(summary.splitlines()) < 30
+    assert f"{broken} cases are newly broken" in summary and len(summary.splitlines()) < 30
     gates = ElementTree.parse(promoted.results / "junit.xml").find("testsuite")
     assert [gates.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["1", "1", "0", "0"]
 
@@ -185,3 +186,11 @@ def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file)
     assert forward.all() and np.array_equal(forward, -backward)
     report = (sandbox.results / "report.html").read_text()
     assert report.count('alt="baseline') == report.count('alt="tested') > 0
+
+
+def test_a_folder_with_its_own_config_borrows_no_pixels_from_a_model_with_a_loader(sandbox):
+    Path("published").mkdir()
+    Path("published/model.safetensors").touch()
+    sandbox.spec(baseline={"path": "published", "load": None})
+    with open_project(Path(SPEC)) as project:
+        assert project.models["tested"].pixels and project.models["baseline"].pixels is None

@@ -150,7 +150,7 @@ def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, len
     wrong = cases.query("kept and error").drop_duplicates("case").groupby(["label", "prediction"]).size()
     report = (sandbox.results / "report.html").read_text()
     assert "{} taken for {}".format(*wrong.idxmax()) in report
-    assert report.count('alt="where') > 18
+    assert report.count('alt="where') + report.count('"caption":"where') > 18
 
 
 @pytest.mark.slow

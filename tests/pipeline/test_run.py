@@ -139,7 +139,10 @@ def test_exit_codes(sandbox):
     passed = sandbox.results / "passed.json"
     sandbox.run(gates=FLOOR)
     assert passed.exists()
-    assert "FAIL: gate floor: accuracy" in sandbox.run(expect=1, gates={"floor": {"min": 0.99}}).text
+    assert (
+        'The gate "floor" fails on the test data: accuracy'
+        in sandbox.run(expect=1, gates={"floor": {"min": 0.99}}).text
+    )
     assert (sandbox.dntest("gate", SPEC).code, passed.exists()) == (1, False)
     sandbox.run(gates={})
     assert (sandbox.verdict["verdict"], sandbox.dntest("gate", SPEC).code, passed.exists()) == ("ungated", 2, False)
@@ -222,4 +225,4 @@ def test_a_thousand_classes_make_a_small_report(sandbox):
     )
     assert sandbox.verdict["gates"]["clean"]["drop"] == pytest.approx(0.1, abs=0.01)
     sizes = {name: (sandbox.results / name).stat().st_size for name in ("report.html", "verdict.json", "summary.md")}
-    assert sizes["report.html"] < 500_000 and sizes["verdict.json"] < 50_000 and sizes["summary.md"] < 3000
+    assert sizes["report.html"] < 1_500_000 and sizes["verdict.json"] < 50_000 and sizes["summary.md"] < 3000

@@ -98,7 +98,7 @@ def notes(
         if "ranked_picks" in found and not is_census:
             yield (
                 f"The labelled cases of {suite} were picked as likely errors, so its plain accuracy is too low. "
-                "The estimate allows for that, and gates read the random picks alone."
+                "Gates read the random picks alone, and the report's Labelling section has an unbiased estimate."
             )
         if found["missing_picks"]:
             yield (

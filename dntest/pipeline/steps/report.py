@@ -118,8 +118,10 @@ def report(project: Project, folder: Path) -> None:
 def _worst_classes(cases: CaseTable, metrics: dict[str, Any], metric: str) -> list[ClassChange]:
     if "changes" not in metrics:
         return []
+    # Cases that were labelled because they looked like errors say nothing about their class.
+    ranked = [suite for suite, found in metrics.get("labelling", {}).items() if "ranked_picks" in found]
     return (
-        worst_classes(cases, [*metrics["changes"]])
+        worst_classes(cases, [suite for suite in metrics["changes"] if suite not in ranked])
         if "label_name" in cases.columns
         else worst_structure_classes(metrics, metric)
     )

@@ -14,6 +14,7 @@ const SHOWN = {
 const defaults = { show: data.cases.some((one) => one.state === 2) ? "broken" : "errors", sort: "priority" };
 let view = new URLSearchParams();
 let listed = [];
+let isOpenedFromList = false;
 
 function element(tag, attributes, ...children) {
   const made = document.createElement(tag);
@@ -127,7 +128,7 @@ function showCase() {
     return dialog.close();
   }
   const button = (text, onclick) => Object.assign(element("button", { type: "button" }, text), { onclick });
-  const purposes = { replay: "Run it through both models again: ", pin: "Keep it, to test every later model on it: " };
+  const purposes = { replay: data.compared.length ? "Run it through both models again: " : "Run it through the model again: ", pin: "Keep it, to test every later model on it: " };
   const commands = Object.entries(data.commands).filter(([name]) => name !== "pin" || SHOWN.errors.states.includes(one.state));
   const focused = [...dialog.querySelectorAll("nav button")].indexOf(document.activeElement);
   dialog.replaceChildren(
@@ -166,6 +167,7 @@ function follow(event) {
   if (!Object.hasOwn(SHOWN, setting("show"))) view.delete("show");
   for (const select of controls.elements) select.value = setting(select.name) ?? "";
   if (!event || before !== withoutCase(view)) showList();
+  if (!dialog.open) isOpenedFromList = list.contains(document.activeElement) && view.has("case");
   const isInside = controls.contains(document.activeElement) || list.contains(document.activeElement) || dialog.open;
   if (isForCases && !isInside && !(event && view.has("case"))) {
     document.getElementById("cases").scrollIntoView();
@@ -188,7 +190,9 @@ more.onclick = showMore;
 dialog.onclose = () => {
   if (dialog.open || !view.has("case")) return;
   view.delete("case");
-  history.replaceState(null, "", address({}));
+  // Opening it from the list added a step to the history, which closing it takes back.
+  if (isOpenedFromList) history.back();
+  else history.replaceState(null, "", address({}));
 };
 dialog.addEventListener("keydown", ({ key }) => ["ArrowLeft", "ArrowRight"].includes(key) && step(key === "ArrowLeft" ? -1 : 1));
 // A link to the view that is shown already changes no address, and must still lead there.

@@ -94,6 +94,11 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspected
 
 def _draft(path: Path, sections: Sections, task: str | None) -> Project:
     """Return a project for inspecting. Until the task is known, it has the default one."""
+    if sections["data"].get("kind") == "texts" or sections.get("task", {}).get("method") == "regression":
+        raise DntestError(
+            "`dntest init` takes neither texts nor a regression. Write the spec by hand: the manual's page "
+            '"Connect your model and data" has an example of each.'
+        )
     own = {"method": task} | sections.get("task", {}) if task else "classification"
     return _project(
         path, stages.to_yaml({"version": 1, **sections, "task": own, "model": {"pixels": "0-1"} | sections["model"]})
