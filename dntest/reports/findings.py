@@ -69,10 +69,13 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         if gate.verdict == "fail" and (text := _whole_suite(name, gate, is_explained)):
             found.append(Finding(text, gate_view(name, gate, metrics)))
         elif gate.verdict in ("inconclusive", "error") and not gate.awaits_baseline:
-            undecided.setdefault((gate.verdict, why(gate)), []).append(f'"{name}"')
+            # How to settle a gate matters little while another one fails.
+            is_beside_the_point = (verdict.verdict, gate.verdict) == ("fail", "inconclusive")
+            undecided.setdefault((gate.verdict, "" if is_beside_the_point else why(gate)), []).append(f'"{name}"')
     for (outcome, reason), names in sorted(undecided.items(), key=lambda entry: entry[0][0]):
         gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
-        found.append(Finding(f"{gates} {'could not be judged' if outcome == 'error' else 'cannot decide'}: {reason}."))
+        state = "could not be judged" if outcome == "error" else "cannot decide"
+        found.append(Finding(f"{gates} {state}: {reason}." if reason else f"{gates} {state}. verdict.json says why."))
     return found + [
         Finding(f'The gate "{name}" passes, with a doubt: {text}.') for name, text in _doubts(verdict).items()
     ]
