@@ -114,8 +114,8 @@ def _slice(number: int, one: SliceSummary, gate: GateResult) -> Finding:
     accepted = f'The gate "{one.gate}" accepts a drop of {format_difference(one.accepted, one.is_fraction)}.'
     whole = ""
     if gate.baseline is not None and gate.value is not None and not gate.where:
-        whole = f", over all of which it {_changed(gate.baseline, gate.value, one.is_fraction)}"
-    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}{whole}. {accepted}"
+        whole = f" On the whole suite it {_changed(gate.baseline, gate.value, one.is_fraction)}."
+    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}.{whole} {accepted}"
     return Finding(text, slice_view(number, one))
 
 
