@@ -100,6 +100,8 @@ def _rows(run: ReportData, suite: str, positions: pd.Series) -> Iterator[tuple[C
     rows = read("tested")
     if suite in run.baseline_outputs:
         rows = rows.join(read("baseline")[["prediction", "confidence"]].add_prefix("baseline_"))
+    # A prediction that is no number would become None.
+    rows = rows.astype({name: float for name in ("prediction", "baseline_prediction") if name in rows})
     return (((suite, row["position"]), row) for row in rows.to_dict("records"))
 
 

@@ -38,7 +38,7 @@ def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
     dvc("push")
     assert ".npy\n" not in shell("git", "ls-files").text
     dvc("get", ".", "results/check/report.html", "--rev", "HEAD~", "--out", str(elsewhere / "red.html"))
-    assert "<h1>Fail</h1>" in (elsewhere / "red.html").read_text()
+    assert "<h1>Fail: " in (elsewhere / "red.html").read_text()
 
     rows = [line.split()[2] for line in sandbox.dntest("history", SPEC).text.splitlines() if line[:2] == "20"]
     assert rows == ["inconclusive", "fail", "pass"]

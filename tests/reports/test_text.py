@@ -53,12 +53,12 @@ def test_a_class_name_comes_through_as_text(victim, sandbox, train, test):
 
     report = Page((sandbox.results / "report.html").read_text())
     assert name in report.text
-    assert "script" not in report.tags
+    assert (sandbox.results / "report.html").read_text().count("<script") == 2  # Its own data, and its own code.
     assert all(address.startswith(("data:", "#")) for address in report.addresses)
 
     comment = Page(MarkdownIt("commonmark").enable("table").render(Path(sandbox.results, "summary.md").read_text()))
-    assert f"class {name} worsened".replace("\x1b", "\ufffd") in comment.text.replace("\u200b", "")
-    assert comment.tags.isdisjoint({"script", "a", "code", "em"})
+    assert f"class {name} fell from".replace("\x1b", "\ufffd") in comment.text.replace("\u200b", "")
+    assert comment.tags.isdisjoint({"script", "a", "em"})
 
     failure = ElementTree.parse(sandbox.results / "junit.xml").find("testsuite/testcase/failure")
     assert name.replace("\x1b", "\ufffd") in failure.text

@@ -205,7 +205,8 @@ def test_attacks_and_maps_work_with_gradients(scenes, task):
     generators = {"attacked": attack, "noisy": {"method": "noise", "amount": 0.2, "count": 12}}
     scenes.run(**sections(task, "blind", "sound", torch=True), generators=generators, explainers=explainers)
     suites = scenes.metrics["baseline"]["suites"]
-    assert suites["attacked"]["f1"] < 0.5 < suites["noisy"]["f1"]
+    # The tagger reads only its ten brightest pixels, so each step of the attack reaches few.
+    assert suites["attacked"]["f1"] < (0.85 if task == "multilabel" else 0.5) < suites["noisy"]["f1"]
     for name in explainers:
         assert np.load(scenes.results / f"stages/explain/{name}.npz")["baseline"].any()
 

@@ -48,7 +48,8 @@ class GanSampler(GenerativeSampler):
         for _ in track(range(self.steps), f"Training the {self.method.upper()}"):
             rows = random.integers(len(train), size=BATCH_SIZE)
             latents = random.standard_normal((BATCH_SIZE, self.latent), dtype=np.float32)
-            networks.train_step(train.read(rows), np.searchsorted(classes, train.labels[rows]), latents)
+            conditions = np.searchsorted(classes, train.labels[rows]) if self.conditional else np.zeros_like(rows)
+            networks.train_step(train.read(rows), conditions, latents)
         return {"classes": classes, **networks.state_dict()}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
