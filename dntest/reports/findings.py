@@ -144,7 +144,9 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         mistaken = f" It is mostly taken for {taken[0]}." if any(taken) else ""
         accepted = f'The gate "{name}" accepts a drop of {gate.format_difference(gate.class_limit)} in a class.'
         text = f"The {gate.metric} of class {label} {change} on {_on(gate.suite, gate.where)}.{mistaken} {accepted}"
-        found.append(Finding(text, (*gate_view(name, gate, metrics), ("class", label))))
+        # The browser narrows by class only where a case has just one.
+        narrowed = () if verdict.class_metric else (("class", label),)
+        found.append(Finding(text, (*gate_view(name, gate, metrics), *narrowed)))
     return found + (
         [Finding(f"More classes fail too: {format_list([*failed][MAX_CLASSES:])}.")]
         if len(failed) > MAX_CLASSES

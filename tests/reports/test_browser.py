@@ -226,9 +226,12 @@ def test_other_tasks_show_the_truth_and_both_models(sandbox, visit, task):
     shapes.write_data("scenes")
     Path("sound.json").write_text("{}")
     Path("blind.json").write_text('{"blind": 1}')
-    sandbox.run(1, **sections(task, "blind", "sound"), gates={"clean": {"metric": MAIN[task], "max_drop": 0.02}})
+    gates = {"clean": {"metric": MAIN[task], "max_drop": 0.5, "class_max_drop": 0.1}}
+    sandbox.run(1, **sections(task, "blind", "sound"), gates=gates)
     page = visit(sandbox.results / "report.html")
     assert_it_fits(page)
+    page.locator("li", has_text="of class green").get_by_role("link").click()
+    expect(page.locator("#cases")).to_be_in_viewport()
     expect_count(page, sandbox.metrics["changes"]["test"]["broken"])
     page.locator("#list .tile").first.click()
     expect(page.locator("dialog")).to_contain_text("missed")
