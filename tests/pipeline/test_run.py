@@ -191,9 +191,10 @@ def test_a_folder_has_one_owner(sandbox):
     assert "files that dntest did not write" in sandbox.refusal(output="specs")
 
 
-def test_run_needs_dvc_unless_told_otherwise(sandbox):
-    sandbox.spec()
-    assert "--no-dvc" in sandbox.dntest("run", SPEC).text
+def test_outside_a_dvc_project_run_says_that_it_uses_one_process(sandbox):
+    sandbox.spec(gates={"floor": {"min": 0.99}})
+    done = sandbox.dntest("run", SPEC)
+    assert done.code == 1 and "not a DVC project" in done.text and not (sandbox.results / "dvc.yaml").exists()
 
 
 @pytest.mark.slow
