@@ -18,3 +18,11 @@ def load(path="model.json"):
 
 def load_word_counter():
     return lambda texts: [[0.5 + text.count("bad"), text.count("good")] for text in texts]
+
+
+def load_detector(path):
+    def detect(image):
+        down, across = np.nonzero(image[..., 0] > 0.5)
+        return {"boxes": [[across.min(), down.min(), across.max() + 1, down.max() + 1]], "scores": [0.9], "labels": [0]}
+
+    return lambda batch: [detect(image) for image in batch]
