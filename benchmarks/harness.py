@@ -15,6 +15,7 @@ from benchmarks.projects import ROOT
 from dntest import __version__
 from dntest.core.arrays import batch_slices
 from dntest.core.seeding import derive_seed, rng_for
+from dntest.core.yaml import Document
 from dntest.data.images import ImageModality
 from dntest.data.readers import scaled
 from dntest.data.suite import Suite, concat_suites
@@ -28,7 +29,6 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.training import train
 from dntest.spec.loading import validate
-from dntest.spec.yaml import Document
 from dntest.tasks import Classification
 
 TASK = Classification()

@@ -3,4 +3,4 @@
 The public Python surface is `dntest.plugin` and `dntest.testing`; every other module is internal.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -147,6 +147,7 @@ class MethodHarness:
             seed=seed,
             filters={name: CalibratedFilter(*given) for name, given in (filters or {}).items()},
             declared_model=self.model if method.reads_model else None,
+            clean=self.suite if method.reads_model else None,
             declared_train=self.suite if "training data" in method.all_needs else None,
         )
 

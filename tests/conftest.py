@@ -15,19 +15,6 @@ os.environ |= {"CI": "true", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.de
 for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "dntest tests", f"GIT_{role}_EMAIL": "tests@example.invalid"}
 
-SLOW_FILES = (
-    *("release/test_commands.py", "release/test_stored_files.py", "tests/test_review.py"),
-    *(f"pipeline/test_{name}.py" for name in ("anchor", "baseline", "comparisons", "labelling", "export")),
-)
-"""Files in which nearly every test makes several whole runs. A released test is never edited, so the marks are here."""
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if any(map(item.path.match, SLOW_FILES)):
-            item.add_marker("slow")
-
 
 @pytest.fixture(scope="session")
 def splits():

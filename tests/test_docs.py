@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dntest.core.yaml import Document
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
-from dntest.spec.yaml import Document
 from dntest.tasks import TASKS
 from tests.support import ROOT, SPEC
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from dntest.core.errors import DntestError
+from dntest.core.yaml import Document
 from dntest.data.images import ImageModality
 from dntest.data.suite import Suite
 from dntest.methods.generators import GENERATORS
 from dntest.spec.loading import json_schema, validate
-from dntest.spec.yaml import Document
 from dntest.testing import run_method
 from tests.support import DATA, LINEAR
 
@@ -129,7 +129,7 @@ def test_a_model_is_never_fed_more_than_data_size_allows():
 @pytest.mark.parametrize(
     ("method", "settings", "shape"),
     [
-        ("fuzz", {"mutants": 10_000, "criterion": "ngtc"}, (2, 400, 400)),
+        ("fuzz", {"mutants": 10_000, "criterion": {"method": "ngtc", "distance": 1}}, (2, 400, 400)),
         ("distxplore", {"generations": 10_000, "population": 1000, "mutation_rate": 0}, (200, 4, 4)),
         ("distxplore", {"population": 5000, "examples": 10_000}, (200, 4, 4)),
     ],

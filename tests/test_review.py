@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dntest.core.yaml import Document
 from dntest.spec.discovery import looks_like_spec
 from dntest.spec.loading import validate
-from dntest.spec.yaml import Document
 from dntest.workflows.diff.spec_diff import compare
 from tests.support import SPEC, edit
+
+pytestmark = pytest.mark.slow
 
 TEXT = """\
 version: 1

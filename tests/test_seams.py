@@ -42,7 +42,8 @@ def test_a_worse_model_fails_on_the_tasks_own_metric(project):
     assert "iou fell from " in done.text and "points" in done.text
 
     shutil.copy("sharp.npy", "wide.npy")
-    project.run()
+    project.run(expect=(0, 1))
+    assert "fail" not in {gate["verdict"] for gate in project.verdict["gates"].values()}
 
 
 def test_boxes_move_with_a_warp(project):

@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 
 from dntest.core.errors import DntestError
+from dntest.core.yaml import Document
 from dntest.spec.loading import json_schema, read_document, validate
-from dntest.spec.yaml import Document
 from tests.support import ROOT
 
 START = "version: 1\nmodel: {path: m.keras, pixels: 0-1}\ndata: {train: a.npz, test: b.npz}\n"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dntest.core import user_code
-from dntest.core.console import echo, log
+from dntest.core.console import echo, log, one_line
 from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
@@ -60,6 +60,13 @@ def init(
             if rare_classes(inspection.test.labels, inspection.model.width):
                 subjects["clean_recall"] = (
                     f"the recall of class {positive}" if positive else "the mean recall over classes"
+                )
+        if columns := inspection.shown_columns:
+            shown, private = ([name for name in columns if columns[name] == wanted] for wanted in (True, False))
+            echo(one_line(f"{'metadata':<10} reports may show {format_list(shown, limit=30) or 'no column'}"))
+            if private:
+                echo(
+                    one_line(f"{'private':<10} {format_list(private, limit=30)}: kept out of reports. See `data.show`")
                 )
         for sentence in _what_the_gates_catch(project.spec, subjects):
             echo(sentence)

@@ -20,7 +20,6 @@ def validate(specs: SpecPaths = None) -> None:
     """Check specs. Loads no model, and runs none of your code."""
     from dntest.pipeline.project import open_project
     from dntest.pipeline.separation import require_separate_models
-    from dntest.spec.cautions import cautions
     from dntest.spec.schema import SECTIONS
 
     for spec in specs or _every_spec():
@@ -29,8 +28,6 @@ def validate(specs: SpecPaths = None) -> None:
             sections = [name for name in (*SECTIONS, "gates") if getattr(project.spec, name) or name == "gates"]
             counts = ", ".join(f"{section}: {len(getattr(project.spec, section))}" for section in sections)
             echo(f"{project.path} is valid ({counts}).")
-            for caution in cautions(project.spec):
-                log(f"warning: {caution}", "yellow")
 
 
 @app.command()
@@ -106,7 +103,7 @@ def _sync(spec: Path, attach: bool, detach: bool) -> None:
 def _warn_about_gate(project: "Project") -> None:
     from dntest.pipeline.dvc import root_stage
 
-    for find in (root_stage.problems, root_stage.unguarded_stages, root_stage.dead_dependencies):
+    for find in (root_stage.problems, root_stage.unguarded_stages):
         for problem in find(project):
             log(f"warning: {problem}", "yellow")
 

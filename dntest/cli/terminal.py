@@ -46,7 +46,7 @@ def show_results(project: Project, current: CurrentResults) -> None:
     for finding in findings.findings(verdict, metrics):
         echo(one_line(f"- {finding.text}"))
     if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
-        echo("warning: an inconclusive verdict exits 0, unless the spec says `on_inconclusive: fail`.", UNDECIDED)
+        echo("warning: this verdict exits 0, because the spec says `on_inconclusive: warn`.", UNDECIDED)
     if current.is_promoted:
         echo("The model has been promoted since, and this is the verdict that admitted it.")
     elif steps := findings.next_steps(project.path.as_posix(), verdict, metrics):

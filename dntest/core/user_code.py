@@ -6,7 +6,7 @@ import os
 import py_compile
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from importlib.util import cache_from_source
@@ -96,19 +96,28 @@ def source_files(reference: str) -> list[Path]:
 
 
 def imported_packages(reference: str) -> set[str]:
-    return {parts[0] for file in source_files(reference) for package, parts in _imports(file) if package is None}
+    return packages_imported_by(source_files(reference))
+
+
+def packages_imported_by(files: Iterable[Path]) -> set[str]:
+    return {parts[0] for file in files for package, parts in _imports(file) if package is None}
+
+
+def installed_locations(name: str) -> list[Path]:
+    """Return the file or the folders from which Python would import a top-level module or package."""
+    found: list[str] = []
+    for finder in _FINDERS:  # An editable install brings an entry of the search path, or a finder of its own.
+        if spec := finder.find_spec(name, _SEARCH_PATH if finder is PathFinder else None):
+            found += spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+    return [Path(os.path.realpath(path)) for path in found]
 
 
 def _module_locations(name: str) -> set[Path]:
     """Return the places in the project where a top-level module or package may lie, without a suffix."""
     if name == "dntest":
         return set()
-    installed: list[str] = []
-    for finder in _FINDERS:  # An editable install brings an entry of the search path, or a finder of its own.
-        if spec := finder.find_spec(name, _SEARCH_PATH if finder is PathFinder else None):
-            installed += spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")] * spec.has_location
     root = repository_root()
-    own = (path for path in map(os.path.realpath, installed) if Path(path).is_relative_to(root))
+    own = (str(path).removesuffix(".py") for path in installed_locations(name) if path.is_relative_to(root))
     return {Path(name), Path("src", name), *(Path(os.path.relpath(path)) for path in own if not is_library(path))}
 
 

@@ -10,6 +10,8 @@ from dntest.core.records import FrozenModel, VersionedRecord
 
 Split = Literal["train", "validation", "test"]
 Severity = Literal["fail", "warn"]
+MAX_FILES = 100
+"""How many offending inputs a check names."""
 
 COLUMNS = (
     *("split", "file", "label", "height", "width", "channels", "brightness", "contrast", "words", "hash"),
@@ -81,12 +83,21 @@ class BuiltInChecks(Settings):
     """Severity of the check that no input holds NaN or infinity. Such inputs are always left out."""
     duplicates: Severity = "warn"
     """Severity of the check that no input occurs twice in one split."""
-    leakage: Severity = "warn"
-    """Severity of the checks that no test input, and no group of `data.group_by`, is also in the training data."""
+    leakage: Severity | None = None
+    """Severity of the checks that no test input, and no group of `data.group_by`, is also in the training data.
+
+    By default they warn, and fail if over 1% of the test inputs are.
+    """
+    skipped: Severity = "fail"
+    """Severity of the check that no file is left out for its suffix, and no label file for lack of its image."""
+    label_files: Severity | None = None
+    """Severity of the check that every YOLO image has a label file. By default it warns, and fails beyond 10%."""
+    changes: Severity = "fail"
+    """Severity of the checks that no test case, label or class that the baseline got right has changed or gone."""
     boxes: Severity = "warn"
     """Severity of the checks that no box is empty or reaches outside its image. Empty ones are always left out."""
     annotations: Severity = "fail"
-    """Severity of the checks that every box has a declared class, and that a label is for its image's size."""
+    """Severity of the checks that boxes have declared classes, labels fit their images, and masks share a palette."""
 
 
 class Check(FrozenModel):

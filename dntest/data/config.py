@@ -68,7 +68,10 @@ class Dataset(Settings):
     folder: ProjectPath | None = None
     """The folder of the images that a CSV or COCO JSON lists. By default, the one near that file which holds them."""
     split: str | None = None
-    """The split to read, of a YOLO, VOC or mask data set. By default `train` for training, and `test` or else `val`."""
+    """The split to read, of a YOLO, VOC or mask data set, or of a table with a column `split`.
+
+    By default `train` for training, and `test` or else `val`.
+    """
     range: Range | None = None
     """The values of black and white in this array, if they differ from `data.range`."""
 
@@ -104,7 +107,8 @@ class Dataset(Settings):
         Without `with_masks`, folders that happen to be called `image` and `mask` are classes.
         """
         if manifest := self.manifest:
-            return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels and self.kind == "csv")
+            needs_labels &= self.kind == "csv"
+            return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels, self.split, role)
         found = self.list_annotated(role)
         found = None if found and found.masks and not (with_masks or self.labels or self.split) else found
         return found or replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
@@ -117,8 +121,8 @@ class Dataset(Settings):
 
     def listed_files(self, role: str) -> list[Path] | None:
         """Return the files that a manifest or a format for boxes or masks names. Any other format names none."""
-        found = self.list_images() if self.manifest and self.manifest.is_file() else self.list_annotated(role)
-        return None if found is None else list(map(Path, found.files + found.label_files))
+        found = self.list_images(role=role) if self.manifest and self.manifest.is_file() else self.list_annotated(role)
+        return None if found is None else list(map(Path, found.files + found.label_files + found.skipped))
 
     def files(self, holding: Kind, role: str = "test") -> list[Path]:
         """Return every file and folder that is read, including those that hold the images which a file lists."""
@@ -163,6 +167,9 @@ def _has_named_group(pattern: str) -> str:
     return pattern
 
 
+ColumnNames = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+
+
 class ReadOptions(Settings):
     """What the inputs are, how stored images become pixels in 0-1, and which metadata is read."""
 
@@ -178,14 +185,26 @@ class ReadOptions(Settings):
     """How an image of other proportions gets the model's: stretching, a centre crop, black padding, or YOLO's grey."""
     crop_fraction: Fraction = Field(default=1.0, ge=0.1)
     """With `aspect: crop`, how much of the shorter side the crop keeps. ImageNet models often use 0.875."""
-    loader: Loader = "keras"
-    """Whose decoding and resizing to match: that of Keras' folder loader, or Pillow's as in torchvision and timm."""
-    exif: Literal["ignore", "apply"] = "ignore"
-    """Whether to rotate photographs upright according to their EXIF tag. Keras ignores the tag."""
+    loader: Loader | None = None
+    """Whose decoding and resizing to match: that of Keras' folder loader, or Pillow's as in torchvision and timm.
+
+    By default `pillow` for a model that comes from PyTorch, and `keras` for any other.
+    """
+    exif: Literal["ignore", "apply"] | None = None
+    """Whether to rotate photographs upright according to their EXIF tag.
+
+    By default `apply` where the labels are boxes or masks, which labelling tools draw on the upright picture, unless
+    they state the size of the stored one. Otherwise `ignore`, as the loaders of Keras and torchvision do.
+    """
     unreadable: Literal["fail", "skip"] = "fail"
     """What to do about image files that cannot be decoded, and empty texts. Skipped ones are counted and named."""
-    metadata: Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])] | None = None
+    metadata: ColumnNames | None = None
     """The columns that the results keep, as `meta.<column>`. By default all of a CSV's, and none of an `.npz`."""
+    show: ColumnNames | None = None
+    """The columns whose values may appear in reports, in the names of slices and in files for Git.
+
+    By default those that `metadata` or a slicer names, and those with a few values that many independent cases share.
+    """
     group_by: str | None = Field(default=None, min_length=1)
     """The column that says which inputs are not independent, such as a patient's id. Intervals then count groups."""
     file_pattern: Annotated[str, AfterValidator(_has_named_group)] | None = None

@@ -24,7 +24,4 @@ class DatasetInfo(VersionedRecord):
         return self.classes or self.structure_classes or []
 
     def name(self, label: float) -> str:
-        if self.classes is None:
-            return f"{label:.4g}"
-        # Only a baseline can predict past the end: a class that the tested model has dropped.
-        return self.classes[int(label)] if label < len(self.classes) else "(another class)"
+        return f"{label:.4g}" if self.classes is None else self.classes[int(label)]

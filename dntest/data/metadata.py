@@ -1,10 +1,12 @@
 """What a manifest says of each input besides its label, and the groups of inputs that are not independent."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import regex
 
 from dntest.core.arrays import Array, Mask
 from dntest.core.errors import DntestError, format_list, suggest
@@ -19,12 +21,18 @@ GROUP_VALUE = "group_value"
 """The column of a scan that holds the cells of `data.group_by`. It is never stored, since they may be private."""
 MISSING = ("", "na", "n/a", "nan", "null")
 """How tools write a missing number."""
+MAX_COLUMNS = 200
+PATTERN_SECONDS = 1
+"""How long `data.file_pattern` may take on one name."""
 
 
 def metadata_table(columns: Mapping[str, Sequence[str]], chosen: Sequence[str] | None) -> pd.DataFrame:
     """Return the chosen columns, by default all, as `meta.<name>`. A column is numeric if all its cells are numbers."""
     keys = set(map(column_key, columns if chosen is None else chosen))
-    return pd.DataFrame({PREFIX + name: _typed(cells) for name, cells in columns.items() if column_key(name) in keys})
+    if len(kept := [name for name in columns if column_key(name) in keys]) > MAX_COLUMNS:
+        remedy = "List those that you need under `data.metadata`."
+        raise DntestError(f"it has {len(kept):,} columns of metadata, and the limit is {MAX_COLUMNS}. {remedy}")
+    return pd.DataFrame({PREFIX + name: _typed(columns[name]) for name in kept})
 
 
 def _typed(cells: Sequence[str]) -> pd.Series:
@@ -41,8 +49,12 @@ def _typed(cells: Sequence[str]) -> pd.Series:
 
 def from_file_names(files: Sequence[str], pattern: str, must_match: bool) -> dict[str, list[str]]:
     """Return a column for each named group of `data.file_pattern`. It is empty for a file that does not match."""
-    compiled = re.compile(pattern)
-    found = [compiled.search(file if "/" in pattern else file.rpartition("/")[2]) for file in files]
+    compiled, names = regex.compile(pattern), (file if "/" in pattern else file.rpartition("/")[2] for file in files)
+    try:
+        found = [compiled.search(name, timeout=PATTERN_SECONDS) for name in names]
+    except TimeoutError:
+        remedy = "Remove a repetition that lies inside another, as in (a+)+."
+        raise DntestError(f"`data.file_pattern` takes over {PATTERN_SECONDS} s on one name. {remedy}") from None
     if must_match and files and not any(found):
         raise DntestError(f"`data.file_pattern` matches no file's name, such as {files[0]}.")
     return {name: [(match and match[name]) or "" for match in found] for name in compiled.groupindex}
@@ -100,13 +112,19 @@ def matches(table: pd.DataFrame, where: Where) -> Mask:
     return selected
 
 
-def require_matches(table: pd.DataFrame, where: Where) -> Mask:
-    """Return `matches`, but raise if any value matches no row, so that a typo cannot narrow a gate unseen."""
+def require_matches(table: pd.DataFrame, where: Where, shows: Callable[[str, Any], bool]) -> Mask:
+    """Return `matches`, but raise if any value matches no row, so that a typo cannot narrow a gate unseen.
+
+    `shows` says whether the message may suggest a value of a column.
+    """
     for name, wanted in where.items():
         column = _column(table, name)
         for one in wanted if isinstance(wanted, list) else [wanted]:
             if not _meets(column, one).any():
-                raise DntestError(f"no case has {describe({name: one})}. {_nearest(column, one)}")
+                values = column.dropna().drop_duplicates().sort_values()
+                values = values[[shows(column.name.removeprefix(PREFIX), value) for value in values]]
+                hint = _nearest(values, one) if len(values) else "Its values are private: see `data.show`."
+                raise DntestError(f"no case has {describe({name: one})}. {hint}")
     if not (selected := matches(table, where)).any():
         raise DntestError(f"no case has both {describe(where)}. Remove a condition.")
     return selected
@@ -141,10 +159,9 @@ def _meets(column: pd.Series, wanted: object) -> Mask:
     if isinstance(wanted, Bounds):
         if not is_numeric:
             words = (text for text in column.dropna().unique() if text.lower() not in MISSING and number(text) is None)
-            if word := next(words, None):
-                raise DntestError(
-                    f"'{column.name.removeprefix(PREFIX)}' holds '{word}', so it takes no `min` or `max`."
-                )
+            if any(words):
+                name = column.name.removeprefix(PREFIX)
+                raise DntestError(f"'{name}' holds text that is no number, so it takes no `min` or `max`.")
             column = column.map(number, na_action="ignore").astype("Float64")
         low, high = (-np.inf if wanted.min is None else wanted.min), (np.inf if wanted.max is None else wanted.max)
         found = column.between(low, high)
@@ -155,9 +172,8 @@ def _meets(column: pd.Series, wanted: object) -> Mask:
     return np.asarray(found.fillna(False), dtype=bool)
 
 
-def _nearest(column: pd.Series, wanted: object) -> str:
-    values = column.dropna().drop_duplicates().sort_values()
-    if not pd.api.types.is_numeric_dtype(column) or values.empty:
+def _nearest(values: pd.Series, wanted: object) -> str:
+    if not pd.api.types.is_numeric_dtype(values):
         return suggest(_as_text(wanted), values)
     if (target := number(str(wanted))) is None:
         return f"Its values run from {values.iloc[0]:g} to {values.iloc[-1]:g}."

@@ -3,7 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.arrays import open_array, open_npz
 from dntest.data.formats.images import Decoded, decode, require_image_shape
-from dntest.data.images import ImageModality
+from dntest.data.images import ImageModality, content_id
+from dntest.data.resizing import Loader
 
 RELEASE_EVERY_ROWS = 256
 MAX_RESIDENT_BYTES = 64 * 2**20
@@ -25,8 +28,8 @@ class Reader(ABC):
         """Return one image at its original size, with the pixel values as stored."""
 
     @abstractmethod
-    def original(self, row: int) -> Array:
-        """Return one image at its original size, scaled to 0-1."""
+    def original(self, row: int, form: ImageModality) -> Array:
+        """Return one image at its original size, scaled to 0-1, and decoded as it is for the model."""
 
     @abstractmethod
     def read(self, rows: Rows, form: ImageModality) -> Inputs: ...
@@ -47,7 +50,7 @@ class ArrayReader(Reader):
             release(self.inputs)
         return Decoded(np.asarray(self.inputs[row]), turned=False)
 
-    def original(self, row: int) -> Array:
+    def original(self, row: int, form: ImageModality) -> Array:
         return scaled(self.stored(row).pixels, self._reading)
 
     def read(self, rows: Rows, form: ImageModality) -> Inputs:
@@ -61,17 +64,30 @@ class FileReader(Reader):
     def __init__(self, files: Sequence[str], reading: ReadOptions, is_export: bool = False) -> None:
         self._files = files
         self._is_export = is_export
-        self._reading = reading
+        self._applies_exif = reading.exif == "apply"
+        self._stated_loader = reading.loader or "keras"
 
-    def stored(self, row: int, grey: bool = False) -> Decoded:
-        return decode(Path(self._files[row]), self._reading.exif == "apply", grey, self._reading.loader)
+    def stored(self, row: int) -> Decoded:
+        """Decode without regard to the model's framework, so that case ids stay when a model is converted."""
+        return self._decode(row, self._stated_loader)
 
-    def original(self, row: int) -> Array:
-        return scaled(self.stored(row).pixels, None)
+    def original(self, row: int, form: ImageModality) -> Array:
+        return scaled(self._decode(row, form.loader).pixels, None)
+
+    def possible_ids(self, row: int) -> set[str]:
+        """Return the id that one image gets under each setting of `data.loader` and `data.exif`."""
+        images = [self.stored(row)]
+        for loader, applies_exif in product(get_args(Loader), (False, True) if images[0].turned else (False,)):
+            if images[0].turned or (images[0].is_jpeg and loader != self._stated_loader):
+                images.append(decode(Path(self._files[row]), applies_exif, loader=loader))
+        return {content_id(scaled(image.pixels, None)) for image in images}
 
     def read(self, rows: Rows, form: ImageModality) -> Inputs:
-        images = (self.stored(int(row), grey=form.shape[2] == 1).pixels for row in rows)
+        images = (self._decode(int(row), form.loader, grey=form.shape[2] == 1).pixels for row in rows)
         return _preprocessed((scaled(image, None) for image in images), form, self._is_export)
+
+    def _decode(self, row: int, loader: Loader, grey: bool = False) -> Decoded:
+        return decode(Path(self._files[row]), self._applies_exif, grey, loader)
 
 
 def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tuple[float, float]:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from dntest.data.formats.csv import column_key
 from dntest.data.formats.image_folder import FileList, ListedTargets
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
+from dntest.data.privacy import columns_in_file_names
 from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
 from dntest.data.suite import STRUCTURED_LABEL
 from dntest.data.texts import WORD, TextModality
@@ -51,6 +52,8 @@ class DatasetSource(FrozenModel):
     """The classes that the data declares, as its folders or in a file of boxes."""
     is_export: bool = False
     """Whether `dntest pin` or `dntest export` wrote it."""
+    in_file_names: Sequence[str] = ()
+    """The columns whose values can be read from the paths of the files."""
     size: tuple[int, int] | None = None
     """Height and width, if all the inputs share them."""
     channels: int
@@ -71,6 +74,10 @@ class DatasetScan:
     """
     columns: Sequence[str] = ()
     """The names of the data's other columns, whether or not they are kept as metadata."""
+    skipped: Sequence[str] = ()
+    """Files that may be inputs but have no image's suffix, and label files whose image is missing."""
+    without_label_file: Sequence[str] | None = None
+    """The images that have no label file, in a format that takes those to show no object."""
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -95,64 +102,96 @@ def scan_dataset(
     dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool = True
 ) -> DatasetScan:
     """Scan a data set. With `needs_labels`, a manifest that has other columns must have one for the labels."""
-    path = Path(dataset.path)
-    class_folders: list[str] = []
-    is_export = False
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
-    named = [*(reading.metadata or ()), *filter(None, [reading.group_by])]
-    needs_column = needs_labels and task.meets(["scalars"])
-    if reading.kind == "texts" or dataset.kind in ("folder", "csv"):
-        if reading.kind == "texts":
-            found, texts = list_texts(path, dataset.inputs, dataset.labels, dataset.kind == "csv", needs_column)
-        else:
-            found = dataset.list_images(needs_column, split, with_masks=not task.meets(["scalars"]))
-        with error_context(dataset.path):
-            labels, class_folders, used = task.read_listed(found, named, needs_labels)
-        files, is_export, skips = found.files, found.is_export, reading.unreadable == "skip"
-        columns = {name: cells for name, cells in found.columns.items() if name not in used}
-        if reading.kind == "texts":
-            table = _measure_texts(texts, files, skips)
-        else:
-            table = _measure_images(FileReader(files, reading), files, dataset, None, skips)
-        if reading.file_pattern and not is_export:
-            columns |= metadata.from_file_names(files, reading.file_pattern, must_match=needs_labels)
-    else:
-        arrays = ArrayReader(dataset, split, reading)
-        files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
-        stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
-        with error_context(dataset.path):
-            if np.shape(stored)[:1] != (len(files),):
-                raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
-            labels = task.read_targets(np.asarray(stored))
-        columns = npz_columns(path, named, split, len(files)) if dataset.kind == "npz" else {}
-        table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
+    is_array = reading.kind == "images" and dataset.kind not in ("folder", "csv")
+    inputs = (_read_arrays if is_array else _read_listed)(dataset, split, reading, task, needs_labels)
+    found, table, labels, columns = inputs.found, inputs.table, inputs.labels, dict(inputs.found.columns)
+    if dataset.split and not found.split:
+        raise DntestError(f"{dataset.path} has no splits, so all of it would be read. Remove `split`.")
 
-    table.insert(0, "file", pd.Series(files, dtype="string"))
+    table.insert(0, "file", pd.Series(found.files, dtype="string"))
     if labels.dtype == object:
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
         table = table.join(_label_faults(table, task))
     table.insert(1, "label", labels)
-    if is_export and metadata.GROUP in columns:
-        columns = dict(columns)
+    if reading.exif is None and (table["turned"] & table.get("wrong_size", False)).any():
+        # The labels state the size of the stored picture, so their tool did not turn it.
+        return scan_dataset(dataset, split, reading.model_copy(update={"exif": "ignore"}), task, needs_labels)
+
+    from_pattern = {}
+    if reading.file_pattern and not (is_array or found.is_export):
+        columns |= (from_pattern := metadata.from_file_names(found.files, reading.file_pattern, needs_labels))
+    if found.is_export and metadata.GROUP in columns:
         table[metadata.GROUP_VALUE] = metadata.group_values(columns.pop(metadata.GROUP))
-    table = table.join(metadata.metadata_table(columns, reading.metadata))
+    with error_context(dataset.path):
+        table = table.join(metadata.metadata_table(columns, reading.metadata))
     if reading.group_by and column_key(reading.group_by) in map(column_key, columns):
         table[metadata.GROUP_VALUE] = metadata.group_values(columns[metadata.find_column(reading.group_by, [*columns])])
 
     usable = table[table["readable"] & table["finite"]]
     sizes = usable[["height", "width"]].dropna().drop_duplicates()
+    has_files = reading.kind == "images" and not is_array
     origin = DatasetSource(
         dataset=dataset,
         split=split,
-        reading=reading,
-        class_folders=class_folders,
-        is_export=is_export,
+        reading=inputs.reading,
+        class_folders=found.class_folders,
+        is_export=found.is_export,
+        in_file_names=sorted({*from_pattern, *columns_in_file_names(found.files, columns)}) if has_files else (),
         size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
         channels=max(usable["channels"].dropna(), default=1),
         eight_bit=bool(usable["eight_bit"].all()),
     )
-    return DatasetScan(origin, table.drop(columns="eight_bit"), [*columns])
+    return DatasetScan(origin, table.drop(columns="eight_bit"), [*columns], found.skipped, found.without_label_file)
+
+
+class _Inputs(NamedTuple):
+    found: FileList
+    """The inputs' locations, their columns of metadata, and the declared classes."""
+    table: pd.DataFrame
+    """The `STATISTICS` of each input."""
+    labels: pd.Series
+    reading: ReadOptions
+    """The options, with the `exif` that suits the format."""
+
+
+def _named_columns(reading: ReadOptions) -> list[str]:
+    return [*(reading.metadata or ()), *(reading.show or ()), *filter(None, [reading.group_by])]
+
+
+def _read_listed(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool) -> _Inputs:
+    needs_column, skips = needs_labels and task.meets(["scalars"]), reading.unreadable == "skip"
+    if reading.kind == "texts":
+        path, is_table = Path(dataset.path), dataset.kind == "csv"
+        found, texts = list_texts(path, dataset.inputs, dataset.labels, is_table, needs_column, dataset.split, split)
+    else:
+        found = dataset.list_images(needs_column, split, with_masks=not task.meets(["scalars"]))
+    with error_context(dataset.path):
+        labels, classes, used = task.read_listed(found, _named_columns(reading), needs_labels)
+    columns = {name: cells for name, cells in found.columns.items() if name not in used}
+    if reading.kind == "texts":
+        table = _measure_texts(texts, found.files, skips)
+    else:
+        is_drawn_upright = found.has_positions or not task.meets(["no positions"])
+        reading = reading.model_copy(update={"exif": reading.exif or ("apply" if is_drawn_upright else "ignore")})
+        table = _measure_images(FileReader(found.files, reading), found.files, dataset, None, skips)
+    return _Inputs(replace(found, columns=columns, class_folders=classes), table, labels, reading)
+
+
+def _read_arrays(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool) -> _Inputs:
+    arrays = ArrayReader(dataset, split, reading)
+    files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
+    stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
+    with error_context(dataset.path):
+        if np.shape(stored)[:1] != (len(files),):
+            raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
+        labels = task.read_targets(np.asarray(stored))
+    columns = (
+        npz_columns(Path(dataset.path), _named_columns(reading), split, len(files)) if dataset.kind == "npz" else {}
+    )
+    table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
+    return _Inputs(FileList(files, [], columns=columns), table, labels, reading)
 
 
 def _label_faults(table: pd.DataFrame, task: ReadsTargets) -> pd.DataFrame:
@@ -184,7 +223,7 @@ def _measure_images(
             tables.append(_statistics_table(rows))
             rows = []
         try:
-            stored, turned = reader.stored(row)
+            stored, turned, _ = reader.stored(row)
         except DntestError as error:
             unreadable.append(f"{file}: {error}")
             rows.append((row, False, True, False, True, *[None] * 7))

@@ -36,6 +36,7 @@ class Suite:
     form: Modality
     read_rows: Callable[[Rows], Inputs]
     read_original: Callable[[int], Array] | None = None
+    read_ids: Callable[[int], set[str]] | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -65,10 +66,22 @@ class Suite:
         return self.read(np.array([position]))[0]
 
     def original(self, position: int) -> Any:
-        """Return one input before any resizing. This is what its id is a hash of."""
+        """Return one input before any resizing."""
         if self.read_original is None:
             return self.one(position)
         return self.read_original(self.table["row"].iloc[position])
+
+    def possible_ids(self, position: int) -> set[str]:
+        """Read one input, and return its id under each way of decoding it. Files that users stored may hold any."""
+        if self.read_ids is None:
+            return {self.form.identify(self.original(position))}
+        return self.read_ids(self.table["row"].iloc[position])
+
+    def current_ids(self) -> dict[str, str]:
+        """Return each case's id, by every id that it would have under another way of decoding its file."""
+        if self.read_ids is None:
+            return {}
+        return {other: case for row, case in enumerate(self.ids) for other in self.possible_ids(row) - {case}}
 
     def batch_rows(self) -> list[Rows]:
         return batch_rows(len(self), self.form.batch_size)

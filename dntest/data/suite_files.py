@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from dntest.data.info import DatasetInfo
 from dntest.data.labels import encode
 from dntest.data.metadata import GROUP, GROUP_VALUE, group_ids, metadata_of
 from dntest.data.modality import Modality, digest
-from dntest.data.readers import ArrayReader, FileReader, Reader
+from dntest.data.readers import ArrayReader, FileReader
 from dntest.data.scan import DatasetScan, DatasetSource
 from dntest.data.suite import LABEL_HASH, STRUCTURED_LABEL, Suite, read_pieces
 
@@ -84,13 +84,6 @@ def open_dataset(
     origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo, task: PlacesTargets | None = None
 ) -> Suite:
     """Return a user's data set as a suite. Without the task, structured labels stay as they were stored."""
-
-    @cache
-    def reader() -> Reader:
-        if origin.in_files:
-            return FileReader(table["file"].tolist(), origin.reading, origin.is_export)
-        return ArrayReader(origin.dataset, origin.split, origin.reading)
-
     with error_context(origin.dataset.path):
         table = table.assign(label=encode(table["label"], info.classes, info.by_index))
         if task and STRUCTURED_LABEL in table:
@@ -98,8 +91,13 @@ def open_dataset(
     if not isinstance(form := info.form, ImageModality):
         return text_suite(table, form)
     if origin.in_files:
+        files = FileReader(table["file"].tolist(), origin.reading, origin.is_export)
         table = table.assign(row=np.arange(len(table)))
-    return Suite(table, form, lambda rows: reader().read(rows, form), lambda row: reader().original(row))
+        return Suite(
+            table, form, partial(files.read, form=form), partial(files.original, form=form), files.possible_ids
+        )
+    arrays = cache(partial(ArrayReader, origin.dataset, origin.split, origin.reading))  # Opening may unpack a file.
+    return Suite(table, form, lambda rows: arrays().read(rows, form), lambda row: arrays().original(row, form))
 
 
 def _with_placed_targets(table: pd.DataFrame, form: Modality, is_export: bool, task: PlacesTargets) -> pd.DataFrame:

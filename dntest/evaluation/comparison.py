@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -43,6 +43,17 @@ class PairedStatistics:
     """The class that is compared, if it is just one."""
     is_against_baseline: bool = False
     """Whether the metric compares a model with the baseline, whose own value then says nothing about seeds."""
+
+    @classmethod
+    def of(cls, metric: Metric, tested: SourceStatistics, baseline: SourceStatistics, **others: Any) -> Self:
+        """Pair two models on each source that is judged for either, so that a filter cannot hide a difference."""
+        either = is_judged(tested.values) | is_judged(baseline.values)
+        return cls(metric, tested.including(either), baseline.including(either), **others)
+
+    @cached_property
+    def unpaired(self) -> Mask:
+        """The sources that are judged for one model, and that an attack could not test on the other."""
+        return is_judged(self.tested.values) ^ is_judged(self.baseline.values)
 
     @cached_property
     def paired(self) -> Mask:
@@ -90,7 +101,8 @@ class PairedStatistics:
         return [name for name, is_outlying in zip(peers, outlying, strict=False) if is_outlying]
 
     def _value(self, stats: SourceStatistics) -> float:
-        return self.metric.signed_value(stats.values[self.paired & is_judged(stats.values)])
+        values = stats.including(self.paired).values
+        return self.metric.signed_value(values[self.paired & is_judged(values)])
 
     def _allowance(self, alpha: float) -> float | None:
         peers, deviation = [one for one in map(self._value, self.peers) if math.isfinite(one)], self.drop.standard_error

@@ -1,22 +1,15 @@
-"""Check that the baseline still behaves as it did when it was promoted.
+"""Check that neither the baseline nor the test data has changed since the promotion.
 
-If not, something that both models share has changed, such as preprocessing code. That hurts both alike, and a
-comparison of the two cannot see it.
+A change to something that both models share, such as preprocessing code, hurts both alike. A change to the test data
+can take away the cases that the new model gets wrong. A comparison of the two models sees neither.
 """
 
-import hashlib
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
-from dntest.core.records import FrozenModel
-from dntest.data.check_config import Check
-from dntest.data.suite import LABEL_HASH
-from dntest.evaluation.error_kinds import MISTAKES
+from dntest.data.check_config import Check, Severity
+from dntest.evaluation.outcomes import MAX_CASES, Matches, RecordedOutcomes
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_CASES = 3000
 TOLERANCE = 0.005
 """Fraction of cases whose outcome another processor or library version may flip without causing a warning."""
 REMEDY = (
@@ -25,34 +18,35 @@ REMEDY = (
 )
 
 
-class RecordedOutcomes(FrozenModel):
-    """A model's outcomes on a sample of test cases, as space-separated short hashes of each input and its label."""
+def changed_data_check(
+    then: RecordedOutcomes, matches: Matches, cases: int, tested: Mapping[str, int], severity: Severity
+) -> Check:
+    """Check that the test data still has the cases and labels on which the baseline was promoted.
 
-    right: str
-    wrong: str
-    task: str
-    """The digest of the task's settings, which say what counts as an error."""
-    mistakes: str | None = None
-    """Where a case can have several mistakes, how many each of `wrong` has."""
+    `cases` is today's number of labelled cases, and `tested` the tested model's mistakes on each.
+    """
+    recorded, relabelled, gone = len(then.counts), matches.relabelled, matches.gone
+    before = then.cases or (recorded if recorded < MAX_CASES else cases)
+    if not (relabelled or gone or cases != before):
+        return Check(verdict="pass", reason=f"the test data still has the {recorded:,} cases recorded at the promotion")
 
-    @classmethod
-    def of(cls, test: "pd.DataFrame", task: str) -> "RecordedOutcomes":
-        sample = sorted(_errors(test).items())[:MAX_CASES]
-        right, wrong = (" ".join(key for key, count in sample if bool(count) == wanted) for wanted in (False, True))
-        mistakes = " ".join(str(count) for _, count in sample if count) if MISTAKES in test else None
-        return cls(right=right, wrong=wrong, task=task, mistakes=mistakes)
+    changes = [f"{len(gone):,} are gone" + (" or have another label" if then.inputs is None else "")] * bool(gone)
+    changes += [f"{len(relabelled):,} have another label"] * bool(relabelled)
+    stated = [f"the test data had {before:,} cases at the promotion, and has {cases:,}"] * (cases != before)
+    stated += [f"of {recorded:,} cases recorded at the promotion, {' and '.join(changes)}"] * bool(changes)
+    # On a case that the baseline got wrong, a model cannot be worse, unless it can make several mistakes there.
+    could_lose = then.mistakes is not None
+    doubtful = sum(could_lose or not mistakes for mistakes in gone)
+    doubtful += sum(could_lose or not mistakes or tested[now.case] < now.mistakes for mistakes, now in relabelled)
+    if not (doubtful or (cases < before and recorded < before)):
+        return Check(verdict="warn", reason="; ".join(stated), observed=0)
+    remedy = "Restore the data; or if the change is intended, `dntest promote` records it, with --force if this fails"
+    return Check(verdict=severity, reason=f"{'; '.join(stated)}. That could hide a drop. {remedy}", observed=doubtful)
 
-    @property
-    def counts(self) -> dict[str, int]:
-        wrong = self.wrong.split()
-        mistakes = map(int, self.mistakes.split()) if self.mistakes else [1] * len(wrong)
-        return dict.fromkeys(self.right.split(), 0) | dict(zip(wrong, mistakes, strict=False))
 
-
-def drift_check(then: RecordedOutcomes, test: "pd.DataFrame") -> Check:
-    """Compare the recorded outcomes with the baseline's rows of today's test suite."""
-    errors = _errors(test)
-    pairs = [(earlier, errors[key]) for key, earlier in then.counts.items() if key in errors]
+def drift_check(then: RecordedOutcomes, matches: Matches) -> Check:
+    """Compare the recorded outcomes with the baseline's outcomes on the same cases today."""
+    pairs = [(mistakes, now.mistakes) for mistakes, now in matches.same]
     if not (count := len(pairs)):
         reason = "the test data has none of the cases on which the baseline was promoted, so a fault that both models"
         return Check(verdict="warn", reason=f"{reason} share would go unseen. Give a gate a `min`")
@@ -76,14 +70,3 @@ def score_check(then: float, now: float, higher_is_better: bool) -> Check:
     stated = f"the baseline scored {then:.4g} on this test data when it was promoted, and scores {now:.4g} now"
     has_dropped = (then - now if higher_is_better else now - then) > 2 * TOLERANCE * then
     return Check(verdict="fail" if has_dropped else "pass", reason=stated + f". {REMEDY}" * has_dropped, observed=now)
-
-
-def _errors(test: "pd.DataFrame") -> dict[str, int]:
-    """Return the number of mistakes on each judged case, by a hash of its input and its label."""
-    judged = test[test["error"].notna()]
-    labels = judged[LABEL_HASH if MISTAKES in judged else "label_name" if "label_name" in judged else "label"]
-    keys = (
-        hashlib.sha256(f"{case} {label}".encode()).hexdigest()[:10]
-        for case, label in zip(judged["case"], labels, strict=True)
-    )
-    return dict(zip(keys, judged[MISTAKES if MISTAKES in judged else "error"].astype(int).tolist(), strict=True))

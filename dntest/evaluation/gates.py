@@ -12,8 +12,9 @@ from dntest.core.arrays import Array, Mask
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.labels import find_class
 from dntest.data.metadata import describe, lacks_values, require_matches
+from dntest.data.privacy import Disclosure
 from dntest.evaluation.comparison import SINCE_ANCHOR, ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
-from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.gate_config import ALPHA, Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.slice_records import SearchResult
 from dntest.evaluation.slices.gate import judge_slices
@@ -39,6 +40,7 @@ class References:
     anchor: SuiteResults | None = None
     slices: SearchResult | None = None
     """What the search found, if the gate has `slices`."""
+    disclosure: Disclosure = field(default_factory=Disclosure)
 
 
 def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]) -> GateResult:
@@ -71,7 +73,11 @@ def _conditions(
 
     if gate.where:
         try:
-            require_matches(table := tested.cases if tested.sources is None else tested.sources, gate.where)
+            require_matches(
+                table := tested.cases if tested.sources is None else tested.sources,
+                gate.where,
+                references.disclosure.shows,
+            )
             yield _facts(without_metadata=int(lacks_values(table, gate.where).sum()) or None)
         except DntestError as error:
             yield ConditionResult("error", f"`where`: {str(error).removesuffix('.')}")
@@ -80,8 +86,10 @@ def _conditions(
         yield NO_BASELINE
         return
     tested, baseline = view(tested), references.baseline and view(references.baseline)
+    shared, baseline = (tested.shared_with(baseline), baseline.shared_with(baseline)) if baseline else (tested, None)
+    tested = shared if gate.metric in AGAINST_BASELINE else tested
     metric, value = tested.metrics[gate.metric], tested.value(gate.metric)
-    yield _facts(value=value, baseline=baseline and baseline.value(gate.metric))
+    yield _facts(value=value, baseline=(before := baseline.value(gate.metric) if baseline else None))
     if metric.reduce is None:
         assert value is not None
         yield from _limits(gate, metric, value)
@@ -98,12 +106,13 @@ def _conditions(
 
     pairs, label = None, metric.label if metric.reduce is mean else None
     if gate.max_drop is not None and baseline is not None:
-        peers = {name: view(peer).statistics(gate.metric) for name, peer in references.peers.items()}
-        pairs = PairedStatistics(metric, stats, baseline.statistics(gate.metric), (), references.earlier_peers, label)
-        pairs = replace(pairs, is_against_baseline=gate.metric in AGAINST_BASELINE)
+        peers = {
+            name: view(one).shared_with(baseline).statistics(gate.metric) for name, one in references.peers.items()
+        }
+        pairs = replace(_pairs(gate, shared, baseline, label), earlier_peers=references.earlier_peers)
         outlying = pairs.outlying_peers(peers, by_class=bool(classes) and gate.metric != "agreement")
         pairs = replace(pairs, peers=[peer for name, peer in peers.items() if name not in outlying])
-        yield _facts(outlying_peers=outlying or None)
+        yield _facts(outlying_peers=outlying or None, compared=_values_on_pairs(pairs, (before, value)))
         if gate.slices:
             assert references.slices is not None
             yield from judge_slices(references.slices, gate.max_drop, metric.is_fraction)
@@ -121,9 +130,11 @@ def _conditions(
     yield from _limits(gate, metric, value, tested)
     yield from _class_floor(gate, metric, stats, classes)
     if gate.looks_at_classes or metric.of_class or metric.label is not None:
-        usable = pairs.paired if pairs and gate.class_limit is not None else judged
-        sizes, left = _class_sizes(gate, tested, stats, usable, len(classes))
-        yield from _unjudged_classes(gate, sizes, left, classes)
+        sizes, left = _class_sizes(gate, tested, stats, judged, len(classes))
+        yield from _absent_classes(gate, sizes, classes) or _unjudged_classes(gate, sizes, left, classes)
+        if pairs and gate.class_limit is not None:
+            sizes, left = _class_sizes(gate, shared, pairs.tested, pairs.paired, len(classes))
+            yield from _unjudged_classes(gate, sizes, left, classes)
     if tested.sources is None and gate.metric != "agreement":
         yield from _too_few_labels(int(tested.cases["label"].notna().sum()), len(tested.cases))
 
@@ -137,18 +148,56 @@ def _conditions(
         )
     elif pairs:
         yield from judge_drop(gate, pairs, classes, more_cases)
+        yield from masking or _unpaired_sources(pairs, gate.max_drop)
     elif gate.max_drop is not None:
         yield NO_BASELINE
     if gate.anchor_max_drop is not None:
         if references.anchor is None:
             yield NO_BASELINE
             return
-        anchor = view(references.anchor).statistics(gate.metric)
-        pairs = PairedStatistics(metric, stats, anchor, label=label)
+        pairs = _pairs(gate, tested.shared_with(anchor := view(references.anchor)), anchor.shared_with(anchor), label)
         if _has_too_few_pairs(gate, pairs):
             yield _too_few(gate, pairs.paired)
         else:
             yield from judge_anchor_drop(gate, pairs, classes, more_cases)
+            yield from masking or _unpaired_sources(pairs, gate.anchor_max_drop)
+
+
+def _pairs(gate: Gate, tested: SuiteResults, earlier: SuiteResults, label: int | None) -> PairedStatistics:
+    both = (results.statistics(gate.metric) for results in (tested, earlier))
+    is_against_baseline = gate.metric in AGAINST_BASELINE
+    return PairedStatistics.of(tested.metrics[gate.metric], *both, label=label, is_against_baseline=is_against_baseline)
+
+
+def _values_on_pairs(pairs: PairedStatistics, whole: tuple[float | None, float | None]) -> tuple[float, float] | None:
+    """Return the baseline's and the tested model's values on the pairs, unless they are those of the `whole` suite."""
+    before, now = (pairs.metric.value(stats.take(pairs.paired).values) for stats in (pairs.baseline, pairs.tested))
+    return None if before is None or now is None or (before, now) == whole else (before, now)
+
+
+def _unpaired_sources(pairs: PairedStatistics, limit: float | None) -> Iterator[ConditionResult]:
+    """Stop a pass that would not hold if every source that was tested on only one model went against the tested one."""
+    if not pairs.unpaired.any():
+        return
+    if pairs.metric.reduce in MONOTONIC:
+        best, worst_value = _extremes(pairs.metric)
+        tested, baseline = _filled(pairs.tested, worst_value), _filled(pairs.baseline, best)
+        tested, baseline = (stats.take(pairs.paired | pairs.unpaired) for stats in (tested, baseline))
+        is_bounded = np.isfinite([tested.values, baseline.values]).all()
+        if is_bounded and replace(pairs, tested=tested, baseline=baseline).drop.bounds(ALPHA)[1] <= (limit or 0):
+            return
+    reason = f"the attack had no gradient for {pairs.unpaired.sum():,} sources on one model, and they could hide a drop"
+    yield ConditionResult("inconclusive", f"{reason}. Let the model give logits, which do not saturate")
+
+
+def _extremes(metric: Metric) -> tuple[float, float]:
+    """Return the best and the worst statistic that a source can have."""
+    highest = 1.0 if metric.is_fraction else np.inf
+    return (highest, 0.0) if metric.higher_is_better else (0.0, highest)
+
+
+def _filled(stats: SourceStatistics, value: float) -> SourceStatistics:
+    return stats._replace(values=np.where(np.isnan(stats.values), value, stats.values))
 
 
 def _facts(**fields: Any) -> ConditionResult:
@@ -193,19 +242,15 @@ def _certain_failures(
     """Yield the conditions that fail however the unjudged sources would have turned out."""
     if metric.reduce not in MONOTONIC:
         return
-    lowest, highest = 0.0, 1.0 if metric.is_fraction else np.inf
-    best, worst_value = (highest, lowest) if metric.higher_is_better else (lowest, highest)
-
-    def filled(stats: SourceStatistics, value: float) -> SourceStatistics:
-        return stats._replace(values=np.where(np.isnan(stats.values), value, stats.values))
-
-    conditions = [*_class_floor(gate, metric, filled(stats, highest), classes)]
+    best, worst_value = _extremes(metric)
+    lowest, highest = sorted([best, worst_value])
+    conditions = [*_class_floor(gate, metric, _filled(stats, highest), classes)]
     for other_limit, best_case in (("max", highest), ("min", lowest)):
-        if np.isfinite(values := filled(stats, best_case).values).all() or metric.reduce is median:
+        if np.isfinite(values := _filled(stats, best_case).values).all() or metric.reduce is median:
             bound = metric.value(values)
             conditions += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
-    if pairs:
-        tested, baseline = filled(pairs.tested, best), filled(pairs.baseline, worst_value)
+    if pairs and len(pairs.paired):
+        tested, baseline = _filled(pairs.tested, best), _filled(pairs.baseline, worst_value)
         if np.isfinite([tested.values, baseline.values]).all():
             conditions += judge_drop(gate, replace(pairs, tested=tested, baseline=baseline), classes, "")
     for condition in (condition for condition in conditions if condition.verdict == "fail"):
@@ -221,15 +266,20 @@ def _class_sizes(gate: Gate, tested: SuiteResults, stats: SourceStatistics, judg
     return [np.where(holds.any(axis=0), own.sum(axis=0), 1) for own in (holds, holds[judged])]
 
 
-def _unjudged_classes(gate: Gate, sizes: Array, left: Array, classes: Sequence[str]) -> list[ConditionResult]:
-    """Return an inconclusive result if a class has too few judged sources or, under `class_min`, no case at all."""
+def _absent_classes(gate: Gate, sizes: Array, classes: Sequence[str]) -> list[ConditionResult]:
+    """Return an inconclusive result if `class_min` applies to a class that has no case."""
     if (
-        gate.class_min is not None
-        and not gate.classes
-        and (absent := [name for i, name in enumerate(classes) if not sizes[i]])
+        gate.class_min is None
+        or gate.classes
+        or not (absent := [classes[index] for index in np.flatnonzero(sizes == 0).tolist()])
     ):
-        reason = f"the suite has no labelled case of class {format_list(absent, limit=5)}"
-        return [ConditionResult("inconclusive", f"{reason}. Add some, or remove `class_min`")]
+        return []
+    reason = f"the suite has no labelled case of class {format_list(absent, limit=5)}"
+    return [ConditionResult("inconclusive", f"{reason}. Add some, or remove `class_min`")]
+
+
+def _unjudged_classes(gate: Gate, sizes: Array, left: Array, classes: Sequence[str]) -> list[ConditionResult]:
+    """Return an inconclusive result if a class has too few judged sources."""
     if few := [name for i, name in enumerate(classes) if sizes[i] and left[i] < max(1, gate.min_kept * sizes[i])]:
         reason = f"too few sources of class {format_list(few, limit=5)} were judged"
         return [ConditionResult("inconclusive", f"{reason}. If a filter dropped them, set `cases: all`")]
@@ -237,6 +287,8 @@ def _unjudged_classes(gate: Gate, sizes: Array, left: Array, classes: Sequence[s
 
 
 def _too_few(gate: Gate, judged: Mask) -> ConditionResult:
+    if not len(judged):
+        return ConditionResult("inconclusive", "the earlier model lacks the class of every case. Use `min` for them")
     return ConditionResult(
         "inconclusive",
         f"only {judged.sum()} of {len(judged)} sources were judged. If a filter dropped the others, make the generator "

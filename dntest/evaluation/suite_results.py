@@ -1,6 +1,6 @@
 """One model's metrics on one suite. Each has a row of statistics per source, so that models compare in pairs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -19,8 +19,10 @@ CORRECTNESS = "correctness"
 """The column of `Task.correctness`."""
 BROKEN_BY = "broken_by"
 """The column that names the black-box attack which broke a source that a gradient attack could not."""
-UNTESTED = ("zero_gradient", "rejected", "masked")
-"""The flags of a source that a generator did not really test, so that finding no error shows nothing."""
+UNTESTED = ("zero_gradient", "masked")
+"""The flags of a source that an attack could not really test, so that finding no error shows nothing."""
+REJECTED = "rejected"
+"""The flag of a source whose errors a guide rejected, or that a generator could not change."""
 
 
 class SourceStatistics(NamedTuple):
@@ -35,9 +37,27 @@ class SourceStatistics(NamedTuple):
     """The id of each row's group."""
     sources: Array
     """The id of each row's source."""
+    seen: Array
+    """As `values`, with what was seen for the sources that a filter set aside. NaN marks those that were not tested."""
 
     def take(self, rows: Mask) -> "SourceStatistics":
         return self if rows.all() else SourceStatistics(*(column[rows] for column in self))
+
+    def including(self, rows: Mask) -> "SourceStatistics":
+        """Return the statistics with these sources judged by what was seen, even if a filter set them aside."""
+        added = rows & ~is_judged(self.values)
+        return self._replace(values=np.where(added[:, None], self.seen, self.values)) if added.any() else self
+
+
+class ClassRestriction(NamedTuple):
+    """What it takes to judge a suite without the classes that an earlier model lacks."""
+
+    metrics: Mapping[str, Metric]
+    """The task's metrics, blind to those classes."""
+    sources: Collection[str]
+    """The sources whose label holds one of them."""
+    keeps_cases: bool
+    """Whether those metrics can still judge the other objects, pixels or labels of such a source."""
 
 
 def is_judged(values: Array) -> Mask:
@@ -67,6 +87,18 @@ class SuiteResults:
     """How many of the user's inputs were unreadable or held NaN, and so are not cases."""
     task_statistics: Callable[[Metric], Array] | None = None
     """Returns the statistics of one of the task's metrics, with a row for each position in the suite."""
+    lacks: Sequence[int] = ()
+    """The tested model's classes that this model does not have."""
+    restriction_for: Callable[[Sequence[int]], ClassRestriction] | None = None
+    restriction: ClassRestriction | None = None
+
+    def shared_with(self, earlier: "SuiteResults") -> "SuiteResults":
+        """Return the results on the classes that an earlier model has. It would be wrong on all the others."""
+        if not (earlier.lacks and self.restriction_for):
+            return self
+        restriction = self.restriction_for(earlier.lacks)
+        metrics = {name: restriction.metrics.get(name, metric) for name, metric in self.metrics.items()}
+        return replace(self, metrics=metrics, restriction=restriction)
 
     def unfiltered(self) -> "SuiteResults":
         every = {name: self.coverage[name.replace("coverage.", "coverage_all.")] for name in self.coverage}
@@ -135,16 +167,24 @@ class SuiteResults:
         }.get(metric)
 
     def statistics(self, name: str) -> SourceStatistics:
+        stats, restriction = self._statistics(name), self.restriction
+        if restriction is None or (restriction.keeps_cases and name in restriction.metrics):
+            return stats
+        return stats.take(~pd.Index(stats.sources).isin(restriction.sources))
+
+    def _statistics(self, name: str) -> SourceStatistics:
         if name in ("accuracy_all", "robustness_all"):
-            return self.unfiltered().statistics(name.removesuffix("_all"))
+            return self.unfiltered()._statistics(name.removesuffix("_all"))
         wrong = self.cases["error"].fillna(False).to_numpy(dtype=bool)
         if name in ("robustness", "median_distance") or "accuracy" not in self.metrics:
             return self._by_source(name, wrong)
         metric, wrong = self.metrics[name], wrong | self._of_source(BROKEN_BY)
         is_untested = ~wrong & np.any([self._of_source(flag) for flag in UNTESTED], axis=0)
-        values = np.where((self.kept & ~is_untested)[:, None], self._case_statistics(name, wrong), np.nan)
+        seen = np.where(is_untested[:, None], np.nan, self._case_statistics(name, wrong))
+        is_set_aside = ~self.kept | (~wrong & self._of_source(REJECTED))
+        values = np.where(is_set_aside[:, None], np.nan, seen) if is_set_aside.any() else seen
         labels = self.cases["label"].to_numpy(dtype=float, na_value=np.nan)
-        stats = SourceStatistics(values, labels, wrong, _groups(self.cases), self.cases["source"].array)
+        stats = SourceStatistics(values, labels, wrong, _groups(self.cases), self.cases["source"].array, seen)
         if metric.label is not None and metric.reduce is mean:
             return stats.take(labels == metric.label)
         return stats if name == "agreement" else stats.take(~np.isnan(labels))
@@ -182,7 +222,7 @@ class SuiteResults:
         by_black_box = _flags(sources, BROKEN_BY) & ~all_dropped
         broken = wrong_itself | (kept_errors > 0) | by_black_box
         is_untested = np.any([_flags(sources, one) for one in UNTESTED], axis=0)
-        in_doubt = (count_by_source(wrong & ~self.kept) > 0) | all_dropped | is_untested
+        in_doubt = (count_by_source(wrong & ~self.kept) > 0) | all_dropped | _flags(sources, REJECTED)
 
         if metric == "median_distance":
             # A source with no error gets the maximum distance. Leaving it out would reward a weak model.
@@ -192,9 +232,10 @@ class SuiteResults:
             np.minimum.at(values, source_index[found], self.cases["distance"].to_numpy(dtype=float)[found])
         else:
             values = kept_errors if metric == "errors" else ~broken
-        values = np.where(in_doubt & ~broken, np.nan, values)
+        seen = np.where(is_untested & ~broken, np.nan, values)[:, None]
+        values = np.where((in_doubt & ~broken)[:, None], np.nan, seen)
         labels = sources["label"].to_numpy(dtype=float)
-        return SourceStatistics(values[:, None], labels, broken, _groups(sources), sources["source"].array)
+        return SourceStatistics(values, labels, broken, _groups(sources), sources["source"].array, seen)
 
 
 def _flags(table: pd.DataFrame, column: str) -> Mask:

@@ -54,7 +54,9 @@ class GateResult(FrozenModel):
     without_metadata: int | None = None
     """Number of sources that `where` could not judge, because a column that it reads is empty for them."""
     baseline: float | None = None
-    """The baseline's value of the metric."""
+    """The baseline's value of the metric, on the classes that it has."""
+    compared: tuple[float, float] | None = None
+    """The baseline's and the tested model's values on the pairs, if those differ from `baseline` and `value`."""
     pairs: int | None = None
     """Number of sources that were judged for both models."""
     drop: float | None = None
@@ -90,6 +92,11 @@ class GateResult(FrozenModel):
     def subject(self) -> str:
         """What the gate reads, as in `test recall where camera = night`."""
         return f"{self.suite} {self.metric}" + (f" where {self.where}" if self.where else "")
+
+    @property
+    def before_and_after(self) -> tuple[float, float] | None:
+        """The baseline's and the tested model's values on what was compared."""
+        return self.compared or (None if self.baseline is None or self.value is None else (self.baseline, self.value))
 
     @property
     def class_limit(self) -> float:
@@ -157,6 +164,8 @@ class Verdict(VersionedRecord):
     """The tested model's accuracy on each class of the test data."""
     class_metric: str | None = None
     """The metric that `worst_classes` and `class_accuracy` give in place of the accuracy, such as `map`."""
+    same_file_run_otherwise: bool | None = None
+    """True if the baseline's file equals the tested model's, but its loader, scaling or threshold differs."""
     notes: list[str] = Field(default_factory=list)
     """Caveats that are needed to interpret the verdict."""
     provenance: dict[str, StepProvenance] | None = None
@@ -179,7 +188,7 @@ class Verdict(VersionedRecord):
 
     @property
     def is_self_comparison(self) -> bool:
-        return is_self_comparison(self.inputs)
+        return are_one_file(self.inputs) and not self.same_file_run_otherwise
 
     @property
     def reason(self) -> str:
@@ -189,7 +198,7 @@ class Verdict(VersionedRecord):
             return "the spec has no gates"
         if self.verdict == "pass":
             passed = "the gate passed" if len(self.gates) == 1 else f"all {len(self.gates)} gates passed"
-            return passed + ", but the model was compared only with itself" * is_self_comparison(self.inputs)
+            return passed + ", but the model was compared only with itself" * self.is_self_comparison
         # The gate with the worst slice leads, since it says where to look. Only a failed check comes before it.
         leading = [*self.checks, *(one.gate for one in self.slices or () if one.confirmed and one.gate)]
         first, *others = (name for name in dict.fromkeys([*leading, *results]) if results[name].verdict == self.verdict)
@@ -204,7 +213,8 @@ class Passed(VersionedRecord):
     """The digests of what passed, by spec key."""
 
 
-def is_self_comparison(inputs: Mapping[str, str]) -> bool:
+def are_one_file(inputs: Mapping[str, str]) -> bool:
+    """Return whether these digests show the baseline to be a copy of the tested model's file."""
     return "model" in inputs and inputs["model"] == inputs.get("baseline")
 
 

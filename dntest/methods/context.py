@@ -57,6 +57,8 @@ class Context:
     classes: Sequence[str] = ()
     declared_model: Model | None = None
     declared_train: Suite | None = None
+    clean: Suite | None = None
+    """Real inputs for a method that reads the model: the training data if it declared that, or else the test data."""
 
     @property
     def model(self) -> Model:

@@ -10,7 +10,8 @@ import numpy as np
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
-from dntest.models.detections import are_detections, pack_detections
+from dntest.data.resizing import Loader
+from dntest.models.detections import MAX_DETECTIONS, are_detections, pack_detections
 from dntest.models.layers import Layer
 
 Head = Literal["softmax", "sigmoid"]
@@ -51,6 +52,8 @@ class Published(NamedTuple):
     """Values for the keys under `data` that say how images are resized."""
     task: str | None = None
     """The task that the model was made for, if that is not classification."""
+    unknown_processor: str | None = None
+    """The name of the model's own image processor, if dntest cannot give the pixels that it does."""
 
 
 class Posterior(Protocol):
@@ -75,6 +78,10 @@ class Backend(ABC):
     input_shape: tuple[int | None, ...] = ()
     """The shape of one input. It is empty if the model does not state it."""
     published = Published()
+    loader: Loader | None = None
+    """The decoding and resizing that the model's framework trains with, if that is known."""
+    max_detections = MAX_DETECTIONS
+    """How many of a detector's detections are kept for an image."""
     output_step: float = 0
     """The distance between two neighbouring output values, if they are quantised."""
     reopen: Callable[[], "Backend"]
@@ -167,7 +174,8 @@ class CallableBackend(Backend):
         texts = x.dtype == object
         try:
             returned = self._function(x.tolist() if texts else x.copy())
-            scores = pack_detections(returned) if are_detections(returned) else np.asarray(returned, dtype=np.float32)
+            returned = pack_detections(returned, self.max_detections) if are_detections(returned) else returned
+            scores = np.asarray(returned, dtype=np.float32)
         except DntestError:
             raise
         except Exception as error:

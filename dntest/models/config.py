@@ -79,7 +79,7 @@ Classes = Annotated[list[ClassName], Field(min_length=1), AfterValidator(_distin
 OutputKind = Literal["logits", "probabilities"]
 
 
-class ModelSettings(Settings):
+class ModelFile(Settings):
     """A model file, or a function that loads one."""
 
     path: ProjectPath | None = None
@@ -91,10 +91,6 @@ class ModelSettings(Settings):
 
     A timm or Hugging Face folder has its own.
     """
-    classes: Classes | None = None
-    """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
-    outputs: OutputKind | None = None
-    """Whether the model returns logits or probabilities. By default this is detected from its last layer or values."""
     imports: list[Annotated[str, Field(pattern=rf"^{user_code.MODULE}$")]] = Field(default_factory=list)
     """Modules that define the model's custom layers and functions."""
     allow_code: bool = False
@@ -112,6 +108,15 @@ class ModelSettings(Settings):
     def code_files(self) -> list[Path]:
         modules = [*self.imports, *([self.load] if self.load else [])]
         return sorted({file for module in modules for file in user_code.source_files(module)})
+
+
+class ModelSettings(ModelFile):
+    """A model file or a function that loads one, and what its outputs mean."""
+
+    classes: Classes | None = None
+    """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
+    outputs: OutputKind | None = None
+    """Whether the model returns logits or probabilities. By default this is detected from its last layer or values."""
 
 
 class EncoderSettings(Settings):

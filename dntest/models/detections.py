@@ -9,7 +9,7 @@ from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list
 
 MAX_DETECTIONS = 300
-"""The number of detections that are kept for an image, those with the highest scores."""
+"""The number of detections that are kept for an image by default, those with the highest scores."""
 SCORE, LABEL = 4, 5
 """A detection is a row of left, top, right, bottom, score and class. A row that only pads has the class -1."""
 KEYS = ("boxes", "scores", "labels")
@@ -26,15 +26,15 @@ def require_keys(found: Mapping[str, Any]) -> None:
         )
 
 
-def no_detections(count: int) -> Array:
-    rows = np.zeros((count, MAX_DETECTIONS, 6), dtype=np.float32)
+def no_detections(count: int, limit: int) -> Array:
+    rows = np.zeros((count, limit, 6), dtype=np.float32)
     rows[..., LABEL] = -1
     return rows
 
 
-def pack_detections(images: Sequence[Mapping[str, Any]]) -> Array:
-    """Return (n, 300, 6), from a mapping of `boxes`, `scores` and `labels` for each image."""
-    packed = no_detections(len(images))
+def pack_detections(images: Sequence[Mapping[str, Any]], limit: int = MAX_DETECTIONS) -> Array:
+    """Return (n, limit, 6), from a mapping of `boxes`, `scores` and `labels` for each image."""
+    packed = no_detections(len(images), limit)
     for rows, found in zip(packed, images, strict=True):
         require_keys(found)
         try:
@@ -46,6 +46,6 @@ def pack_detections(images: Sequence[Mapping[str, Any]]) -> Array:
             ) from None
         if (labels < 0).any() or (labels % 1 != 0).any():
             raise DntestError("a detector's `labels` must be places in `classes`: whole numbers, from 0.")
-        best = np.argsort(-np.nan_to_num(every[:, SCORE], nan=np.inf), kind="stable")[:MAX_DETECTIONS]
+        best = np.argsort(-np.nan_to_num(every[:, SCORE], nan=np.inf), kind="stable")[:limit]
         rows[: len(best)] = every[best]
     return packed

@@ -13,7 +13,7 @@ from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.models import onnx, tensorflow, tflite, torch
 from dntest.models.backend import Backend, CallableBackend
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 
 
 class Framework(Protocol):
@@ -22,7 +22,7 @@ class Framework(Protocol):
     def prepare(self, packages: Collection[str]) -> None:
         """Start the framework if it is among the packages that a user's loader imports."""
 
-    def open_file(self, path: Path, settings: ModelSettings) -> Backend | None:
+    def open_file(self, path: Path, settings: ModelFile) -> Backend | None:
         """Load a model's file or folder, or return None if it is another framework's."""
 
     def wrap(self, loaded: Any, path: str | None) -> Backend | None:
@@ -31,10 +31,11 @@ class Framework(Protocol):
 
 FRAMEWORKS: list[Framework] = [onnx, tflite, torch, tensorflow]
 """The frameworks, tried in order. The last one takes any remaining file, and reports what is wrong with it."""
+PYTORCH = {"torch", "torchvision", "timm"}
 PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt")
 
 
-def open_backend(settings: ModelSettings) -> Backend:
+def open_backend(settings: ModelFile) -> Backend:
     """Load a model afresh, so that the caller may edit it."""
     if settings.load is not None:
         backend = _from_function(settings.load, settings.path)
@@ -91,6 +92,7 @@ class LoadedCallable(CallableBackend):
 
     def __init__(self, function: Any, reference: str, path: str | None) -> None:
         super().__init__(function)
+        self.loader = "pillow" if PYTORCH & user_code.imported_packages(reference) else None
         self._source = self._checked_after = reference, path
         self._probe: tuple[Array, Array] | None = None
 

@@ -1,4 +1,4 @@
-"""The one interface through which methods see a model. Plugins use it too, so its public names never change."""
+"""The one interface through which methods see a model."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -77,10 +77,14 @@ class Model:
         """Wrap a backend. `probe` is a few real inputs, which are used to detect the kind of output and the layers."""
         self.network, self._form = backend, form
         self._known: KnownBatch | None = None
+        self.classes: Sequence[str] = ()
+        """The model's own classes, in the order of its raw outputs."""
         self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
         if isinstance(form, ImageModality):
             if not (pixels := settings.pixels or backend.published.pixels):
-                raise DntestError("it does not say how it is fed, so it needs `pixels`. `dntest init` can find out.")
+                processor = backend.published.unknown_processor
+                why = f"dntest cannot imitate its {processor}" if processor else "it does not say how it is fed"
+                raise DntestError(f"{why}, so it needs `pixels`. `dntest init` can find out.")
             self.feeder = ImagePreprocessor(Scaling.model_validate(pixels), form.shape, backend.input_shape)
         self._probe = self.feeder.feed(probe)
         self.reader = task.output_adapter(backend, self._probe, settings)
@@ -133,7 +137,7 @@ class Model:
 
     def match_classes(self, own: Sequence[str], wanted: Sequence[str]) -> None:
         """From now on, give the logits in the order of `wanted`."""
-        self.reader = self.reader.reordered(own, wanted)
+        self.reader, self.classes = self.reader.reordered(own, wanted), own
 
     def predict(self, inputs: Inputs) -> Outputs:
         if known := self._recall(inputs, ()):

@@ -11,13 +11,16 @@ import numpy as np
 
 from dntest.core.arrays import Array, flatten
 from dntest.core.errors import DntestError, short_message
+from dntest.data.resizing import Loader
 from dntest.models.backend import Backend, Head, Pooling, Published
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 from dntest.models.exported import as_input, import_runtime, in_fixed_batches, require_one
 from dntest.models.layers import Layer, LayerKind
 
 EXTRA = "onnx", "onnx onnxruntime"
 HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
+LOADERS: dict[str, Loader] = {"pytorch": "pillow", "tf2onnx": "keras"}
+"""By the tool that exported the file."""
 KINDS: dict[str, LayerKind] = {
     "Conv": "convolution",
     "Dropout": "dropout",
@@ -31,7 +34,7 @@ def prepare(packages: Collection[str]) -> None:
     """Do nothing, since the runtime has no state to set up."""
 
 
-def open_file(path: Path, settings: ModelSettings) -> Backend | None:
+def open_file(path: Path, settings: ModelFile) -> Backend | None:
     """Load an `.onnx` file, or a folder that holds one, with the files of its weights."""
     if not path.is_dir():
         return OnnxBackend(path, is_alone=True) if path.suffix.lower() == ".onnx" else None
@@ -77,7 +80,10 @@ class OnnxBackend(Backend):
         sides = [side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim]
         self._batch_size, self.input_shape = next(iter(sides), None), tuple(sides[1:])
         self._sessions: dict[tuple[str, ...], Any] = {}
-        self.published = _published({entry.key: entry.value for entry in self._model.metadata_props})
+        metadata = {entry.key: entry.value for entry in self._model.metadata_props}
+        self.published = _published(metadata)
+        # Ultralytics resizes with OpenCV, which like Keras does not smooth.
+        self.loader = "keras" if "imgsz" in metadata else LOADERS.get(self._model.producer_name)
 
     def forward(self, x: Array) -> Array:
         return np.asarray(self._run(x, [self._output])[0], dtype=np.float32)

@@ -1,6 +1,6 @@
 """Converting a backend's raw outputs to a task's outputs, and gradients in the other direction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -49,10 +49,29 @@ class ReadsOutputs(Protocol):
 
 
 def probe_outputs(backend: Backend, x: Array) -> Array:
-    """Return the raw outputs on a few real inputs, and raise if they are empty or not finite."""
+    """Return the raw outputs on those of a few real inputs for which they are finite. Raise if there are none."""
     raw = backend.forward(x)
     if not raw.size:
         raise DntestError(f"the model gives no outputs, but shape {raw.shape}. It must score each input.")
-    if not np.isfinite(raw).all():
+    if not (is_finite := np.isfinite(flatten(raw)).all(axis=1)).any():
         raise DntestError("the model gives NaN or infinity on the test data. Did its training diverge?")
-    return raw
+    return raw if is_finite.all() else raw[is_finite]
+
+
+def remove_head(backend: Backend, x: Array, by_class: Callable[[Array], Array] = flatten) -> Head | None:
+    """Remove a final softmax or sigmoid, and return which it was. `by_class` puts the outputs' classes last.
+
+    A softmax along another axis changes the predictions, so removing it would judge a model that is never served.
+    """
+    if type(backend).expose_logits is Backend.expose_logits:
+        return None
+    served = probe_outputs(backend, x)
+    if (head := backend.expose_logits(x)) == "softmax":
+        scores = by_class(served)
+        sums_to_one = any(np.allclose(one.sum(axis=-1), 1, atol=0.02) for one in (scores, np.exp(scores.clip(max=1))))
+        if not sums_to_one or scores.shape[-1] == 1:
+            raise DntestError(
+                "its final softmax does not run over two or more classes, so its probabilities mean nothing. "
+                "Mend the softmax's axis, or leave the softmax out."
+            )
+    return head

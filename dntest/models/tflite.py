@@ -10,7 +10,7 @@ from dntest.core.arrays import Array
 from dntest.core.console import suppress_stderr
 from dntest.core.errors import DntestError, short_message
 from dntest.models.backend import Backend
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 from dntest.models.exported import as_input, import_runtime, in_fixed_batches, require_one
 
 
@@ -18,7 +18,7 @@ def prepare(packages: Collection[str]) -> None:
     """Do nothing, since the runtime has no state to set up."""
 
 
-def open_file(path: Path, settings: ModelSettings) -> Backend | None:
+def open_file(path: Path, settings: ModelFile) -> Backend | None:
     return TfliteBackend(path) if path.suffix.lower() == ".tflite" else None
 
 

@@ -9,15 +9,17 @@ from traceback import extract_tb
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from dntest.core.arrays import ArrayFile, Inputs, Rows, Scores, batch_slices
 from dntest.core.errors import DntestError, error_context, format_list, short_message
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
 from dntest.data.info import DatasetInfo
-from dntest.data.labels import find_class
+from dntest.data.labels import are_indexes, find_class
+from dntest.data.privacy import Disclosure
 from dntest.data.suite import Suite
-from dntest.data.suite_files import open_suite, read_table
+from dntest.data.suite_files import SuiteRecord, open_suite, read_table
 from dntest.methods.context import CalibratedFilter, Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import Calibration, calibrate
@@ -28,11 +30,14 @@ from dntest.pipeline import graph
 from dntest.pipeline.project import TESTED, Project, model_key
 from dntest.pipeline.recipes import RECIPE, Recipe
 from dntest.tasks import Task
+from dntest.tasks.logits import class_order
 
 PROBE_SIZE, MIN_PROBE_SIZE = 16, 4
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
 ACTIVATIONS = "activations.json"
+CLASSES = "classes.json"
+SINGLE_INPUTS = 4
 
 Result = TypeVar("Result")
 
@@ -50,6 +55,20 @@ class StoredActivations(VersionedRecord):
     """The layers whose activations `predict` stored for each suite. The first is in `<suite>.0.npy`, and so on."""
 
     suites: dict[str, list[LayerOutput]]
+
+
+class ClassDifferences(VersionedRecord):
+    """How a model's classes differ from the tested model's."""
+
+    lacks: list[int]
+    """The indexes of the tested model's classes that it does not have."""
+    extra: list[str]
+
+    @classmethod
+    def of(cls, model: Model, tested: Sequence[str]) -> "ClassDifferences":
+        order = class_order(model.classes, tested) if tested else []
+        extra = [model.classes[index] for index in sorted(set(range(len(model.classes))) - set(order))]
+        return cls(lacks=[index for index, own in enumerate(order) if own < 0], extra=extra)
 
 
 class Artifacts:
@@ -97,6 +116,20 @@ class Artifacts:
     def outputs(self, suite: str, role: str = TESTED) -> ArrayFile:
         return ArrayFile(self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy")
 
+    def class_differences(self, role: str) -> ClassDifferences:
+        return ClassDifferences.read(self.project.stage_folder(graph.predict_step(role)) / CLASSES)
+
+    def disclosure(self, cases: pd.DataFrame) -> Disclosure:
+        """Return which of these cases' metadata may be shown."""
+        return Disclosure.of(cases, self.spec.data, self.spec.sliced_columns)
+
+    def may_name_files(self, disclosure: Disclosure) -> bool:
+        """Return whether the paths of the user's files are free of private metadata, such as a patient's id."""
+        folders = [graph.split_folder(self.project, split) for split in self.spec.data.splits]
+        folders += [graph.suite_folder(self.project, name, TESTED) for name in self.spec.collected_suites]
+        origins = (SuiteRecord.read(folder / "suite.json").origin for folder in folders)
+        return all(disclosure.shows_column(column) for origin in origins if origin for column in origin.in_file_names)
+
     def knowing(self, suite: str, rows: Rows, inputs: Inputs) -> AbstractContextManager[None]:
         """Let the tested model answer for these cases from what `predict` stored, so that it need not run again."""
         outputs, files = self.memoize(Artifacts._stored_pass, suite)
@@ -116,7 +149,7 @@ class Artifacts:
         """Load a new, uncached instance of a model, which the caller may modify or train."""
         inputs = sample(self.split(probe))
         with error_context(f"{key} ({settings.name})"):
-            return load_model(settings, self.info, inputs, self.spec.task)
+            return load_model(settings, self.info, inputs, self.spec.task, self.project.has_record(key))
 
     def context(self, key: str, role: str = TESTED, fitted: bool = True, with_model: bool = True) -> Context:
         method = self.spec.method(key)
@@ -131,6 +164,7 @@ class Artifacts:
             classes=self.info.classes or (),
             declared_model=self.model(role, "train" if trains else "test") if reads_model else None,
             declared_train=self.split("train") if trains else None,
+            clean=self.split("train" if trains else "test") if reads_model and not fitted else None,
         )
         return self.with_fitted_state(key, context, self._fit_folder(key, role)) if fitted else context
 
@@ -163,7 +197,9 @@ def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
     return suite.read(suite.evenly_spaced_rows(min(size, max(MIN_PROBE_SIZE, suite.form.batch_size))))
 
 
-def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task) -> Model:
+def load_model(
+    settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task, is_promoted: bool = False
+) -> Model:
     model = Model(open_backend(settings), settings, info.form, probe, task)
     if classes := info.class_names:
         published = model.network.published.classes
@@ -171,6 +207,9 @@ def load_model(settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: 
         own = [name if index is None else classes[index] for name, index in zip(published, found, strict=True)]
         # With as many classes as the tested model, and other names, it is taken to have them in the same order.
         is_named = any(index is not None for index in found) and (None not in found or len(own) != len(classes))
+        if is_promoted and not is_named and are_indexes(classes) and model.class_count:
+            # Its record has no names because its classes were numbered too. A check shows if the numbers have moved.
+            own, is_named = [str(index) for index in range(model.class_count)], True
         match_classes(model, settings.classes or (own if is_named else classes), classes)
     return model
 
@@ -182,6 +221,15 @@ def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> No
             "List the model's own, in the order of its outputs, under `classes`."
         )
     model.match_classes(own, wanted)
+
+
+def depends_on_batch(model: Model, inputs: Inputs, task: Task) -> bool:
+    """Return whether some of these inputs get other outputs alone than in their batch."""
+    together = model.predict(inputs)[:SINGLE_INPUTS]
+    alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
+    # Other kernels serve a batch of one, and at low precision they round differently.
+    alone, together = task.summarise_outputs(alone), task.summarise_outputs(together)
+    return not np.allclose(alone, together, rtol=0.02, atol=0.02, equal_nan=True)
 
 
 def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:

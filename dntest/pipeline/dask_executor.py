@@ -18,6 +18,7 @@ from dntest.core.errors import DntestError, short_message
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
+from dntest.pipeline.graph import LIBRARIES, PLAN
 from dntest.pipeline.project import Project
 
 TIMEOUT_VARIABLE = "DNTEST_SCHEDULER_TIMEOUT"
@@ -71,7 +72,7 @@ def map_jobs(
     address: str, project: Project, function: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
     loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
-    info = digest_files([project.stage_folder("preflight") / "info.json"])
+    info = digest_files([project.stage_folder("preflight") / "info.json", project.stage_folder(PLAN) / LIBRARIES])
     digests = (project.spec_digest, info, *project.digests(loaded).values())
     setup, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
     with connected(address) as client:
@@ -92,17 +93,18 @@ def map_jobs(
 
 
 def _result(client: Any, future: Any) -> Any:
-    from distributed import KilledWorker
+    from distributed import KilledWorker, wait
 
-    while True:
+    while not future.done():
         try:
-            return future.result(timeout=2)
+            with client.as_current():
+                wait([future], timeout=2)
         except TimeoutError:
-            if future.status == "error":  # The job's own exception, such as that of a plugin's socket.
-                raise future.exception() from None
-        except KilledWorker:
-            raise DntestError("one job killed several Dask workers in turn. Do they have enough memory?") from None
-        _require_workers(client)
+            _require_workers(client)
+    try:
+        return future.result()  # A timeout here would also cancel the transfer, however well that goes.
+    except KilledWorker:
+        raise DntestError("one job killed several Dask workers in turn. Do they have enough memory?") from None
 
 
 def _require_workers(client: Any) -> None:

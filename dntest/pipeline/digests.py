@@ -33,7 +33,7 @@ def digest_dataset(dataset: Dataset, kind: Kind, role: str = "test") -> str:
     if kind == "images" and path.is_dir():
         found = list_folder(path)
         empty_classes = set(found.class_folders) - set(found.labels)
-        return digest_folder(path, [*map(Path, found.files), *(path / name for name in empty_classes)])
+        return digest_folder(path, [*map(Path, found.files + found.skipped), *(path / name for name in empty_classes)])
     return digest_files(dataset.files(kind))
 
 

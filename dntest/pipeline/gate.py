@@ -68,13 +68,16 @@ def is_current(project: Project) -> bool:
 
 
 def remove_pass_file(spec: Path) -> None:
-    """Delete a spec's `passed.json`. Its folder is found through `owner.json`, since the spec may be unreadable."""
+    """Delete a spec's `passed.json`. Its folder is found through `owner.json`, since the spec may be unreadable.
+
+    The folder of a spec that no longer exists loses its file too, since this spec may be that one, renamed.
+    """
     path = from_root(spec, spec)
     with chdir(find_root(spec)):
-        folders = [folder for folder, owner in owned_folders() if owner == path]
+        folders = [folder for folder, owner in owned_folders() if owner == path or not owner.exists()]
         with suppress(DntestError, ValueError):  # `output` may be anything, even no path.
             output = Path(str(read_document(path).get("output")))
-            folders += [output] if Owner.of(output).spec == path.as_posix() else []
+            folders += [output] if (owner := Path(Owner.of(output).spec)) == path or not owner.exists() else []
         for folder in folders:
             remove(folder / PASSED)
 

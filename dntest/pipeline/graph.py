@@ -18,7 +18,9 @@ WHOLE_SPEC = ""
 PLAN, BLACK_BOX, PROPERTIES, SLICE, REPORT = "plan", "black-box", "properties", "slice", "report"
 PROMOTION = "promotion"
 FOR_DVC = (PLAN, PROMOTION)
-"""The steps that only steer DVC. No result depends on what they write, so they are not part of the provenance."""
+"""The steps that run every time. What they read is no part of the provenance."""
+READY, LIBRARIES = "ready", "libraries.json"
+"""The files of `plan`: one that never changes, and one on which every step that runs a model depends."""
 BASELINE_FILES = ("baseline", "baseline.promotion")
 """The keys of the files that a promotion replaces."""
 BASELINE_DIGESTS = "baseline.json"
@@ -135,11 +137,11 @@ class _Graph:
         yield Step(PLAN, "plan.plan", everything)
         if "baseline" in self.project.files:
             files = Dependencies(files=frozenset(self.project.files))
-            yield Step(PROMOTION, "promotion.promotion", everything | files | self.output_of(PLAN, "ready"))
+            yield Step(PROMOTION, "promotion.promotion", everything | files | self.output_of(PLAN, READY))
         made = []
         for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.slices(), *self.inspections()):
             made.append(step.name)
-            yield Step(step.name, step.action, step.reads | self.output_of(PLAN, "ready") | self.task, step.arguments)
+            yield Step(step.name, step.action, step.reads | self.output_of(PLAN, READY) | self.task, step.arguments)
         # Keras puts the time into the files of the repaired models, which the report does not read.
         made = [name for name in made if not name.startswith("measure-")]
         read = self.union(self.output_of(name, STEP_METRICS if name == REPAIR else "") for name in made)
@@ -158,7 +160,7 @@ class _Graph:
         models = self.union(map(self.model_file, self.project.models))
         data = self.union(map(self.split, self.spec.data.splits))
         uncertainty = self.params("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
-        uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes")
+        uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes", "data.show")
         # A gate's `where` and a slicer's `column` are checked here, so that a typo costs no run.
         narrowed = (name for name, gate in self.spec.gates.items() if gate.where)
         gates = self.params(*(f"gates.{name}.{key}" for name in narrowed for key in ("suite", "where")))
@@ -189,7 +191,7 @@ class _Graph:
         for name, generator in self.spec.generators.items():
             key = f"generators.{name}"
             if isinstance(generator, Collected):
-                reads = self.params(key) | self.files(key) | self.read_options | self.info
+                reads = self.params(key) | self.files(key) | self.read_options | self.info | self.params("data.checks")
                 yield Step(suite_step(self.project, name, TESTED), "generate.collect", reads, (name,))
                 continue
             for role in self.project.roles_that_run(key):
@@ -329,7 +331,8 @@ class _Graph:
         inherits = role != TESTED and not (role == ANCHOR and ANCHOR in self.project.promotions)
         files = {key, f"{key}.code", f"{key}.promotion", *(["baseline.promotion"] if inherits else [])}
         described = self.params("model") if role == TESTED else self.params("model", "baseline")
-        return described | Dependencies(files=frozenset(files & self.project.files.keys()))
+        own_files = Dependencies(files=frozenset(files & self.project.files.keys()))
+        return described | own_files | self.output_of(PLAN, LIBRARIES)
 
     def cases(self, role: str) -> Dependencies:
         return self.union(self.suite(suite, role) for suite in self.spec.suites)

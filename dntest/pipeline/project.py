@@ -15,16 +15,16 @@ from pydantic import Field, field_validator
 from dntest.core import user_code
 from dntest.core.errors import DntestError, error_context, suggest
 from dntest.core.records import VersionedRecord
+from dntest.core.yaml import Document
 from dntest.data.config import Dataset
 from dntest.data.formats.image_folder import is_hidden
-from dntest.evaluation.drift import RecordedOutcomes
+from dntest.evaluation.outcomes import RecordedOutcomes
 from dntest.evaluation.verdict import Verdict
 from dntest.models.config import ModelSettings
 from dntest.pipeline.digests import digest_dataset, digest_files, digest_value
 from dntest.pipeline.file_reads import files_read
 from dntest.spec.loading import read_document, validate
 from dntest.spec.schema import Baseline, Spec
-from dntest.spec.yaml import Document
 
 TESTED = "tested"
 BASELINE = "baseline"
@@ -180,6 +180,10 @@ class Project:
         anchor = Promotion.of(self.models[ANCHOR].path) if ANCHOR in self.models else None
         return {role: record for role, record in {BASELINE: self.promotion, ANCHOR: anchor}.items() if record}
 
+    def has_record(self, key: str) -> bool:
+        """Return whether a promotion record describes the model under this spec key. A peer has the baseline's."""
+        return (ANCHOR if key == model_key(ANCHOR) else key.partition(".")[0]) in self.promotions
+
     def roles_that_run(self, key: str) -> list[str]:
         """Return the models on which the method under this spec key runs."""
         if self.spec.runs_on_each_model(key):
@@ -204,20 +208,40 @@ class Project:
         baseline = self.spec.baseline
         if baseline is None or self._awaits_promotion(baseline):
             return models
-        models[BASELINE] = _completed(baseline, self.promotion, self.spec.model)
+        fallback = self.spec.model
+        if self.loader_would_make_a_copy and _has_own_config(baseline):
+            fallback = fallback.model_copy(update={"load": None})
+        models[BASELINE] = _completed(baseline, self.promotion, fallback)
         for number, path in enumerate(baseline.peers, start=1):
             models[f"peer{number}"] = models[BASELINE].model_copy(update={"path": path})
         if baseline.anchor:
             models[ANCHOR] = _completed(baseline.anchor, Promotion.of(baseline.anchor.path), models[BASELINE])
         return models
 
+    @cached_property
+    def loader_would_make_a_copy(self) -> bool:
+        """Whether the tested model's loader would turn a baseline that can run without one into the tested model."""
+        model, baseline = self.spec.model, self.spec.baseline
+        if not (baseline and model.path and model.load and _could_run_alone(baseline)) or self.promotion:
+            return False
+        files = [Path(baseline.name), Path(model.path)]
+        return all(map(Path.exists, files)) and digest_files(files[:1]) == digest_files(files[1:])
+
+    def runs_as_tested(self, role: str) -> bool:
+        """Return whether an earlier model has the tested model's loader, pixel scaling and threshold."""
+        ours, theirs = (
+            (self.models[one].load, self.models[one].pixels, self.decision_rule(one)) for one in (TESTED, role)
+        )
+        return ours == theirs
+
     @property
     def inherited_model_keys(self) -> list[str]:
         """The keys that a baseline without a promotion record inherits from `model`, and that may be wrong for it."""
-        if BASELINE not in self.models or self.promotion or _has_own_config(self.models[BASELINE]):
+        baseline = self.spec.baseline
+        if not baseline or BASELINE not in self.models or self.promotion or _has_own_config(self.models[BASELINE]):
             return []
-        keys = ("pixels", "classes")
-        return [key for key in keys if getattr(self.spec.model, key) and not getattr(self.spec.baseline, key)]
+        keys = ("pixels", "classes", *["load"] * _could_run_alone(baseline))
+        return [key for key in keys if getattr(self.spec.model, key) and not getattr(baseline, key)]
 
     def has_earlier_peers(self, inputs: Mapping[str, str]) -> bool:
         """Return whether any peer among these input digests is a retrain of an earlier baseline."""
@@ -234,8 +258,13 @@ class Project:
             return None
         if any(os.path.lexists(one) for one in (path, f"{path}.dvc", str(Promotion.beside(path)))):
             return path
-        with suppress(DntestError):
-            return path if Owner.of(self.folder).baseline == path else None
+        anchor = self.spec.anchor
+        if anchor and Promotion.beside(anchor.path).exists():  # Only a baseline can have become the anchor.
+            return path
+        for folder in (self.folder, *(marker.parent for marker in Path().glob(f"results/*/{OWNER}"))):
+            with suppress(DntestError):
+                if Owner.of(folder).baseline == path:
+                    return path
         return None
 
     @cached_property
@@ -292,7 +321,7 @@ class Project:
 
     @property
     def task_digest(self) -> str:
-        return digest_value(self.spec.task.model_dump(mode="json", exclude=set(self.spec.task.decision_settings)))
+        return digest_value(self.spec.task.error_rule())
 
     def require_files(self, keys: Iterable[str]) -> None:
         missing = [(key, path) for key in keys for path in self.files[key] if not path.exists()]
@@ -303,7 +332,7 @@ class Project:
         if key == "baseline" and self.known_baseline:
             return (
                 f"baseline: {path} does not exist, but it did. Restore it, or run `dvc pull`. "
-                "To start without a baseline again, choose another `baseline.path`."
+                "To start without a baseline again, choose another `baseline.path`, and another path for any anchor."
             )
         if key == "baseline":
             first = "Run `dvc pull`; or if there is none yet, set `baseline.first_run: true` and use `dntest promote`."
@@ -326,6 +355,11 @@ def _role(key: str) -> str:
 def _has_own_config(settings: ModelSettings) -> bool:
     """Return whether a model is a timm or Hugging Face folder that dntest loads itself, and so describes itself."""
     return settings.load is None and any(Path(settings.name).glob("*.safetensors"))
+
+
+def _could_run_alone(settings: ModelSettings) -> bool:
+    """Return whether a model's settings say nothing of a loader, and dntest can open a file of its kind."""
+    return "load" not in settings.model_fields_set and (_has_own_config(settings) or not settings.may_be_a_folder)
 
 
 def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: ModelSettings) -> ModelSettings:

@@ -20,7 +20,7 @@ from dntest.data.formats.image_folder import visible_files
 from dntest.evaluation.verdict import StepProvenance
 from dntest.pipeline.digests import digest_files, digest_folder, digest_value
 from dntest.pipeline.file_reads import files_read
-from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, PLAN, REPORT, WHOLE_SPEC, Step, scanned_data, steps
+from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, PLAN, READY, REPORT, WHOLE_SPEC, Step, scanned_data, steps
 from dntest.pipeline.project import ANCHOR, Project
 
 RECEIPT = "receipt.json"
@@ -71,8 +71,7 @@ def output_key(project: Project, path: Path) -> str:
 def declared_keys(project: Project, step: Step) -> list[str]:
     """Return the keys of all that the graph says a step reads."""
     settings = ["spec" if key == WHOLE_SPEC else SETTING + key for key in step.reads.keys]
-    # What the plan writes never changes.
-    outputs = [output_key(project, path) for path in step.reads.artifacts if path.parent != project.stage_folder(PLAN)]
+    outputs = [output_key(project, path) for path in step.reads.artifacts - {project.stage_folder(PLAN) / READY}]
     return ["release", *sorted(settings), *sorted(step.reads.files), *sorted(outputs)]
 
 
@@ -120,7 +119,7 @@ def why_stale(project: Project, step: Step, current: Digests) -> list[str]:
 
 def chain(project: Project) -> dict[str, StepProvenance]:
     """Return the provenance of every step up to the report, or raise if one of them is stale."""
-    current, read = Digests(project), {}
+    current, read = Digests(project), {PLAN: dict[str, str]()}
     for step in steps(project):
         if step.name == REPORT:
             read[step.name] = {key: current[key] for key in declared_keys(project, step)}

@@ -61,7 +61,7 @@ class Recipe(VersionedRecord):
             inputs = form.settle(split.read(distinct))[index]
             sources = Sources(inputs.copy(), split.labels[distinct][index], [*map(context.random, cases["source"])])
             made = form.settle(generator.reproduce(sources, {name: cases[name].array for name in cases}, context))
-            change = np.abs(form.distance(made, inputs, generator.norm) - cases["distance"].to_numpy())
+            change = np.abs(form.distance(made, inputs, generator.distance_norm) - cases["distance"].to_numpy())
             if (change > ROUNDING * math.sqrt(math.prod(form.shape))).any():
                 raise DntestError(
                     f"the cases of '{self.name}' no longer come out as they were made, as can happen after an upgrade "

@@ -1,6 +1,5 @@
 """The layout of the results folder, and whether Git or DVC tracks each file. Any other file there is the user's."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +9,7 @@ from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, remove, write_text
 from dntest.core.git import git
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
-from dntest.pipeline.provenance import RECEIPT, is_as_written
+from dntest.pipeline.provenance import is_as_written
 
 FIGURES = "plots/figures"
 IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
@@ -49,6 +48,10 @@ def claim_folder(project: Project) -> None:
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
     ignored = ["stages", REPAIR, *IN_DVC, *RANKING_PLOTS, PASSED, HISTORY, *_optional_results(project)]
     _add_lines(project.folder / ".gitignore", [*(f"/{name}" for name in dict.fromkeys(ignored)), ".*.draft", ".*.lock"])
+    record_owner(project)
+
+
+def record_owner(project: Project) -> None:
     Owner(spec=project.path.as_posix(), baseline=project.known_baseline).write(project.folder / OWNER)
 
 
@@ -58,9 +61,7 @@ def require_no_users_files(project: Project) -> None:
     foreign = _foreign_figures(folder)
     foreign += [folder / name for name in _optional_results(project) if _is_users_file(folder, name)]
     if repair and (folder / REPAIR).exists() and not is_as_written(project, REPAIR):
-        models = {arm + suffix for arm in _repair_arms(project) for suffix in (".keras", ".h5")}  # As 0.1 wrote them.
-        own = {RECEIPT, "figures.json", *models} if (folder / REPAIR / RECEIPT).exists() else set()
-        foreign += [path for path in folder.glob(f"{REPAIR}/[!.]*") if path.name not in own]
+        foreign += list(folder.glob(f"{REPAIR}/[!.]*"))
     replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]
     foreign += [paths[0] for paths in project.files.values() if any(overlap(paths[0], one) for one in replaced)]
     if foreign:
@@ -87,13 +88,6 @@ def _is_users_file(folder: Path, name: str) -> bool:
     """Return whether something that dntest did not write has the name of an optional result."""
     path = folder / name
     return path.exists() and not (path.is_file() and re.match(OPTIONAL[name], path.read_bytes()))
-
-
-def _repair_arms(project: Project) -> list[str]:
-    """Return the arms of the last repair, whose models lie in its folder."""
-    with suppress(OSError, ValueError, KeyError):
-        return list(json.loads((project.folder / REPAIR / "figures.json").read_bytes())["metrics"]["repair"]["arms"])
-    return []
 
 
 def _add_lines(path: Path, lines: list[str]) -> None:

@@ -109,7 +109,7 @@ class EarlierResults:
         is_same_data = scored.suites["test"] == _cases(graph.split_folder(self._project, "test"))
         if not is_same_data or scored.model != _model_digest(artifacts, self._role):
             return None
-        # No digest covers an installed library, or a file that only a compiled one reads.
+        # No digest covers an environment variable, or a file that only a compiled library reads.
         test = artifacts.split("test")
         rows = test.evenly_spaced_rows(SAMPLE_SIZE)
         then = ArrayFile(self._predictions / "test.npy")[rows]
@@ -136,6 +136,7 @@ def _model_digest(artifacts: "Artifacts", role: str) -> str:
     settings = project.models[role].model_dump(mode="json", include=MODEL_CONFIG_KEYS, warnings=False)
     settings["classes"] = settings["classes"] or artifacts.info.class_names or None
     info = output_key(project, project.stage_folder("preflight") / "info.json")
+    libraries = output_key(project, project.stage_folder(graph.PLAN) / graph.LIBRARIES)
     current = Digests(project)
-    read = [current[one] for one in ("release", key, f"{key}.code", "spec:task", "task.code", info)]
+    read = [current[one] for one in ("release", key, f"{key}.code", "spec:task", "task.code", info, libraries)]
     return digest_value([settings, project.decision_rule(role), *read])

@@ -6,12 +6,17 @@ from dntest.core.errors import DntestError
 from dntest.core.files import overlap, resolve_path
 from dntest.data.formats.image_folder import visible_files
 from dntest.pipeline.digests import digest_files
-from dntest.pipeline.project import TESTED, Project, model_key
+from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
 
 
 def require_separate_models(project: Project) -> None:
     """Raise if the baseline or a peer would change along with the tested model. A copy of it is fine."""
     tested = project.spec.model
+    if project.loader_would_make_a_copy and project.models[BASELINE].load:
+        raise DntestError(
+            "baseline: its file is a copy of the tested model's, so with `model.load` it would be that very model. "
+            f'To run the file as it is, write `load: null` under `baseline`; or else `load: "{tested.load}"`.'
+        )
     for role, other in project.models.items():
         if role == TESTED:
             continue

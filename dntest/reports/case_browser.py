@@ -88,7 +88,7 @@ def _tiles(
             tile = galleries.tile(run, rows[ref], maps.get(ref), shown=inputs.get(ref), side=SIDE)
             tile.details.extend(_details(run, rows[ref]))
             if inputs and (origin := origins[ref]):
-                tile.details.append(f"made from {origin[1]}")
+                tile.details.extend([f"made from {origin[1]}"] * run.names_files)
                 tile.pictures.append(beside("input", inputs[ref], inputs["test", origin[0]], SIDE)[0])
             yield one, tile
 
@@ -123,5 +123,5 @@ def _details(run: ReportData, case: Mapping[str, Any]) -> Iterator[str]:
     if pd.notna(case.get(BROKEN_BY)):
         yield f"the model is right here, but an attack by {case[BROKEN_BY]} broke the same source"
     for column, value in case.items() if run.spec.report.pictures else ():
-        if column.startswith(PREFIX) and pd.notna(value):
+        if column.startswith(PREFIX) and pd.notna(value) and run.disclosure.shows(column.removeprefix(PREFIX), value):
             yield f"{column.removeprefix(PREFIX)}: {str(value)[:200]}"

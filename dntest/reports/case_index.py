@@ -63,12 +63,15 @@ class CaseIndex:
         """Return the values of the columns that have few, by which cases can be narrowed."""
         found: dict[str, list[str]] = {}
         for column in self._run.cases.columns if self._run.spec.report.pictures else ():
-            if column.startswith(PREFIX) and len(found) < MAX_COLUMNS:
+            name, disclosure = column.removeprefix(PREFIX), self._run.disclosure
+            if column.startswith(PREFIX) and len(found) < MAX_COLUMNS and disclosure.shows_column(name):
                 parts = self._run.cases.read(
                     columns=[column], select=lambda rows: rows.drop_duplicates(rows.columns[0]).head(MAX_VALUES + 2)
                 )
-                if 1 < len(values := parts[column].dropna().drop_duplicates().sort_values()) <= MAX_VALUES:
-                    found[column] = values.astype("string").tolist()
+                values = parts[column].dropna().drop_duplicates().sort_values()
+                shown = values[[disclosure.shows(name, value) for value in values]]
+                if len(shown) > 1 and len(values) <= MAX_VALUES:
+                    found[column] = shown.astype("string").tolist()
         return found
 
     def _groupings(self) -> Iterator[tuple[str, ...]]:

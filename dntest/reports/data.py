@@ -10,6 +10,7 @@ from pydantic import Field
 from dntest.core.arrays import Array, ArrayFile
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
+from dntest.data.privacy import Disclosure
 from dntest.data.suite import Suite
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.slice_records import FoundSlice
@@ -48,6 +49,10 @@ class ReportData:
     baseline_outputs: Mapping[str, ArrayFile]
     """The baseline's outputs, on the suites whose cases both models saw."""
     slices: Sequence[FoundSlice]
+    disclosure: Disclosure
+    """Which values of the metadata may be shown."""
+    names_files: bool
+    """Whether the paths of the inputs' files may be shown."""
     explanations: Explanations
     maps: Mapping[str, Mapping[str, Array]]
     """The uint8 attribution maps, by explainer and then by group of cases.

@@ -56,7 +56,7 @@ def _doubts(verdict: Verdict) -> dict[str, str]:
 def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     """Return why the verdict is no pass, and any doubt about a gate that passes. What says where to look is first."""
     found = [
-        Finding(f'The check "{name}" fails: {check.reason}.')
+        Finding(f'The check "{name}" fails: {check.reason}' + "." * (not check.reason.endswith("?")))
         for name, check in verdict.checks.items()
         if check.verdict == "fail"
     ]
@@ -113,8 +113,8 @@ def _slice(number: int, one: SliceSummary, gate: GateResult) -> Finding:
     change = f"{one.metric} {_changed(one.baseline, one.value, one.is_fraction)}"
     accepted = f'The gate "{one.gate}" accepts a drop of {format_difference(one.accepted, one.is_fraction)}.'
     whole = ""
-    if gate.baseline is not None and gate.value is not None and not gate.where:
-        whole = f" On the whole suite it {_changed(gate.baseline, gate.value, one.is_fraction)}."
+    if gate.before_and_after and not gate.where:
+        whole = f" On the whole suite it {_changed(*gate.before_and_after, one.is_fraction)}."
     text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}.{whole} {accepted}"
     return Finding(text, slice_view(number, one))
 
@@ -157,12 +157,9 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
 def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
     """Return a sentence on a failed gate, unless one on its slice or its class has said all."""
     on, lowest = f"On {_on(gate.suite, gate.where)}", gate.limits.get("min")
-    if (
-        gate.value is not None
-        and gate.baseline is not None
-        and _is_shown(gate, limit := gate.limits.get("max_drop", 0))
-    ):
-        change = _changed(gate.baseline, gate.value, gate.in_percent)
+    if gate.before_and_after and _is_shown(gate, limit := gate.limits.get("max_drop", 0)):
+        change = _changed(*gate.before_and_after, gate.in_percent)
+        change += f" on the {gate.pairs:,} cases that both models are judged on" if gate.compared else ""
         return f'{on}, {gate.metric} {change}. The gate "{name}" accepts a drop of {gate.format_difference(limit)}.'
     is_too_low = gate.value is not None and lowest is not None and gate.value < lowest
     if is_explained and is_too_low:

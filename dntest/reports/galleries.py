@@ -83,7 +83,8 @@ def samples(run: ReportData, suite: str) -> Iterator[Tile]:
             if made.pictures[0].is_large:  # It has the label drawn on it, which shows how that moved.
                 own = replace(made.pictures[0], caption=caption)
             made.pictures[:] = replace(source, is_large=own.is_large), own
-            made.details.append(f"made from {run.suite('test').table['file'].iloc[position]}")
+            if run.names_files:
+                made.details.append(f"made from {run.suite('test').table['file'].iloc[position]}")
         yield made
 
 
@@ -125,7 +126,7 @@ def tile(
     """Return a case's tile. `shown` is its input, if that has been read already."""
     task, targets = run.tasks["tested"], _targets(run, case)
     described = {role: text for role, one in targets.items() if (text := task.describe_target(one)) is not None}
-    columns = ("file", "mutations") if run.spec.report.pictures else ("mutations",)
+    columns = ("file", "mutations") if run.names_files else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     if isinstance(run.spec.generators.get(case["suite"]), Corruption):
         details.append(f"{case['kind']}, severity {case['severity']:.0f}")

@@ -90,8 +90,11 @@ def gates(verdict: Verdict) -> Table:
 
     def remark(name: str, gate: GateResult) -> str:
         slices = [str(i) for i, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate == name]
-        is_cause = slices and gate.verdict == "fail"
-        return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}" if is_cause else NOTHING
+        if slices and gate.verdict == "fail":
+            return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}"
+        if gate.compared and gate.pairs:
+            return f"the drop is from {' to '.join(map(gate.format_value, gate.compared))}, on {gate.pairs:,} pairs"
+        return NOTHING
 
     rows = [
         {

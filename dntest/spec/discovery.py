@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.spec.yaml import MAX_CHARACTERS, Document
+from dntest.core.yaml import MAX_CHARACTERS, Document
 
 SUFFIXES = (".yaml", ".yml")
 REQUIRED_KEYS = {"version", "model", "data"}

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dntest.core.errors import DntestError, refuse_special_file, suggest
+from dntest.core.yaml import MAX_CHARACTERS, Document, Key
 from dntest.spec import validation
 from dntest.spec.schema import Spec
-from dntest.spec.yaml import MAX_CHARACTERS, Document, Key
 
 EXPECTED = {
     "dict_type": "a map, with a name for each entry",

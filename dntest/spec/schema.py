@@ -22,6 +22,7 @@ from dntest.methods.filters import FILTERS
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators import GENERATORS
 from dntest.methods.generators.base import Generator, GradientAttack, SuiteSource
+from dntest.methods.generators.collected import Collected
 from dntest.methods.lookup import one_of
 from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.methods.prioritizers.base import Prioritizer
@@ -177,10 +178,10 @@ class Spec(Settings):
     """What the report shows."""
     gates: Section[Gate] = Field(default_factory=dict)
     """The conditions that decide the verdict."""
-    on_inconclusive: OnInconclusive = "warn"
-    """Exit code of an inconclusive verdict: 0 with `warn`, and 1 with `fail`.
+    on_inconclusive: OnInconclusive = "fail_with_baseline"
+    """Exit code of an inconclusive verdict: 1 with `fail`, and 0 with `warn`.
 
-    `fail_with_baseline` gives 1 too, except where all that is missing is the first promotion.
+    `fail_with_baseline` gives 1, except where all that is missing is the first promotion.
     """
 
     @property
@@ -190,6 +191,10 @@ class Spec(Settings):
     @property
     def suites(self) -> list[str]:
         return ["test", *self.generators]
+
+    @property
+    def collected_suites(self) -> list[str]:
+        return [name for name, one in self.generators.items() if isinstance(one, Collected)]
 
     @property
     def training_suites(self) -> list[str]:
@@ -242,6 +247,11 @@ class Spec(Settings):
         others = [name for name in self.slices if not any(name in gate.slices for gate in gates.values())]
         metric = self.task.case_metric if isinstance(self.task, Task) else "accuracy"
         return gates | ({"": Gate(metric=metric, slices=others, max_drop=SLICE_MAX_DROP)} if others else {})
+
+    @property
+    def sliced_columns(self) -> list[str]:
+        """The columns of metadata that slicers name."""
+        return [name for one in self.slices.values() if isinstance(one, Slicer) for name in one.named_columns]
 
     def sliced_suite(self, suite: str) -> str:
         """Return the suite whose inputs the slicers see. One that is made from the test data is sliced by source."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from dntest.core.errors import format_list, suggest
+from dntest.core.yaml import Key
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
 from dntest.methods.filters.base import Filter
@@ -14,7 +15,6 @@ from dntest.methods.lookup import Plugin
 from dntest.models.config import is_trained
 from dntest.spec.repair import CONTROL
 from dntest.spec.schema import SECTIONS, Spec
-from dntest.spec.yaml import Key
 
 CANNOT_TRAIN = "trains the model, which dntest cannot do for this task."
 RESERVED = ("test", "all")

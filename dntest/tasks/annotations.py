@@ -1,7 +1,9 @@
 """What the tasks share in which an input can hold several classes: multi-label, detection and segmentation."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,8 +11,8 @@ from pydantic import PrivateAttr
 
 from dntest.core.arrays import Array, Labels, Outputs, Scores
 from dntest.core.errors import DntestError, format_list, suggest
-from dntest.data.check_config import Check
 from dntest.tasks.base import Task
+from dntest.tasks.metrics import Metric, Statistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +38,17 @@ class AnnotationTask(Task):
         """Return the settings that these stored targets call for, given the model's number of classes."""
         return {}
 
-    def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check | None:
-        return None
+    @abstractmethod
+    def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
+        """Return the outputs and the labels without the objects, pixels or labels of these classes."""
+
+    def metrics_without(self, classes: Sequence[int]) -> Mapping[str, Metric]:
+        @cache  # Metrics that share their statistics still do.
+        def restricted(statistics: Statistics) -> Statistics:
+            return lambda outputs, labels: statistics(*self.without_classes(outputs, labels, classes))
+
+        metrics = self.define_metrics().items()
+        return {name: one._replace(statistics=restricted(one.statistics)) for name, one in metrics if one.statistics}
 
     def summarise_outputs(self, outputs: Outputs) -> Array:
         return self.comparable(outputs)
@@ -60,7 +71,7 @@ class AnnotationTask(Task):
         return {name: index for name, index in found.items() if index is not None}
 
     def _names(self, labels: Iterable[int]) -> list[str]:
-        return [self._classes[label] if label < len(self._classes) else "(another class)" for label in labels]
+        return [self._classes[label] for label in labels]
 
     def _listed(self, labels: Iterable[int]) -> str:
         """Return a few words on some classes, the commonest first, as in `3 person, dog`."""

@@ -17,7 +17,7 @@ from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.outputs import OutputAdapter
 from dntest.tasks.logits import LogitAdapter, without_underflow
-from dntest.tasks.metrics import Metric, mean, root_mean_square
+from dntest.tasks.metrics import Metric
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +36,6 @@ class Task(NamedConfig):
     """If true, a target or a prediction is a list or a map, such as an image's boxes, and outputs keep their shape."""
     has_positions: ClassVar[bool] = False
     """If true, targets have positions in the image, and `warp_targets` must move them with it."""
-    metrics: ClassVar[tuple[str, ...]] = ()
-    """Which of the metrics `mae` and `rmse` the task reports. For any other metric, override `define_metrics`."""
     decision_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that turn outputs into predictions. They ship with a model, so a baseline keeps those it had."""
 
@@ -102,6 +100,10 @@ class Task(NamedConfig):
         """Return the values of the `decision_settings`, for a promotion record."""
         return self.model_dump(mode="json", include=set(self.decision_settings))
 
+    def error_rule(self) -> dict[str, Any]:
+        """Return the other settings, which say what counts as an error for any model."""
+        return self.model_dump(mode="json", exclude=set(self.decision_settings))
+
     def meets(self, needs: Collection[str]) -> bool:
         """Return whether a method, a gate or a command with these needs can be used.
 
@@ -150,25 +152,27 @@ class Task(NamedConfig):
         """Return how many errors of each kind each case has, for a task in which a case can have several."""
         return {}
 
+    def undefined(self, outputs: Outputs) -> Mask:
+        """Return for each input whether its outputs hold NaN, or the largest is infinite."""
+        return np.asarray(~np.isfinite(flatten(outputs).max(axis=1)))
+
+    def truncated(self, outputs: Outputs, labels: Labels) -> Mask:
+        """Return for each input whether a limit on the number of answers left some unjudged."""
+        return np.zeros(len(outputs), dtype=bool)
+
     def define_metrics(self) -> Mapping[str, Metric]:
         """Return the metrics that this task adds to every suite with an accuracy, by name."""
+        return {}
 
-        def distances(outputs: Outputs, labels: Labels) -> Array:
-            return np.asarray(np.abs(self.predictions(outputs).astype(np.float64) - labels)[:, None])
-
-        known = {
-            "mae": Metric("For a regression, the mean absolute error.", mean, distances, False),
-            "rmse": Metric("For a regression, the root mean square error.", root_mean_square, distances, False),
-        }
-        return {name: metric for name, metric in known.items() if name in self.metrics}
+    def metrics_without(self, classes: Sequence[int]) -> Mapping[str, Metric]:
+        """Return `define_metrics` for the comparison with an earlier model that lacks these classes."""
+        return self.define_metrics()
 
     def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check | None:
         """Check on its test cases that the model under this spec key beats one that ignores its input."""
         from dntest.tasks import sanity_checks  # It imports pandas too.
 
-        if self.has_classes:
-            return sanity_checks.chance_check(key, test, len(classes))
-        return sanity_checks.constant_check(key, test) if "rmse" in self.metrics else None
+        return sanity_checks.chance_check(key, test, len(classes)) if self.has_classes else None
 
     def chance_level(self, labels: Labels) -> float | None:
         """Return the `main_metric` of a model that ignores its input, for a task without a `sanity_check`."""

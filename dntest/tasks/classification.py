@@ -57,9 +57,16 @@ class Classification(Task):
         return {} if self.threshold is None else super().decision_rule()
 
     def define_metrics(self) -> Mapping[str, Metric]:
+        return self.metrics_without(())
+
+    def metrics_without(self, classes: Sequence[int]) -> Mapping[str, Metric]:
+        def predict(outputs: Outputs) -> Labels:
+            """A prediction of such a class is wrong, and adds no class to a mean over classes."""
+            return np.where(np.isin(predicted := self.predictions(outputs), classes), -1, predicted)
+
         # Until the classes are known, the metrics serve only to validate gates, and any index will do.
         positive = None if self.positive is None else self._positive_index or 0
-        return classification_metrics(self.predictions, self._class_count, positive)
+        return classification_metrics(predict, self._class_count, positive)
 
     def predictions(self, outputs: Outputs) -> Labels:
         return np.asarray(self.decision_scores(outputs).argmax(axis=1))

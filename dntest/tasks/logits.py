@@ -11,7 +11,7 @@ from dntest.core.arrays import Array, Outputs, flatten
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend, Head
 from dntest.models.config import OutputKind
-from dntest.models.outputs import OutputAdapter, probe_outputs
+from dntest.models.outputs import OutputAdapter, probe_outputs, remove_head
 
 SMALLEST_PROBABILITY = 1e-30
 MISSING_LOGIT = -1e9
@@ -45,12 +45,12 @@ def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | Non
 
 
 def class_order(own: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Return the index of each wanted class among the model's own, or -1; then the indexes that are left over."""
+    """Return the index of each wanted class among the model's own, or -1. Its other classes are never predicted."""
     indexes = {normalize("NFC", name): index for index, name in enumerate(own)}
-    order = [indexes.pop(normalize("NFC", name), -1) for name in wanted]
-    if len(indexes) == len(own):
+    order = [indexes.get(normalize("NFC", name), -1) for name in wanted]
+    if max(order) < 0:
         raise DntestError("it shares no class name with the tested model. List its classes in `classes`.")
-    return [*order, *indexes.values()]
+    return order
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class LogitAdapter(OutputAdapter):
     def detect(cls, backend: Backend, x: Array, declared: OutputKind | None) -> Self:
         if backend.published.task == "multilabel" and declared is None:
             raise DntestError("the model is multi-label. Set `task: multilabel`.")
-        head = backend.expose_logits(x)
+        head = remove_head(backend, x)
         return cls(kind=detect_output_kind(probe_outputs(backend, x), head, declared, backend.output_step), head=head)
 
     def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> Self:
@@ -82,7 +82,7 @@ class LogitAdapter(OutputAdapter):
     def pull(self, raw: Array, cotangent: Outputs) -> Array:
         values = flatten(raw)
         if self.order is not None:
-            own = np.zeros((len(raw), max(self.order) + 2))
+            own = np.zeros((len(raw), max(2, values.shape[1]) + 1))
             own[:, self.order] = cotangent
             cotangent = own[:, :-1]
         if values.shape[1] == 1:

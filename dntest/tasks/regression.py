@@ -1,19 +1,24 @@
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from dntest.core.arrays import Labels, Mask, Outputs, Scores
+from dntest.core.arrays import Array, Labels, Mask, Outputs, Scores
 from dntest.core.config import invalid
 from dntest.core.errors import DntestError
+from dntest.data.check_config import Check
 from dntest.tasks.base import Task
+from dntest.tasks.metrics import Metric, mean, root_mean_square
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Regression(Task):
     """Each input has one target, such as a steering angle. A case is an error if it misses by over `tolerance`."""
 
     method: Literal["regression"] = "regression"
-    metrics = ("mae", "rmse")
 
     tolerance: float = Field(gt=0)
     """Largest absolute error that still counts as correct, in the unit of the labels."""
@@ -35,6 +40,20 @@ class Regression(Task):
 
     def correctness(self, outputs: Outputs, labels: Labels) -> Scores:
         return np.asarray(1 / (1 + np.square((self.predictions(outputs) - labels) / self.tolerance)))
+
+    def define_metrics(self) -> Mapping[str, Metric]:
+        def distances(outputs: Outputs, labels: Labels) -> Array:
+            return np.asarray(np.abs(self.predictions(outputs).astype(np.float64) - labels)[:, None])
+
+        return {
+            "mae": Metric("For a regression, the mean absolute error.", mean, distances, False),
+            "rmse": Metric("For a regression, the root mean square error.", root_mean_square, distances, False),
+        }
+
+    def sanity_check(self, key: str, test: "pd.DataFrame", classes: Sequence[str]) -> Check:
+        from dntest.tasks import sanity_checks  # It imports pandas, which reading a spec does not need.
+
+        return sanity_checks.constant_check(key, test)
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         return outputs - labels[:, None]

@@ -45,15 +45,18 @@ def near_chance_level(value: float, chance: float) -> bool:
     return value < chance + METRIC_MARGIN * (1 - chance)
 
 
-def unknown_classes_check(metric: str, tested: Mapping[str, float], baseline: Mapping[str, float]) -> Check | None:
-    """Return a warning if the baseline scores next to nothing on a class that the tested model knows."""
+def unknown_classes_check(
+    metric: str, tested: Mapping[str, float], baseline: Mapping[str, float], are_named: bool
+) -> Check | None:
+    """Check that the baseline scores on each class that the tested model knows. Unless its classes `are_named`, they
+    were assumed, and a wrong assumption would give the tested model a gain.
+    """
     unknown = [name for name, value in tested.items() if value > 0.3 and baseline.get(name, 1) < value / 10]
     if not unknown:
         return None
     reason = f"its {metric} is near 0 for {format_list(unknown, limit=4)}, where the tested model's is not"
-    return Check(
-        verdict="warn", reason=f"{reason}. If its classes are in another order, list them under `baseline.classes`"
-    )
+    remedy = "List its own classes, in its order, under `baseline.classes`"
+    return Check(verdict="warn", reason=reason) if are_named else Check(verdict="fail", reason=f"{reason}. {remedy}")
 
 
 def class_order_check(test: pd.DataFrame) -> Check | None:

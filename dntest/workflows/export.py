@@ -44,7 +44,7 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
     with locked(index):
         sheet = _read_index(index, column) if index.exists() else CsvTable(index, [column, *COLUMNS], {})
         known = _ids(sheet, form)
-        loaded = list(last_run.load_cases(errors[~errors["case"].isin(known)]))
+        loaded = [one for one in last_run.load_cases(errors[~errors["case"].isin(known)]) if one.ids.isdisjoint(known)]
         # Without their groups, the frames of one video would count as independent in the new suite.
         groups = [GROUP] if last_run.project.spec.data.group_by else []
         added = [

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, write_text
+from dntest.core.yaml import Document
 from dntest.data import label_files
 from dntest.data.formats.csv import CsvTable, update_csv
 from dntest.data.label_files import (
@@ -22,7 +23,6 @@ from dntest.pipeline.dvc import root_stage
 from dntest.pipeline.dvc.stages import inline_yaml
 from dntest.pipeline.project import TESTED, Project
 from dntest.spec.loading import read_document
-from dntest.spec.yaml import Document
 from dntest.workflows.last_run import LastRun
 
 

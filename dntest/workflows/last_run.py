@@ -42,7 +42,9 @@ class LoadedCase(NamedTuple):
     case: Any
     """The case's row in the table of cases."""
     original: Any
-    """The original pixels or text, of which the case's id is a hash."""
+    """The pixels before any resizing, or the text."""
+    ids: set[str]
+    """The case's id under each way of decoding its file."""
     inputs: Inputs
     """A batch that holds just this input, as the model sees it."""
     structure: Labels | None = None
@@ -81,6 +83,10 @@ class LastRun:
                 raise DntestError(f"'{name}' had no cases in the last run.")
             raise DntestError(f"the last run has no suite called '{name}'. {suggest(name, suites)}")
         return rows_for_model(self.cases[self.cases["suite"] == name], TESTED)
+
+    @cached_property
+    def may_name_files(self) -> bool:
+        return self.artifacts.may_name_files(self.artifacts.disclosure(self.cases))
 
     def require_users_folder(self, folder: Path) -> None:
         if folder.resolve().is_relative_to(self.project.folder.resolve()):
@@ -167,11 +173,12 @@ class LastRun:
 
     def _fetch(self, suite: Suite, index: int | None, case: Any) -> LoadedCase:
         try:
-            original = None if index is None else suite.original(index)
+            ids = set() if index is None else suite.possible_ids(index)
         except (DntestError, IndexError):
-            original = None
-        if original is None or suite.form.identify(original) != case["case"]:
+            ids = set()
+        if index is None or case["case"] not in ids:
             raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
         row = suite.take(np.array([index]))
         structure = row.labels if STRUCTURED_LABEL in row.table else None
-        return LoadedCase(case, original, suite.read(np.array([index])), structure, row.table.iloc[0].get(FRAME))
+        inputs, frame = suite.read(np.array([index])), row.table.iloc[0].get(FRAME)
+        return LoadedCase(case, suite.original(index), ids, inputs, structure, frame)

@@ -12,7 +12,7 @@ from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, resolve_path
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
-from dntest.evaluation.drift import RecordedOutcomes
+from dntest.evaluation.outcomes import RecordedOutcomes
 from dntest.evaluation.verdict import Verdict, overall
 from dntest.models.config import ModelSettings
 from dntest.pipeline import provenance
@@ -20,7 +20,7 @@ from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
 from dntest.pipeline.dvc import commands, root_stage
 from dntest.pipeline.gate import current_results
 from dntest.pipeline.project import BASELINE, MODEL_CONFIG_KEYS, TESTED, Project, Promotion
-from dntest.pipeline.results import owned_folders
+from dntest.pipeline.results import owned_folders, record_owner
 from dntest.spec.discovery import find_specs
 from dntest.spec.loading import read_document
 
@@ -36,9 +36,10 @@ def promote(project: Project, force: bool) -> list[str]:
             return [f"{model} is the baseline already."]
         promotion = _record(project, baseline, force)
         anchor = _anchor_path(project, model) if _awaits_anchor(project) else None
-        if anchor:  # It comes first, since a baseline without its anchor is an error.
-            replace_baseline(anchor, model, promotion)
         backup = replace_baseline(baseline, model, promotion)
+        record_owner(project)  # From now on, `first_run` does not excuse a missing baseline.
+        if anchor:
+            replace_baseline(anchor, model, promotion)
     needs_run = root_stage.refresh(project.reopened()) or promotion.forced
 
     notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
@@ -92,9 +93,7 @@ def _with_next_step(project: Project, notes: list[str], needs_run: bool = True) 
 
 
 def _is_promoted(project: Project) -> bool:
-    if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
-        return False
-    if project.promotion is None or not project.files["baseline"][0].exists():
+    if project.promotion is None or not project.files["baseline"][0].exists() or not project.runs_as_tested(BASELINE):
         return False
     return {project.promotion.digest} == set(project.digests(["model", "baseline"]).values())
 
@@ -102,12 +101,14 @@ def _is_promoted(project: Project) -> bool:
 def _renews_record(project: Project, force: bool) -> bool:
     """Return whether promoting the baseline again should record its outcomes anew."""
     try:
-        verdict = current_results(project).verdict.verdict
+        verdict = current_results(project).verdict
     except DntestError:
         return False
     outcomes = project.promotion and project.promotion.outcomes
     is_outdated = not outcomes or outcomes.task != project.task_digest
-    return (force and verdict == "fail") or (is_outdated and verdict == "pass")
+    data_check = verdict.checks.get("baseline:test_data")
+    is_outdated |= bool(data_check and data_check.verdict != "pass" and verdict.is_self_comparison)
+    return (force and verdict.verdict == "fail") or (is_outdated and verdict.verdict == "pass")
 
 
 def _record(project: Project, baseline: Path, force: bool) -> Promotion:

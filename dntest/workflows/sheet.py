@@ -41,7 +41,7 @@ def write_sheets(
         raise DntestError(f"the cases of '{suite}' have labels, and are picked at random to be marked. Leave out --by.")
     given = load_label_store(last_run).given
     settled = [case for case, one in given.items() if marking or one.label is not None or one.valid is False]
-    cases = cases.assign(seen=cases["case"].isin(settled))
+    cases = cases.assign(seen=cases["case"].isin(settled), file=cases["file"] if last_run.may_name_files else None)
     is_review = by == LABEL_DOUBT and f"priority.{by}" not in cases
     if marking:
         task, (picks, left_out) = "mark", _to_mark(cases, budget)

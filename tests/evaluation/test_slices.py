@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from dntest.data.metadata import GROUP
+from dntest.data.privacy import Disclosure
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import METRICS
 from dntest.evaluation.slices import search
@@ -39,7 +40,8 @@ def find(baseline, tested, slices=WINDOWS, groups=ROWS, accepted=0.02, **attribu
     known = {CLASS: pd.Series(CLASSES).astype(str)}
     for name, values in attributes.items():
         known[Attribute("property" if name == "brightness" else "metadata", name)] = pd.Series(values)
-    finder = SliceFinder(pd.DataFrame({"case": IDS, GROUP: groups}), CLASSES, known, {"any": slices}, "images")
+    cases, shown = pd.DataFrame({"case": IDS, GROUP: groups}), Disclosure(frozenset(one.name for one in known))
+    finder = SliceFinder(cases, CLASSES, known, {"any": slices}, "images", disclosure=shown)
     gate = Gate(slices=["any"], max_drop=accepted)
     return finder.find(gate, results(tested, groups), None if baseline is None else results(baseline, groups))
 
@@ -104,7 +106,8 @@ def test_a_camera_that_collapses_in_a_few_groups_is_always_named(sessions, verdi
     groups = np.where(FAULT, ROWS % sessions, 10 + ROWS // 40)
     cameras = [Slice(ROWS[FAULT], "night"), *(Slice(ROWS[2000 + one :: 5], f"day {one}") for one in range(5))]
     condition = next(judge_slices(find(baseline, tested, cameras, groups), 0.02, True))
-    assert condition.verdict == verdict and "100.00 points worse on night (80 cases in " in condition.reason
+    name = "night" if sessions > 1 else "images of one group"
+    assert condition.verdict == verdict and f"100.00 points worse on {name} (80 cases in " in condition.reason
 
 
 def test_videos_that_flip_whole_by_chance_seldom_stop_a_harmless_retrain():

@@ -73,7 +73,10 @@ def test_a_zero_gradient_is_flagged():
 
 
 def test_the_radius_is_checked_for_its_norm():
-    assert Apgd(norm="l2", epsilon=3).attack_radius() == 3 and (Apgd().norm, Blur().norm) == ("linf", "l2")
+    assert Apgd(norm="l2", epsilon=3).attack_radius() == 3 and (Apgd().distance_norm, Blur().distance_norm) == (
+        "linf",
+        "l2",
+    )
     with pytest.raises(ValidationError, match="write 8/255"):
         Apgd(epsilon=8)
     with pytest.raises(ValidationError, match="needs an `epsilon`"):

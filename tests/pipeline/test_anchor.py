@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import SPEC, Digits, edit, fit_linear
 
+pytestmark = pytest.mark.slow
+
 BASELINE = {"path": "baselines/linear.npy", "first_run": True, "anchor": "baselines/anchor.npy"}
 SECTIONS = {"data": {"test": "test.npz"}, "baseline": BASELINE, "on_inconclusive": "fail_with_baseline"}
 

@@ -11,6 +11,8 @@ import pytest
 from dntest.pipeline.project import open_project
 from tests.support import LINEAR, SPEC, fit_linear, mislabelled
 
+pytestmark = pytest.mark.slow
+
 FIRST = {"path": "baselines/linear.npy", "first_run": True}
 GATES = {"clean": {"min": 0.6, "max_drop": 0.05, "per_class": True}}
 RECORD = Path("baselines/linear.npy.promotion.json")

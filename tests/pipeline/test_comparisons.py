@@ -14,6 +14,8 @@ from tests import weekly
 from tests.support import SPEC, edit, fit_linear, save_images
 from tests.weekly import BASELINE, MODEL, RECORD, SECTIONS, weights
 
+pytestmark = pytest.mark.slow
+
 DROP = {"clean": {"max_drop": 0.02}}
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.photographs import save_photographs
 from tests.support import LINEAR, SPEC, edit, fit_linear
 
+pytestmark = pytest.mark.slow
+
 TURNED = {"turned": {"method": "rotation", "degrees": 40, "count": 100}}
 INDEX = "regressions/check/cases.csv"
 NAMES = ["=1+1", "a/b", "..", "-3", "'=", "@x", "a,b", "007", "7", "1.0"]

@@ -11,6 +11,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, roc_auc_s
 from dntest.data.images import content_id
 from tests.support import LINEAR, SPEC, edit, save_images
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["=zero", "One", "two", "3", "007", "TRUE", "a,b", "<b>", "eight", "nine"]
 SHEET, LABELS = Path("labelling/check/live-1/sheet.csv"), Path("labels/check.csv")
 

@@ -52,7 +52,7 @@ def test_masking_is_seen_where_few_errors_transfer_as_they_are(sandbox, attack, 
     models = {"model": HONEST, "baseline": HONEST | {"path": "old.npy"}}
     models[masked] = models[masked] | {"load": MASKED["load"]}
     gates = {"attack": {"suite": "attacked", "metric": "robustness", "max_drop": 0.9}}
-    sandbox.run(**models, generators={"attacked": attack | {"count": 100}}, gates=gates)
+    sandbox.run(1, **models, generators={"attacked": attack | {"count": 100}}, gates=gates)
     gate = sandbox.verdict["gates"]["attack"]
     assert gate["verdict"] == "inconclusive" and f"on the {masked}, attacks that need no gradient" in gate["reason"]
 

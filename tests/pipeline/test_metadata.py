@@ -53,8 +53,8 @@ def test_a_narrowed_gate_fails_a_drop_that_the_whole_hides(sandbox, manifest, tr
     [
         ({"camra": "night"}, "no column 'camra'. Did you mean 'Camera'?"),
         ({"camera": ["day", "nigth"]}, "no case has camera = nigth. Did you mean 'night'?"),
-        ({"patient": 99}, "The nearest values are 100, 101, 102"),
-        ({"camera": {"min": 1}}, "'Camera' holds 'day'"),
+        ({"patient": 99}, "no case has patient = 99. Its values are private"),
+        ({"camera": {"min": 1}}, "'Camera' holds text that is no number"),
         ({"camera": "night", "patient": 100}, "no case has both"),
     ],
 )

@@ -240,17 +240,6 @@ def test_only_its_own_ranking_plots_go_with_the_last_prioritizer(sandbox):
     assert mine.read_text() == "epoch,loss\n" and not (sandbox.results / "plots/detection.csv").exists()
 
 
-def test_a_gate_from_the_first_release_names_a_dependency_that_is_gone(sandbox):
-    Path(".dvc").mkdir()
-    sandbox.spec(gates=FLOOR)
-    stage = (
-        f"  dntest-check:\n    cmd: dntest gate {SPEC}\n    deps:\n    - renamed.npz\n    - toys.py\n    - made.txt\n"
-    )
-    Path("dvc.yaml").write_text(f"stages:\n  make:\n    cmd: touch made.txt\n    outs: [made.txt]\n{stage}")
-    text = " ".join(sandbox.dntest("sync", SPEC).text.split())
-    assert "depends on renamed.npz, which is missing" in text and text.count("which is missing") == 1
-
-
 @pytest.mark.slow
 def test_a_stage_of_the_users_may_run_dntest_itself(sandbox):
     sandbox.init_repository()

@@ -1,5 +1,6 @@
-"""Write the stored samples of a release. Check out that release, copy this file and `photos.py` into it, and run
-`pytest tests/release/record.py`. It overwrites nothing, since what a later release writes proves nothing about that one.
+"""Write the stored samples of the current release: `pytest tests/release/record.py`.
+
+It overwrites nothing, since what a later release writes proves nothing about an earlier one.
 """
 
 import shutil

@@ -30,14 +30,3 @@ def schema_keys(schema):
 
     visit(schema, "")
     return keys
-
-
-def written_keys(content, key=""):
-    if not isinstance(content, dict):
-        return
-    if method := content.get("method"):
-        key += f"({'plugin' if ':' in method else method})"
-    for name, value in content.items():
-        below = f"{key}.{'*' if key in SECTIONS else name}".lstrip(".")
-        yield below
-        yield from written_keys(value, below)

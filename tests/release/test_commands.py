@@ -23,6 +23,8 @@ from tests.release.project import (
     write_project,
 )
 
+pytestmark = pytest.mark.slow
+
 FLAGS = {
     "init": "--model --test --train --spec --set",
     "validate": "",

@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 wrote open in every later one, and today's results hold all that those did."""
+"""Files that any release wrote open in every later one, and today's results hold all that those did."""
 
 import shutil
 from pathlib import Path
@@ -20,12 +20,17 @@ from tests.release.project import (
     write_model,
     write_project,
 )
+from tests.support import edit
+
+pytestmark = pytest.mark.slow
 
 V1, PROJECT = HERE / "formats/v1", HERE / "formats/v1-project"
 RESULTS = PROJECT / "results/check"
 RECORD = "baselines/model.json.promotion.json"
-FREE_TO_CHANGE = {"version", "dntest", "reason", "notes", "metrics", "model.code", "baseline.code"}
+FREE_TO_CHANGE = {"version", "dntest", "reason", "notes", "metrics", "model.code", "baseline.code", "provenance"}
 """Wording, and digests of things that a later release may describe more fully."""
+COULD_NOT_FAIL = {"data:test_size", "data:readable", "data:test_classes"}
+"""Checks that a verdict no longer lists where they could not fail."""
 
 
 @pytest.fixture
@@ -40,7 +45,7 @@ def released(sandbox):
 
 def assert_holds(today, stored, where=""):
     if isinstance(stored, dict):
-        for key in stored.keys() - FREE_TO_CHANGE:
+        for key in stored.keys() - FREE_TO_CHANGE - (COULD_NOT_FAIL - today.keys()):
             assert key in today, f"{where}.{key}"
             assert_holds(today[key], stored[key], f"{where}.{key}")
     elif isinstance(stored, list):
@@ -102,7 +107,7 @@ def test_a_released_promotion_describes_its_baseline_and_can_be_followed(sandbox
 
 def test_a_released_promotion_guards_its_file(sandbox, released):
     write_model(BAD, "baselines/model.json")
-    sandbox.run(2)
+    assert "is not the file that was promoted" in sandbox.run(2).text
 
 
 def test_released_pins_labels_and_sheets_take_more_rows(sandbox, released):
@@ -140,3 +145,59 @@ def test_records_of_a_failure_by_class_open_in_history(sandbox):
     sandbox.commit()
     shown = command(sandbox, "history", SPEC)
     assert "86.50" in shown and "75.50" in shown
+
+
+def restore(sandbox, name):
+    write_project(SIMILAR)
+    shutil.copytree(sample := HERE / "formats" / name, ".", dirs_exist_ok=True)
+    (sandbox.results / "gitignore").rename(sandbox.results / ".gitignore")
+    return sample
+
+
+def test_a_run_over_results_on_jpeg_files_gives_all_that_they_held(sandbox):
+    results = restore(sandbox, "0.3.0-jpeg") / sandbox.results
+    sandbox.run()
+    for name in ("verdict.json", "metrics.json", "slices.json", "passed.json", "owner.json"):
+        assert_holds(read_json(sandbox.results / name), read_json(results / name), name)
+    stored = pd.read_parquet(results / "cases.parquet")
+    pd.testing.assert_frame_equal(sandbox.cases[stored.columns], stored, check_dtype=False, atol=1e-6)
+
+
+@pytest.mark.parametrize("decoding", ["by the framework", "stated"])
+def test_labels_pins_and_records_find_their_cases_under_another_decoder(sandbox, decoding):
+    stored = pd.read_parquet(restore(sandbox, "0.3.0-jpeg") / sandbox.results / "cases.parquet")
+    if decoding == "stated":
+        edit(SPEC, "test: photos/test.csv", "test: photos/test.csv\n  loader: pillow")
+    else:
+        edit("bands.py", "import json", "import json\nif False: import torch")
+    sandbox.run()
+    assert sandbox.cases["confidence"].tolist() != pytest.approx(stored["confidence"].tolist())
+    assert (sandbox.cases["case"] != stored["case"]).any() == (decoding == "stated")
+    columns = ["label", "pick", "reviewed"]
+    pd.testing.assert_frame_equal(sandbox.cases[columns], stored[columns])
+    assert sandbox.verdict["labels"]["corrected"] == 1
+    checks = sandbox.verdict["checks"]
+    assert checks["baseline:test_data"]["verdict"] == "pass", checks["baseline:test_data"]["reason"]
+    assert "24 test cases" in checks["baseline:unchanged"]["reason"]
+
+    pins = read_csv("regressions/check/cases.csv")
+    pinned = stored[stored["case"].isin([Path(row["file"]).stem for row in pins]) & (stored["suite"] == "test")]
+    command(sandbox, "pin", SPEC, *sandbox.cases["case"][pinned.index].unique())
+    assert read_csv("regressions/check/cases.csv") == pins
+
+
+def test_a_detectors_record_and_pins_find_the_cases_that_are_now_turned_upright(sandbox):
+    then = read_json(restore(sandbox, "0.3.0-yolo") / RECORD)["verdict"]["gates"]["clean"]["value"]
+    sandbox.run()
+    assert then < 0.7 and sandbox.verdict["gates"]["clean"]["value"] == 1
+    checks = sandbox.verdict["checks"]
+    assert checks["baseline:test_data"]["verdict"] == "pass"
+    assert (
+        "made 4 mistakes on 6 test cases when it was promoted, and makes 0 now"
+        in checks["baseline:unchanged"]["reason"]
+    )
+    Path(SPEC).write_text(
+        Path(SPEC).read_text() + "generators: {pins: {method: collected, path: regressions/check/cases.csv}}"
+    )
+    sandbox.run()
+    assert sandbox.metrics["suites"]["pins"]["labelled"] == len(read_csv("regressions/check/cases.csv")) == 2

@@ -10,7 +10,7 @@ from PIL import Image
 
 from dntest.core.errors import DntestError
 from dntest.data.check_config import BuiltInChecks
-from dntest.data.checks import check_data, input_table
+from dntest.data.checks import check_splits, input_table
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
@@ -70,7 +70,7 @@ def edit(path, change):
 
 def failed_checks(found):
     scans = {"test": found}
-    checks = check_data(scans, input_table(scans), BuiltInChecks(), {})
+    checks = check_splits(scans, input_table(scans), BuiltInChecks())
     return {name: (check.verdict, check.files) for name, check in checks.items() if check.verdict != "pass"}
 
 

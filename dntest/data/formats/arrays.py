@@ -1,5 +1,6 @@
 """Arrays in `.npz`, `.npy` and IDX files, mapped from disk and never read whole."""
 
+import errno
 import gzip
 import shutil
 import struct
@@ -93,7 +94,14 @@ def _open_member(archive: zipfile.ZipFile, key: str) -> Array:
 def _unpacked(packed: Any) -> Iterator[IO[bytes]]:
     """Decompress to an anonymous temporary file, which lasts for as long as something maps it."""
     with tempfile.TemporaryFile() as file:
-        shutil.copyfileobj(packed, file)
+        try:
+            shutil.copyfileobj(packed, file)
+            file.flush()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            remedy = "Free some space there, or name another folder in TMPDIR."
+            raise DntestError(f"there is no room to unpack it in {tempfile.gettempdir()}. {remedy}") from None
         file.seek(0)
         yield file
 

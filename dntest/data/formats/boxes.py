@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from dntest.core.errors import DntestError
 
+MAX_CLASSES = 20_000
+
 
 class Box(NamedTuple):
     corners: Sequence[float]
@@ -25,6 +27,18 @@ class BoxLabels(NamedTuple):
     """A `box_label` for each image."""
     classes: Mapping[int, str]
     """The classes that the data declares, by their numbers."""
+
+
+def class_name(written: object) -> str:
+    """Return a class's name with plain spaces, since pasted text can hold no-break ones."""
+    if written is None or not (name := " ".join(str(written).split())):
+        raise DntestError("a class has no name. Give it one.")
+    return name
+
+
+def require_class_count(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise DntestError(f"it declares {count:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
 def box_label(boxes: Sequence[Box], size: Sequence[float] = (), relative: bool = False) -> dict[str, Any]:

@@ -9,14 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dntest.core.errors import DntestError, error_context, short_message
-from dntest.data.formats.boxes import Box, BoxLabels, box_label
-from dntest.data.formats.csv import read_text
+from dntest.core.errors import DntestError, short_message
+from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name, require_class_count
+from dntest.data.formats.csv import read_text, require_table_size
 from dntest.data.formats.image_folder import FileList
 
 ROBOFLOW = "_annotations.coco.json"
 USUAL_FIELDS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 """The fields of an image that are not metadata."""
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+"""What reading JSON of another shape raises."""
 
 
 def list_coco(path: Path, folder: str | None) -> FileList:
@@ -28,24 +30,27 @@ def list_coco(path: Path, folder: str | None) -> FileList:
     base = Path(folder or "") if folder or not names else _image_folder(path, names[0])
     files = [Path(os.path.normpath(base / name)).as_posix() for name in names]
     fields = dict.fromkeys(key for one in images for key, value in one.items() if isinstance(value, str | int | float))
+    require_table_size(path, len(images), len(fields))
     columns = {
         key: ["" if one.get(key) is None else str(one[key]) for one in images]
         for key in fields
         if key not in USUAL_FIELDS
     }
-    read = partial(_read_boxes, path, content, images) if "annotations" in content else None
+    read = partial(_read_boxes, content, images) if "annotations" in content else None
     return FileList(files, [None] * len(files), columns=columns, read_boxes=read, label_files=[path.as_posix()])
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(subject: object) -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        problem = f"a key {error} is missing" if isinstance(error, KeyError) else short_message(error)
-        raise DntestError(
-            f"{path} is not COCO JSON with `images`, `categories` and `annotations` ({problem}). Export it again."
-        ) from None
+    except MALFORMED as error:
+        expected = "COCO JSON with `images`, `categories` and `annotations`"
+        raise DntestError(f"{subject} is not {expected} ({_problem(error)}). Export it again.") from None
+
+
+def _problem(error: Exception) -> str:
+    return f"a key {error} is missing" if isinstance(error, KeyError) else short_message(error)
 
 
 def _image_folder(path: Path, first: str) -> Path:
@@ -58,21 +63,32 @@ def _image_folder(path: Path, first: str) -> Path:
     raise DntestError(f"{path}: '{first}' is not near it. Name the images' folder, as in {{path: {path}, folder: F}}.")
 
 
-def _read_boxes(path: Path, content: Mapping[str, Any], images: list[dict[str, Any]]) -> BoxLabels:
-    with _reading(path), error_context(str(path)):
-        classes = dict(sorted((int(one["id"]), str(one["name"]).strip()) for one in content["categories"]))
+def _read_boxes(content: Mapping[str, Any], images: list[dict[str, Any]]) -> BoxLabels:
+    with _reading("it"):
+        require_class_count(len(content["categories"]))
+        classes = dict(sorted((int(one["id"]), class_name(one["name"])) for one in content["categories"]))
         boxes: dict[Any, list[Box]] = {image["id"]: [] for image in images}
         if len(boxes) < len(images):
             raise DntestError("two images have the same `id`, so their boxes cannot be told apart.")
-        for one in content["annotations"]:
-            if one["image_id"] not in boxes:
-                raise DntestError(f"a box belongs to image {one['image_id']!r}, which is not among `images`.")
-            left, top, width, height = map(float, one["bbox"])
-            corners, name = (left, top, left + width, top + height), classes.get(int(one["category_id"]))
-            is_crowd = bool(int(one.get("iscrowd") or 0))
-            boxes[one["image_id"]].append(Box(corners, name, is_crowd, area=one.get("area") or math.nan))
+        for number, annotation in enumerate(content["annotations"], start=1):
+            try:
+                image, box = annotation["image_id"], _box(annotation, classes)
+                is_listed = image in boxes
+            except MALFORMED as error:
+                raise DntestError(f"annotation number {number:,} is no box ({_problem(error)}). Mend it.") from None
+            if not is_listed:
+                raise DntestError(f"annotation number {number:,} is for image {image!r}, which is not among `images`.")
+            boxes[image].append(box)
         labels = [box_label(boxes[one["id"]], (one.get("height", 0), one.get("width", 0))) for one in images]
         # Roboflow lists the parent of all classes as one more class.
         parents = {one.get("supercategory") for one in content["categories"] if one.get("supercategory") != one["name"]}
     used = {name for label in labels for name in label["labels"]}
     return BoxLabels(labels, {number: name for number, name in classes.items() if name in used or name not in parents})
+
+
+def _box(annotation: Mapping[str, Any], classes: Mapping[int, str]) -> Box:
+    left, top, width, height = map(float, annotation["bbox"])
+    if not math.isfinite(left + top + width + height):
+        raise ValueError("`bbox` is not four finite numbers")
+    name, is_crowd = classes.get(int(annotation["category_id"])), bool(int(annotation.get("iscrowd") or 0))
+    return Box((left, top, left + width, top + height), name, is_crowd, area=float(annotation.get("area") or math.nan))

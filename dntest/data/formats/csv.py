@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from dntest.core.errors import DntestError
+from dntest.core.errors import DntestError, require_memory
 from dntest.core.files import write_text
 
 SEPARATORS = ",;\t|"
 MAX_CELL = 10_000_000
 """Maximum length of a cell, in characters."""
+MAX_COLUMNS = 25_000
+MAX_CELLS = 200_000_000
 FORMULA = r"'*(?![+-]?\d[\d.]*(e[+-]?\d+)?$)[=+\-@]"
 """Matches the start of a cell that a spreadsheet would run as a formula. A leading apostrophe escapes it."""
 
@@ -49,7 +51,15 @@ class CsvTable:
             raise DntestError(f"{self.path} is in a format newer than this dntest. Upgrade dntest.")
 
 
+def require_table_size(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table before it is built. In JSON, a few bytes can add a column to every row."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        limits = f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        raise DntestError(f"{path} has {rows:,} rows of {columns:,} columns, and the limits are {limits}.")
+
+
 def read_text(path: Path) -> str:
+    require_memory(path.stat().st_size, f"the contents of {path}", "Split the file.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -78,6 +88,7 @@ def read_csv(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
     for span, cells in _table_records(path, ["\n"] * start + lines[start:], separator):
         spans[span.stop], below[span.stop] = span, cells
     header = below.pop(next(iter(below)))
+    require_table_size(path, len(below), len(header))
     return CsvTable(path, header, _fit_to_header(path, header, below), separator, spans)
 
 

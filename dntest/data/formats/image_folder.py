@@ -13,13 +13,22 @@ from dntest.data.formats.boxes import BoxLabels
 if TYPE_CHECKING:
     import pandas as pd
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+)
+DOCUMENT = re.compile(
+    r"(readme|licen[cs]e).*|.*\.(cache|csv|db|dvc|html|identifier|ini|json|jsonl|log|md|py|sh|tsv|txt|xml|ya?ml)",
+    re.IGNORECASE,
+)
+"""Matches the names of files that lie among images, and cannot be one."""
 SPLIT_NAMES = {
     "train": ("train", "training", "trainval"),
     "validation": ("val", "valid", "validation"),
-    "test": ("test", "val", "valid", "validation"),
+    "test": ("test", "testing", "val", "valid", "validation"),
 }
 """The names of the splits that may serve as each key under `data`, the likeliest first."""
+USUAL_SPLITS = {name for names in SPLIT_NAMES.values() for name in names}
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,17 @@ class FileList:
     """The file of each image's mask, in a format that has them."""
     label_files: list[str] = field(default_factory=list)
     """The files that hold the boxes or the masks, and those that list the images."""
+    skipped: list[str] = field(default_factory=list)
+    """Files that may be inputs but have no image's suffix, and label files whose image is missing."""
+    without_label_file: list[str] | None = None
+    """The images that have no label file, in a format that takes those to show no object."""
+    split: str | None = None
+    """The split that was chosen, if the data set has several."""
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether the labels are boxes or masks."""
+        return bool(self.read_boxes or self.masks)
 
 
 class ListedTargets(NamedTuple):
@@ -52,16 +72,36 @@ class ListedTargets(NamedTuple):
 
 def choose_split(path: Path, splits: Sequence[str], wanted: str | None, role: str) -> str:
     """Return the split that a data set's `split` names, or else the one that suits its key under `data`."""
-    if found := next((name for name in ([wanted] if wanted else SPLIT_NAMES[role]) if name in splits), None):
-        return found
+    for name in [wanted] if wanted else SPLIT_NAMES[role]:
+        if found := [split for split in splits if split.lower() == name.lower()]:
+            return name if name in found else found[0]
     others = (
         f"Name one of {format_list(splits)}, as in {{path: {path}, split: {splits[0]}}}." if splits else "It has none."
     )
     raise DntestError(f"{path} has no split called '{wanted or role}'. {others}")
 
 
+def is_split(name: str, wanted: str | None) -> bool:
+    """Return whether a folder, file or key has the name of a split: a usual one, or the one that the spec asks for."""
+    return name.lower() in {*USUAL_SPLITS, (wanted or "test").lower()}
+
+
+class FolderContent(NamedTuple):
+    images: list[Path]
+    skipped: list[str]
+    """The other files, except documents and those named after an image, such as its annotation or its backup."""
+
+
+def folder_content(folder: Path) -> FolderContent:
+    files = visible_files(folder)
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    others = [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES and not DOCUMENT.fullmatch(file.name)]
+    known = {name for image in images for name in (image, image.with_suffix(""))} if others else set()
+    return FolderContent(images, [file.as_posix() for file in others if file.with_suffix("") not in known])
+
+
 def images_in(folder: Path) -> list[Path]:
-    return [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
+    return folder_content(folder).images
 
 
 def is_hidden(name: str) -> bool:
@@ -101,7 +141,7 @@ def list_folder(folder: Path) -> FileList:
     if not folder.is_dir():
         raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX, CSV, COCO JSON or YOLO YAML file.")
     classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and _should_enter(entry, folder, set()))
-    images = images_in(folder)
+    images, skipped = folder_content(folder)
     paths = [*(folder / name for name in classes), *images]
     if garbled := [os.fsencode(path) for path in paths if re.search(r"[\ud800-\udfff]", str(path))]:
         shown = format_list([name.decode(errors="backslashreplace") for name in garbled], limit=3)
@@ -112,4 +152,4 @@ def list_folder(folder: Path) -> FileList:
             "Move each image into its class, or keep unlabelled images in a folder of their own."
         )
     labels = [file.relative_to(folder).parts[0] if classes else None for file in images]
-    return FileList([file.as_posix() for file in images], labels, classes, by_name=bool(classes))
+    return FileList([file.as_posix() for file in images], labels, classes, by_name=bool(classes), skipped=skipped)

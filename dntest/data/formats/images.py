@@ -21,7 +21,7 @@ from dntest.data.resizing import Loader
 
 MAX_PIXELS = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels"
-FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")
+FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write more XMP than Pillow's default of 1 MB.
 
@@ -31,6 +31,8 @@ class Decoded(NamedTuple):
     """(height, width, 1 or 3), as uint8, uint16 or float32."""
     turned: bool
     """Whether an EXIF tag asks for a rotation or a flip."""
+    is_jpeg: bool = False
+    """Whether it is a JPEG, whose pixels depend on the decoder."""
 
 
 def require_image_shape(shape: tuple[int, ...]) -> None:
@@ -51,12 +53,12 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False, loader: Loa
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
             require_image_shape((image.height, image.width, 1))
             is_16_bit = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
-            turned = _asks_to_be_turned(image)
+            turned, is_jpeg = _asks_to_be_turned(image), image.format in ("JPEG", "MPO")
             if is_16_bit:  # Pillow keeps only 8 bits of colour.
                 pixels = _decode_with_opencv(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, apply_exif)[..., ::-1].copy()
             elif turned and apply_exif:
                 pixels = _convert(ImageOps.exif_transpose(image), grey)
-            elif loader == "keras" and image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+            elif loader == "keras" and is_jpeg and image.mode in ("L", "RGB"):
                 pixels = _decode_jpeg(path, image, grey)
             elif loader == "keras" and image.format == "PNG" and grey and image.mode in ("RGB", "RGBA", "P"):
                 # TensorFlow and OpenCV both let libpng make it grey, which heeds the file's gamma.
@@ -71,7 +73,7 @@ def decode(path: Path, apply_exif: bool = False, grey: bool = False, loader: Loa
         raise DntestError("not an image" if path.stat().st_size else "empty") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DntestError(short_message(error)) from None
-    return Decoded(np.atleast_3d(pixels), turned)
+    return Decoded(np.atleast_3d(pixels), turned, is_jpeg)
 
 
 def encode(image: Array) -> tuple[bytes, str]:

@@ -7,14 +7,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dntest.core.errors import DntestError, format_list, suggest
-from dntest.data.formats.csv import CsvTable, read_csv, read_text
-from dntest.data.formats.image_folder import IMAGE_SUFFIXES, FileList, is_hidden
+from dntest.data.formats.csv import CsvTable, read_csv, read_text, require_table_size
+from dntest.data.formats.image_folder import IMAGE_SUFFIXES, USUAL_SPLITS, FileList, choose_split, is_hidden
 
 FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
 MASK_COLUMNS = ("mask", "maskpath", "maskfile")
+SPLIT_COLUMNS = ("split", "subset", "partition", "set")
+FENCE = r"(```+|~~~+)\w*"
 R_MISSING = "NA"
 EXPORT_COLUMNS = ("suite", "source", "version")
 """The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
@@ -31,8 +34,20 @@ def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvT
         return sheet
     sheet = read_csv(path, input_columns, remedy)
     rows = list(sheet.rows.items())
-    is_fenced = rows and re.fullmatch("```+|~~~+", "".join(rows[-1][1]))
+    is_fenced = rows and re.fullmatch(FENCE, "".join(rows[-1][1]))
     return replace(sheet, rows=dict(rows[:-1])) if is_fenced else sheet
+
+
+def rows_of_split(sheet: CsvTable, split: str | None, role: str) -> tuple[CsvTable, str | None]:
+    """Return one split's rows and its name, if a column sorts the rows into splits. Otherwise return all the rows."""
+    cells = {line: cell.lower() for line, cell in sheet.values(*SPLIT_COLUMNS).items()}
+    splits = sorted(set(cells.values()) - {""})
+    if not (split or (len(splits) > 1 and USUAL_SPLITS.intersection(splits))):
+        return sheet, None
+    if splits and (blank := [line for line, cell in cells.items() if not cell]):
+        raise DntestError(f"{sheet.path}: no split is named on line {format_list(blank)}. Fill in or delete it.")
+    chosen = choose_split(sheet.path, splits, split, role)
+    return replace(sheet, rows={line: row for line, row in sheet.rows.items() if cells[line] == chosen}), chosen
 
 
 def folder_manifest(folder: Path) -> Path | None:
@@ -49,16 +64,18 @@ def list_manifest(
     label_column: str | None = None,
     folder: str | None = None,
     needs_labels: bool = True,
+    split: str | None = None,
+    role: str = "test",
 ) -> FileList:
     """List the images that a manifest names. With `needs_labels`, it must have a column for the labels."""
     file_columns = [file_column] if file_column else FILE_COLUMNS
     remedy = "Add one, such as 'file,label', or name the column under `inputs`. For texts, set `data.kind: texts`."
-    sheet = read_manifest(path, file_columns, remedy)
+    sheet, split = rows_of_split(read_manifest(path, file_columns, remedy), split, role)
     written = sheet.values(*file_columns)
     if nameless := [line for line, name in written.items() if not name]:
         raise DntestError(f"{path}: no file is named on line {format_list(nameless)}. Fill in or delete it.")
     files = _locate([name.replace("\\", "/") for name in written.values()], path, folder)
-    found = listed_labels(sheet, files, file_columns, label_column, needs_labels)
+    found = replace(listed_labels(sheet, files, file_columns, label_column, needs_labels), split=split)
     has_labels = label_column or sheet.column(*LABEL_COLUMNS) is not None
     return _with_masks(found, path, found.labels if has_labels else list(sheet.values(*MASK_COLUMNS).values()))
 
@@ -167,16 +184,20 @@ def _na_means_missing(path: Path, labels: set[str]) -> bool:
 
 
 def _read_lines(path: Path) -> CsvTable:
-    """Read a JSON Lines file as a table, with a row for each object."""
+    """Read JSON Lines, or one JSON array of objects, as a table with a row for each object."""
+    lines = {number: line.strip() for number, line in enumerate(read_text(path).split("\n"), start=1)}
+    lines = {number: line for number, line in lines.items() if line and not re.fullmatch(FENCE, line)}
     objects: dict[int, dict[str, str]] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
-            try:
-                objects[number] = {key: _cell(value) for key, value in json.loads(line).items()}
-            except (ValueError, AttributeError, RecursionError):
-                example = '{"text": "...", "label": "..."}'
-                raise DntestError(f"{path}:{number}: each line must be one JSON object, such as {example}.") from None
+    number, is_array = next(iter(lines), 1), next(iter(lines.values()), "").startswith("[")
+    try:
+        entries: dict[int, Any] = dict(enumerate(json.loads("".join(lines.values())), start=1)) if is_array else lines
+        for number, entry in entries.items():
+            objects[number] = {key: _cell(value) for key, value in (entry if is_array else json.loads(entry)).items()}
+    except (ValueError, AttributeError, RecursionError):
+        example = '{"text": "...", "label": "..."}'
+        raise DntestError(f"{path}:{number}: each line must be one JSON object, such as {example}.") from None
     header = list(dict.fromkeys(key for found in objects.values() for key in found))
+    require_table_size(path, len(objects), len(header))
     return CsvTable(path, header, {line: [found.get(key, "") for key in header] for line, found in objects.items()})
 
 

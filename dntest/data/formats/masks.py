@@ -10,7 +10,7 @@ from PIL import Image
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.data.formats import voc
-from dntest.data.formats.image_folder import SPLIT_NAMES, FileList, choose_split, images_in
+from dntest.data.formats.image_folder import FileList, choose_split, folder_content, images_in, is_split
 from dntest.data.formats.images import FORMATS, require_image_shape
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
@@ -23,13 +23,16 @@ NAME_ENDINGS = ("", "_mask", "_label", "_seg", "_L")
 def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -> FileList | None:
     """List a folder's images with their masks, or return None if it has none. `masks` names their folder."""
     if (folder / voc.IMAGES).is_dir():
-        images, lists = voc.split_images(folder, "Segmentation", split, role)
-        return _paired(images, folder / voc.IMAGES, _named(folder, masks or voc.MASKS), lists)
-    top = folder
+        listed = voc.split_images(folder, "Segmentation", split, role)
+        found = _paired(listed.images, folder / voc.IMAGES, _named(folder, masks or voc.MASKS), listed.lists)
+        return replace(found, skipped=listed.skipped + found.skipped * (not listed.lists), split=listed.split)
+    top, chosen = folder, None
     if splits := [name for name in _splits(folder, split) if _has_images(folder / name)]:
-        top = folder / choose_split(folder, splits, split, role)
+        top = folder / (chosen := choose_split(folder, splits, split, role))
     if (top / ROBOFLOW_CLASSES).is_file() and (beside := set(top.glob("*_mask.png"))):
-        return _paired([image for image in images_in(top) if image not in beside], top, top, [])
+        images, skipped = folder_content(top)
+        found = _paired([image for image in images if image not in beside], top, top, [])
+        return replace(found, skipped=skipped + found.skipped, split=chosen)
     own = _subfolder(top, IMAGE_FOLDERS)
     if masks and own is None and not any(map(Path.is_dir, (top / masks, Path(masks)))):
         return None
@@ -38,8 +41,12 @@ def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -
         return None
     own = own or top
     if splits := [name for name in _splits(own, split) if (other / name).is_dir()]:
-        own, other = (one / choose_split(folder, splits, split, role) for one in (own, other))
-    found = _paired([image for image in images_in(own) if not image.is_relative_to(other)], own, other, [])
+        chosen = choose_split(folder, splits, split, role)
+        own, other = own / chosen, other / chosen
+    images, skipped = folder_content(own)
+    found = _paired([image for image in images if not image.is_relative_to(other)], own, other, [])
+    # A folder of masks that lies elsewhere may serve other data sets too.
+    found = replace(found, skipped=skipped + found.skipped * other.is_relative_to(top), split=chosen)
     if masks or split or top != folder:
         return found if masks or any(found.masks or ()) else None
     # For a classifier these are class folders, and it reads them all.
@@ -51,8 +58,7 @@ def _has_images(folder: Path) -> bool:
 
 
 def _splits(folder: Path, split: str | None) -> list[str]:
-    names = {name for names in SPLIT_NAMES.values() for name in names} | ({split} if split else set())
-    return sorted(name for name in names if (folder / name).is_dir())
+    return sorted(entry.name for entry in folder.glob("*/") if is_split(entry.name, split))
 
 
 def _subfolder(folder: Path, names: tuple[str, ...]) -> Path | None:
@@ -74,7 +80,9 @@ def _paired(images: list[Path], image_folder: Path, mask_folder: Path, lists: li
     names = (image.relative_to(image_folder).with_suffix("").as_posix() for image in images)
     masks = [next((by_name[name + end] for end in endings if name + end in by_name), None) for name in names]
     read = [*(one.as_posix() for one in lists), *filter(None, masks)]
-    return FileList([image.as_posix() for image in images], [None] * len(images), masks=masks, label_files=read)
+    files = [image.as_posix() for image in images]
+    without_image = sorted(set(by_name.values()) - {*masks, *files})
+    return FileList(files, [None] * len(images), masks=masks, label_files=read, skipped=without_image)
 
 
 def read_mask(source: str | bytes) -> Array:
@@ -90,6 +98,14 @@ def read_mask(source: str | bytes) -> Array:
     if values.ndim == 3 and np.ptp(values, axis=2).any():
         raise DntestError("the mask holds colours, which do not say what class they are. Save class numbers instead.")
     return as_mask(values[..., 0] if values.ndim == 3 else values)
+
+
+def palette_of(source: str | bytes) -> Array | None:
+    """Return the (values, 3) colours of a palette image, or None for any other mask."""
+    if isinstance(source, bytes):
+        return None
+    with Image.open(source, formats=FORMATS) as image:
+        return np.reshape(image.getpalette() or [], (-1, 3)) if image.mode == "P" else None
 
 
 def as_mask(values: Array) -> Array:

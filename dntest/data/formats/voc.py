@@ -2,13 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from dntest.core.errors import DntestError, error_context, format_list, short_message
-from dntest.data.formats.boxes import Box, BoxLabels, box_label
+from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name
 from dntest.data.formats.csv import read_text
-from dntest.data.formats.image_folder import SPLIT_NAMES, FileList, choose_split, images_in, is_hidden
+from dntest.data.formats.image_folder import FileList, choose_split, folder_content, is_hidden, is_split
 
 IMAGES, BOXES, MASKS = "JPEGImages", "Annotations", "SegmentationClass"
 
@@ -31,32 +31,42 @@ def _folders(folder: Path) -> tuple[Path, Path]:
 def list_voc(folder: Path, split: str | None, role: str) -> FileList:
     boxes = _folders(folder)[1]
     every = sorted(file for file in boxes.glob("*.xml") if not is_hidden(file.name))
-    images, lists = split_images(folder, "Main", split, role)
-    annotations = [boxes / f"{image.stem}.xml" for image in images]
+    found = split_images(folder, "Main", split, role)
+    annotations = [boxes / f"{image.stem}.xml" for image in found.images]
+    # A list names the split's images, and then the other files belong to other splits.
+    without_image = [] if found.lists else sorted(set(every) - set(annotations))
     return FileList(
-        [image.as_posix() for image in images],
-        [None] * len(images),
+        [image.as_posix() for image in found.images],
+        [None] * len(found.images),
         read_boxes=partial(_read_boxes, annotations, every),
-        label_files=[file.as_posix() for file in (*lists, *every)],
+        label_files=[file.as_posix() for file in (*found.lists, *every)],
+        skipped=found.skipped + [file.as_posix() for file in without_image],
+        split=found.split,
     )
 
 
-def split_images(folder: Path, challenge: str, split: str | None, role: str) -> tuple[list[Path], list[Path]]:
-    """Return a split's images, and the file under `ImageSets` that lists them. Without one, all images count."""
-    images, sets = (
-        images_in(folder / IMAGES if (folder / IMAGES).is_dir() else _folders(folder)[0]),
-        folder / "ImageSets" / challenge,
-    )
-    usual = {name for names in SPLIT_NAMES.values() for name in names}
-    splits = sorted(file.stem for file in sets.glob("*.txt") if file.stem in {*usual, split})
-    if not (splits or split):
-        return images, []
-    listing = sets / f"{choose_split(folder, splits, split, role)}.txt"
+class SplitImages(NamedTuple):
+    images: list[Path]
+    lists: list[Path]
+    """The file under `ImageSets` that lists them, if there is one."""
+    skipped: list[str]
+    split: str | None = None
+
+
+def split_images(folder: Path, challenge: str, split: str | None, role: str) -> SplitImages:
+    """Return a split's images. Unless the folder has lists of several splits, or of a usual one, all images count."""
+    images, skipped = folder_content(folder / IMAGES if (folder / IMAGES).is_dir() else _folders(folder)[0])
+    lists = {file.stem: file for file in sorted((folder / "ImageSets" / challenge).glob("[!.]*.txt"))}
+    # CVAT adds a list for each class and split, such as `cat_default.txt`.
+    splits = [name for name in lists if is_split(name, split) or name.rpartition("_")[2] not in lists.keys() - {name}]
+    if not (split or len(splits) > 1 or any(is_split(name, split) for name in splits)):
+        return SplitImages(images, [], skipped)
+    listing = lists[split := choose_split(folder, splits, split, role)]
     by_name = {name: image for image in images for name in (image.stem, image.name)}
     names = list(filter(None, map(str.strip, read_text(listing).splitlines())))
     if missing := [name for name in names if name not in by_name]:
         raise DntestError(f"{listing} lists {format_list(missing, limit=3)}, which {folder} has no image of.")
-    return [by_name[name] for name in names], [listing]
+    return SplitImages([by_name[name] for name in names], [listing], [], split)
 
 
 def _read_boxes(annotations: list[Path], every: list[Path]) -> BoxLabels:
@@ -71,11 +81,11 @@ def _read_boxes(annotations: list[Path], every: list[Path]) -> BoxLabels:
 def _read_file(path: Path) -> dict[str, Any]:
     with error_context(str(path)):
         try:
-            root = ElementTree.parse(path).getroot()
+            root = _parse(path)
             boxes = [
                 Box(
                     [float(one.findtext(f"bndbox/{side}", "")) for side in ("xmin", "ymin", "xmax", "ymax")],
-                    one.findtext("name", "").strip() or None,
+                    class_name(name) if (name := one.findtext("name", "").strip()) else None,
                     ignored=one.findtext("difficult", "").strip().lower() in ("1", "true"),
                 )
                 for one in root.findall("object")
@@ -86,3 +96,10 @@ def _read_file(path: Path) -> dict[str, Any]:
                 f"this is not Pascal VOC's XML with a `bndbox` for each object ({short_message(error)})."
             ) from None
         return box_label(boxes, size)
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.parse(path).getroot()
+    except (LookupError, ValueError):  # An encoding that is unknown, or has several bytes for a character.
+        raise DntestError('its first line names an encoding that cannot be read. Save it as "UTF-8".') from None

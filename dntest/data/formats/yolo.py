@@ -1,42 +1,59 @@
 """A YOLO data set: a YAML file that names the splits and the classes, and a text file of boxes for each image."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from dntest.core.errors import DntestError, error_context, short_message
-from dntest.data.formats.boxes import Box, BoxLabels, box_label
+from dntest.core.errors import DntestError, error_context
+from dntest.core.yaml import Document
+from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name, require_class_count
 from dntest.data.formats.csv import read_text
-from dntest.data.formats.image_folder import FileList, choose_split, images_in
+from dntest.data.formats.image_folder import FileList, choose_split, folder_content, is_split, visible_files
 
 USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml")
+BOX_LINE = re.compile(rb"\W*\d+(\s+[\d.eE+-]+){4}")
 
 
 def list_yolo(path: Path, split: str | None, role: str) -> FileList:
     """List the images of a split. One without a text file has no object, as it does for Ultralytics."""
-    try:
-        config = dict(YAML(typ="safe").load(read_text(path)))
-    except (YAMLError, TypeError, ValueError) as error:
-        raise DntestError(f"{path} is not a YOLO data set's YAML ({short_message(error)}).") from None
-    splits = [key for key in ("train", "val", "valid", "test") if config.get(key)]
-    entry = config[choose_split(path, splits, split, role)]
-    lists, images = [], []
+    expected = "a YOLO data set's YAML is a map with the keys `names`, and `val` or `test`."
+    config = Document.parse(path.as_posix(), read_text(path), expected).content
+    splits = [key for key, entry in config.items() if isinstance(key, str) and is_split(key, split) and entry]
+    entry = config[split := choose_split(path, splits, split, role)]
+    lists, folders, images, skipped = [], [], [], []
     for place in (_locate(path, config, str(one)) for one in (entry if isinstance(entry, list) else [entry])):
         if place.is_dir():
-            images += images_in(place)
+            content = folder_content(place)
+            folders.append(place)
+            images += content.images
+            skipped += content.skipped
         else:
             lists.append(place)
             lines = filter(None, map(str.strip, read_text(place).splitlines()))
             images += [_listed_image(place, line.replace("\\", "/")) for line in lines]
     texts = [_label_file(image) for image in images]
-    read = partial(_read_boxes, texts, _classes(path, config), "kpt_shape" in config)
-    found = [one.as_posix() for one in (path, *lists, *filter(Path.is_file, texts))]
-    return FileList([one.as_posix() for one in images], [None] * len(images), read_boxes=read, label_files=found)
+    with error_context(path.as_posix()):
+        classes = _classes(config)
+    return FileList(
+        [image.as_posix() for image in images],
+        [None] * len(images),
+        read_boxes=partial(_read_boxes, texts, classes, "kpt_shape" in config),
+        label_files=[file.as_posix() for file in (path, *lists, *filter(Path.is_file, texts))],
+        skipped=skipped + _without_image(folders, set(texts)),
+        without_label_file=[image.as_posix() for image, text in zip(images, texts, strict=True) if not text.is_file()],
+        split=split,
+    )
+
+
+def _without_image(image_folders: list[Path], used: set[Path]) -> list[str]:
+    """Return the files of boxes that belong to none of the images in these folders."""
+    files = (file for folder in image_folders for file in visible_files(_label_folder(folder)))
+    unused = (file for file in files if file.suffix.lower() == ".txt" and file not in used and file.is_file())
+    return [file.as_posix() for file in unused if BOX_LINE.match(file.read_bytes())]
 
 
 def _locate(path: Path, config: Mapping[str, Any], entry: str) -> Path:
@@ -44,13 +61,14 @@ def _locate(path: Path, config: Mapping[str, Any], entry: str) -> Path:
     entry, root = entry.replace("\\", "/"), str(config.get("path") or "")
     places = (
         path.parent / root / entry,
+        *([Path(root, entry)] if root else []),
         path.parent / entry,
         path.parent / entry.removeprefix("../"),
-        Path(root, entry),
+        Path(entry),
     )
-    if found := next(filter(Path.exists, places), None):
+    if found := next(filter(os.path.exists, places), None):
         return _tidy(found, path)
-    raise DntestError(f"{path}: '{entry}' does not exist, beside this file or under its `path`.")
+    raise DntestError(f"{path}: '{entry[:200]}' does not exist, beside this file or under its `path`.")
 
 
 def _listed_image(listing: Path, line: str) -> Path:
@@ -63,21 +81,29 @@ def _tidy(path: Path, like: Path) -> Path:
     return Path(os.path.abspath(path) if like.is_absolute() else os.path.relpath(path))  # noqa: PTH100 - Links stay.
 
 
+def _label_folder(image_folder: Path) -> Path:
+    parts = list(image_folder.parts)
+    if "images" in parts:
+        parts[-1 - parts[::-1].index("images")] = "labels"
+    return Path(*parts)
+
+
 def _label_file(image: Path) -> Path:
-    folders = list(image.parent.parts)
-    if "images" in folders:
-        folders[-1 - folders[::-1].index("images")] = "labels"
-    whole = Path(*folders, f"{image.name}.txt")
-    return whole if whole.is_file() else Path(*folders, f"{image.stem}.txt")
+    folder = _label_folder(image.parent)
+    return whole if (whole := folder / f"{image.name}.txt").is_file() else folder / f"{image.stem}.txt"
 
 
-def _classes(path: Path, config: Mapping[str, Any]) -> dict[int, str]:
+def _classes(config: Mapping[str, Any]) -> dict[int, str]:
     try:
+        require_class_count(len(config["names"]) if config.get("names") else config["nc"])
         names = config.get("names") or list(range(config["nc"]))
         numbered = enumerate(names) if isinstance(names, list) else names.items()
-        return dict(sorted((int(number), str(name).strip()) for number, name in numbered))
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise DntestError(f"{path} needs `names`: a list of the classes, or a map from their numbers.") from None
+        classes = dict(sorted((int(number), class_name(name)) for number, name in numbered))
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        raise DntestError("it needs `names`: a list of the classes, or a map from their numbers.") from None
+    if repeated := [name for name, count in Counter(classes.values()).items() if count > 1]:
+        raise DntestError(f"`names` has '{repeated[0]}' twice. Give each class a name of its own.")
+    return classes
 
 
 def _read_boxes(texts: list[Path], classes: Mapping[int, str], has_keypoints: bool) -> BoxLabels:

@@ -9,6 +9,7 @@ import pandas as pd
 from dntest.core.arrays import Array, Scores
 from dntest.core.seeding import hash_uniform
 from dntest.data.metadata import GROUP
+from dntest.data.privacy import Disclosure
 from dntest.evaluation.comparison import PairedStatistics
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.slice_records import FoundSlice, SearchResult, TrainingCases
@@ -36,6 +37,7 @@ class SliceFinder:
     neighbours: Mapping[str, TrainingNeighbours] = field(default_factory=dict)
     case_metric: str = "accuracy"
     """The metric by which slices are compared without a baseline."""
+    disclosure: Disclosure = field(default_factory=Disclosure)
 
     def find(self, gate: Gate, tested: SuiteResults, baseline: SuiteResults | None) -> SearchResult:
         """Return where the tested model is worse than the baseline; or without one, where it is weakest."""
@@ -43,6 +45,8 @@ class SliceFinder:
         metric = gate.metric if baseline else "robustness" if gate.metric.startswith("robustness") else self.case_metric
         if metric not in tested.metrics:
             return SearchResult()
+        if baseline:
+            tested, baseline = tested.shared_with(baseline), baseline.shared_with(baseline)
         evidence = self._evidence(metric, tested, baseline)
         if not evidence.judged.any():
             return SearchResult(searched=dict.fromkeys(gate.slices, 0))
@@ -51,14 +55,14 @@ class SliceFinder:
         found = search(proposals, evidence, gate.max_drop if baseline else 0, gate.risk)
         collapsed = [one for one in collapsed_slices(proposed, evidence, gate.risk) if one.drop > gate.max_drop]
         found = merged(sorted(found + collapsed, key=lambda one: (not one.confirmed, not one.needs_groups)))
-        namer = Namer(self.attributes, evidence, self.noun, self._mistakes(tested))
+        namer = Namer(self.attributes, evidence, self.noun, self.disclosure, self._mistakes(tested))
         return SearchResult(
             slices=[self._record(one, gate, metric, tested, namer) for one in found],
             searched={name: len(slices) for name, slices in proposals.items()},
         )
 
     def _evidence(self, name: str, tested: SuiteResults, baseline: SuiteResults | None) -> Evidence:
-        stats, ids = tested.statistics(name), pd.Index(self.cases["case"])
+        metric, stats, ids = tested.metrics[name], tested.statistics(name), pd.Index(self.cases["case"])
 
         def correctness(suite: SuiteResults, own: SourceStatistics) -> Scores:
             """Return the mean over each source's cases; or for a source from which none was made, 1 if it held."""
@@ -72,7 +76,7 @@ class SliceFinder:
         earlier = baseline.statistics(name) if baseline else stats._replace(values=np.ones_like(stats.values))
         groups, group_ids = pd.factorize(self.cases[GROUP])
         return Evidence(
-            pairs=PairedStatistics(tested.metrics[name], stats, earlier),
+            pairs=PairedStatistics.of(metric, stats, earlier) if baseline else PairedStatistics(metric, stats, earlier),
             positions=ids.get_indexer(stats.sources),
             classes=self.classes,
             groups=groups,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.core.arrays import Mask
+from dntest.data.privacy import Disclosure
 from dntest.evaluation.gate_config import ALPHA
 from dntest.evaluation.slices.search import Evidence, TestedSlice
 from dntest.methods.slicers.conditions import Attribute, Condition, cut_points, name_of
@@ -36,6 +37,7 @@ class Namer:
     evidence: Evidence
     noun: str
     """What the cases are: images or texts."""
+    disclosure: Disclosure
     mistaken_for: pd.Series | None = None
     """The class that the tested model predicts, for the cases that it newly gets wrong."""
 
@@ -44,8 +46,13 @@ class Namer:
         members[found.slice.rows] = True
         options = dict(self._conditions_met_by(members))
         conditions = found.slice.conditions or self._description(members, options, found.drop)
+        # Whatever singles out one group, such as a patient, may identify it.
+        is_one_group = not np.ptp(self.evidence.groups[members])
+        shows = (Disclosure() if is_one_group else self.disclosure).shows
+        conditions = tuple(one.disclosed(shows) for one in conditions)
+        options = {one.disclosed(shows): met for one, met in options.items()}
         if found.slice.name:
-            return Name(found.slice.name, conditions)
+            return Name(f"{self.noun} of one group" if is_one_group else found.slice.name, conditions)
         if conditions:
             also = self._also(members, options, conditions) if len(conditions) < MAX_CONDITIONS else ""
             return Name(name_of(conditions, self.noun) + also, conditions)
@@ -66,7 +73,7 @@ class Namer:
                     conditions += [Condition(attribute, high=cut) for cut in cut_points(values, 1 - fractions)]
             for condition in conditions:
                 met = condition.holds(column) & self.evidence.judged
-                # "Dark" must mean darker than most. A value that only one group has may identify a person.
+                # "Dark" must mean darker than most. A value that only one group has describes nothing.
                 is_extreme = attribute.kind in ("class", "metadata") or 2 * met.sum() <= self.evidence.judged.sum()
                 if is_extreme and met[members].mean() >= 0.5 and np.ptp(self.evidence.groups[met]):
                     yield condition, met

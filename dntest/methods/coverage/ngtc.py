@@ -1,19 +1,23 @@
 """State coverage (Odena et al. 2019), which Chen et al. (2019) call the number of good test cases.
 
 An input is new when its state lies far from those of all the new inputs before it. So the count depends on the
-order, and on the scale of the logits, and it grows with a suite's size.
+order, and it grows with a suite's size.
 """
 
 from typing import Literal
 
 import numpy as np
+import scipy
 
-from dntest.core.arrays import Array, Inputs, Mask, flatten
+from dntest.core.arrays import Array, Fitted, Inputs, Mask, flatten
 from dntest.core.config import Positive
+from dntest.core.errors import DntestError
 from dntest.methods.context import Context
 from dntest.methods.coverage.base import CoverageHits, Criterion
 from dntest.methods.neighbors import NeighborIndex, parallel_map
 from dntest.models.model import LayerOutput, Model
+
+CALIBRATION_SIZE, CALIBRATION_QUANTILE = 500, 0.95
 
 
 class StateCoverage:
@@ -46,8 +50,11 @@ class Ngtc(Criterion):
     needs = ("model",)
     is_fraction = False
 
-    distance: Positive = 1.0
-    """Minimum Euclidean distance from the stored states for a state to count as new."""
+    distance: Positive | None = None
+    """Minimum Euclidean distance from the stored states for a state to count as new.
+
+    By default it follows the model's scale: of 500 test inputs, 95% have another one within this distance.
+    """
     layer: str | None = None
     """The layer whose activations are an input's state. By default, the state is the model's logits."""
 
@@ -58,6 +65,22 @@ class Ngtc(Criterion):
     def layers_read(self, model: Model) -> list[LayerOutput]:
         return [LayerOutput(model.trace_layer(self.layer))] if self.layer else []
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.distance is None
+
+    def fit(self, context: Context) -> Fitted:
+        if self.distance is not None:
+            return {}
+        assert context.clean is not None
+        sample = context.clean.take(context.clean.evenly_spaced_rows(CALIBRATION_SIZE))
+        states = np.concatenate([self.observe(inputs, context).hits for inputs in sample.batches()])
+        states = np.unique(states[np.isfinite(states).all(axis=1)], axis=0)
+        if len(states) < 2:
+            raise DntestError("the test inputs all have one state, so `distance` cannot be calibrated. State it.")
+        nearest = np.sort(scipy.spatial.distance.cdist(states, states), axis=1)[:, 1]
+        return {"distance": np.asarray(np.quantile(nearest, CALIBRATION_QUANTILE))}
+
     def observe(self, inputs: Inputs, context: Context) -> CoverageHits:
         if self.layer:
             return CoverageHits(*context.model.traces(inputs, *self.layer_names(context)))
@@ -65,7 +88,7 @@ class Ngtc(Criterion):
         return CoverageHits(outputs, flatten(context.task.summarise_outputs(outputs)))
 
     def new_map(self, context: Context) -> StateCoverage:
-        return StateCoverage(self.distance)
+        return StateCoverage(self.distance or float(context.fitted["distance"]))
 
     def layer_names(self, context: Context) -> list[str]:
         return [context.model.trace_layer(self.layer) if self.layer else "(outputs)"]

@@ -39,6 +39,9 @@ class PixelCnn(NetworkFilter):
         limit_product(self, "blocks", "channels", 4096)
         return self
 
+    drop: bool = False
+    """Whether to drop cases, and not only mark them. This filter agrees with people no better than chance."""
+
     def fit(self, context: Context) -> Fitted:
         network, train, random = self._build(context), context.train, context.random("training")
         for _ in track(range(self.steps), "Fitting the PixelCNN"):

@@ -30,6 +30,8 @@ class Vae(NetworkFilter):
     """Minimum standard deviation of a reconstructed pixel. Lower is more sensitive to faint noise."""
     side: Side = 64
     """Maximum length of an image's longer side, in pixels. Larger images are downscaled for the network."""
+    drop: bool = False
+    """Whether to drop cases, and not only mark them. This filter agrees with people no better than chance."""
 
     def fit(self, context: Context) -> Fitted:
         fitted: Fitted = self._build(context).fit(context.train, self.epochs, context.random("training"))

@@ -2,7 +2,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, cast
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -67,15 +67,6 @@ class SuiteSource(Method):
         return {"cases", "labelled", "kept", "errors", "accuracy", "accuracy_all"}
 
 
-class _DefaultNorm:
-    """A default that only instances see, since pydantic lets no setting replace an attribute of a base class."""
-
-    def __get__(self, generator: object, owner: type) -> Norm:
-        if generator is None:
-            raise AttributeError("norm")
-        return "l2"
-
-
 class Generator(SuiteSource):
     """Makes cases from sources. One that needs the model runs once for each model, on the same sources."""
 
@@ -91,8 +82,11 @@ class Generator(SuiteSource):
 
     With None, it is refused for tasks whose targets have a position, such as boxes.
     """
-    norm: ClassVar[Norm] = cast(Norm, _DefaultNorm())
-    """The norm in which a case's `distance` from its source is measured: `l2`, unless a subclass says otherwise."""
+
+    @property
+    def distance_norm(self) -> Norm:
+        """The norm in which a case's `distance` from its source is measured."""
+        return "l2"
 
     @abstractmethod
     def generate(self, sources: Sources, context: Context) -> Cases | Iterator[Cases]:
@@ -103,7 +97,7 @@ class Generator(SuiteSource):
         return 1
 
     def attack_radius(self) -> float | None:
-        """For an attack, the distance from a source within which any error counts, in its `norm`."""
+        """For an attack, the distance from a source within which any error counts, in its `distance_norm`."""
         return None
 
     def shards(self, sources: Suite, context: Context) -> list[Shard]:

@@ -14,15 +14,18 @@ class FilterRef(Settings):
 
 
 class Guide(FilterRef):
-    weight: NonNegative = 0.01
-    """Weight of the filter's score in the objective. At 0, the filter only accepts or rejects errors."""
+    weight: NonNegative = 0.0
+    """Weight of the filter's score in the objective. At 0, the filter only accepts or rejects errors.
+
+    Above 0 the search lowers the filter's own score, so that being kept no longer shows that a case is realistic.
+    """
 
 
 class OodGuided(Generator):
     """Base class of gradient-based generators that a filter can guide toward in-distribution cases."""
 
     guide: Guide | None = None
-    """A filter whose score the search also minimises. Only errors that the filter keeps are accepted."""
+    """A filter that judges the search. Only errors that it keeps are accepted."""
 
     def uses(self) -> tuple[str, ...]:
         return (f"filters.{self.guide.filter}",) if self.guide else ()

@@ -59,7 +59,7 @@ def generate_shard(generator: Generator, sources: Suite, shard: Shard, context: 
         stuck, rejected = (
             rows[:0] if flags is None else rows[flags] for flags in (cases.zero_gradient, cases.rejected)
         )
-        distance = form.distance(made, inputs[source], generator.norm)
+        distance = form.distance(made, inputs[source], generator.distance_norm)
         columns = {name: values[order] for name, values in cases.columns.items()}
         labels = sources.labels[rows[source]]
         if cases.warps is not None:

@@ -66,6 +66,11 @@ class Slicer(Method):
         """Raise `DntestError` if the slicer needs a column that the data lacks. Called before any work starts."""
 
     @property
+    def named_columns(self) -> Sequence[str]:
+        """The columns of metadata that the slicer's settings name, which allows slices to quote their values."""
+        return ()
+
+    @property
     def vocabulary(self) -> Sequence[str]:
         """If the features say how well each of some words fits a case, those words. Any slice may be named by them."""
         return ()

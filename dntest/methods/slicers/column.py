@@ -32,6 +32,10 @@ class Column(Slicer):
     pairs: bool = True
     """Also cross each two columns, as in camera and site. Of more than 8 columns, those with the fewest values are."""
 
+    @property
+    def named_columns(self) -> Sequence[str]:
+        return self.column or ()
+
     def check_metadata(self, columns: Sequence[str]) -> None:
         self._columns(columns)
 

@@ -1,7 +1,7 @@
 """Conditions on what is known of a case, from which slices are made and by which they are named."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,12 +31,20 @@ class Condition(NamedTuple):
     """The value, which is `EMPTY` for an empty cell. It is None for a range."""
     low: float = -math.inf
     high: float = math.inf
+    is_private: bool = False
+    """Whether its value, or the ends of its range, must stay out of names."""
 
     def holds(self, column: "pd.Series") -> Mask:
         if self.value is None:
             values = column.to_numpy(dtype=float, na_value=np.nan)
             return np.asarray((self.low <= values) & (values <= self.high))
         return np.asarray(column.isna() if self.value == EMPTY else (column == self.value).fillna(False), dtype=bool)
+
+    def disclosed(self, shows: Callable[[str, Any], bool]) -> "Condition":
+        """Return the condition, marked private unless `shows` allows each metadata value that it would quote."""
+        quoted = [self.value] if self.value is not None else filter(math.isfinite, (self.low, self.high))
+        is_allowed = self.attribute.kind != "metadata" or all(shows(self.attribute.name, value) for value in quoted)
+        return self._replace(is_private=not is_allowed)
 
     @property
     def phrase(self) -> str:
@@ -50,8 +58,12 @@ class Condition(NamedTuple):
     def rule(self) -> str:
         """The condition with its numbers, as in `brightness up to 0.15`."""
         kind, name = self.attribute
+        if self.value == EMPTY:
+            return f"no {name}"
         if self.value is not None:
-            return f"no {name}" if self.value == EMPTY else f"{name} = {self.value}"
+            return f"one value of {name}" if self.is_private else f"{name} = {self.value}"
+        if self.is_private:
+            return f"{'low' if math.isinf(self.low) else 'high' if math.isinf(self.high) else 'a range of'} {name}"
         ends = (f"{word} {end:.12g}" for word, end in (("from", self.low), ("up to", self.high)) if math.isfinite(end))
         return " ".join([f"similarity to '{name}'" if kind == "word" else name, *ends])
 

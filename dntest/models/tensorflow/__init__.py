@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from dntest.core.console import suppress_stderr
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 
 _paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 """The path for which a user's loader returned each Keras model."""
@@ -41,7 +41,7 @@ def prepare(packages: Collection[str]) -> None:
         start_tensorflow()
 
 
-def open_file(path: Path, settings: ModelSettings) -> Backend:
+def open_file(path: Path, settings: ModelFile) -> Backend:
     start_tensorflow()
     from dntest.models.tensorflow.keras_backend import KerasBackend
     from dntest.models.tensorflow.keras_loading import load_keras_file

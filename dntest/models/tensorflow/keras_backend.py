@@ -44,6 +44,7 @@ class KerasBackend(TensorFlowBackend):
     """A backend for a Keras model, which it may edit in place."""
 
     kind = "a Keras model"
+    loader = "keras"
 
     def __init__(self, model: Any) -> None:
         self.model, self.autograph = model, type(model).__call__ is not keras.Model.__call__

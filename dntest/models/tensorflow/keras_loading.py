@@ -16,12 +16,12 @@ import keras
 
 from dntest.core import user_code
 from dntest.core.errors import DntestError, format_list, short_message
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 
 OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
-def load_keras_file(path: Path, settings: ModelSettings) -> Any:
+def load_keras_file(path: Path, settings: ModelFile) -> Any:
     saved_by, config = _describe(path)
     # Keras 2 runs a Lambda from an .h5 file even in safe mode, so the refusal has to be ours.
     if (lambdas := list(_layers_with_code(config))) and not settings.allow_code:

@@ -13,6 +13,7 @@ from dntest.models.tensorflow.function import HEADS, TensorFlowBackend, head_ope
 
 class SavedModelBackend(TensorFlowBackend):
     kind = "a SavedModel"
+    loader = "keras"
 
     def __init__(self, folder: Path) -> None:
         if not (folder / "saved_model.pb").is_file():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend
-from dntest.models.config import EncoderSettings, ModelSettings
+from dntest.models.config import EncoderSettings, ModelFile
 from dntest.models.exported import import_runtime
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def prepare(packages: Collection[str]) -> None:
     """Do nothing, since PyTorch needs no setting before its import."""
 
 
-def open_file(path: Path, settings: ModelSettings) -> Backend | None:
+def open_file(path: Path, settings: ModelFile) -> Backend | None:
     """Load a `.pt2` file, or a folder of timm or Hugging Face. Their other files are pickles, and are never read."""
     if path.suffix.lower() == ".pt2" and path.is_file():
         import_runtime("torch", *EXTRA)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from dntest.core.arrays import Array, batch_slices
-from dntest.core.console import log, suppress_stderr
+from dntest.core.console import suppress_stderr
 from dntest.core.errors import DntestError, short_message
 from dntest.data.images import ImageModality
 from dntest.models.backend import Backend, Published
@@ -89,7 +89,7 @@ def _image_model(transformers: Any, folder: Path, kind: str) -> Backend:
         form.preprocess(probe / np.float32(255))[None]
     )
     if np.abs(fed[0] - expected).mean() > MAX_MISMATCH * expected.std():
-        log(f"warning: dntest cannot imitate the {type(processor).__name__} of {folder}, and ignores it.", "yellow")
+        backend.published = backend.published._replace(unknown_processor=type(processor).__name__)
     else:
         backend.published = Published(pixels, backend.published.classes, resizing)
     return backend

@@ -28,6 +28,7 @@ class TorchBackend(Backend):
     """Runs a copy of the user's module, on a GPU if there is one. The original's mode and weights stay as they are."""
 
     kind = "a PyTorch module"
+    loader = "pillow"
 
     def __init__(self, module: Any) -> None:
         self._device = best_device()
@@ -192,7 +193,7 @@ class TorchBackend(Backend):
                 f"the module failed on a batch of shape {tuple(batch.shape)} ({short_message(error)}). "
                 "If it expects another size, set `data.size`."
             ) from error
-        outputs = as_tensor(found, self.module, tuple(batch.shape[2:]))
+        outputs = as_tensor(found, self.module, tuple(batch.shape[2:]), self.max_detections)
         if len(batch) == 1 and outputs.shape[:1] != (1,):  # `squeeze` has removed the batch axis too.
             outputs = outputs[None]
         return finder.logits.reshape(outputs.shape) if self._skips_head else outputs

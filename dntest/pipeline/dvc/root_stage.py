@@ -72,15 +72,6 @@ def unguarded_stages(project: Project) -> Iterator[str]:
                 yield f"the stage '{name}' depends on {passed}, which no stage writes, so nothing guards it. {remedy}"
 
 
-def dead_dependencies(project: Project) -> Iterator[str]:
-    """Yield a warning for each of the gate's unmarked dependencies that is gone. Version 0.1 marked none of its own."""
-    text, own = _read(), gate_stage(project)["deps"]
-    for path in (attached_stage(project) or {}).get("deps") or []:
-        exists = any(Path(f"{path}{suffix}").exists() for suffix in ("", ".dvc"))
-        if path not in own and not exists and text.count(str(path)) == 1:
-            yield f"the gate depends on {path}, which is missing. If nothing makes it, remove it from {ROOT_FILE}."
-
-
 def require_free_name(project: Project) -> None:
     if attached_stage(project) is None and (name := stage_name(project)) in _stages(_read()):
         raise DntestError(f"{ROOT_FILE} has another stage called '{name}'. Rename it, or rename the spec.")

@@ -8,7 +8,8 @@ from dntest.core.errors import DntestError, format_list
 from dntest.pipeline import provenance
 from dntest.pipeline.dvc import commands, stages
 from dntest.pipeline.gate import is_current
-from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, PLAN, PROMOTION, REPORT, steps
+from dntest.pipeline.graph import BASELINE_FILES, FOR_DVC, LIBRARIES, PLAN, PROMOTION, REPORT, steps
+from dntest.pipeline.libraries import Libraries
 from dntest.pipeline.project import Project
 
 Changes = dict[str, list[Any]]
@@ -29,8 +30,9 @@ def states(project: Project) -> dict[str, State]:
     is_settled = is_current(project)  # After a promotion, receipts name the earlier baseline, and nothing will run.
     missed = stale_unseen_by_dvc(project, changes) if written and not is_settled else {}
     found: dict[str, State] = {}
+    libraries, upgraded = project.stage_folder(PLAN) / LIBRARIES, _upgraded_libraries(project)
     for step in shown:
-        # The output of `plan` never changes, so it never causes another stage to run.
+        # `plan` runs every time, and only an upgrade changes its output.
         upstream = [
             name
             for name, earlier in found.items()
@@ -44,6 +46,8 @@ def states(project: Project) -> dict[str, State]:
             found[step.name] = State("stale", format_list(why, limit=3))
         elif wanted[step.name] != written[step.name]:
             found[step.name] = State("stale", "it reads other keys or files now")
+        elif upgraded and libraries in step.reads.artifacts:
+            found[step.name] = State("stale", f"{format_list(upgraded, limit=3)} changed")
         elif step.name in missed:
             unseen = "" if set(missed[step.name]) <= set(BASELINE_FILES) else ", unseen by DVC"
             found[step.name] = State("stale", f"{provenance.format_keys(missed[step.name])} changed{unseen}")
@@ -54,6 +58,13 @@ def states(project: Project) -> dict[str, State]:
                 State("may run", f"after {format_list(upstream, limit=3)}") if upstream else State("current")
             )
     return found
+
+
+def _upgraded_libraries(project: Project) -> list[str]:
+    if not (stored := project.stage_folder(PLAN) / LIBRARIES).exists():
+        return []
+    then, now = Libraries.read(stored).libraries, Libraries.of(project).libraries
+    return sorted({name for name, _ in then.items() ^ now.items()})
 
 
 def stale_unseen_by_dvc(project: Project, changes: Changes) -> dict[str, list[str]]:

@@ -56,7 +56,7 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
             wrong = task.errors(predicted := task.pack_outputs(model.predict(inputs)), labels)
             new = wrong & ~by_black_box[rows]
             broken_by[rows[new]] = attack
-            distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.norm)
+            distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.distance_norm)
             found |= dict(zip(rows[new], predicted[new], strict=True))
             by_black_box[rows] |= wrong
             lead[rows] = np.fmax(lead[rows], task.harm(predicted, attacked, clean, labels))
@@ -84,5 +84,5 @@ def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: I
             yield "transfer", enlarged(others, sources, radius, form)
     if radius and not is_guided:
         streams = [rng_for(spec.seed, "black box", name, source) for source in form.ids(sources)]
-        for inputs in noisy_copies(sources, streams, radius, generator.norm, form):
+        for inputs in noisy_copies(sources, streams, radius, generator.distance_norm, form):
             yield "noise", inputs

@@ -6,10 +6,15 @@ from typing import Any
 from dntest.core.errors import format_list
 from dntest.evaluation import error_kinds
 from dntest.evaluation.seed_variation import MIN_PEERS
-from dntest.evaluation.verdict import GateResult, LabelReview, Overall, is_self_comparison
+from dntest.evaluation.verdict import GateResult, LabelReview, Overall, are_one_file
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
-from dntest.pipeline.project import BASELINE, TESTED, Project
-from dntest.spec.cautions import cautions
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project
+
+WITHHELD_FILES = (
+    "The checks name no files here, since their names may be private (see `data.show` and `report.pictures`). "
+    "The files `checks.json` under stages/ list them."
+)
 
 
 def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
@@ -21,6 +26,23 @@ def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
             f"Every model doubts {review.doubted:,} of the test labels, and without those cases the verdict would be "
             f"{review.without_doubted}. `dntest sheet SPEC test --by label_doubt` offers them for review."
         )
+
+
+def new_class_notes(artifacts: Artifacts, metrics: Mapping[str, Any], metric: str) -> Iterator[str]:
+    """Name the classes that the baseline or the anchor lacks, with the tested model's value on each."""
+    by_class, names = metrics.get("classes", {}).get("test", {}), artifacts.info.class_names
+
+    def described(name: str) -> str:
+        found = by_class.get(name)
+        return f"{name} ({metric} {found[metric]:.1%} on {found['cases']:,} test cases)" if found else name
+
+    for role in (role for role in (BASELINE, ANCHOR) if role in artifacts.project.models):
+        if new := [described(names[index]) for index in artifacts.class_differences(role).lacks]:
+            yield (
+                f"The {role} lacks the class{'es' * (len(new) > 1)} {format_list(new, limit=5)}, so drops from it are "
+                "measured on the other classes. `class_min` can set a floor for a new class."
+            )
+            return
 
 
 def _what_got_worse(metrics: Mapping[str, Any]) -> Iterator[str]:
@@ -40,7 +62,7 @@ def _what_got_worse(metrics: Mapping[str, Any]) -> Iterator[str]:
 def notes(
     project: Project, inputs: Mapping[str, str], gates: Mapping[str, GateResult], metrics: Mapping[str, Any]
 ) -> Iterator[str]:
-    if is_self_comparison(inputs):
+    if are_one_file(inputs) and project.runs_as_tested(BASELINE):
         yield "The tested model is the baseline itself."
     if "main_metric" in metrics and "baseline" in metrics:
         yield from _what_got_worse(metrics)
@@ -53,14 +75,17 @@ def notes(
         if gate.without_metadata:
             yield f"The gate {name} leaves out {gate.without_metadata:,} cases that have no value for its `where`."
         unmoved = metrics["suites"][gate.suite].get("zero_gradient")
-        if unmoved and gate.metric.startswith("robustness") and gate.value is not None and gate.judged and gate.sources:
-            held, left_out = gate.value * gate.judged, gate.sources - gate.judged
-            if left_out:
-                yield (
-                    f"The gate {name} leaves out {left_out:,} of {gate.sources:,} sources, such as those whose outputs "
-                    f"the attack could not move. With them, robustness lies between {held / gate.sources:.0%} and "
-                    f"{(held + left_out) / gate.sources:.0%}. Saturated probabilities cause this; logits do not."
-                )
+        if gate.value is None or not (gate.judged and gate.sources and (left_out := gate.sources - gate.judged)):
+            continue
+        counted, held = f"The gate {name} leaves out {left_out:,} of {gate.sources:,} sources", gate.value * gate.judged
+        if unmoved and gate.metric.startswith("robustness"):
+            yield (
+                f"{counted}, such as those whose outputs the attack could not move. With them, robustness lies between "
+                f"{held / gate.sources:.0%} and {(held + left_out) / gate.sources:.0%}. Saturated probabilities cause "
+                "this; logits do not."
+            )
+        else:
+            yield f"{counted}, whose cases a filter dropped or the generator could not make."
     if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
         yield "`task.threshold` has changed, and the baseline is judged by the one with which it was promoted."
     outlying = sorted({peer for gate in gates.values() for peer in gate.outlying_peers or ()})
@@ -75,7 +100,6 @@ def notes(
             f"Filters that read the model ({format_list(reading)}) affect metrics.json and the rankings, "
             "but no gate and no table of suites."
         )
-    yield from cautions(project.spec)
     for name, members in metrics.get("uncertainty", {}).items():
         if (least := min(one["accuracy"] for one in members.values())) < metrics["suites"]["test"]["accuracy"] / 2:
             yield f"A member of `{name}` is only {least:.0%} accurate, so rankings that use it are poor."

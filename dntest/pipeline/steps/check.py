@@ -4,7 +4,8 @@ from pathlib import Path
 
 from dntest.core.errors import DntestError, error_context
 from dntest.data.check_config import Checks
-from dntest.data.checks import check_data, input_table
+from dntest.data.checks import check_splits, input_table
+from dntest.data.expectations import check_expectations
 from dntest.data.metadata import find_column
 from dntest.data.scan import DatasetScan, scan_dataset
 from dntest.data.suite_files import save_scan
@@ -21,7 +22,8 @@ def check(project: Project, folder: Path) -> None:
     require_test_data(scans["test"])
     table = input_table(scans)
     table.to_parquet(folder / "inputs.parquet", index=False)
-    Checks(checks=check_data(scans, table, data.checks, data.expect)).write(folder / "checks.json")
+    checks = check_splits(scans, table, data.checks) | check_expectations(table, data.expect)
+    Checks(checks=checks).write(folder / "checks.json")
 
 
 def require_test_data(test: DatasetScan) -> None:
@@ -29,8 +31,8 @@ def require_test_data(test: DatasetScan) -> None:
     if test.usable.empty:
         raise DntestError(f"data.test: {path} holds no usable input. Point it at your test data.")
     reading = test.origin.reading
-    for key, names in (("group_by", filter(None, [reading.group_by])), ("metadata", reading.metadata or ())):
-        for name in names:
+    for key, names in (("group_by", [reading.group_by]), ("metadata", reading.metadata), ("show", reading.show)):
+        for name in filter(None, names or ()):
             with error_context(f"data.{key} ({path})"):
                 find_column(name, test.columns)
     if test.usable["label"].isna().all():

@@ -10,6 +10,8 @@ import pandas as pd
 from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
+from dntest.data.check_config import Checks
+from dntest.data.checks import check_files
 from dntest.data.frames import FRAME
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
@@ -37,6 +39,8 @@ def collect(project: Project, folder: Path, name: str) -> None:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
         check_input_shape(scan.origin, info.form)
         save_scan(scan, folder)
+        checks = {f"{name}:{key}": check for key, check in check_files([scan], scan.table, project.spec.data.checks)}
+        Checks(checks=checks).write(folder / "checks.json")
         open_suite(folder, info, artifacts.task())  # Raises on a label that the model does not have.
 
 

@@ -9,7 +9,16 @@ import numpy as np
 from dntest.core.arrays import Array, Outputs, Rows, append_rows
 from dntest.core.console import track
 from dntest.models.model import LayerOutput
-from dntest.pipeline.artifacts import ACTIVATIONS, Artifacts, StoredActivations, method_errors
+from dntest.pipeline.artifacts import (
+    ACTIVATIONS,
+    CLASSES,
+    Artifacts,
+    ClassDifferences,
+    StoredActivations,
+    depends_on_batch,
+    method_errors,
+    sample,
+)
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import activation_readers
 from dntest.pipeline.project import TESTED, Project
@@ -27,6 +36,7 @@ def predict(project: Project, folder: Path, role: str) -> None:
             shutil.copyfile(file, folder / file.name)
         else:
             stored[name] = _predict_suite(artifacts, name, role, folder)
+    ClassDifferences.of(artifacts.model(role), artifacts.info.class_names).write(folder / CLASSES)
     if role == TESTED:
         StoredActivations(suites=stored).write(folder / ACTIVATIONS)
         Scored.of(artifacts, role).write(folder / SCORED)
@@ -51,8 +61,15 @@ def _predict(
     model, suite = artifacts.model(role), artifacts.memoize(Artifacts.suite, name, role)
     layers = artifacts.memoize(_layers, name) if role == TESTED and len(suite) else []
     for inputs in suite.read_ahead(batches):
-        outputs, activations = model.outputs_and_activations(inputs, layers)
-        yield artifacts.task(role).pack_outputs(outputs), activations
+        pieces = np.split(inputs, len(inputs)) if len(inputs) and artifacts.memoize(_is_fed_singly, role) else [inputs]
+        outputs, activations = zip(*(model.outputs_and_activations(piece, layers) for piece in pieces), strict=True)
+        joined = {layer: np.concatenate([found[layer] for found in activations]) for layer in activations[0]}
+        yield artifacts.task(role).pack_outputs(np.concatenate(outputs)), joined
+
+
+def _is_fed_singly(artifacts: Artifacts, role: str) -> bool:
+    """Return whether a model's outputs depend on their batch. It is then judged as it answers a single request."""
+    return depends_on_batch(artifacts.model(role), sample(artifacts.split("test")), artifacts.task(role))
 
 
 def _layers(artifacts: Artifacts, suite: str) -> list[LayerOutput]:

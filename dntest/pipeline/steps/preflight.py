@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Inputs, Outputs, flatten
+from dntest.core.arrays import flatten
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Checks, Severity, Split
 from dntest.data.images import ImageModality
@@ -15,6 +15,7 @@ from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes, class_names, find_class, numbers_are_indexes
 from dntest.data.metadata import metadata_columns, require_matches
 from dntest.data.modality import Modality
+from dntest.data.privacy import Disclosure
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import open_dataset, read_scan
@@ -25,7 +26,7 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.models.preprocessing import image_shape
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import load_model, match_classes, sample
+from dntest.pipeline.artifacts import depends_on_batch, load_model, match_classes, sample
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.project import BASELINE, TESTED, Project, Promotion, model_key
@@ -38,11 +39,10 @@ from dntest.tasks import Task
 Scanned = tuple[DatasetSource, pd.DataFrame]
 
 GRADIENT_SAMPLE = 64
-SINGLE_INPUTS = 4
 
 
 def preflight(project: Project, folder: Path) -> None:
-    spec = project.spec
+    spec, stated = project.spec, project.spec.data.model_fields_set
     splits = {split: read_scan(graph.split_folder(project, split)) for split in spec.data.splits}
     require_separate_models(project)
     with error_context(f"model ({spec.model.name})"), files_read() as models_files:
@@ -58,13 +58,18 @@ def preflight(project: Project, folder: Path) -> None:
 
     checks = _class_check(test, info, task, splits["test"][0], spec.data.checks.classes)
     for role, settings in project.models.items():
-        name = f"{model_key(role)} ({settings.name})"
+        name = f"{(key := model_key(role))} ({settings.name})"
         with error_context(name):
             with files_read() as own_files:
-                model = tested if role == TESTED else load_model(settings, info, sample(test), spec.task)
-            checks |= _resizing_check(model, model_key(role), info.form, spec.data.model_fields_set)
+                model = (
+                    tested
+                    if role == TESTED
+                    else load_model(settings, info, sample(test), spec.task, project.has_record(key))
+                )
+            checks |= _resizing_check(model, key, info.form, stated) | _processor_check(model, key, stated)
+            _require_same_loader(model, info.form, splits["test"][0])
             if role in (TESTED, BASELINE):
-                checks |= _model_checks(model, model_key(role), test.labelled(), task)
+                checks |= _model_checks(model, key, test.labelled(), task)
         for key, method in spec.methods():
             if method.reads_model and role in project.roles_that_run(key):
                 with error_context(f"{key}, on the {name}"):
@@ -127,7 +132,8 @@ def _infer_modality(backend: Backend, test: DatasetSource, stated: Collection[st
         raise DntestError("it takes any size, and the test images differ in size. Set `data.size: [height, width]`.")
     if not (test.in_files and channels in (1, 3)):
         channels = test.channels
-    resizing = test.reading.model_dump(include={"resize", "aspect", "loader", "crop_fraction"})
+    resizing = test.reading.model_dump(include={"resize", "aspect", "crop_fraction"})
+    resizing["loader"] = test.reading.loader or backend.loader or "keras"
     resizing |= {key: value for key, value in backend.published.resizing.items() if key not in stated}
     return ImageModality(shape=(size[0], size[1], channels), eight_bit=test.eight_bit, **resizing)
 
@@ -177,7 +183,7 @@ def _require_known_metadata(project: Project, test: Suite) -> None:
     for name, gate in project.spec.gates.items():
         if gate.where and (gate.suite == "test" or isinstance(project.spec.generators[gate.suite], Generator)):
             with error_context(f"gates.{name}.where"):
-                require_matches(test.table, gate.where)
+                require_matches(test.table, gate.where, Disclosure.of(test.table, project.spec.data).shows)
     for name in project.spec.slicers_of("test"):
         with error_context(f"slices.{name}"):
             project.spec.slices[name].check_metadata(list(metadata_columns(test.table)))
@@ -189,7 +195,10 @@ def _class_check(
     """Check that the test split has every class of the model. The data checks know only the classes in the data."""
     present, wanted = set(task.classes_in(test.labelled().labels)), set(range(len(info.class_names)))
     if task.may_have_unused_classes and origin.class_folders:
-        wanted &= {find_class(name, info.class_names) for name in origin.class_folders}
+        indexes = {name: index for index, name in enumerate(info.class_names)}
+        wanted &= {
+            indexes[name] if name in indexes else find_class(name, info.class_names) for name in origin.class_folders
+        }
     if not (absent := [info.class_names[index] for index in sorted(wanted - present)]):
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
@@ -210,20 +219,26 @@ def _resizing_check(model: Model, key: str, form: Modality, stated: Collection[s
     return {f"{key}:resizing": Check(verdict="warn", reason=reason)}
 
 
-def _batch_check(model: Model, key: str, inputs: Inputs, outputs: Outputs, task: Task) -> dict[str, Check]:
-    """Check that an input gets the same outputs alone as in a batch."""
-    together = outputs[:SINGLE_INPUTS]
-    alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
-    # Other kernels serve a batch of one, and at low precision they round differently.
-    if np.allclose(
-        task.summarise_outputs(alone), task.summarise_outputs(together), rtol=0.02, atol=0.02, equal_nan=True
-    ):
+def _processor_check(model: Model, key: str, stated: Collection[str]) -> dict[str, Check]:
+    """Check that a model whose own processor is not used gets a resizing that the spec chose."""
+    if not (processor := model.network.published.unknown_processor):
         return {}
-    reason = (
-        "an input's outputs depend on the rest of its batch, so results may not hold for single inputs. Does the "
-        "model pad texts without a mask, or use the statistics of its batch?"
-    )
-    return {f"{key}:batch": Check(verdict="warn", reason=reason)}
+    reason = f"dntest cannot imitate its {processor}, so it is fed as the spec says"
+    if {"aspect", "resize"} <= set(stated):
+        return {f"{key}:processor": Check(verdict="warn", reason=reason)}
+    remedy = "State `data.aspect` and `data.resize`, or call the processor in a function under `load`"
+    return {f"{key}:processor": Check(verdict="fail", reason=f"{reason}, which may not suit it. {remedy}")}
+
+
+def _require_same_loader(model: Model, form: Modality, test: DatasetSource) -> None:
+    """Raise if a model's framework would resize the test images otherwise than that of the tested model does."""
+    if not isinstance(form, ImageModality) or test.size == form.shape[:2] or test.reading.loader:
+        return
+    if model.network.loader not in (None, form.loader):
+        raise DntestError(
+            f"its framework resizes as `loader: {model.network.loader}` does, but the tested model gets "
+            f"`{form.loader}`. The wrong one can make a model look worse than it is. State `data.loader`."
+        )
 
 
 def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:
@@ -232,7 +247,12 @@ def _model_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, 
     task.predictions(outputs := model.predict(inputs))  # Raises on outputs of the wrong width.
     if np.allclose(outputs, model.predict(inputs), rtol=1e-4, atol=1e-5, equal_nan=True):
         checks = {f"{key}:repeatable": Check(verdict="pass", reason="the same input gives the same output")}
-        checks |= _batch_check(model, key, inputs, outputs, task)
+        if depends_on_batch(model, sample(test), task):
+            reason = (
+                "an input's outputs depend on the rest of its batch, so predictions are made one input at a time. Does "
+                "the model pad texts without a mask, or use the statistics of its batch?"
+            )
+            checks[f"{key}:batch"] = Check(verdict="warn", reason=reason)
     else:
         reason = "the model is random at inference, so results do not repeat. Is a layer called with training=True?"
         checks = {f"{key}:repeatable": Check(verdict="warn", reason=reason)}

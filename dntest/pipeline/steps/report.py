@@ -15,7 +15,8 @@ from dntest import __version__
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 from dntest.core.git import git
-from dntest.data.metadata import matches
+from dntest.data.metadata import GROUP, PREFIX, matches
+from dntest.data.privacy import Disclosure
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import worst_classes, worst_structure_classes
 from dntest.evaluation.gate_config import Gate
@@ -26,13 +27,13 @@ from dntest.evaluation.metrics import COVERAGE
 from dntest.evaluation.slice_records import SearchResult, Slices
 from dntest.evaluation.slices.search import MAX_SLICES
 from dntest.evaluation.suite_results import SuiteResults
-from dntest.evaluation.verdict import ClassChange, GateResult, LabelReview, Overall, Verdict, overall
+from dntest.evaluation.verdict import ClassChange, GateResult, LabelReview, Overall, Verdict, are_one_file, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_value
 from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project
 from dntest.pipeline.results import METRICS, SLICES, SUMMARY, VERDICT
-from dntest.pipeline.steps.caveats import label_notes, notes
+from dntest.pipeline.steps.caveats import WITHHELD_FILES, label_notes, new_class_notes, notes
 from dntest.pipeline.steps.cover import FOR_GATES, GateCoverage
 from dntest.pipeline.steps.defend import DEFENCE_SCORES
 from dntest.pipeline.steps.result_checks import all_checks, left_out, metric_checks, usable_roles
@@ -51,22 +52,25 @@ def report(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     cases = case_table(project)
     metrics = compute_metrics(artifacts, cases)
-    checks = all_checks(artifacts, cases.read(["test"], project.models), inputs)
+    checks = all_checks(artifacts, cases, inputs)
     checks |= metric_checks(artifacts, metrics)
+    disclosure = artifacts.disclosure(_real_cases(artifacts, cases))
+    names_files = spec.report.pictures and artifacts.may_name_files(disclosure)
     roles, earlier_peers = usable_roles(project, checks), project.has_earlier_peers(inputs)
     searches, by_view = Searches.of(project), defaultdict[str, dict[str, GateResult]](dict)
     for suite in dict.fromkeys(["test", *(gate.suite for gate in spec.gates.values())]):
         gates = {name: gate for name, gate in spec.gates.items() if gate.suite == suite}
         for view, table in label_views(cases.for_metrics(suite, project.models)):
             by_view[view] |= _gates(
-                artifacts, gates, table, metrics, roles, earlier_peers, searches.views.get(view, {})
+                artifacts, gates, table, metrics, roles, earlier_peers, searches.views.get(view, {}), disclosure
             )
     del table
     as_labelled = by_view.pop(AS_LABELLED)
     results = {name: as_labelled[name] for name in spec.gates}
     verdicts = {view: overall(results | own, checks) for view, own in by_view.items()}
     labels = _label_review(cases.for_metrics("test", project.models), verdicts) if verdicts else None
-    if not spec.report.pictures:  # A file's name can be as private as its content.
+    withheld = [WITHHELD_FILES] if not names_files and any(check.files for check in checks.values()) else []
+    if not names_files:
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
     main = spec.task.main_metric if artifacts.info.structure_classes else "accuracy"
     verdict = Verdict(
@@ -81,7 +85,13 @@ def report(project: Project, folder: Path) -> None:
         labels=labels,
         class_accuracy={name: one[main] for name, one in metrics.get("classes", {}).get("test", {}).items()} or None,
         class_metric=None if main == "accuracy" else main,
-        notes=[*notes(project, inputs, results, metrics), *label_notes(labels, overall(results, checks))],
+        same_file_run_otherwise=(are_one_file(inputs) and not project.runs_as_tested(BASELINE)) or None,
+        notes=[
+            *withheld,
+            *new_class_notes(artifacts, metrics, main),
+            *notes(project, inputs, results, metrics),
+            *label_notes(labels, overall(results, checks)),
+        ],
         provenance=chain,
     )
     explained = project.stage_folder("explain")
@@ -97,6 +107,8 @@ def report(project: Project, folder: Path) -> None:
         tasks={role: artifacts.task(role) for role in project.models},
         baseline_outputs={name: artifacts.outputs(name, BASELINE) for name in metrics.get("changes", ())},
         slices=searches.slices,
+        disclosure=disclosure,
+        names_files=names_files,
         explanations=Explanations.read(explained / "explanations.json") if spec.explainers else Explanations(),
         maps={name: dict(np.load(explained / f"{name}.npz")) for name in spec.explainers},
         defended=pd.read_parquet(project.stage_folder("defend") / DEFENCE_SCORES) if spec.defences else None,
@@ -113,6 +125,12 @@ def report(project: Project, folder: Path) -> None:
     )
     plots.write(run, folder / "plots")
     write_text(folder / "report.html", html.page(run, folder / "plots"))
+
+
+def _real_cases(artifacts: Artifacts, cases: CaseTable) -> pd.DataFrame:
+    """Return the metadata and the group of the user's own inputs. Generated cases only repeat them."""
+    columns = [GROUP, *(name for name in cases.columns if name.startswith(PREFIX))]
+    return cases.read(["test", *artifacts.spec.collected_suites], columns=columns)
 
 
 def _worst_classes(cases: CaseTable, metrics: dict[str, Any], metric: str) -> list[ClassChange]:
@@ -145,6 +163,7 @@ def _gates(
     roles: list[str],
     earlier_peers: bool,
     searches: dict[str, SearchResult],
+    disclosure: Disclosure,
 ) -> dict[str, GateResult]:
     project, spec = artifacts.project, artifacts.spec
     results = {}
@@ -168,7 +187,9 @@ def _gates(
             views = zip(COVERAGE, (gated, metrics["suites"][gate.suite]["coverage_all"]), strict=True)
             tested = replace(tested, coverage={f"{view}.{one}": found[one] for view, found in views for one in found})
         peers = {project.models[role].name: models[role] for role in project.peers if role in models}
-        references = References(models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR), searches.get(name))
+        references = References(
+            models.get(BASELINE), peers, earlier_peers, models.get(ANCHOR), searches.get(name), disclosure
+        )
         gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
         classes = artifacts.info.class_names if tested.metrics[gate.metric].support else artifacts.info.classes
         results[name] = evaluate_gate(gate, tested, references, classes or [])

@@ -119,6 +119,7 @@ def _finder(artifacts: Artifacts, suite: str) -> SliceFinder:
         training=training,
         neighbours=neighbours,
         case_metric=spec.task.case_metric,
+        disclosure=artifacts.disclosure(cases),
     )
 
 

@@ -1,6 +1,7 @@
 """Gather one model's results on one suite from the stages' files, in the form that metrics and gates read."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from dntest.core.arrays import Array, ArrayFile, batch_rows
 from dntest.data.suite import STRUCTURED_LABEL
 from dntest.evaluation.cases import kept_by
-from dntest.evaluation.suite_results import BROKEN_BY, SuiteResults
+from dntest.evaluation.suite_results import BROKEN_BY, ClassRestriction, SuiteResults
 from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.graph import BLACK_BOX
@@ -29,6 +30,7 @@ def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: s
         rows = rows.join(rows_of(BASELINE)[["prediction", "error"]].add_prefix("baseline_"))
     generator = project.spec.generators.get(suite)
     table = project.stage_folder("tabulate") / sources_file(suite, role)
+    sources = pd.read_parquet(table) if isinstance(generator, Generator) else None
 
     @cache
     def computed(statistics: Statistics) -> Array:
@@ -42,10 +44,27 @@ def suite_results(artifacts: Artifacts, cases: pd.DataFrame, suite: str, role: s
         cases=rows,
         kept=kept_by(rows, filters),
         metrics=project.spec.metrics(suite, artifacts.task(role)),
-        sources=pd.read_parquet(table) if isinstance(generator, Generator) else None,
+        sources=sources,
         max_distance=generator.epsilon if isinstance(generator, MinimizationAttack) else None,
         task_statistics=task_statistics,
+        lacks=tuple(artifacts.class_differences(role).lacks),
+        restriction_for=cache(partial(_restriction, artifacts, suite, role, rows if sources is None else sources)),
     )
+
+
+def _restriction(
+    artifacts: Artifacts, suite: str, role: str, sources: pd.DataFrame, classes: Sequence[int]
+) -> ClassRestriction:
+    task, generator = artifacts.task(role), artifacts.spec.generators.get(suite)
+    if task.meets(["classes"]):
+        return ClassRestriction(
+            task.metrics_without(classes), {*sources["source"][sources["label"].isin(classes)]}, False
+        )
+    origins = (
+        artifacts.split(generator.sources) if isinstance(generator, Generator) else artifacts.suite(suite)
+    ).labelled()
+    holds = [np.isin(task.classes_in(origins.labels[row : row + 1]), classes).any() for row in range(len(origins))]
+    return ClassRestriction(task.metrics_without(classes), {*origins.ids[holds]}, True)
 
 
 def _statistics(artifacts: Artifacts, name: str, role: str, cases: pd.DataFrame, compute: Statistics) -> Array:

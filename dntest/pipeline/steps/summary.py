@@ -75,10 +75,11 @@ def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[st
     task, suites, by_class, corruptions, kinds, gated = artifacts.task(role), {}, {}, {}, {}, {}
     for suite in spec.suites:
         results = suite_results(artifacts, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
-        values = results.values().items()
+        own_classes = results.shared_with(results)
+        values = own_classes.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
         if dropping != spec.model_independent_filters and suite != "test":
-            for_gates = replace(results, kept=kept_by(results.cases, spec.model_independent_filters))
+            for_gates = replace(own_classes, kept=kept_by(results.cases, spec.model_independent_filters))
             gated[suite] = {
                 name: value for name, value in for_gates.values().items() if name in suites[suite] or role == TESTED
             }
@@ -86,7 +87,7 @@ def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[st
             names = [task.main_metric, *(("precision", "recall") if suite == "test" else ())]
             is_scalar = task.meets(["classes"])
             by_class[suite] = (
-                results.class_values(classes) if is_scalar else results.structure_class_values(classes, names)
+                own_classes.class_values(classes) if is_scalar else own_classes.structure_class_values(classes, names)
             )
         if isinstance(spec.generators.get(suite), Corruption):
             corruptions[suite] = accuracy_by_severity(results)

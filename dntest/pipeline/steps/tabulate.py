@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import ArrayFile, Rows, Scores, batch_rows, flatten
+from dntest.core.arrays import ArrayFile, Rows, Scores, batch_rows
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
 from dntest.data.frames import FRAME
@@ -36,6 +36,8 @@ CASES = "cases.parquet"
 STRUCTURES = "structures.parquet"
 """The table of targets and predictions that are lists or maps. Its rows match those of `cases.parquet`."""
 PREDICTED_STRUCTURE = "structured_prediction"
+UNDEFINED, TRUNCATED = "not_a_number", "truncated"
+"""The columns that mark the cases whose outputs hold NaN, or were cut off. They exist only where some case is so."""
 
 
 class Calibrations(VersionedRecord):
@@ -45,7 +47,7 @@ class Calibrations(VersionedRecord):
 def tabulate(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
     calibrations = {name: artifacts.calibration(name) for name in spec.filters}
-    given = read_labels(Path(spec.labels), artifacts.info.classes).given if spec.labels else None
+    given = _human_labels(artifacts) if spec.labels else None
     doubts, samples, structures, wrong = _label_doubts(artifacts, given), [], [], {}
     with TemporaryDirectory(dir=folder) as scratch:
         files = []
@@ -78,6 +80,16 @@ def tabulate(project: Project, folder: Path) -> None:
                     sources = sources.join(_black_box_results(project, suite, role))
                 sources = _with_corrected_sources(sources, generator, _corrections(artifacts, given))
                 sources.to_parquet(folder / sources_file(suite, role))
+
+
+def _human_labels(artifacts: Artifacts) -> dict[str, HumanLabel]:
+    """Return the labels file's entries by today's ids. One that was stored under another decoding finds its case."""
+    given = read_labels(Path(str(artifacts.spec.labels)), artifacts.info.classes).given
+    suites = [artifacts.suite(name) for name in artifacts.spec.suites]
+    if not (unmatched := given.keys() - {case for suite in suites for case in suite.ids}):
+        return given
+    moved = {case: given[old] for suite in suites for old, case in suite.current_ids().items() if old in unmatched}
+    return moved | given
 
 
 def case_table(project: Project) -> CaseTable:
@@ -184,11 +196,12 @@ def _judge(task: Task, suite: Suite, every_output: ArrayFile, rows: Rows) -> pd.
         judged[PREDICTED_STRUCTURE] = pd.Series(np.fromiter(predictions, object), rows, object)
 
     known = labels.notna().to_numpy()
+    judged[UNDEFINED], judged[TRUNCATED] = task.undefined(outputs), False
     outputs, targets = outputs[known], suite.labels[rows[known]]
-    # A case whose largest output is NaN or infinite is an error, whatever a plugin task says.
     judged["error"], judged[CORRECTNESS] = pd.Series(dtype="boolean"), np.nan
     if known.any():
-        is_finite = np.isfinite(flatten(outputs).max(axis=1))
+        judged.loc[known, TRUNCATED] = task.truncated(outputs, targets)
+        is_finite = ~judged[UNDEFINED].to_numpy()[known]  # Any other case is an error, whatever a plugin task says.
         judged["error"] = pd.Series(task.errors(outputs, targets) | ~is_finite, rows[known], "boolean")
         with np.errstate(invalid="ignore"):
             judged.loc[known, CORRECTNESS] = (
@@ -217,7 +230,8 @@ def _cases(
     judged = pd.concat([_judge(task, suite, outputs, rows) for rows in batch_rows(len(suite), size) or [np.arange(0)]])
     for index, column in enumerate(("prediction", "confidence", "error"), start=5):
         table.insert(index, column, judged.pop(column))
-    table = table.join(judged)
+    unused = [flag for flag in (UNDEFINED, TRUNCATED) if not judged[flag].any()]
+    table = table.join(judged.astype({UNDEFINED: "boolean", TRUNCATED: "boolean"}).drop(columns=unused))
     table = table.join(suite.table.drop(columns=[*table, "row", *SIZE_COLUMNS], errors="ignore"))
     if len(corrected := np.flatnonzero(table.reindex(columns=[f"{UNCORRECTED}label"]).notna())):
         uncorrected = replace(suite, table=suite.table.assign(label=table[f"{UNCORRECTED}label"]))

@@ -1,4 +1,4 @@
-"""Turning whatever a detector returns into (n, 300, 6) detections, with corners as fractions of the input's sides."""
+"""Turning whatever a detector returns into (n, k, 6) detections, with corners as fractions of the input's sides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ from dntest.tasks.logits import class_order
 
 Layout = Literal["detections", "yolov8", "yolov5"]
 """`detections` are final. `yolov8` is (4 + classes, anchors), and `yolov5` is (anchors, 5 + classes)."""
-MIN_SCORE, MAX_CANDIDATES = 0.001, 3000
-"""Which of YOLO's anchors go into non-maximum suppression."""
+MIN_SCORE, CANDIDATES_PER_DETECTION = 0.001, 10
+"""Which of YOLO's anchors go into non-maximum suppression, besides all those that reach the threshold."""
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,21 @@ class DetectionAdapter(OutputAdapter):
     sides: tuple[float, ...] = (1, 1, 1, 1)
     """What the raw corners are divided by."""
     nms_iou: float = 0.7
+    max_detections: int = MAX_DETECTIONS
+    threshold: float = 0.5
     order: list[int] | None = None
     """The tested model's index for each of this model's classes, or -1 if it has no such class."""
 
     @classmethod
-    def detect(cls, backend: Backend, x: Array, nms_iou: float) -> Self:
+    def detect(cls, backend: Backend, x: Array, nms_iou: float, max_detections: int, threshold: float) -> Self:
+        backend.max_detections = max_detections
         raw, (height, width, _) = probe_outputs(backend, x), image_shape(x.shape[1:])
         if raw.ndim != 3 or min(raw.shape[1:]) < 5 or not (height and width):
             raise DntestError(
                 f"the model gives shape {raw.shape[1:]} for each input, which is neither detections nor YOLO's output. "
                 "Name a function under `load` that returns `boxes`, `scores` and `labels` for each image."
             )
-        has_one_class = raw.shape[1] > MAX_DETECTIONS and (raw[..., -1] == 1).all()  # YOLOv5 gives each anchor a 1.
+        has_one_class = raw.shape[1] > max_detections and (raw[..., -1] == 1).all()  # YOLOv5 gives each anchor a 1.
         is_final = raw.shape[2] == 6 and not ((raw[..., LABEL] % 1).any() or has_one_class)
         layout: Layout = "detections" if is_final else "yolov8" if raw.shape[1] < raw.shape[2] else "yolov5"
         table = raw.transpose(0, 2, 1) if layout == "yolov8" else raw
@@ -51,17 +54,18 @@ class DetectionAdapter(OutputAdapter):
             )
         # Exports to TFLite give fractions. No box in pixels lies wholly in the first two of them.
         in_fractions = 0 < table[..., :4].max() < 2
-        return cls(layout=layout, sides=(1, 1, 1, 1) if in_fractions else (width, height) * 2, nms_iou=nms_iou)
+        sides = (1, 1, 1, 1) if in_fractions else (width, height) * 2
+        return cls(layout=layout, sides=sides, nms_iou=nms_iou, max_detections=max_detections, threshold=threshold)
 
     def class_count(self, raw: Array) -> int | None:
         return {"yolov8": raw.shape[1] - 4, "yolov5": raw.shape[2] - 5}.get(self.layout)
 
     def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> Self:
-        places = {index: place for place, index in enumerate(class_order(own, wanted)[: len(wanted)])}
+        places = {index: place for place, index in enumerate(class_order(own, wanted))}
         return replace(self, order=[places.get(index, -1) for index in range(len(own))])
 
     def read(self, raw: Array) -> Outputs:
-        outputs = no_detections(len(raw))
+        outputs = no_detections(len(raw), self.max_detections)
         for rows, own in zip(outputs, raw, strict=True):
             if np.isfinite(own).all():
                 found = self._decode(own)[0]
@@ -99,12 +103,13 @@ class DetectionAdapter(OutputAdapter):
             rows = self._suppress(corners, scores, labels)
         named = self._named(labels[rows])
         best = np.argsort(-scores[rows], kind="stable")
-        best = best[named[best] >= 0][:MAX_DETECTIONS]
+        best = best[named[best] >= 0][: self.max_detections]
         rows = rows[best]
         return np.column_stack([corners[rows] / self.sides, scores[rows], named[best]]), rows, labels[rows]
 
     def _suppress(self, corners: Array, scores: Array, labels: Rows) -> Rows:
-        rows = np.argsort(-scores, kind="stable")[: min(MAX_CANDIDATES, int((scores > MIN_SCORE).sum()))]
+        count = max(CANDIDATES_PER_DETECTION * self.max_detections, int((scores >= self.threshold).sum()))
+        rows = np.argsort(-scores, kind="stable")[: min(count, int((scores > MIN_SCORE).sum()))]
         if not len(rows):
             return rows
         boxes = np.hstack([corners[rows, :2], corners[rows, 2:] - corners[rows, :2]]).tolist()

@@ -20,14 +20,18 @@ IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 """The lowest and the highest area of each size, in the pixels of the user's image."""
-MAX_PER_CLASS = 100
 FIELDS = 4
 
 
-def image_statistics(found: Array, truth: Boxes, classes: int) -> Array:
+def per_class_limit(max_detections: int) -> int:
+    """Return how many detections of one class count in an image. By default that is 100, as in COCO."""
+    return max_detections // 3
+
+
+def image_statistics(found: Array, truth: Boxes, classes: int, limit: int = MAX_DETECTIONS) -> Array:
     labels = found[:, LABEL].astype(np.intp)
-    if len(found) > MAX_PER_CLASS:
-        is_kept = np.tril(labels[:, None] == labels).sum(axis=1) <= MAX_PER_CLASS
+    if len(found) > per_class_limit(limit):
+        is_kept = np.tril(labels[:, None] == labels).sum(axis=1) <= per_class_limit(limit)
         found, labels = found[is_kept], labels[is_kept]
     low, high = np.repeat(np.array(list(SIZES.values())), len(IOUS), axis=0).T[..., None]
     is_ignored = ~truth.counted | (truth.areas < low) | (truth.areas > high)
@@ -37,22 +41,24 @@ def image_statistics(found: Array, truth: Boxes, classes: int) -> Array:
     on_ignored = np.take_along_axis(np.pad(is_ignored, ((0, 0), (0, 1))), taken, axis=1)
     skipped = np.where(taken >= 0, on_ignored, (areas < low) | (areas > high))
     bits = 2.0 ** np.arange(len(taken))
-    rows = np.full((MAX_DETECTIONS, FIELDS), -1.0)
+    rows = np.full((limit, FIELDS), -1.0)
     rows[: len(found)] = np.column_stack([found[:, SCORE], labels, bits @ ((taken >= 0) & ~skipped), bits @ skipped])
     counts = [np.bincount(truth.labels[~own], minlength=classes) for own in is_ignored[:: len(IOUS)]]
     return np.concatenate([*counts, rows.ravel()])
 
 
-def statistics_width(classes: int) -> int:
-    return len(SIZES) * classes + FIELDS * MAX_DETECTIONS
+def statistics_width(classes: int, limit: int) -> int:
+    return len(SIZES) * classes + FIELDS * limit
 
 
-def map_metrics(statistics: Statistics) -> dict[str, Metric]:
+def map_metrics(statistics: Statistics, limit: int) -> dict[str, Metric]:
     def metric(description: str, size: str = "all", ious: int = len(IOUS)) -> Metric:
         index = list(SIZES).index(size)
-        return class_mean(
-            description, statistics, partial(_objects, size=index), partial(_prepare, size=index, ious=ious)
+        objects, prepare = (
+            partial(_objects, size=index, limit=limit),
+            partial(_prepare, size=index, ious=ious, limit=limit),
         )
+        return class_mean(description, statistics, objects, prepare)
 
     return {
         "map": metric("COCO's mean average precision: the mean over classes, and over IoUs from 0.5 to 0.95."),
@@ -63,12 +69,12 @@ def map_metrics(statistics: Statistics) -> dict[str, Metric]:
     }
 
 
-def _objects(rows: Array, size: int) -> Array:
-    return np.split(rows[:, : -FIELDS * MAX_DETECTIONS], len(SIZES), axis=1)[size]
+def _objects(rows: Array, size: int, limit: int) -> Array:
+    return np.split(rows[:, : -FIELDS * limit], len(SIZES), axis=1)[size]
 
 
-def _prepare(rows: Array, labels: Array, size: int, ious: int) -> Callable[[Array], Array]:
-    every = rows[:, -FIELDS * MAX_DETECTIONS :]
+def _prepare(rows: Array, labels: Array, size: int, ious: int, limit: int) -> Callable[[Array], Array]:
+    every = rows[:, -FIELDS * limit :]
     images, slots = np.nonzero(np.isin(every[:, 1::FIELDS], labels) if len(labels) < 5 else every[:, 1::FIELDS] >= 0)
     scores, classes, *bits = (every[images, FIELDS * slots + field] for field in range(FIELDS))
     order = np.lexsort((-scores, classes))
@@ -76,7 +82,7 @@ def _prepare(rows: Array, labels: Array, size: int, ious: int) -> Callable[[Arra
     is_right, is_ignored = ((one[order, None].astype(np.int64) >> places & 1).astype(bool) for one in bits)
     parts = map(slice, np.searchsorted(classes, labels), np.searchsorted(classes, labels, side="right"))
     curves = [_Curve(images[part], is_right[part], is_ignored[part], len(rows)) for part in parts]
-    objects = _objects(rows, size)[:, labels].T
+    objects = _objects(rows, size, limit)[:, labels].T
 
     def average_precisions(weights: Array) -> Array:
         totals, weights = objects @ weights, weights.astype(np.float32)

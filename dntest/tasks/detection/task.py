@@ -11,7 +11,7 @@ from dntest.data.formats.image_folder import FileList, ListedTargets
 from dntest.data.frames import Placement
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
-from dntest.models.detections import LABEL, SCORE
+from dntest.models.detections import LABEL, MAX_DETECTIONS, SCORE
 from dntest.models.outputs import OutputAdapter
 from dntest.tasks import annotations, class_means, drawing
 from dntest.tasks.annotations import ERROR_KINDS, AnnotationTask, as_targets
@@ -41,6 +41,11 @@ class Detection(AnnotationTask):
     """An image is an error if the F1 of its shipped detections is below this."""
     nms_iou: Fraction = Field(default=0.7, gt=0)
     """For YOLO's raw output, the IoU above which a detection is suppressed by a better one of its class."""
+    max_detections: int = Field(default=MAX_DETECTIONS, ge=MAX_DETECTIONS, le=30_000)
+    """How many detections are kept for an image. `map` counts a third as many of each class. Too few fails a check."""
+
+    def error_rule(self) -> dict[str, Any]:
+        return {key: value for key, value in super().error_rule().items() if key != "max_detections"}
 
     def abilities(self) -> dict[str, bool]:
         return super().abilities() | {"reflection": False, "loss": False}
@@ -77,8 +82,16 @@ class Detection(AnnotationTask):
         rows = zip(stored, placement.sizes, placement.frames, strict=True)
         return as_targets(stored_boxes.placed(*row, classes).as_target() for row in rows)
 
+    def likely_settings(self, stored: Labels, classes: int) -> dict[str, Any]:
+        """Keep enough detections for twice the objects of the most crowded image."""
+        most = max(len(one["labels"]) for one in stored)
+        is_enough = 2 * most <= average_precision.per_class_limit(self.max_detections)
+        return (
+            {} if is_enough or "max_detections" in self.model_fields_set else {"max_detections": min(6 * most, 30_000)}
+        )
+
     def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
-        return DetectionAdapter.detect(backend, x, self.nms_iou)
+        return DetectionAdapter.detect(backend, x, self.nms_iou, self.max_detections, self.threshold)
 
     @staticmethod
     def _names_in(stored: Labels) -> Iterator[str]:
@@ -105,13 +118,30 @@ class Detection(AnnotationTask):
         counts = [one.errors(self.iou) for one in self._matches(outputs, labels)]
         return {kind: np.array([one[kind] for one in counts], dtype=np.int64) for kind in ERROR_KINDS}
 
+    def undefined(self, outputs: Outputs) -> Mask:
+        return np.asarray(~np.isfinite(outputs).all(axis=(1, 2)))
+
+    def truncated(self, outputs: Outputs, labels: Labels) -> Mask:
+        def is_crowded(rows: Array, truth: Boxes) -> bool:
+            shipped, objects = self._shipped(rows)[:, LABEL].astype(np.intp), truth.labels[truth.counted]
+            of_one_class = max(np.bincount(classes, minlength=1).max() for classes in (shipped, objects))
+            is_full = len(shipped) >= self.max_detections or len(objects) > self.max_detections
+            return is_full or of_one_class > average_precision.per_class_limit(self.max_detections)
+
+        return np.array(list(map(is_crowded, outputs, map(Boxes.of, labels))), dtype=bool)
+
+    def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
+        outputs = outputs.copy()
+        outputs[np.isin(outputs[..., LABEL], classes), LABEL] = -1
+        return outputs, as_targets(one.take(~np.isin(one.labels, classes)).as_target() for one in map(Boxes.of, labels))
+
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:
             return class_means.ratio_metric(
                 f"{meaning} at `task.threshold`: the mean over classes.", name, self._counts
             )
 
-        return average_precision.map_metrics(self._ranked) | {
+        return average_precision.map_metrics(self._ranked, self.max_detections) | {
             "precision": ratio("precision", "Fraction of the detections that are right"),
             "recall": ratio("recall", "Fraction of the objects that are found"),
             "f1": ratio("f1", "Harmonic mean of precision and recall"),
@@ -140,10 +170,10 @@ class Detection(AnnotationTask):
         return self.correctness(outputs, labels)[:, None]
 
     def _ranked(self, outputs: Outputs, labels: Labels) -> Array:
-        count = len(self._classes)
-        statistics = np.empty((len(labels), average_precision.statistics_width(count)))
+        count, limit = len(self._classes), self.max_detections
+        statistics = np.empty((len(labels), average_precision.statistics_width(count, limit)))
         for row, found, target in zip(statistics, outputs, labels, strict=True):
-            row[:] = average_precision.image_statistics(detections_in(found, count), Boxes.of(target), count)
+            row[:] = average_precision.image_statistics(detections_in(found, count), Boxes.of(target), count, limit)
         return class_means.undefined_where_not_finite(statistics, outputs)
 
     # Moving and showing targets

@@ -36,7 +36,7 @@ class SigmoidAdapter(OutputAdapter):
         return cls(kind="probabilities" if is_bounded and declared != "logits" else "logits", head=head)
 
     def reordered(self, own: Sequence[str], wanted: Sequence[str]) -> Self:
-        return replace(self, order=None if list(own) == list(wanted) else class_order(own, wanted)[: len(wanted)])
+        return replace(self, order=None if list(own) == list(wanted) else class_order(own, wanted))
 
     def read(self, raw: Array) -> Outputs:
         logits = flatten(raw)

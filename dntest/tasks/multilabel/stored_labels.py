@@ -13,6 +13,8 @@ from dntest.data.formats.csv import column_key
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 UNKNOWN = ("-1", "-1.0", "na", "n/a", "nan", "null", "none", "?")
 MOSTLY = 0.8
+NUMPY_ITEM = r"""'[^']*'|"[^"]*"|[\d.]+|True|False"""
+"""Matches an item of an array as NumPy prints it, with no comma after it."""
 ROBOFLOW_NO_CLASS = "unlabeled"
 
 
@@ -25,7 +27,9 @@ def mark(cell: str) -> bool | None:
 
 
 def split_cell(text: str | None) -> list[str]:
-    """Return the names in a cell: a JSON or Python list, or names between `|`, `;` or `,`. An empty cell has none."""
+    """Return the names in a cell: a JSON, Python or NumPy list, or names between `|`, `;` or `,`."""
+    if text and re.fullmatch(rf"\[\s*(?:(?:{NUMPY_ITEM})\s+)+(?:{NUMPY_ITEM})\s*\]", text):
+        return [item.strip("'\"").strip() for item in re.findall(NUMPY_ITEM, text)]
     if text and text[0] + text[-1] in ("[]", "()"):
         try:
             found = ast.literal_eval(text)

@@ -17,6 +17,7 @@ from dntest.models.outputs import OutputAdapter
 from dntest.tasks import annotations, class_means
 from dntest.tasks.annotations import INVENTED, MISSED, AnnotationTask, as_targets
 from dntest.tasks.classification import FLOAT32_ROUNDING
+from dntest.tasks.logits import MISSING_LOGIT
 from dntest.tasks.metrics import Metric, mean
 from dntest.tasks.multilabel import average_precision, stored_labels
 from dntest.tasks.multilabel.adapter import SigmoidAdapter
@@ -98,6 +99,13 @@ class Multilabel(AnnotationTask):
     def count_errors(self, outputs: Outputs, labels: Labels) -> Mapping[str, Array]:
         truth, decided = self._marks(labels), self._decisions(outputs)
         return {MISSED: (truth & ~decided).sum(axis=1), INVENTED: (decided & ~truth).sum(axis=1)}
+
+    def undefined(self, outputs: Outputs) -> Mask:
+        return np.asarray(~np.isfinite(outputs).all(axis=1))
+
+    def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
+        is_left_out = np.isin(np.arange(outputs.shape[1]), classes)
+        return np.where(is_left_out, MISSING_LOGIT, outputs), as_targets(np.setdiff1d(one, classes) for one in labels)
 
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:

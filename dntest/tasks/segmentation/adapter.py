@@ -11,7 +11,7 @@ from dntest.core.errors import DntestError
 from dntest.data.resizing import resized
 from dntest.models.backend import Backend
 from dntest.models.config import OutputKind
-from dntest.models.outputs import OutputAdapter, probe_outputs
+from dntest.models.outputs import OutputAdapter, probe_outputs, remove_head
 from dntest.models.preprocessing import image_shape
 from dntest.tasks.logits import LogitAdapter
 
@@ -36,15 +36,16 @@ class PixelAdapter(OutputAdapter):
 
     @classmethod
     def detect(cls, backend: Backend, x: Array, declared: OutputKind | None) -> Self:
-        head, (height, width, _) = backend.expose_logits(x), image_shape(x.shape[1:])
-        raw = probe_outputs(backend, x)
+        raw, (height, width, _) = probe_outputs(backend, x), image_shape(x.shape[1:])
         sides = [raw.shape[1:3], raw.shape[2:4] if raw.ndim == 4 else (0, 0)]
         fits = [len(one) == 2 and min(one) > 1 and _has_proportions(one, (height or 0, width or 0)) for one in sides]
         if raw.ndim not in (3, 4) or not any(fits) or not (height and width):
             raise DntestError(
                 f"the model gives shape {raw.shape[1:]} for each input, and a segmenter gives (height, width, classes)."
             )
-        adapter = cls(head=head, size=(height, width), channels_first=fits[1] and (not fits[0] or sides[1] > sides[0]))
+        adapter = cls(size=(height, width), channels_first=fits[1] and (not fits[0] or sides[1] > sides[0]))
+        if head := remove_head(backend, x, adapter._channels_last):
+            adapter, raw = replace(adapter, head=head), probe_outputs(backend, x)
         scores, declared = adapter._channels_last(raw), declared or ("logits" if backend.published.task else None)
         if scores.shape[3] == 1 and head is None and declared is None and not (scores % 1).any() and scores.min() >= 0:
             return replace(adapter, named_classes=int(scores.max()) + 1)

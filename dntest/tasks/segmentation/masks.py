@@ -1,14 +1,15 @@
 """The labelled mask of one input. It stays in its file, or compressed, until it is needed."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import cv2
 import numpy as np
 
-from dntest.core.arrays import Array
+from dntest.core.arrays import Array, Labels, Mask
 from dntest.core.errors import error_context
-from dntest.data.formats.masks import encode_mask, read_mask
+from dntest.data.formats.masks import encode_mask, palette_of, read_mask
 from dntest.data.modality import digest
 
 IGNORED = 255
@@ -26,6 +27,20 @@ def stored_mask(source: str | Array) -> dict[str, Any]:
         "values": np.flatnonzero(counts).tolist(),
         "pixels": counts[counts > 0].tolist(),
     }
+
+
+def palette_faults(stored: Labels) -> dict[str, Mask]:
+    """Return which palette masks give a value another colour than most do. Without palettes, there is no such fault."""
+
+    def colours(mask: Mapping[str, Any]) -> set[tuple[int, tuple[int, ...]]]:
+        palette = palette_of(mask["source"])
+        return {
+            (value, tuple(palette[value])) for value in mask["values"] if palette is not None and value < len(palette)
+        }
+
+    by_mask = list(map(colours, stored))
+    usual = dict(pair for pair, _ in reversed(Counter(pair for pairs in by_mask for pair in pairs).most_common()))
+    return {"other_palette": np.array([not pairs <= usual.items() for pairs in by_mask])} if usual else {}
 
 
 def placed_mask(stored: Mapping[str, Any], classes: Array, window: Array, shape: tuple[int, int]) -> dict[str, Any]:

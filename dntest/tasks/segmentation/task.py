@@ -62,7 +62,8 @@ class Segmentation(AnnotationTask):
         return ListedTargets(self.read_targets(["-" if needs_labels else None] * len(found.files)), [])
 
     def label_faults(self, targets: Labels, sizes: Array) -> Mapping[str, Mask]:
-        return {"wrong_size": (np.reshape([one["size"] for one in targets], (-1, 2)) != sizes).any(axis=1)}
+        wrong_size = (np.reshape([one["size"] for one in targets], (-1, 2)) != sizes).any(axis=1)
+        return {"wrong_size": wrong_size} | masks.palette_faults(targets)
 
     def find_classes(self, stored: Labels, declared: Sequence[str], count: int | None) -> list[str]:
         classes = self._value_classes(stored, is_export=False)
@@ -133,6 +134,14 @@ class Segmentation(AnnotationTask):
         """Count the classes of an image that are wrong in each way."""
         counts = [self._error_kinds(one) for one in self._confusions(outputs, labels)]
         return {kind: np.array([one[kind] for one in counts], dtype=np.int64) for kind in ERROR_KINDS}
+
+    def undefined(self, outputs: Outputs) -> Mask:
+        return np.asarray(self.pack_outputs(outputs)[:, 0, 0, 0] == IGNORED)
+
+    def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
+        """Ignore the pixels that are labelled so. Predicting such a class on any other pixel stays a mistake."""
+        truths = map(masks.as_array, labels)
+        return outputs, as_targets(masks.from_array(np.where(np.isin(one, classes), IGNORED, one)) for one in truths)
 
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:

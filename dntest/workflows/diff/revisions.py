@@ -10,11 +10,11 @@ from typing import TypeVar
 from dntest.core.errors import DntestError
 from dntest.core.git import git
 from dntest.core.records import VersionedRecord
+from dntest.core.yaml import Document
 from dntest.pipeline.dvc.root_stage import ROOT_FILE
 from dntest.pipeline.project import OWNER, Owner, Project, Promotion
 from dntest.spec.discovery import SUFFIXES, looks_like_spec
 from dntest.spec.loading import validate
-from dntest.spec.yaml import Document
 from dntest.workflows.diff.spec_diff import Change, compare
 from dntest.workflows.diff.stage_diff import Enforcement, compare_enforcement
 from dntest.workflows.diff.stage_files import Pipelines, read_pipelines

@@ -71,6 +71,11 @@ def _floored_classes(old: list[str], new: list[str]) -> Effect:
     return "weakens" if new and (not old or set(old) - set(new)) else "strengthens"
 
 
+def _severity(old: str | None, new: str | None) -> Effect:
+    """A severity that is not stated depends on how many inputs offend."""
+    return _floor(*map(("warn", None, "fail").index, (old, new)))
+
+
 def _stricter(old: str, new: str) -> Effect:
     return _floor(*map(get_args(OnInconclusive).index, (old, new)))
 
@@ -118,10 +123,11 @@ DATA = {
         lambda old, _: "strengthens" if old is None else "weakens", "the old groups' cases count as independent"
     ),
     "metadata": ChangeRule(_always("other")),
+    "show": ChangeRule(_always("other")),
     "unreadable": ChangeRule(_weak_at("skip"), "unreadable files are skipped"),
 }
 AGAINST = ChangeRule(_always("may weaken"), "a model that is not attacked itself looks more robust")
-LENIENT = ChangeRule(_weak_at("warn"), "it only warns")
+LENIENT = ChangeRule(_severity, "it warns where it failed")
 TOP = {
     "on_inconclusive": ChangeRule(_stricter, "an inconclusive verdict exits 0 more often"),
     "seed": ChangeRule(_always("may weaken"), "other sources and cases are drawn"),

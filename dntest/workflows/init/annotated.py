@@ -82,6 +82,8 @@ def inspect_annotated(spec: Spec, guess_pixels: bool) -> AnnotatedInspection:
     assert isinstance(spec.task, AnnotationTask)
     settings = spec.task.likely_settings(table[STRUCTURED_LABEL].dropna().to_numpy(), len(info.class_names))
     spec = spec.model_copy(update={"task": spec.task.model_copy(update=settings)})
+    if settings:  # They may change how the outputs are read.
+        info, model = infer_dataset_info(backend.reopen(), spec, {**splits, "test": (origin, table)})
 
     def test_under(info: DatasetInfo) -> Suite:
         return open_dataset(origin, table, info, spec.task.for_model(info.class_names)).labelled()

@@ -14,7 +14,8 @@ from dntest.core.seeding import derive_seed
 from dntest.data.check_config import Split
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
-from dntest.data.metadata import GROUP
+from dntest.data.metadata import GROUP, metadata_columns
+from dntest.data.privacy import Disclosure
 from dntest.data.scan import DatasetSource, scan_dataset
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, suite_table
@@ -54,6 +55,12 @@ class Inspected:
     training_inputs: int
     resizing: dict[str, Any]
     """The keys under `data` that the model's config gives, or that a trial showed to be better than the defaults."""
+
+    @property
+    def shown_columns(self) -> dict[str, bool]:
+        """For each column of metadata, whether reports may show its values."""
+        disclosure = Disclosure.of(self.test.table, self.spec.data)
+        return {name: disclosure.shows_column(name) for name in metadata_columns(self.test.table)}
 
     @property
     def cam_layer(self) -> str | None:
@@ -163,7 +170,7 @@ def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
 
     if not published.resizing and splits["test"][0].in_files and stated.isdisjoint(RESIZING_KEYS):
         best, stretched = plausible[0], ordered
-        for settings in track(_resizings(splits["test"][0], test), "Trying crops"):
+        for settings in track(_resizings(splits["test"][0], test, backend.loader or "keras"), "Trying crops"):
             other = stretched.model_copy(update={"form": stretched.form.model_copy(update=settings)})
             if (trial := attempt(best.name, best.pixels, other)).beats(plausible[0]) and trial.loss < best.loss:
                 best, ordered, resizing = trial, other, settings
@@ -207,17 +214,17 @@ def scalings(sample: Suite) -> dict[str, Any]:
     return candidates
 
 
-def _resizings(origin: DatasetSource, test: Suite) -> list[dict[str, Any]]:
+def _resizings(origin: DatasetSource, test: Suite, loader: str) -> list[dict[str, Any]]:
     """Return the usual alternatives to stretching that would give these images other pixels."""
     height, width, _ = test.one(0).shape
     if origin.size == (height, width):
         return []
     has_same_aspect = origin.size is not None and origin.size[0] * width == origin.size[1] * height
-    smoothed: list[dict[str, Any]] = [
-        {"loader": "pillow"},
+    others: list[dict[str, Any]] = [
+        {"loader": "pillow" if loader == "keras" else "keras"},
         {"loader": "pillow", "aspect": "crop", "crop_fraction": 0.875},
     ]
-    return [*([] if has_same_aspect else [{"aspect": "crop"}, {"aspect": "pad"}]), *smoothed]
+    return [*([] if has_same_aspect else [{"aspect": "crop"}, {"aspect": "pad"}]), *others]
 
 
 def _class_orders(info: DatasetInfo, settings: ModelSettings, backend: Backend) -> list[DatasetInfo]:

@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dntest.core.errors import DntestError
+from dntest.core.yaml import Document
 from dntest.data.metadata import GROUP, metadata_columns
 from dntest.methods.context import Context
 from dntest.methods.generators import GENERATORS
@@ -20,7 +21,6 @@ from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
-from dntest.spec.yaml import Document
 from dntest.tasks import Classification
 from dntest.tasks.annotations import AnnotationTask
 from dntest.workflows.init.annotated import AnnotatedInspection, inspect_annotated
@@ -188,6 +188,8 @@ def _text(path: Path, sections: Sections, inspection: Inspected, choices: Choice
         keys = ("suite", "metric", "min", "class_min", "classes")
         gates = {name: {key: gate[key] for key in keys if key in gate} for name, gate in gates.items() if "min" in gate}
     checks = {} if choices.has_every_class or "checks" in sections["data"] else {"checks": {"classes": "warn"}}
+    columns = {} if "show" in sections["data"] else inspection.shown_columns
+    shown = {"show": [name for name, is_shown in columns.items() if is_shown]} if columns else {}
     suffix = Path(tested).suffix if tested and not Path(tested).is_dir() else ""
     baseline, anchor = (Path("baselines", path.stem + end + suffix) for end in ("", "-anchor"))
     environment = Environment(
@@ -199,7 +201,7 @@ def _text(path: Path, sections: Sections, inspection: Inspected, choices: Choice
     environment.filters["yaml"] = stages.inline_yaml
     return environment.get_template("first.yaml.jinja").render(
         model=model,
-        data=sections["data"] | inspection.resizing | checks,
+        data=sections["data"] | inspection.resizing | checks | shown,
         guessed=guessed,
         task=choices.task,
         prioritizer=choices.prioritizer,

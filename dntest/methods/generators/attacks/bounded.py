@@ -18,7 +18,7 @@ class BoundedAttack(Generator):
 
     moves_pixels = False
 
-    norm: Norm = "linf"  # type: ignore[misc]
+    norm: Norm = "linf"
     """The norm in which `epsilon` is measured."""
     epsilon: Size = 8 / 255
     """Radius around each source, on pixels in 0-1: for `linf`, the maximum change of a pixel. `l2` has no default."""
@@ -33,6 +33,10 @@ class BoundedAttack(Generator):
         if self.norm == "l2" and "epsilon" not in self.model_fields_set:
             raise invalid("`l2` needs an `epsilon`. Usual ones are 0.5 at 32 x 32, and 3 at 224 x 224.", at=["norm"])
         return self
+
+    @property
+    def distance_norm(self) -> Norm:
+        return self.norm
 
     def attack_radius(self) -> float:
         return self.epsilon

@@ -11,6 +11,7 @@ import numpy as np
 
 from dntest.core.arrays import Inputs, flatten
 from dntest.core.config import PixelFraction, Steps
+from dntest.data.modality import Norm
 from dntest.methods.context import Context
 from dntest.methods.generators.attacks.targeted import TargetedAttack, build_cases
 from dntest.methods.generators.base import Cases, Sources
@@ -20,10 +21,13 @@ from dntest.methods.generators.ood_guidance import OodGuided
 class LinfAttack(OodGuided, TargetedAttack):
     needs = ("gradients",)
     strengths = ("epsilon", "steps")
-    norm = "linf"
 
     epsilon: PixelFraction = 8 / 255
     """L-infinity radius: the maximum change of a pixel, as a fraction of the pixel range."""
+
+    @property
+    def distance_norm(self) -> Norm:
+        return "linf"
 
     def attack_radius(self) -> float:
         return self.epsilon

@@ -18,7 +18,7 @@ from dntest.methods import nets
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.generators.base import GenerativeSampler, Samples
-from dntest.models.config import ModelSettings
+from dntest.models.config import ModelFile
 
 BATCH_SIZE = 64
 
@@ -92,7 +92,7 @@ class Acgan(GanSampler):
     conditional = True
 
 
-class Pretrained(GenerativeSampler, ModelSettings):
+class Pretrained(GenerativeSampler, ModelFile):
     """Your own generator, from standard normal latent vectors to images. `pixels` says how its output is scaled."""
 
     method: Literal["pretrained"] = "pretrained"
@@ -106,8 +106,6 @@ class Pretrained(GenerativeSampler, ModelSettings):
             raise invalid("needs `path`, a model file, or `load`, a function that returns the model.")
         if self.pixels is None:
             raise invalid("needs `pixels`, the scaling of what it draws: 0-1, or for tanh {mean: 127.5, std: 127.5}.")
-        if extra := sorted(self.model_fields_set & {"classes", "outputs"}):
-            raise invalid("has no meaning for a model that draws images.", at=extra[:1])
         return self
 
     def own_files(self) -> Mapping[str, list[Path]]:

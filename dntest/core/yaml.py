@@ -1,4 +1,4 @@
-"""YAML 1.2, as DVC reads it, with the line of every key."""
+"""YAML 1.2, as DVC reads it, with limits on its size and the line of every key."""
 
 import re
 import unicodedata
@@ -14,9 +14,11 @@ from dntest.core.errors import DntestError, short_message
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-"""Maximum number of values in a spec, counted with aliases expanded."""
+"""Maximum number of values in a document, counted with aliases expanded."""
 UNICODE_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
 """Matches non-ASCII spaces, which often come with text pasted from a web page or a chat."""
+
+SPEC_KEYS = "a spec is a map with the keys `version`, `model` and `data`."
 
 Key = Sequence[str | int]
 
@@ -28,7 +30,8 @@ class Document:
     content: dict[str, Any]
 
     @classmethod
-    def parse(cls, name: str, text: str) -> "Document":
+    def parse(cls, name: str, text: str, expected: str = SPEC_KEYS) -> "Document":
+        """Parse a document that must be a map. `expected` is the error message if it is none."""
         if len(text) > MAX_CHARACTERS:
             raise DntestError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
         try:
@@ -48,7 +51,7 @@ class Document:
         except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
             raise DntestError(f"{name}: this is not valid YAML ({short_message(error)}).") from None
         if not isinstance(content, dict):
-            raise DntestError(f"{name}: a spec is a map with the keys `version`, `model` and `data`.")
+            raise DntestError(f"{name}: {expected}")
         return cls(name, text, content)
 
     def get(self, dotted: str) -> Any:
