@@ -15,6 +15,7 @@ from benchmarks import slice_peers
 from benchmarks.slice_data import CACHE, Answers, Cifar, Fashion, News, TestSet, head
 from dntest.core.arrays import softmax
 from dntest.data.metadata import GROUP
+from dntest.data.privacy import Disclosure
 from dntest.data.texts import TextModality
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.gates import References, evaluate_gate
@@ -82,7 +83,8 @@ class Trial:
             attributes |= {Attribute("metadata", name): column for name, column in test.metadata.items()}
         gate = Gate(**slice_gate(self.clean, list(proposals), np.arange(len(test.labels))))
         cases = pd.DataFrame({"case": self.ids, GROUP: self.ids})
-        finder = SliceFinder(cases, test.labels, attributes, proposals, "cases", features)
+        shown = Disclosure(frozenset(test.metadata.columns))
+        finder = SliceFinder(cases, test.labels, attributes, proposals, "cases", features, disclosure=shown)
         return finder.find(gate, self.tested, self.baseline).slices
 
     def outcome(self, is_right=lambda name: None, **options):

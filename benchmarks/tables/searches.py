@@ -29,7 +29,7 @@ def chen():
             [title, *cells, mean(growth(suite, "ngtc_default"), ".2f"), mean(own["errors"] / own["cases"], ".0%")]
         )
     models = (f"{row.model}, `distance: {row.distance:.1f}`" for row in originals.itertuples())
-    return markdown(["Growth of NGTC", *models, "All three, at the default `distance`", "Errors"], body)
+    return markdown(["Growth of NGTC", *models, "All three, at `distance: 1`", "Errors"], body)
 
 
 def distxplore_search():

@@ -19,11 +19,12 @@ REMEDY = (
 
 
 def changed_data_check(
-    then: RecordedOutcomes, matches: Matches, cases: int, tested: Mapping[str, int], severity: Severity
+    then: RecordedOutcomes, matches: Matches, cases: int, tested: Mapping[str, int] | None, severity: Severity
 ) -> Check:
     """Check that the test data still has the cases and labels on which the baseline was promoted.
 
-    `cases` is today's number of labelled cases, and `tested` the tested model's mistakes on each.
+    `cases` is today's number of labelled cases, and `tested` the tested model's mistakes on each. It is None for a
+    task in which an error can get larger, so that a model can be worse even where the baseline was wrong.
     """
     recorded, relabelled, gone = len(then.counts), matches.relabelled, matches.gone
     before = then.cases or (recorded if recorded < MAX_CASES else cases)
@@ -34,10 +35,9 @@ def changed_data_check(
     changes += [f"{len(relabelled):,} have another label"] * bool(relabelled)
     stated = [f"the test data had {before:,} cases at the promotion, and has {cases:,}"] * (cases != before)
     stated += [f"of {recorded:,} cases recorded at the promotion, {' and '.join(changes)}"] * bool(changes)
-    # On a case that the baseline got wrong, a model cannot be worse, unless it can make several mistakes there.
-    could_lose = then.mistakes is not None
-    doubtful = sum(could_lose or not mistakes for mistakes in gone)
-    doubtful += sum(could_lose or not mistakes or tested[now.case] < now.mistakes for mistakes, now in relabelled)
+    doubtful = len(gone) + len(relabelled)
+    if tested is not None:
+        doubtful = gone.count(0) + sum(not mistakes or tested[now.case] < now.mistakes for mistakes, now in relabelled)
     if not (doubtful or (cases < before and recorded < before)):
         return Check(verdict="warn", reason="; ".join(stated), observed=0)
     remedy = "Restore the data; or if the change is intended, `dntest promote` records it, with --force if this fails"

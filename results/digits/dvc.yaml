@@ -1,7 +1,7 @@
 # Written by `dntest sync`. Edit the spec, not this file.
 stages:
   plan:
-    cmd: dntest step specs/digits.yaml plan --release 0.3.0 --reads 96093953
+    cmd: dntest step specs/digits.yaml plan --release 0.4.0 --reads 96093953
     wdir: ../..
     params:
       - specs/digits.yaml:
@@ -9,7 +9,7 @@ stages:
       - results/digits/stages/plan
     always_changed: true
   check:
-    cmd: dntest step specs/digits.yaml check --release 0.3.0 --reads 607c4320
+    cmd: dntest step specs/digits.yaml check --release 0.4.0 --reads 607c4320
     wdir: ../..
     deps:
       - data/test.npz
@@ -21,12 +21,13 @@ stages:
     outs:
       - results/digits/stages/check
   preflight:
-    cmd: dntest step specs/digits.yaml preflight --release 0.3.0 --reads 5cbfa819
+    cmd: dntest step specs/digits.yaml preflight --release 0.4.0 --reads 995fa694
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/test
       - results/digits/stages/check/train
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
     params:
       - specs/digits.yaml:
@@ -44,11 +45,12 @@ stages:
     outs:
       - results/digits/stages/preflight
   fit-filter-familiar:
-    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.3.0 --reads feda8c57
+    cmd: dntest step specs/digits.yaml fit-filter-familiar --release 0.4.0 --reads 2fc5c2a9
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/train
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
@@ -59,11 +61,12 @@ stages:
     outs:
       - results/digits/stages/fit-filter-familiar
   fit-ensemble:
-    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.3.0 --reads b9d40d0e
+    cmd: dntest step specs/digits.yaml fit-ensemble --release 0.4.0 --reads b7e5ba12
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/train
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
@@ -74,11 +77,12 @@ stages:
     outs:
       - results/digits/stages/fit-ensemble
   fit-flipout:
-    cmd: dntest step specs/digits.yaml fit-flipout --release 0.3.0 --reads 29bc3d8d
+    cmd: dntest step specs/digits.yaml fit-flipout --release 0.4.0 --reads 832a67f0
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/train
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
@@ -89,7 +93,7 @@ stages:
     outs:
       - results/digits/stages/fit-flipout
   generate-turned:
-    cmd: dntest step specs/digits.yaml generate-turned --release 0.3.0 --reads 867edfec
+    cmd: dntest step specs/digits.yaml generate-turned --release 0.4.0 --reads 867edfec
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -102,7 +106,7 @@ stages:
     outs:
       - results/digits/stages/generate-turned
   generate-shifted:
-    cmd: dntest step specs/digits.yaml generate-shifted --release 0.3.0 --reads 315e478a
+    cmd: dntest step specs/digits.yaml generate-shifted --release 0.4.0 --reads 315e478a
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -115,11 +119,12 @@ stages:
     outs:
       - results/digits/stages/generate-shifted
   generate-attacked:
-    cmd: dntest step specs/digits.yaml generate-attacked --release 0.3.0 --reads 60bb5af2
+    cmd: dntest step specs/digits.yaml generate-attacked --release 0.4.0 --reads 49106ce7
     wdir: ../..
     deps:
       - models/classifier.keras
       - results/digits/stages/check/test
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
@@ -130,7 +135,7 @@ stages:
     outs:
       - results/digits/stages/generate-attacked
   predict:
-    cmd: dntest step specs/digits.yaml predict --release 0.3.0 --reads 5388d721
+    cmd: dntest step specs/digits.yaml predict --release 0.4.0 --reads 68e40fae
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -138,6 +143,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
     params:
@@ -147,7 +153,7 @@ stages:
     outs:
       - results/digits/stages/predict
   black-box:
-    cmd: dntest step specs/digits.yaml black-box --release 0.3.0 --reads 4bb5fa75
+    cmd: dntest step specs/digits.yaml black-box --release 0.4.0 --reads 073f247e
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -155,6 +161,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
       - results/digits/stages/preflight/info.json
@@ -166,7 +173,7 @@ stages:
     outs:
       - results/digits/stages/black-box
   filter-familiar:
-    cmd: dntest step specs/digits.yaml filter-familiar --release 0.3.0 --reads 726c5e32
+    cmd: dntest step specs/digits.yaml filter-familiar --release 0.4.0 --reads 022d87f3
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -176,6 +183,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
       - results/digits/stages/preflight/info.json
@@ -187,7 +195,7 @@ stages:
     outs:
       - results/digits/stages/filter-familiar
   prioritize:
-    cmd: dntest step specs/digits.yaml prioritize --release 0.3.0 --reads 39461bb2
+    cmd: dntest step specs/digits.yaml prioritize --release 0.4.0 --reads 636852da
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -197,6 +205,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
       - results/digits/stages/preflight/info.json
@@ -214,7 +223,7 @@ stages:
     outs:
       - results/digits/stages/prioritize
   tabulate:
-    cmd: dntest step specs/digits.yaml tabulate --release 0.3.0 --reads c43410c2
+    cmd: dntest step specs/digits.yaml tabulate --release 0.4.0 --reads c43410c2
     wdir: ../..
     deps:
       - results/digits/stages/black-box
@@ -234,7 +243,7 @@ stages:
     outs:
       - results/digits/stages/tabulate
   properties:
-    cmd: dntest step specs/digits.yaml properties --release 0.3.0 --reads bd5a74d0
+    cmd: dntest step specs/digits.yaml properties --release 0.4.0 --reads bd5a74d0
     wdir: ../..
     deps:
       - results/digits/stages/check/test
@@ -244,7 +253,7 @@ stages:
     outs:
       - results/digits/stages/properties
   slice:
-    cmd: dntest step specs/digits.yaml slice --release 0.3.0 --reads f27ae02d
+    cmd: dntest step specs/digits.yaml slice --release 0.4.0 --reads 1cc741ec
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -254,6 +263,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/predict
       - results/digits/stages/preflight/info.json
@@ -270,7 +280,7 @@ stages:
     outs:
       - results/digits/stages/slice
   explain:
-    cmd: dntest step specs/digits.yaml explain --release 0.3.0 --reads 93d1045e
+    cmd: dntest step specs/digits.yaml explain --release 0.4.0 --reads 0631354f
     wdir: ../..
     deps:
       - models/classifier.keras
@@ -278,6 +288,7 @@ stages:
       - results/digits/stages/generate-attacked
       - results/digits/stages/generate-shifted
       - results/digits/stages/generate-turned
+      - results/digits/stages/plan/libraries.json
       - results/digits/stages/plan/ready
       - results/digits/stages/preflight/info.json
       - results/digits/stages/tabulate
@@ -292,7 +303,7 @@ stages:
     outs:
       - results/digits/stages/explain
   report:
-    cmd: dntest step specs/digits.yaml report --release 0.3.0 --reads 4b6874ba
+    cmd: dntest step specs/digits.yaml report --release 0.4.0 --reads 4b6874ba
     wdir: ../..
     deps:
       - results/digits/stages/black-box

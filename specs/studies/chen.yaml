@@ -16,4 +16,4 @@ generators:
   noise: {method: noise, count: 2000}
 
 coverage:
-  states: {method: ngtc}
+  states: {method: ngtc, distance: 1}

@@ -24,7 +24,7 @@ groups:
   generated: [dcgan, translated, rotated, blurred, brightened, fgsm, pgd, carlini_wagner, originals]
 
 filters:
-  vae: {method: vae, outliers: data/outliers.npz, epochs: 8}
+  vae: {method: vae, outliers: data/outliers.npz, epochs: 8, drop: true}
 
 uncertainty:
   # The study adds members that have the tested model's own recipe, and Flipout from a random start.

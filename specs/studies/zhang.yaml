@@ -15,8 +15,8 @@ filters: # They only mark, so that each judges every case.
   energy: {method: energy, keep: 0.95, drop: false}
 
 generators: # The paper's four pairs.
-  occlusion: {method: deepxplore, constraint: occlusion, steps: 20, count: 300, guide: {filter: deepknn}}
+  occlusion: {method: deepxplore, constraint: occlusion, steps: 20, count: 300, guide: {filter: deepknn, weight: 0.01}}
   light:
-    {method: deepxplore, constraint: light, light_search: gradient, steps: 50, step_size: 0.2, count: 300, guide: {filter: deepsvdd}}
-  blackout: {method: deepxplore, constraint: blackout, steps: 50, count: 200, guide: {filter: vae}}
-  dlfuzz: {method: dlfuzz, count: 300, guide: {filter: deepknn}}
+    {method: deepxplore, constraint: light, light_search: gradient, steps: 50, step_size: 0.2, count: 300, guide: {filter: deepsvdd, weight: 0.01}}
+  blackout: {method: deepxplore, constraint: blackout, steps: 50, count: 200, guide: {filter: vae, weight: 0.01}}
+  dlfuzz: {method: dlfuzz, count: 300, guide: {filter: deepknn, weight: 0.01}}

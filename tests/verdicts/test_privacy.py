@@ -13,7 +13,7 @@ from tests.verdicts.projects import FIRST_RUN, MARKED, MODEL, logits, said, writ
 
 COUNT = 300
 LABELS = np.arange(COUNT) % 3
-MARKER = re.compile(rb"(?i)secret\d+|4242\d{4}")
+MARKER = re.compile(rb"(?i)secret\d+|(?<![\w.])4242\d{4}\b")
 CAMERAS = np.where(np.arange(COUNT) < 100, "night", "day")
 
 

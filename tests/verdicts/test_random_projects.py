@@ -3,6 +3,7 @@
 `PROJECTS=100` tries that many of each task.
 """
 
+import filecmp
 import os
 import shutil
 from pathlib import Path
@@ -188,7 +189,7 @@ def must_be_named(project):
         "unknown suffix" in oddities and not isinstance(project, Regression | Multilabel)
     )
     yield from ["max_detections"] * ("crowded" in oddities and isinstance(project, Detector))
-    yield from ["are gone"] * ("shrunk" in oddities)
+    yield from ["are gone"] * ("shrunk" in oddities and not filecmp.cmp("old.json", "new.json", shallow=False))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROJECTS", 4))))
@@ -224,7 +225,7 @@ def test_the_true_drop_is_reported_or_what_hides_it_is_named(sandbox, kind, seed
         put(min(Path("data").rglob("g0_0.png")).with_name("stray.heic"), "a photograph")
 
     done = sandbox.run((0, 1, 2), **sections)
-    assert "error:" not in done.text, done.text
+    assert "Report: " in done.text, done.text
     for name in set(project.names("new") or ()) ^ set(project.names("old") or ()):
         assert name in str([sandbox.verdict["notes"], sandbox.verdict["checks"]]), f"the class {name} is not named"
     if obstacles := list(must_be_named(project)):

@@ -183,7 +183,9 @@ def _changed_data_check(
     is_same_model = are_one_file(inputs) and project.runs_as_tested(BASELINE)
     severity = "warn" if is_same_model else project.spec.data.checks.changes
     count, mistakes = len({(one.case, one.label) for one in tested}), {one.case: one.mistakes for one in tested}
-    return drift.changed_data_check(record, matches, count, mistakes, severity)
+    return drift.changed_data_check(
+        record, matches, count, mistakes if project.spec.task.meets(["classes"]) else None, severity
+    )
 
 
 def _copy_checks(
