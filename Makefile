@@ -18,7 +18,7 @@ setup-torch: setup
 demo: setup
 	.venv/bin/dvc repro train
 	.venv/bin/dntest run specs/digits.yaml --no-dvc
-	@echo 'The tests ran in one process. `.venv/bin/dvc repro` runs them as DVC stages, which it caches.'
+	@echo 'The tests ran in one process. `.venv/bin/dvc repro` runs them as DVC stages, from the same cache.'
 
 demo-regression: setup
 	example/regression.sh
@@ -42,13 +42,14 @@ bench: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	@# It asks for opencv-python, which collides with the headless build. Its other needs are in the extra.
 	.venv/bin/python -m pip install --quiet --no-deps imagecorruptions-imaug==1.1.5
-	.venv/bin/python -m benchmarks.speed $(OPTIONS)
-	.venv/bin/python -m benchmarks.backends
-	.venv/bin/python -m benchmarks.autoattack
-	.venv/bin/python -m benchmarks.corruptions
-	.venv/bin/python -m benchmarks.weekly
-	.venv/bin/python -m benchmarks.scale
-	.venv/bin/python -m benchmarks.slice_speed
+	.venv/bin/python -m benchmarks.speed.peers $(OPTIONS)
+	.venv/bin/python -m benchmarks.speed.compare
+	.venv/bin/python -m benchmarks.speed.backends
+	.venv/bin/python -m benchmarks.speed.autoattack
+	.venv/bin/python -m benchmarks.speed.corruptions
+	.venv/bin/python -m benchmarks.speed.weekly
+	.venv/bin/python -m benchmarks.speed.scale
+	.venv/bin/python -m benchmarks.speed.slices
 
 lint: setup
 	.venv/bin/ruff check .

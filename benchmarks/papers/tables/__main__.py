@@ -1,0 +1,3 @@
+from benchmarks.papers.tables import PAGE, filled
+
+PAGE.write_text(filled(PAGE.read_text()))

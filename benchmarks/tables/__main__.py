@@ -1,3 +1,0 @@
-from benchmarks.tables import PAGE, filled
-
-PAGE.write_text(filled(PAGE.read_text()))
