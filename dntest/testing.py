@@ -159,7 +159,7 @@ class MethodHarness:
         """Return a slicer's slices as a mask of shape (slices, inputs). The inputs have no metadata."""
         assert isinstance(self.method, Slicer)
         properties, features = pd.DataFrame(measure_properties(self.inputs)), self.method.measure(self.inputs, context)
-        data = SliceData(context.task.strata(self.suite.labels), properties[[]], properties, features)
+        data = SliceData(context.task.target_format.strata(self.suite.labels), properties[[]], properties, features)
         found = checked_slices(self.method.slices(data, context), len(data))
         return np.array([np.isin(np.arange(len(data)), one.rows) for one in found]).reshape(-1, len(data))
 

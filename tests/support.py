@@ -53,6 +53,11 @@ class Done(NamedTuple):
     text: str
 
     @property
+    def steps(self):
+        """Those that ran, because the cache lacked their results."""
+        return set(re.findall(r"^\[\d+/\d+\] (\S+) \(", self.text, re.MULTILINE))
+
+    @property
     def stages(self):
         """Those that DVC ran, or took from its run cache."""
         found = re.findall(r"Running stage '([^']+)'|Stage '([^']+)' is cached", self.text)
@@ -119,6 +124,16 @@ class Sandbox:
     def commit(self, message="Work"):
         self.shell("git", "add", "--all")
         self.shell("git", "commit", "--quiet", "--allow-empty", "--message", message)
+
+    def empty_cache(self):
+        shutil.rmtree(self.results / "stages")
+
+    def stored(self, step):
+        """The folder of a step's latest result in the cache."""
+        indexes = {
+            index: json.loads(index.read_text())["results"] for index in self.results.glob("stages/*/index.json")
+        }
+        return next((index.with_name(found[step]) for index, found in indexes.items() if step in found), None)
 
     @property
     def metrics(self):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dntest.core.yaml import Document
@@ -28,6 +29,18 @@ def blocks(page, language):
 
 def test_the_readmes_spec_is_valid():
     assert len(validate(Document.parse("README.md", blocks("README.md", "yaml")[0])).gates) == 3
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/compare.md"])
+def test_the_first_example_in_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = np.arange(600)
+    np.save("labels.npy", rows % 3)
+    pd.DataFrame({"label": rows % 3, "site": rows // 300, "patient": rows // 2}).to_csv("test.csv", index=False)
+    for name, wrong in (("old", rows % 20 == 0), ("new", rows % 40 == 0)):
+        np.save(name, np.eye(3)[(rows + wrong) % 3] * 3)
+    exec(code := blocks(page, "python")[0], names := {})
+    assert names["result"].verdict == "pass" and (page != "README.md" or len(code.splitlines()) == 5)
 
 
 def examples():

@@ -121,7 +121,7 @@ def test_a_green_week_commits_its_results_and_no_credential(forge, author, train
     assert "more" in git(forge.origin, "show", f"{branch}:dvc.yaml")
     # The branch and the DVC remote hold all that the verdict needs, so its request predicts nothing again.
     assert_verdict(run := forge.request(branch), "pass")
-    assert "Running stage 'results/check/dvc.yaml:predict'" not in run.log
+    assert "] predict-test" not in run.log
 
 
 @pytest.mark.slow

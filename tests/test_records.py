@@ -10,8 +10,9 @@ from dntest.data.formats.manifest import list_manifest
 from dntest.data.images import content_id
 from dntest.data.label_files import read_labels
 from dntest.evaluation.label_sampling import hash_order
+from dntest.evaluation.promotion import Promotion
 from dntest.evaluation.verdict import Verdict
-from dntest.pipeline.project import Owner, Project, Promotion
+from dntest.pipeline.project import Owner, Project
 
 V1 = Path(__file__).parent / "release/formats/v1"
 

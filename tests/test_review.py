@@ -73,8 +73,8 @@ def changes(old, new):
         ("b.keras", "b.keras, first_run: true", "weakens", "may be missing"),
         ("0-1", "0-255", "may weaken", "changed from 0-1 to 0-255"),
         ("test.npz", "easy.npz", "may weaken", "other test data"),
-        ("0.05}", "0.05}, severity: warn", "weakens", "only warns"),
-        ("  expect:", "  checks: {finite: warn}\n  expect:", "weakens", "only warns"),
+        ("0.05}", "0.05}, severity: warn", "weakens", "warns where it failed"),
+        ("  expect:", "  checks: {finite: warn}\n  expect:", "weakens", "warns where it failed"),
         ("on_inconclusive: fail", "", "weakens", "exits 0"),
         ("version: 1", "version: 1\nseed: 7", "may weaken", "other sources"),
         ("deepgini", "margin", "other", "margin"),
@@ -170,9 +170,9 @@ def test_diff_sees_an_unguarded_export_and_a_promotion_under_looser_gates(sandbo
 @pytest.mark.parametrize(
     ("gate", "filter", "effect", "words"),
     [
-        ("metric: errors, max: 50", "keep: 0.99", "may weaken", "a filter may drop"),
+        ("metric: errors, max: 50", "drop: true", "may weaken", "a filter may drop"),
         ("metric: errors, max: 50", "drop: false", "strengthens", "raised"),
-        ("metric: accuracy_all, min: 0.5", "keep: 0.99", "strengthens", "raised"),
+        ("metric: accuracy_all, min: 0.5", "drop: true", "strengthens", "raised"),
         ("max_drop: 0.02", "drop: false", "may weaken", "the baseline fails too"),
     ],
 )

@@ -2,14 +2,14 @@
 
 import shutil
 
-from benchmarks import records, tables
-from benchmarks.tables.cells import mean_and_span, select
+from benchmarks.papers import records, tables
+from benchmarks.papers.tables.cells import mean_and_span, select
 
 
 def test_the_page_holds_every_table_as_the_results_give_it():
     page = tables.PAGE.read_text()
     assert sorted(tables.PLACE.findall(page)) == sorted(tables.TABLES)
-    assert page == tables.filled(page), "Run `python -m benchmarks.tables`."
+    assert page == tables.filled(page), "Run `python -m benchmarks.papers.tables`."
 
 
 def test_a_new_run_replaces_its_own_seed_alone(tmp_path, monkeypatch):

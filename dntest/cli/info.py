@@ -38,21 +38,24 @@ def schema(markdown: Annotated[bool, typer.Option("--markdown", help="Print Mark
 
 @app.command()
 def plan(spec: SpecPath) -> None:
-    """Show the stages, which of them are stale, and how long those may take. Changes nothing."""
+    """Show the steps of each stage, which of them are stale, and how long those may take. Changes nothing."""
     from dntest.cli.terminal import show_table
-    from dntest.pipeline.dvc import status
+    from dntest.pipeline import runner
     from dntest.pipeline.project import open_project
     from dntest.pipeline.timings import Timings
     from dntest.reports.tables import Table
 
     with open_project(spec, import_plugins=True) as project:
-        states, seconds = status.states(project), Timings.of(project).seconds
+        states, seconds = runner.states(project), Timings.of(project).seconds
     to_run = [name for name, one in states.items() if one.state != "current"]
     times = {name: {"Time": format_duration(seconds[name])} for name in to_run if name in seconds}
-    rows = [{"Stage": name, "State": one.state, "Why": one.why, **times.get(name, {})} for name, one in states.items()]
+    rows = [
+        {"Stage": one.phase, "Step": name, "State": one.state, "Why": one.why, **times.get(name, {})}
+        for name, one in states.items()
+    ]
     show_table(Table(f"Stages of {project.path}", rows))
     stale, waiting = (sum(one.state == state for one in states.values()) for state in ("stale", "may run"))
-    echo(f"\nOf {len(states)} stages, {stale} will run, and {waiting} may." if stale else "\nEvery stage is current.")
+    echo(f"\nOf {len(states)} steps, {stale} will run, and {waiting} may." if stale else "\nEvery stage is current.")
     if times:
         untimed = f", without {len(to_run) - len(times)} that have not run here yet" if len(to_run) > len(times) else ""
         total = format_duration(sum(seconds[name] for name in times))

@@ -15,7 +15,6 @@ from dntest.core.errors import format_list
 
 if TYPE_CHECKING:
     from dntest.spec.schema import Spec
-    from dntest.workflows.init.annotated import AnnotatedInspection
     from dntest.workflows.init.inspect import Inspection
 
 app = typer.Typer()
@@ -35,11 +34,9 @@ def init(
     ] = None,
 ) -> None:
     """Look at a model and its data, write a first spec, and add its gate to dvc.yaml."""
+    from dntest.comparison.first_gates import rare_classes
     from dntest.pipeline.dvc import commands, root_stage, stages
     from dntest.pipeline.project import find_root, from_root, spec_name
-    from dntest.workflows.init.annotated import AnnotatedInspection
-    from dntest.workflows.init.gates import rare_classes
-    from dntest.workflows.init.inspect import Inspection
     from dntest.workflows.init.template import with_settings, write_first_spec
 
     is_function = re.fullmatch(user_code.REFERENCE, str(model)) and not model.exists()
@@ -51,16 +48,11 @@ def init(
 
     with chdir(find_root()), user_code.no_exit():
         log("Reading the data, and loading the model.", "dim")
-        project, inspection, values = write_first_spec(path, sections)
+        project, inspection = write_first_spec(path, sections)
         positive, subjects = getattr(project.spec.task, "positive", None), {"clean": project.spec.task.main_metric}
-        if isinstance(inspection, AnnotatedInspection):
-            _show_annotated(inspection, values)
-        elif isinstance(inspection, Inspection):
-            _show(inspection)
-            if rare_classes(inspection.test.labels, inspection.model.width):
-                subjects["clean_recall"] = (
-                    f"the recall of class {positive}" if positive else "the mean recall over classes"
-                )
+        _show(inspection)
+        if inspection.info.classes and rare_classes(inspection.test.labels, inspection.model.width):
+            subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
         if columns := inspection.shown_columns:
             shown, private = ([name for name in columns if columns[name] == wanted] for wanted in (True, False))
             echo(one_line(f"{'metadata':<10} reports may show {format_list(shown, limit=30) or 'no column'}"))
@@ -94,66 +86,64 @@ def _what_the_gates_catch(spec: "Spec", subjects: dict[str, str]) -> Iterator[st
             )
 
 
-def _show_annotated(inspection: "AnnotatedInspection", values: dict[str, float]) -> None:
-    from dntest.cli.terminal import show_table
-    from dntest.reports.tables import Table, column_title
-    from dntest.workflows.init.inspect import groups_of
-
-    task, classes, test = inspection.task, inspection.info.class_names, inspection.test
-    if len(inspection.trials) > 1:
-        rows = [
-            {"Scaling": name, column_title(task.main_metric): f"{one:.1%}"} for name, one in inspection.trials.items()
-        ]
-        show_table(Table("Pixel scalings, on a sample of the test inputs", rows))
-        echo("")
-    found = {
-        "task": task.method,
-        "input": " x ".join(map(str, test.one(0).shape)),
-        "scaling": inspection.scaling,
-        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
-        or "stretched, where the sizes differ",
-        "classes": f"{len(classes)}: {format_list(classes)}",
-        "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
-        "test data": f"{len(test):,} labelled inputs, in {len(set(groups_of(test))):,} independent groups",
-        "metrics": ", ".join(f"{name} {value:.1%}" for name, value in values.items()),
-    }
-    for value in inspection.task_settings.get("ignore", ()):
-        found["ignored"] = (
-            f"the mask value {value}, which is no class of the model's. If it is a real class, the model lacks it"
-        )
-    for name, value in found.items():
-        echo(f"{name:<10} {value}")
-
-
 def _show(inspection: "Inspection") -> None:
     from dntest.cli.terminal import show_table
-    from dntest.reports.tables import Table
+    from dntest.comparison.suggestions import groups_of
+    from dntest.reports.tables import Table, column_title
 
-    chosen, *runners_up = inspection.plausible
+    (chosen, *runners_up), classes, task = inspection.plausible, inspection.info.class_names, inspection.task
     if len(inspection.trials) > 1:
         rows = [
-            {"Scaling": trial.name, "Accuracy": f"{trial.accuracy:.1%}", "Loss": f"{trial.loss:.3f}"}
+            {"Scaling": trial.name, column_title(task.main_metric): f"{trial.score:.1%}"}
+            if trial.losses is None
+            else {"Scaling": trial.name, "Accuracy": f"{trial.accuracy:.1%}", "Loss": f"{trial.loss:.3f}"}
             for trial in inspection.trials
         ]
         show_table(Table(f"Pixel scalings, on {len(chosen.right):,} test inputs", rows))
         echo("")
-    classes = inspection.info.classes or []
-    counts = inspection.class_counts
-    rarest_first, absent = counts.argsort(kind="stable"), int((counts == 0).sum())
-    found = {
+    as_good = f" (about as good: {format_list([trial.name for trial in runners_up])})" if runners_up else ""
+    resizing = ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
+    lines = {
+        "task": task.method,
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
-        "scaling": chosen.name
-        + (f" (about as good: {format_list([one.name for one in runners_up])})" if runners_up else ""),
-        "resizing": ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
-        or "stretched, where the sizes differ",
-        "output": inspection.model.head or str(inspection.model.reader.kind),
+        "scaling": chosen.name + as_good,
+        "resizing": resizing or "stretched, where the sizes differ",
         "classes": f"{len(classes)}: {format_list(classes)}",
         "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
+        "groups": f"{len(set(groups_of(inspection.test))):,} independent ones",
+        **(_of_classifier(inspection) if inspection.info.classes else _of_metrics(inspection)),
+    }
+    for value in inspection.task_settings.get("ignore", ()):
+        lines["ignored"] = (
+            f"the mask value {value}, which is no class of the model's. If it is a real class, the model lacks it"
+        )
+    for name, value in lines.items():
+        echo(f"{name:<10} {value}")
+
+
+def _of_classifier(inspection: "Inspection") -> dict[str, str]:
+    import numpy as np
+
+    from dntest.comparison.suggestions import are_right
+
+    classes, right = inspection.info.class_names, are_right(inspection.task, inspection.on_test)
+    counts = np.bincount(inspection.test.labels, minlength=len(classes))
+    rarest_first, absent = counts.argsort(kind="stable"), int((counts == 0).sum())
+    return {
+        "output": inspection.model.head or str(inspection.model.reader.kind),
         "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first[absent:]])
         + (f"; {absent:,} classes have none, which the spec allows" if absent else ""),
-        "groups": f"{len(set(inspection.test_outcomes.groups)):,} independent ones",
-        "accuracy": f"{inspection.right.mean():.2%} on {len(inspection.right):,} test inputs; always guessing class "
+        "accuracy": f"{right.mean():.2%} on {len(right):,} test inputs; always guessing class "
         f"{classes[counts.argmax()]} scores {counts.max() / counts.sum():.2%}",
     }
-    for name, value in found.items():
-        echo(f"{name:<10} {value}")
+
+
+def _of_metrics(inspection: "Inspection") -> dict[str, str]:
+    from dntest.comparison.suggestions import statistics_of
+
+    statistics = statistics_of(inspection.task, inspection.on_test)
+    values = {name: statistics.value(name) for name in statistics.metrics}
+    return {
+        "test data": f"{len(inspection.test):,} labelled inputs",
+        "metrics": ", ".join(f"{name} {value:.1%}" for name, value in values.items() if value is not None),
+    }

@@ -111,27 +111,19 @@ def _warn_about_gate(project: "Project") -> None:
 @app.command()
 def run(
     spec: SpecPath,
-    no_dvc: Annotated[bool, typer.Option("--no-dvc", help="Run every step in this process, uncached.")] = False,
+    no_dvc: Annotated[bool, typer.Option("--no-dvc", help="Run the steps in this process, without DVC.")] = False,
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", envvar="DNTEST_SCHEDULER", help="Spread the work over a Dask cluster."),
     ] = None,
 ) -> None:
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
-    from dntest.pipeline import runner
     from dntest.pipeline.dvc.commands import has_dvc
-    from dntest.pipeline.executor import use_scheduler
-    from dntest.pipeline.gate import PASS, remove_pass_file
-    from dntest.pipeline.project import open_project
+    from dntest.pipeline.gate import PASS
+    from dntest.pipeline.runner import run_spec
 
-    remove_pass_file(spec)
-    with open_project(spec, import_plugins=True) as project, use_scheduler(scheduler), runner.running(project):
-        if not (no_dvc or has_dvc()):
-            log("This is not a DVC project, so every step runs in this process, uncached.", "dim")
-        if no_dvc or not has_dvc():
-            runner.run_all(project)
-        else:
-            project = runner.reproduce(project)
+    with run_spec(spec, not no_dvc, scheduler) as project:
+        if has_dvc() and not no_dvc:
             _warn_about_gate(project)
         raise typer.Exit(_enforce(project, ungated=PASS))
 
@@ -151,27 +143,33 @@ def _enforce(project: "Project", ungated: int) -> int:
     from dntest.cli.terminal import show_results
     from dntest.pipeline.gate import enforce
     from dntest.pipeline.timings import end_run
+    from dntest.reports.findings import next_steps
 
     current, code = enforce(project)
     if times := end_run(project):
         log(times, "dim")
-    show_results(project, current)
+    verdict, spec = current.verdict, project.spec
+    remarks = []
+    if verdict.verdict == "inconclusive" and spec.on_inconclusive == "warn":
+        remarks.append("warning: this verdict exits 0, because the spec says `on_inconclusive: warn`.")
+    steps = next_steps(project.path.as_posix(), verdict, current.metrics, spec.data.kind != "none")
+    if current.is_promoted:
+        remarks, steps = [*remarks, "The model has been promoted since, and this is the verdict that admitted it."], []
+    show_results(verdict, current.metrics, project.folder, steps, remarks, spec.task)
     return ungated if current.verdict.verdict == "ungated" else code
 
 
-@app.command(hidden=True)
-def step(spec: SpecPath, name: str, release: str = "", reads: str = "") -> None:
-    """Run one stage. DVC calls this; the options are there only so that the command changes with them."""
+@app.command(hidden=True, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def step(spec: SpecPath, phase: str) -> None:
+    """Run one stage, for DVC. A stage file of another release, whatever it passes, gets the advice to sync."""
     from dntest.pipeline import graph, runner
     from dntest.pipeline.dvc import stages
     from dntest.pipeline.gate import remove_pass_file
     from dntest.pipeline.project import open_project
 
-    if name == graph.PLAN:  # Before the spec is read, which may fail.
-        remove_pass_file(spec)
+    remove_pass_file(spec)  # Before the spec is read, which may fail.
     with open_project(spec, import_plugins=True) as project:
         stages.require_current(project)
-        steps = {one.name: one for one in graph.steps(project)}
-        if name not in steps:
-            raise DntestError(f"{project.path} has no stage '{name}'. {suggest(name, steps)}")
-        runner.run_step(project, steps[name])
+        if phase not in (phases := graph.phases(project)):
+            raise DntestError(f"{project.path} has no stage '{phase}'. {suggest(phase, phases)}")
+        runner.run_stage(project, phase)

@@ -1,31 +1,43 @@
 """Results as a terminal shows them."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from dntest.core.console import echo, one_line, results_console
-from dntest.pipeline.gate import CurrentResults
-from dntest.pipeline.project import Project
+from dntest.evaluation.verdict import Verdict
 from dntest.reports import findings, glossary, method_tables, slice_texts, tables
 from dntest.reports.tables import Table
+from dntest.tasks import Task
 
 COLOURS = {"pass": "green", "fail": "red", "error": "red"}
 UNDECIDED = "yellow"
 
 
-def show_results(project: Project, current: CurrentResults) -> None:
+def show_results(
+    verdict: Verdict,
+    metrics: tables.Metrics,
+    folder: Path,
+    steps: Sequence[findings.NextStep],
+    remarks: Sequence[str] = (),
+    task: Task | None = None,
+) -> None:
     """Print the tables, and then the verdict, so that it is at the end of a CI log."""
-    verdict, metrics = current.verdict, tables.as_gates_count(current.metrics)
+    metrics = tables.as_gates_count(metrics)
+    ranked = next(iter(metrics.get("prioritizers", {}).values()), ())
+    pools = [pool for pool in ranked if pool not in metrics["suites"]]
     shown = [
         tables.suites(metrics),
-        tables.classifier_metrics(metrics, project.spec.task),
+        tables.classifier_metrics(metrics, task),
         *([] if verdict.worst_classes else [tables.classes(metrics)]),
         *(
             make(metrics)
             for make in (method_tables.searches, method_tables.coverage, method_tables.defences, method_tables.repairs)
         ),
-        tables.prioritizers(metrics, only=("test", *project.spec.groups, "all")),
+        tables.prioritizers(metrics, only=("test", *pools)),
         tables.labelling(metrics),
         *(tables.validity(metrics, pool) for pool in metrics.get("validity", {})),
         tables.changes(metrics),
@@ -42,16 +54,13 @@ def show_results(project: Project, current: CurrentResults) -> None:
     for text in filter(None, [*legends, tables.not_compared(metrics), *findings.limits(verdict, metrics)]):
         echo(one_line(text), "dim")
 
-    echo(f"\n{verdict.verdict.upper()}: {findings.answer(verdict)}.", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
-    for finding in findings.findings(verdict, metrics):
-        echo(one_line(f"- {finding.text}"))
-    if verdict.verdict == "inconclusive" and project.spec.on_inconclusive == "warn":
-        echo("warning: this verdict exits 0, because the spec says `on_inconclusive: warn`.", UNDECIDED)
-    if current.is_promoted:
-        echo("The model has been promoted since, and this is the verdict that admitted it.")
-    elif steps := findings.next_steps(project.path.as_posix(), verdict, metrics):
+    headline, *lines = findings.summary_lines(verdict, metrics)
+    echo(f"\n{headline}", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    for line in (*lines, *remarks):
+        echo(one_line(line))
+    if steps:
         echo(one_line("Next: " + " ".join(step.text + f" `{step.command}`" * bool(step.command) for step in steps)))
-    echo(f"Report: {project.folder / 'report.html'}")
+    echo(f"Report: {folder / 'report.html'}")
 
 
 def show_table(content: Table) -> None:

@@ -46,6 +46,11 @@ def flatten(batch: Array) -> Array:
     return batch.reshape(len(batch), int(np.prod(batch.shape[1:])))
 
 
+def are_whole(numbers: Array) -> bool:
+    """Return whether every number that is finite is a whole one."""
+    return numbers.dtype.kind != "f" or not (numbers[np.isfinite(numbers)] % 1).any()
+
+
 def batch_rows(count: int, size: int) -> list[Rows]:
     """Split the indexes below `count` into consecutive batches of at most `size`."""
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]

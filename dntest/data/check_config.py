@@ -86,7 +86,8 @@ class BuiltInChecks(Settings):
     leakage: Severity | None = None
     """Severity of the checks that no test input, and no group of `data.group_by`, is also in the training data.
 
-    By default they warn, and fail if over 1% of the test inputs are.
+    By default they warn, and the first fails if over 1% of the test inputs are. Groups such as cameras may be meant to
+    lie in both.
     """
     skipped: Severity = "fail"
     """Severity of the check that no file is left out for its suffix, and no label file for lack of its image."""

@@ -36,7 +36,7 @@ LABEL_FAULTS = {
         "with one palette",
     ),
 }
-"""What `Task.label_faults` may find: each with its key under `data.checks`, and the two messages of its check."""
+"""What `TargetFormat.faults` may find: each with its key under `data.checks`, and the two messages of its check."""
 
 Checks = Iterator[tuple[str, Check]]
 

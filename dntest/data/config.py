@@ -2,21 +2,29 @@
 
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from dntest.core.config import Fraction, PixelValue, ProjectPath, Settings, as_list, invalid
-from dntest.core.errors import refuse_special_file
-from dntest.data.formats.annotated import list_annotated
-from dntest.data.formats.image_folder import FileList, list_folder
-from dntest.data.formats.manifest import folder_manifest, list_manifest
+from dntest.core.errors import refuse_special_file, suggest
+from dntest.data.formats import manifest
+from dntest.data.formats.image_folder import FileList, Location
+from dntest.data.formats.registry import FORMATS, guess_format
 from dntest.data.modality import MAX_INPUT_PIXELS, Kind
 from dntest.data.resizing import Aspect, Interpolation, Loader
 
-Format = Literal["npz", "npy", "idx", "csv", "folder"]
+ARRAY_FORMATS = [name for name, known in FORMATS.items() if known.read is None]
+
+
+def _known_format(written: str) -> str:
+    if written not in FORMATS:
+        raise invalid(f"cannot be '{written}'. {suggest(written, FORMATS)}")
+    return written
+
+
+FormatName = Annotated[str, Field(json_schema_extra={"enum": [*FORMATS]}), AfterValidator(_known_format)]
 
 
 def _from_dashed(written: Any) -> Any:
@@ -58,6 +66,8 @@ class Dataset(Settings):
 
     path: ProjectPath
     """Path of the file or folder, relative to the project's root."""
+    format: FormatName | None = None
+    """How the data is stored. `csv` is any table, also JSON Lines or Parquet. By default it is guessed."""
     inputs: str | None = None
     """The `.npz` key or CSV column that holds the inputs. Needed only if it has none of the usual names."""
     labels: str | None = None
@@ -75,20 +85,22 @@ class Dataset(Settings):
     range: Range | None = None
     """The values of black and white in this array, if they differ from `data.range`."""
 
+    def location(self, role: str = "test", **options: bool) -> Location:
+        return Location(Path(self.path), self.inputs, self.labels, self.folder, self.split, role, **options)
+
+    def format_as(self, role: str = "test", may_have_masks: bool = True) -> str:
+        """Return the format that is stated, or else the one that is guessed for this key under `data`."""
+        return self.format or guess_format(self.location(role, may_have_masks=may_have_masks))
+
     @property
-    def kind(self) -> Format:
-        name = Path(self.path).name.lower()
-        if name.endswith(".npz"):
-            return "npz"
-        if name.endswith(".npy"):
-            return "npy"
-        if name.endswith((".csv", ".tsv", ".txt", ".jsonl")):
-            return "csv"
-        return "idx" if re.search(r"(idx\d?(-ubyte)?|-ubyte)(\.gz)?$", name) else "folder"
+    def array_format(self) -> str | None:
+        """The format, if the data set is arrays. Its name alone tells."""
+        guesses = (name for name in ARRAY_FORMATS if FORMATS[name].recognises(self.location()))
+        return name if (name := self.format or next(guesses, None)) in ARRAY_FORMATS else None
 
     @property
     def labels_file(self) -> Path | None:
-        if self.kind not in ("npy", "idx"):
+        if self.array_format not in ("npy", "idx"):
             return None
         if self.labels is not None:
             return Path(self.labels)
@@ -96,40 +108,25 @@ class Dataset(Settings):
         by_convention = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name)
         return path.with_name(by_convention) if by_convention != path.name else None
 
-    @property
-    def manifest(self) -> Path | None:
-        """The table that lists the data set's images, if it has one."""
-        return Path(self.path) if self.kind == "csv" else folder_manifest(Path(self.path))
-
     def list_images(self, needs_labels: bool = False, role: str = "test", with_masks: bool = True) -> FileList:
-        """List the image files for this key under `data`. With `needs_labels`, a CSV must have a column for them.
-
-        Without `with_masks`, folders that happen to be called `image` and `mask` are classes.
-        """
-        if manifest := self.manifest:
-            needs_labels &= self.kind == "csv"
-            return list_manifest(manifest, self.inputs, self.labels, self.folder, needs_labels, self.split, role)
-        found = self.list_annotated(role)
-        found = None if found and found.masks and not (with_masks or self.labels or self.split) else found
-        return found or replace(list_folder(Path(self.path)), is_export=Path(self.path, "cases.csv").is_file())
-
-    def list_annotated(self, role: str) -> FileList | None:
-        """List the image files, if the data set is in a format for boxes or masks."""
-        if self.kind != "folder" or self.manifest:
-            return None
-        return list_annotated(Path(self.path), self.labels, self.folder, self.split, role)
+        """List the image files for this key under `data`. With `needs_labels`, a table must have a column for them."""
+        read = FORMATS[self.format_as(role, with_masks)].read
+        assert read is not None
+        return read(self.location(role, needs_labels=needs_labels))
 
     def listed_files(self, role: str) -> list[Path] | None:
-        """Return the files that a manifest or a format for boxes or masks names. Any other format names none."""
-        found = self.list_images(role=role) if self.manifest and self.manifest.is_file() else self.list_annotated(role)
-        return None if found is None else list(map(Path, found.files + found.label_files + found.skipped))
+        """Return the files that a table or a format for boxes or masks names. Any other format names none."""
+        if self.array_format or not Path(self.path).exists() or self.format_as(role) == "folder":
+            return None
+        found = self.list_images(role=role)
+        return list(map(Path, found.files + found.label_files + found.skipped))
 
     def files(self, holding: Kind, role: str = "test") -> list[Path]:
         """Return every file and folder that is read, including those that hold the images which a file lists."""
         path = Path(self.path)
         others = [self.labels_file] if self.labels_file else []
         if holding == "images" and (listed := self.listed_files(role)) is not None:
-            path = self.manifest or path
+            path = manifest.find(self.location(role)) or path
             others = _covering_paths([file for file in listed if not file.is_relative_to(path)], path.parent)
         for other in others:
             refuse_special_file(other)
@@ -174,7 +171,10 @@ class ReadOptions(Settings):
     """What the inputs are, how stored images become pixels in 0-1, and which metadata is read."""
 
     kind: Kind = "images"
-    """The kind of input that the model takes."""
+    """The kind of input that the model takes, or `none` if only the labels are at hand.
+
+    If the model is given by its `predictions`, the default is what the test data holds.
+    """
     range: Range | None = None
     """The values that arrays use for black and white. By default 0-1 for floats, and 0-255 for integers."""
     size: ImageSize | None = None

@@ -2,6 +2,7 @@
 
 from dntest.core.records import VersionedRecord
 from dntest.data.images import ImageModality
+from dntest.data.no_inputs import NoInputs
 from dntest.data.texts import TextModality
 
 
@@ -11,7 +12,7 @@ class DatasetInfo(VersionedRecord):
     Retraining does not change them, so stages that depend only on these do not rerun for a new model.
     """
 
-    form: ImageModality | TextModality
+    form: ImageModality | NoInputs | TextModality
     classes: list[str] | None = None
     structure_classes: list[str] | None = None
     """The classes that occur inside structured targets, such as those of boxes. `classes` is then None."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from dntest.core.arrays import Inputs, Scores
 from dntest.core.records import FrozenModel
 
-Kind = Literal["images", "texts"]
+Kind = Literal["images", "texts", "none"]
 Norm = Literal["l2", "linf"]
 
 MAX_INPUT_PIXELS = 25_000_000

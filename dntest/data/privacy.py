@@ -10,13 +10,20 @@ import pandas as pd
 
 from dntest.data.config import ReadOptions
 from dntest.data.formats.csv import column_key
+from dntest.data.labels import folded
 from dntest.data.metadata import GROUP, metadata_columns
 
 MIN_GROUPS = 10
 """A value is common if at least this many independent cases have it."""
 MAX_VALUES, MIN_COMMON_FRACTION = 20, 0.9
 """A column describes many cases each if it has at most this many common values, and they fill this much of it."""
-SAMPLE_SIZE = 200
+SAMPLE_SIZE = 2000
+PERSONAL = (
+    r"patient|person|subject|participant|customer|client|user|speaker|author|employee|student|birth|mail|phone|addres"
+    r"|^(dob|mrn|ssn|(first|last|full|sur|family|given)?name)$"
+)
+"""Matches the `column_key` of a column about people, since counting cannot tell a dozen patients from a dozen sites."""
+PATH_PART, WORD = r"[^\W\d_]+|\d+", r"[^\W\d_]{3,}"
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,11 @@ class Disclosure:
         common = {column_key(name): _common_values(one, cases[GROUP]) for name, one in metadata_columns(cases).items()}
         return cls(
             frozenset(map(column_key, [*(reading.metadata or ()), *sliced])) - {grouping},
-            {key: values for key, values in common.items() if values and key != grouping},
+            {
+                key: values
+                for key, values in common.items()
+                if values and key != grouping and not re.search(PERSONAL, key)
+            },
         )
 
     def shows(self, column: str, value: Any) -> bool:
@@ -58,14 +69,20 @@ def _common_values(column: pd.Series, groups: pd.Series) -> set[Any]:
 
 
 def columns_in_file_names(files: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[str]:
-    """Return the columns whose values mostly stand in their files' paths too, as in `scans/jane-roe/1.png`."""
+    """Return the columns whose values can be read from their files' paths too, as in `scans/roe_jane/1.png`.
+
+    One row is enough for a value with a word in it. A number or a letter must match in most, since it can by chance.
+    """
 
     def is_in_path(cell: str, file: str) -> bool:
-        words = "[\\W_]*".join(re.findall(r"[^\W_]+", cell[:200]))
-        return bool(words and re.search(rf"(?<![^\W_]){words}(?![^\W_])", file, re.IGNORECASE))
+        parts = set(re.findall(PATH_PART, file := folded(file)))
+        own = re.findall(PATH_PART, folded(cell[:200]))
+        return bool(own) and all(part in parts or (re.fullmatch(WORD, part) and part in file) for part in own)
 
-    rows = np.linspace(0, len(files) - 1, min(SAMPLE_SIZE, len(files)), dtype=np.intp)
-    found = {
-        name: [is_in_path(cells[row], files[row]) for row in rows if cells[row]] for name, cells in columns.items()
-    }
-    return [name for name, matches in found.items() if 2 * sum(matches) > len(matches)]
+    def is_readable(cells: Sequence[str]) -> bool:
+        given = [row for row in rows if cells[row]]
+        matching = [cells[row] for row in given if is_in_path(cells[row], files[row])]
+        return 2 * len(matching) > len(given) or any(re.search(WORD, cell) for cell in matching)
+
+    rows = np.linspace(0, len(files) - 1, min(SAMPLE_SIZE, len(files)), dtype=np.intp).tolist()
+    return [name for name, cells in columns.items() if is_readable(cells)]

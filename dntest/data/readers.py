@@ -36,14 +36,9 @@ class Reader(ABC):
 
 
 class ArrayReader(Reader):
-    def __init__(self, dataset: Dataset, split: str, reading: ReadOptions) -> None:
-        if dataset.kind == "npz":
-            inputs, self.labels = open_npz(Path(dataset.path), dataset.inputs, dataset.labels, split)
-        else:
-            inputs = open_array(Path(dataset.path))
-            self.labels = open_array(dataset.labels_file) if dataset.labels_file else None
+    def __init__(self, inputs: Array, name: str, reading: ReadOptions) -> None:
         self._reading = reading
-        self.inputs = _as_images(inputs, dataset.path, reading.size)
+        self.inputs = _as_images(inputs, name, reading.size)
 
     def stored(self, row: int) -> Decoded:
         if row % RELEASE_EVERY_ROWS == 0:
@@ -58,6 +53,13 @@ class ArrayReader(Reader):
         if self.inputs.nbytes > MAX_RESIDENT_BYTES:
             release(self.inputs)
         return batch if batch.shape[1:] == form.shape else _preprocessed(batch, form)
+
+
+def open_arrays(dataset: Dataset, split: str) -> tuple[Array, Array | None]:
+    """Return the inputs and the labels of a data set of arrays."""
+    if dataset.array_format == "npz":
+        return open_npz(Path(dataset.path), dataset.inputs, dataset.labels, split)
+    return open_array(Path(dataset.path)), open_array(dataset.labels_file) if dataset.labels_file else None
 
 
 class FileReader(Reader):

@@ -1,29 +1,33 @@
 """Scanning a user's data set once, to build a table with a row of statistics for each input."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, Mask
+from dntest.core.arrays import Array
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.records import FrozenModel
 from dntest.data import metadata
 from dntest.data.config import Dataset, ReadOptions
-from dntest.data.formats.arrays import npz_columns
+from dntest.data.formats.arrays import npz_array, npz_columns, open_array
 from dntest.data.formats.csv import column_key
-from dntest.data.formats.image_folder import FileList, ListedTargets
+from dntest.data.formats.image_folder import FileList
+from dntest.data.formats.label_tables import list_labels
 from dntest.data.formats.texts import list_texts
 from dntest.data.images import content_id, is_eight_bit
+from dntest.data.joining import ID
+from dntest.data.modality import digest
 from dntest.data.privacy import columns_in_file_names
-from dntest.data.readers import ArrayReader, FileReader, Reader, scaled, value_range
+from dntest.data.readers import ArrayReader, FileReader, Reader, open_arrays, scaled, value_range
 from dntest.data.suite import STRUCTURED_LABEL
-from dntest.data.texts import WORD, TextModality
+from dntest.data.targets import ReadsTargets
+from dntest.data.texts import WORD, TextModality, normalize_text
 
 STATISTICS = {
     "row": "int64",
@@ -61,7 +65,7 @@ class DatasetSource(FrozenModel):
 
     @property
     def in_files(self) -> bool:
-        return self.reading.kind == "images" and self.dataset.kind in ("folder", "csv")
+        return self.reading.kind == "images" and not self.dataset.array_format
 
 
 @dataclass(frozen=True)
@@ -88,23 +92,38 @@ class DatasetScan:
         return self.table.drop(self.usable.index)
 
 
-class ReadsTargets(Protocol):
-    """The part of `Task` that a scan uses."""
-
-    def meets(self, needs: Collection[str]) -> bool: ...
-    def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> pd.Series: ...
-    def read_listed(self, found: FileList, metadata: Collection[str], needs_labels: bool) -> ListedTargets: ...
-    def summarise_targets(self, targets: Array) -> Array: ...
-    def label_faults(self, targets: Array, sizes: Array) -> Mapping[str, Mask]: ...
-
-
 def scan_dataset(
     dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool = True
 ) -> DatasetScan:
     """Scan a data set. With `needs_labels`, a manifest that has other columns must have one for the labels."""
     reading = reading.model_copy(update={"range": dataset.range or reading.range})
-    is_array = reading.kind == "images" and dataset.kind not in ("folder", "csv")
-    inputs = (_read_arrays if is_array else _read_listed)(dataset, split, reading, task, needs_labels)
+    read = _read_arrays if dataset.array_format and reading.kind != "texts" else _read_listed
+    inputs = read(dataset, split, reading, task, needs_labels)
+    scan = _assemble(dataset, split, inputs, task, needs_labels)
+    if reading.exif is None and (scan.table["turned"] & scan.table.get("wrong_size", False)).any():
+        # The labels state the size of the stored picture, so their tool did not turn it.
+        return scan_dataset(dataset, split, reading.model_copy(update={"exif": "ignore"}), task, needs_labels)
+    return scan
+
+
+def scan_arrays(
+    inputs: Array | None, labels: pd.Series, columns: Mapping[str, list[str]], reading: ReadOptions, task: ReadsTargets
+) -> DatasetScan:
+    """Scan test data that is in memory: images, texts or no inputs, with the targets that the task has read."""
+    dataset, rows = Dataset(path="labels", format="npy"), [f"row {row}" for row in range(len(labels))]
+    if inputs is None:
+        table = _without_inputs(rows, labels)
+    elif reading.kind == "texts":
+        table = _measure_texts([normalize_text(text) or " " for text in inputs], rows, skip_empty=True)
+    else:
+        table = _measure_images(ArrayReader(inputs, "inputs", reading), rows, dataset, reading, skip_unreadable=False)
+    return _assemble(
+        dataset, "test", _Inputs(FileList(rows, [], columns=dict(columns)), table, labels, reading), task, True
+    )
+
+
+def _assemble(dataset: Dataset, split: str, inputs: "_Inputs", task: ReadsTargets, needs_labels: bool) -> DatasetScan:
+    reading, is_array = inputs.reading, bool(dataset.array_format)
     found, table, labels, columns = inputs.found, inputs.table, inputs.labels, dict(inputs.found.columns)
     if dataset.split and not found.split:
         raise DntestError(f"{dataset.path} has no splits, so all of it would be read. Remove `split`.")
@@ -112,12 +131,11 @@ def scan_dataset(
     table.insert(0, "file", pd.Series(found.files, dtype="string"))
     if labels.dtype == object:
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
-        labels = pd.Series(task.summarise_targets(known.to_numpy()), known.index, "Float64").reindex(labels.index)
+        labels = pd.Series(task.target_format.summarise(known.to_numpy()), known.index, "Float64").reindex(labels.index)
         table = table.join(_label_faults(table, task))
     table.insert(1, "label", labels)
-    if reading.exif is None and (table["turned"] & table.get("wrong_size", False)).any():
-        # The labels state the size of the stored picture, so their tool did not turn it.
-        return scan_dataset(dataset, split, reading.model_copy(update={"exif": "ignore"}), task, needs_labels)
+    if found.ids is not None:
+        table[ID] = pd.Series(found.ids, dtype="string")
 
     from_pattern = {}
     if reading.file_pattern and not (is_array or found.is_export):
@@ -131,7 +149,7 @@ def scan_dataset(
 
     usable = table[table["readable"] & table["finite"]]
     sizes = usable[["height", "width"]].dropna().drop_duplicates()
-    has_files = reading.kind == "images" and not is_array
+    has_files = reading.kind != "texts" and not is_array
     origin = DatasetSource(
         dataset=dataset,
         split=split,
@@ -161,44 +179,77 @@ def _named_columns(reading: ReadOptions) -> list[str]:
 
 
 def _read_listed(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool) -> _Inputs:
-    needs_column, skips = needs_labels and task.meets(["scalars"]), reading.unreadable == "skip"
+    needs_column, skips = needs_labels and not task.has_structure, reading.unreadable == "skip"
     if reading.kind == "texts":
-        path, is_table = Path(dataset.path), dataset.kind == "csv"
+        path, is_table = Path(dataset.path), dataset.format_as(split) == "csv"
         found, texts = list_texts(path, dataset.inputs, dataset.labels, is_table, needs_column, dataset.split, split)
+    elif reading.kind == "none" and dataset.format_as(split) == "csv":
+        found = list_labels(dataset.location(split, needs_labels=needs_column))
     else:
-        found = dataset.list_images(needs_column, split, with_masks=not task.meets(["scalars"]))
+        if reading.kind == "none":  # The files that it names need not exist.
+            dataset = dataset.model_copy(update={"folder": "."})
+        found = dataset.list_images(needs_column, split, with_masks=task.has_structure)
     with error_context(dataset.path):
-        labels, classes, used = task.read_listed(found, _named_columns(reading), needs_labels)
+        labels, classes, used = task.target_format.read_listed(found, _named_columns(reading), needs_labels)
     columns = {name: cells for name, cells in found.columns.items() if name not in used}
     if reading.kind == "texts":
         table = _measure_texts(texts, found.files, skips)
+    elif reading.kind == "none":
+        has_ids = found.ids is not None and len(set(found.ids)) == len(found.ids)
+        table = _without_inputs(found.ids if found.ids and has_ids else [*map(str, range(len(labels)))], labels)
     else:
-        is_drawn_upright = found.has_positions or not task.meets(["no positions"])
+        is_drawn_upright = found.has_positions or task.has_positions
         reading = reading.model_copy(update={"exif": reading.exif or ("apply" if is_drawn_upright else "ignore")})
         table = _measure_images(FileReader(found.files, reading), found.files, dataset, None, skips)
     return _Inputs(replace(found, columns=columns, class_folders=classes), table, labels, reading)
 
 
 def _read_arrays(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool) -> _Inputs:
-    arrays = ArrayReader(dataset, split, reading)
-    files = [f"{dataset.path}[{row}]" for row in range(len(arrays.inputs))]
-    stored = np.full(len(files), np.nan) if arrays.labels is None else arrays.labels
+    path, is_archive = Path(dataset.path), dataset.array_format == "npz"
+    if reading.kind != "none":
+        inputs, stored = open_arrays(dataset, split)
+        count = len((arrays := ArrayReader(inputs, dataset.path, reading)).inputs)
+    else:
+        stored = (
+            npz_array(path, dataset.labels, "labels", split) if is_archive else open_array(dataset.labels_file or path)
+        )
+        count = 0 if stored is None else len(np.atleast_1d(stored))
+    files = [f"{dataset.path}[{row}]" for row in range(count)]
+    stored = np.full(count, np.nan) if stored is None else stored
     with error_context(dataset.path):
         if np.shape(stored)[:1] != (len(files),):
             raise DntestError(f"there are {len(files)} inputs, but the labels have shape {np.shape(stored)}.")
-        labels = task.read_targets(np.asarray(stored))
-    columns = (
-        npz_columns(Path(dataset.path), _named_columns(reading), split, len(files)) if dataset.kind == "npz" else {}
-    )
-    table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
+        labels = task.target_format.read(np.asarray(stored))
+    columns = npz_columns(path, _named_columns(reading), split, count) if is_archive else {}
+    if reading.kind == "none":
+        table = _without_inputs([*map(str, range(count))], labels)
+    else:
+        table = _measure_images(arrays, files, dataset, reading, skip_unreadable=False)
     return _Inputs(FileList(files, [], columns=columns), table, labels, reading)
 
 
 def _label_faults(table: pd.DataFrame, task: ReadsTargets) -> pd.DataFrame:
     """Return a column for each fault that the task looks for in a structured label."""
     known = table[table[STRUCTURED_LABEL].notna() & table["height"].notna()]
-    faults = task.label_faults(known[STRUCTURED_LABEL].to_numpy(), known[["height", "width"]].to_numpy(dtype=int))
+    faults = task.target_format.faults(
+        known[STRUCTURED_LABEL].to_numpy(), known[["height", "width"]].to_numpy(dtype=int)
+    )
     return pd.DataFrame(faults, known.index, dtype=bool).reindex(table.index, fill_value=False)
+
+
+def _without_inputs(names: Sequence[str], labels: pd.Series) -> pd.DataFrame:
+    """Return the statistics of inputs that are known only by name. Boxes and masks state their image's size."""
+
+    def size(label: Any) -> Sequence[float | None]:
+        return (isinstance(label, Mapping) and label.get("size")) or (None, None)
+
+    rows = enumerate(zip(names, labels, strict=True))
+    return _statistics_table(
+        [
+            (row, True, True, False, True, *size(label), None, None, None, digest(name.encode()), None)
+            for row, (name, label) in rows
+        ]
+    )
 
 
 def _measure_texts(texts: list[str], locations: list[str], skip_empty: bool) -> pd.DataFrame:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 STRUCTURED_LABEL = "structured_label"
 """The column for targets that are lists or maps, such as boxes. `label` then holds a one-number summary of each."""
 LABEL_HASH = "label_hash"
-"""The column by which a change to such a target in the user's data shows."""
+LABEL_CONTENT = "label_content"
+"""The columns that hash such a target as it was written, and by its meaning alone. Promotion records hold either."""
 READERS = min(4, max(1, (os.cpu_count() or 1) // 4))
 """The number of threads that read ahead. A model on the processor needs the other cores."""
 
@@ -29,9 +30,10 @@ READERS = min(4, max(1, (os.cpu_count() or 1) // 4))
 @dataclass(frozen=True)
 class Suite:
     table: "pd.DataFrame"
-    """The columns `case`, `source`, `label` and `row`, with `file` for a user's data or `distance` for generated cases.
+    """The columns `case`, `source`, `label` and `row`.
 
-    Texts are stored in the table itself, in the column `text`.
+    A user's data also has `file`, and `input` for its place there. Generated cases have `distance`. Texts are stored in
+    the table itself, in the column `text`.
     """
     form: Modality
     read_rows: Callable[[Rows], Inputs]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,23 +15,19 @@ from dntest.core.records import VersionedRecord
 from dntest.data.frames import FRAME, Placement, frames_of
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
+from dntest.data.joining import ID
 from dntest.data.labels import encode
 from dntest.data.metadata import GROUP, GROUP_VALUE, group_ids, metadata_of
 from dntest.data.modality import Modality, digest
-from dntest.data.readers import ArrayReader, FileReader
+from dntest.data.no_inputs import NoInputs, refuse
+from dntest.data.readers import ArrayReader, FileReader, open_arrays
 from dntest.data.scan import DatasetScan, DatasetSource
-from dntest.data.suite import LABEL_HASH, STRUCTURED_LABEL, Suite, read_pieces
+from dntest.data.suite import LABEL_CONTENT, LABEL_HASH, STRUCTURED_LABEL, Suite, read_pieces
+from dntest.data.targets import ReadsTargets
 
 SHARD_BYTES = 64 * 2**20
 SIZE_COLUMNS = ["height", "width"]
 """The size of each of the user's images before any resizing."""
-
-
-class PlacesTargets(Protocol):
-    """The part of `Task` that opening a data set uses."""
-
-    def place_targets(self, stored: Array, placement: Placement) -> Array: ...
-    def summarise_targets(self, targets: Array) -> Array: ...
 
 
 class SuiteRecord(VersionedRecord):
@@ -47,15 +43,40 @@ def suite_table(found: DatasetScan) -> pd.DataFrame:
     table = table if "text" in table else table.join(usable[SIZE_COLUMNS])
     if STRUCTURED_LABEL in table:
         table[LABEL_HASH] = [digest(repr(label).encode()) for label in table[STRUCTURED_LABEL]]
+        table[LABEL_CONTENT] = [digest(repr(_content(label)).encode()) for label in table[STRUCTURED_LABEL]]
+    if found.origin.reading.kind == "none" and ID in usable:
+        table[ID] = usable[ID]
     groups = pd.array(group_ids(usable["hash"], usable.get(GROUP_VALUE)), dtype="string")
-    table = table.assign(source=table["case"], **{GROUP: groups})
+    table = table.assign(source=table["case"], input=table["row"], **{GROUP: groups})
     return table.join(metadata_of(usable)).reset_index(drop=True)
+
+
+def _content(label: Any) -> Any:
+    """Return a structured label without what does not change its meaning: the order of its parts, or its file."""
+    if isinstance(label, list) and all(isinstance(part, str) for part in label):
+        return sorted(label)
+    if isinstance(label, dict) and label.keys() >= {"boxes", "labels", "crowd", "ignored"}:
+        return sorted(map(repr, zip(label["boxes"], label["labels"], label["crowd"], label["ignored"], strict=True)))
+    return label["hash"] if isinstance(label, dict) and label.keys() >= {"hash", "source"} else label
+
+
+def input_names(found: DatasetScan) -> pd.DataFrame:
+    """Return the names by which predictions may refer to each input, usable or not."""
+    names, origin = found.table.filter([ID]), found.origin
+    if origin.reading.kind == "none" and ID in names:  # Its ids may be the paths of files that are elsewhere.
+        return names.assign(file=found.table["file"] if origin.dataset.format_as() != "csv" else names[ID])
+    return names.assign(file=found.table["file"]) if origin.in_files else names
 
 
 def save_scan(found: DatasetScan, folder: Path) -> None:
     SuiteRecord(origin=found.origin).write(folder / "suite.json")
     suite_table(found).to_parquet(folder / "cases.parquet", index=False)
-    found.left_out[["file"]].join(metadata_of(found.left_out)).to_parquet(folder / "left_out.parquet", index=False)
+    left_out_table(found).to_parquet(folder / "left_out.parquet", index=False)
+    input_names(found).assign(row=found.table["row"]).to_parquet(folder / "names.parquet", index=False)
+
+
+def left_out_table(found: DatasetScan) -> pd.DataFrame:
+    return found.left_out[["file"]].join(metadata_of(found.left_out))
 
 
 def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
@@ -65,7 +86,7 @@ def read_scan(folder: Path) -> tuple[DatasetSource, pd.DataFrame]:
     return origin, read_table(folder)
 
 
-def open_suite(folder: Path, info: DatasetInfo, task: PlacesTargets | None = None) -> Suite:
+def open_suite(folder: Path, info: DatasetInfo, task: ReadsTargets | None = None) -> Suite:
     record = SuiteRecord.read(folder / "suite.json")
     table = read_table(folder)
     if record.origin is not None:
@@ -81,14 +102,23 @@ def open_suite(folder: Path, info: DatasetInfo, task: PlacesTargets | None = Non
 
 
 def open_dataset(
-    origin: DatasetSource, table: pd.DataFrame, info: DatasetInfo, task: PlacesTargets | None = None
+    origin: DatasetSource,
+    table: pd.DataFrame,
+    info: DatasetInfo,
+    task: ReadsTargets | None = None,
+    images: Array | None = None,
 ) -> Suite:
-    """Return a user's data set as a suite. Without the task, structured labels stay as they were stored."""
+    """Return a user's data set as a suite. Without the task, structured labels stay as they were stored.
+
+    `images` are those of a data set that is in memory.
+    """
     with error_context(origin.dataset.path):
         table = table.assign(label=encode(table["label"], info.classes, info.by_index))
         if task and STRUCTURED_LABEL in table:
             table = _with_placed_targets(table, info.form, origin.is_export, task)
-    if not isinstance(form := info.form, ImageModality):
+    if isinstance(form := info.form, NoInputs):
+        return Suite(table, form, refuse)
+    if not isinstance(form, ImageModality):
         return text_suite(table, form)
     if origin.in_files:
         files = FileReader(table["file"].tolist(), origin.reading, origin.is_export)
@@ -96,20 +126,28 @@ def open_dataset(
         return Suite(
             table, form, partial(files.read, form=form), partial(files.original, form=form), files.possible_ids
         )
-    arrays = cache(partial(ArrayReader, origin.dataset, origin.split, origin.reading))  # Opening may unpack a file.
+
+    @cache  # Opening may unpack a file.
+    def arrays() -> ArrayReader:
+        inputs = open_arrays(origin.dataset, origin.split)[0] if images is None else images
+        return ArrayReader(inputs, origin.dataset.path, origin.reading)
+
     return Suite(table, form, lambda rows: arrays().read(rows, form), lambda row: arrays().original(row, form))
 
 
-def _with_placed_targets(table: pd.DataFrame, form: Modality, is_export: bool, task: PlacesTargets) -> pd.DataFrame:
+def _with_placed_targets(table: pd.DataFrame, form: Modality, is_export: bool, task: ReadsTargets) -> pd.DataFrame:
     sizes, frames, shape = np.zeros((len(table), 2), dtype=int), np.zeros((len(table), 4)), (0, 0)
     if isinstance(form, ImageModality):
         sizes, shape = table[SIZE_COLUMNS].to_numpy(dtype=int), form.shape[:2]
         frames = frames_of(sizes, form, is_export)
+    elif isinstance(form, NoInputs):  # Boxes in an image of unknown size stay in pixels.
+        sizes, shape = table[SIZE_COLUMNS].fillna(1).to_numpy(dtype=int), form.size
+        frames[:, 2:] = sizes[:, ::-1]
     known, targets = table["label"].notna().to_numpy(), np.full(len(table), None)
     placement = Placement(table["file"][known].tolist(), sizes[known], frames[known], shape, is_export)
-    targets[known] = task.place_targets(table[STRUCTURED_LABEL].to_numpy()[known], placement)
+    targets[known] = task.target_format.place(table[STRUCTURED_LABEL].to_numpy()[known], placement)
     table = table.assign(**{STRUCTURED_LABEL: pd.Series(targets, table.index, object), FRAME: list(frames)})
-    table.loc[known, "label"] = task.summarise_targets(targets[known])
+    table.loc[known, "label"] = task.target_format.summarise(targets[known])
     return table
 
 

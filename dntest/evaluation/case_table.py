@@ -1,10 +1,10 @@
-"""The table of cases on disk. It is written and read in parts, so that it is never all in memory."""
+"""The table of cases, as Parquet. It is written and read in parts, so that it is never all unpacked in memory."""
 
 import io
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,8 +28,8 @@ class _Part(NamedTuple):
 
 
 class CaseTable:
-    def __init__(self, path: Path) -> None:
-        self._file, self._parts = parquet.ParquetFile(path), list[_Part]()
+    def __init__(self, file: Path | IO[bytes]) -> None:
+        self._file, self._parts = parquet.ParquetFile(file), list[_Part]()
         self.columns: list[str] = self._file.schema_arrow.names
         counts: dict[tuple[str, str], int] = {}
         for number in range(self._file.num_row_groups):
@@ -84,9 +84,9 @@ class CaseTable:
         return found.to_pandas(use_threads=False).assign(position=part.positions)
 
 
-def write_case_table(path: Path, tables: Iterable[pd.DataFrame], sample: pd.DataFrame) -> None:
+def write_case_table(file: Path | IO[bytes], tables: Iterable[pd.DataFrame], sample: pd.DataFrame) -> None:
     """Write tables that each hold one model's rows of one suite. They get the columns and the types of `sample`."""
-    with parquet.ParquetWriter(path, schema := _schema(sample)) as writer:
+    with parquet.ParquetWriter(file, schema := _schema(sample)) as writer:
         for part in _parts(tables):
             part = part.reindex(columns=sample.columns).astype(sample.dtypes)
             writer.write_table(pyarrow.Table.from_pandas(part, schema, preserve_index=False, nthreads=1))

@@ -125,6 +125,8 @@ def worst_classes(table: CaseTable, suites: list[str]) -> list[ClassChange]:
         return judged.groupby(keys)["error"].agg(["sum", "size"]).reset_index()
 
     counts = table.read(suites, ("tested", "baseline"), [*keys, "kept", "error"], counted).groupby(keys).sum()
+    if counts.empty:
+        return []
     accuracy, sizes = 1 - (counts["sum"] / counts["size"]).unstack(), counts["size"].unstack()
     drops = accuracy["baseline"] - accuracy["tested"]
     return [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +14,12 @@ from dntest.evaluation import seed_variation
 from dntest.evaluation.gate_config import ALPHA, Gate
 from dntest.evaluation.intervals import PairedDifference, paired_difference
 from dntest.evaluation.suite_results import SourceStatistics, is_judged
-from dntest.evaluation.verdict import Comparison, Outcome, format_difference
+from dntest.evaluation.verdict import Comparison, Condition, Outcome, format_difference
 from dntest.tasks.metrics import Metric, total
 
 MAX_CLASSES_SHOWN = 10
 COLLAPSE = 0.5
 """A class that loses this much of a fraction is looked at by itself, without the correction for the other classes."""
-SINCE_ANCHOR = "since the anchor"
 
 
 class ConditionResult(NamedTuple):
@@ -27,6 +27,15 @@ class ConditionResult(NamedTuple):
     reason: str
     details: dict[str, Any] | None = None
     """Fields for the gate's result."""
+    subject: Mapping[str, Any] = MappingProxyType({})
+    """The other fields of its `Condition`."""
+
+    def about(self, **subject: Any) -> "ConditionResult":
+        return self._replace(subject={**self.subject, **subject})
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(verdict=self.verdict, reason=self.reason, **self.subject)
 
 
 @dataclass(frozen=True)
@@ -127,9 +136,13 @@ def judge_drop(
 ) -> Iterator[ConditionResult]:
     """Yield the results of `max_drop`, overall and for each class. `more_cases` says how to enlarge the suite."""
     assert gate.max_drop is not None
-    yield _judge_overall(gate.metric, pairs, _Limit("max_drop", gate.max_drop, gate.risk), more_cases)
+    overall = _judge_overall(gate.metric, pairs, _Limit("max_drop", gate.max_drop, gate.risk), more_cases)
+    yield overall.about(
+        kind="max_drop", reference="baseline", limit=gate.max_drop, observed=_finite(pairs.drop.observed)
+    )
     if gate.class_limit is not None and math.isfinite(pairs.drop.observed):
-        yield _judge_classes(gate.metric, pairs, gate.class_limit, gate.risk, classes)
+        by_class = _judge_classes(gate.metric, pairs, gate.class_limit, gate.risk, classes)
+        yield by_class.about(kind="class_max_drop", reference="baseline", limit=gate.class_limit)
 
 
 def judge_anchor_drop(
@@ -138,12 +151,18 @@ def judge_anchor_drop(
     """Yield the results of `anchor_max_drop`. A class may lose twice as much since the anchor as since the baseline."""
     assert gate.anchor_max_drop is not None
     limit = _Limit("anchor_max_drop", gate.anchor_max_drop, ALPHA)
-    verdict, reason, details = _judge_overall(gate.metric, pairs, limit, more_cases)
+    verdict, reason, details, _ = _judge_overall(gate.metric, pairs, limit, more_cases)
     anchor = Comparison.model_validate(details) if details else None
-    yield ConditionResult(verdict, f"{SINCE_ANCHOR}, {reason}", {"anchor": anchor})
+    overall = ConditionResult(verdict, f"since the anchor, {reason}", {"anchor": anchor})
+    yield overall.about(kind="max_drop", reference="anchor", limit=limit.value, observed=_finite(pairs.drop.observed))
     if gate.class_limit is not None and anchor:
-        verdict, reason, _ = _judge_classes(gate.metric, pairs, 2 * gate.class_limit, ALPHA / 2, classes)
-        yield ConditionResult(verdict, f"{SINCE_ANCHOR}, {reason}")
+        verdict, reason, _, subject = _judge_classes(gate.metric, pairs, 2 * gate.class_limit, ALPHA / 2, classes)
+        by_class = ConditionResult(verdict, f"since the anchor, {reason}", None, subject)
+        yield by_class.about(kind="class_max_drop", reference="anchor", limit=2 * gate.class_limit)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 class _Limit(NamedTuple):
@@ -214,22 +233,22 @@ def _judge_classes(
     if not (lost := sorted((one for one in drops if drops[one] > limit), key=lambda one: -drops[one])):
         return ConditionResult("pass", f"no class lost more than {as_difference(limit)}", details)
 
-    def worsened(one: str) -> str:
-        return f"{name} of class {one} worsened by {as_difference(drops[one])}"
+    def result(verdict: Outcome, one: str, remark: str) -> ConditionResult:
+        reason = f"{name} of class {one} worsened by {as_difference(drops[one])}, {remark}"
+        return ConditionResult(verdict, reason, details).about(subset=one, observed=drops[one])
 
     if worst_first and (worst := compared[worst_first[0]]).interval[0] > limit:
         if _is_beyond_the_seed(worst, limit):
-            return ConditionResult("fail", f"{worsened(worst_first[0])}, shown to exceed {accepted}", details)
+            return result("fail", worst_first[0], f"shown to exceed {accepted}")
         seed = f"the seed alone can cost {as_difference(worst.allowance or 0)}"
-        reason = f"{worsened(worst_first[0])}, over {accepted}, but {seed}"
-        return ConditionResult("inconclusive", f"{reason}. {_seed_remedy(pairs, 'class_max_drop')}", details)
+        return result(
+            "inconclusive", worst_first[0], f"over {accepted}, but {seed}. {_seed_remedy(pairs, 'class_max_drop')}"
+        )
     for one in (one for one in lost if pairs.metric.is_fraction and drops[one] >= COLLAPSE):
         for lack, own in (("has few cases", by_class[one]), ("lies in few groups", by_class[one].without_groups())):
             if own.drop.bounds(alpha)[0] > limit:
-                reason = f"{worsened(one)}, but it {lack}. To decide, add test cases of that class"
-                return ConditionResult("inconclusive", reason, details)
-    reason = f"{worsened(lost[0])}, but on too few cases to show that it exceeds {accepted}"
-    return ConditionResult("pass", reason, details)
+                return result("inconclusive", one, f"but it {lack}. To decide, add test cases of that class")
+    return result("pass", lost[0], f"but on too few cases to show that it exceeds {accepted}").about(unconfirmed=True)
 
 
 def _is_beyond_the_seed(comparison: Comparison, limit: float) -> bool:

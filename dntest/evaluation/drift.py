@@ -12,6 +12,7 @@ from dntest.evaluation.outcomes import MAX_CASES, Matches, RecordedOutcomes
 
 TOLERANCE = 0.005
 """Fraction of cases whose outcome another processor or library version may flip without causing a warning."""
+DATA_REMEDY = "Restore the data; or if the change is intended, `dntest promote` records it, with --force if this fails"
 REMEDY = (
     "Something that both models use has changed: their code, a file beside them, or a setting under `data` or "
     "`baseline`. Fix that; or if it is intended, run `dntest promote --force`"
@@ -19,7 +20,12 @@ REMEDY = (
 
 
 def changed_data_check(
-    then: RecordedOutcomes, matches: Matches, cases: int, tested: Mapping[str, int] | None, severity: Severity
+    then: RecordedOutcomes,
+    matches: Matches,
+    cases: int,
+    tested: Mapping[str, int] | None,
+    severity: Severity,
+    data: str,
 ) -> Check:
     """Check that the test data still has the cases and labels on which the baseline was promoted.
 
@@ -29,19 +35,20 @@ def changed_data_check(
     recorded, relabelled, gone = len(then.counts), matches.relabelled, matches.gone
     before = then.cases or (recorded if recorded < MAX_CASES else cases)
     if not (relabelled or gone or cases != before):
-        return Check(verdict="pass", reason=f"the test data still has the {recorded:,} cases recorded at the promotion")
+        return Check(verdict="pass", reason=f"{data} still has the {recorded:,} cases recorded at the promotion")
 
     changes = [f"{len(gone):,} are gone" + (" or have another label" if then.inputs is None else "")] * bool(gone)
     changes += [f"{len(relabelled):,} have another label"] * bool(relabelled)
-    stated = [f"the test data had {before:,} cases at the promotion, and has {cases:,}"] * (cases != before)
+    stated = [f"{data} had {before:,} cases at the promotion, and has {cases:,}"] * (cases != before)
     stated += [f"of {recorded:,} cases recorded at the promotion, {' and '.join(changes)}"] * bool(changes)
     doubtful = len(gone) + len(relabelled)
     if tested is not None:
         doubtful = gone.count(0) + sum(not mistakes or tested[now.case] < now.mistakes for mistakes, now in relabelled)
     if not (doubtful or (cases < before and recorded < before)):
         return Check(verdict="warn", reason="; ".join(stated), observed=0)
-    remedy = "Restore the data; or if the change is intended, `dntest promote` records it, with --force if this fails"
-    return Check(verdict=severity, reason=f"{'; '.join(stated)}. That could hide a drop. {remedy}", observed=doubtful)
+    return Check(
+        verdict=severity, reason=f"{'; '.join(stated)}. That could hide a drop. {DATA_REMEDY}", observed=doubtful
+    )
 
 
 def drift_check(then: RecordedOutcomes, matches: Matches) -> Check:

@@ -13,7 +13,7 @@ from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.labels import find_class
 from dntest.data.metadata import describe, lacks_values, require_matches
 from dntest.data.privacy import Disclosure
-from dntest.evaluation.comparison import SINCE_ANCHOR, ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
+from dntest.evaluation.comparison import ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
 from dntest.evaluation.gate_config import ALPHA, Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.slice_records import SearchResult
@@ -52,7 +52,7 @@ def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, clas
     metric = tested.metrics[gate.metric]
     deciding = [one for one in conditions if one.verdict == verdict and one.reason]
     # The anchor's own column shows its drop, so the reason gives that only where nothing else explains the verdict.
-    deciding = [one for one in deciding if not one.reason.startswith(SINCE_ANCHOR)] or deciding
+    deciding = [one for one in deciding if one.subject.get("reference") != "anchor"] or deciding
     return GateResult(
         verdict=verdict,
         reason="; ".join(dict.fromkeys(one.reason for one in deciding)),
@@ -60,6 +60,7 @@ def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, clas
         metric=gate.metric,
         where=describe(gate.where) or None,
         limits=gate.limits,
+        conditions=list(dict.fromkeys(one.condition for one in conditions if one.reason)),
         is_fraction=bool(metric.statistics and metric.is_fraction) or None,
         **fields,
     )
@@ -254,7 +255,8 @@ def _certain_failures(
         if np.isfinite([tested.values, baseline.values]).all():
             conditions += judge_drop(gate, replace(pairs, tested=tested, baseline=baseline), classes, "")
     for condition in (condition for condition in conditions if condition.verdict == "fail"):
-        yield ConditionResult("fail", f"even with every unjudged source counted in its favour, {condition.reason}")
+        reason = f"even with every unjudged source counted in its favour, {condition.reason}"
+        yield condition._replace(reason=reason, details=None)
 
 
 def _class_sizes(gate: Gate, tested: SuiteResults, stats: SourceStatistics, judged: Mask, count: int) -> list[Array]:
@@ -307,12 +309,13 @@ def _limits(gate: Gate, metric: Metric, value: float, suite: SuiteResults | None
         if limit is not None:
             relation = "meets" if is_met(value, limit) else failure
             reason = f"{gate.metric} {as_text(value)} {relation} the {name} of {as_text(limit)}"
+            subject = {"kind": name[:3], "observed": value, "limit": limit}
             if suite and gate.metric == "errors" and name == "maximum" and value > limit:
                 wrong = suite.cases["case"][suite.kept & suite.cases["error"].fillna(False)].unique().tolist()
                 named = f" (cases {format_list(wrong, limit=5)})" if wrong else ""
-                yield ConditionResult("fail", reason + named, {"failed_cases": wrong[:MAX_CASES_NAMED]})
+                yield ConditionResult("fail", reason + named, {"failed_cases": wrong[:MAX_CASES_NAMED]}, subject)
             else:
-                yield ConditionResult("pass" if is_met(value, limit) else "fail", reason)
+                yield ConditionResult("pass" if is_met(value, limit) else "fail", reason, None, subject)
 
 
 def _class_floor(
@@ -341,7 +344,7 @@ def _class_floor(
         others = f", as are {len(low) - 1} more" if len(low) > 1 else ""
         yield ConditionResult(
             "fail", f"class {low[0][1]} is at {format_value(low[0][0], metric.is_fraction)}, below {floor}{others}"
-        )
+        ).about(kind="class_min", limit=gate.class_min, subset=low[0][1], observed=low[0][0])
     else:
         which = "listed class" if chosen else "class" if len(by_class) == len(classes) else "class that occurs"
-        yield ConditionResult("pass", f"every {which} meets {floor}")
+        yield ConditionResult("pass", f"every {which} meets {floor}").about(kind="class_min", limit=gate.class_min)

@@ -28,7 +28,7 @@ def label_doubt(task: Task, outputs: Sequence[Outputs | ArrayFile], rows: Rows, 
     """Return a score in 0-1 for the labels of these rows, which is higher where a label is likelier to be wrong."""
     size = max(1, MAX_VALUES // sum(int(np.prod(one.shape[1:])) for one in outputs))
     batches = [(rows[part], labels[part]) for part in batch_slices(len(rows), size)]
-    if not task.meets(["classes"]):
+    if not task.has_classes:
         return np.concatenate(
             [1 - np.mean([task.correctness(one[own], given) for one in outputs], axis=0) for own, given in batches]
         )

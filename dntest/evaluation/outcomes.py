@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dntest.core.records import FrozenModel
-from dntest.data.suite import LABEL_HASH
+from dntest.data.suite import LABEL_CONTENT
 from dntest.evaluation.error_kinds import MISTAKES
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Matches(NamedTuple):
 def outcomes_of(test: "pd.DataFrame") -> list[Outcome]:
     """Return the outcome of each judged case among one model's rows."""
     judged = test[test["error"].notna()]
-    labels = judged[LABEL_HASH if MISTAKES in judged else "label_name" if "label_name" in judged else "label"]
+    labels = judged[LABEL_CONTENT if MISTAKES in judged else "label_name" if "label_name" in judged else "label"]
     mistakes = judged[MISTAKES if MISTAKES in judged else "error"].astype(int).tolist()
     return list(map(Outcome, judged["case"], map(str, labels), mistakes))
 

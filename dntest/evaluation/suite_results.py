@@ -41,7 +41,8 @@ class SourceStatistics(NamedTuple):
     """As `values`, with what was seen for the sources that a filter set aside. NaN marks those that were not tested."""
 
     def take(self, rows: Mask) -> "SourceStatistics":
-        return self if rows.all() else SourceStatistics(*(column[rows] for column in self))
+        taken = np.flatnonzero(rows)
+        return self if len(taken) == len(rows) else SourceStatistics(*(column[taken] for column in self))
 
     def including(self, rows: Mask) -> "SourceStatistics":
         """Return the statistics with these sources judged by what was seen, even if a filter set them aside."""

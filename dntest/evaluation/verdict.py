@@ -32,6 +32,26 @@ class Comparison(FrozenModel):
     """The drop that the training seed alone can explain."""
 
 
+class Condition(FrozenModel):
+    """One thing that a gate requires, and whether it holds."""
+
+    verdict: Outcome
+    kind: Literal["min", "max", "class_min", "max_drop", "class_max_drop", "slices", "evidence"] = "evidence"
+    """The gate's key that was tested. `evidence` says that the suite, or the lack of a baseline, allows no answer."""
+    reference: Literal["baseline", "anchor"] | None = None
+    """The earlier model from which a drop is measured."""
+    subset: str | None = None
+    """The class or the slice that did worst, where the condition is not about the whole suite."""
+    observed: float | None = None
+    """The metric's value, or its drop."""
+    limit: float | None = None
+    """The value or the drop that is accepted."""
+    unconfirmed: bool | None = None
+    """True if the condition holds although a large drop was seen, since chance or the seed may explain that."""
+    reason: str
+    """The same in words."""
+
+
 class GateResult(FrozenModel):
     verdict: Outcome
     """The outcome of this gate."""
@@ -43,6 +63,8 @@ class GateResult(FrozenModel):
     """The conditions on metadata that narrow the suite."""
     limits: dict[str, float]
     """The gate's limits, as the spec gives them."""
+    conditions: list[Condition] = Field(default_factory=list)
+    """Each thing that the gate required. Its outcome is the worst of theirs."""
     value: float | None = None
     """The tested model's value of the metric."""
     judged: int | None = None

@@ -1,12 +1,14 @@
 """What every generator, filter, prioritizer, slicer and explainer has in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any, ClassVar, Literal, get_args
 
 from dntest.core.arrays import Fitted
 from dntest.core.config import NamedConfig
-from dntest.core.errors import suggest
+from dntest.core.errors import DntestError, error_context, short_message, suggest
 from dntest.data.config import Dataset
 from dntest.data.modality import Kind
 from dntest.methods.context import Context
@@ -14,7 +16,7 @@ from dntest.models.model import CAPABILITIES, LayerOutput, Model
 
 Need = Literal["model", "activations", "gradients", "layers", "training", "classes", "confidence", "training data"]
 """What a method can require. `layers` means `activations` and `gradients`; `training` trains a copy of the model."""
-ANY_KIND: tuple[Kind, ...] = get_args(Kind)
+ANY_KIND: tuple[Kind, ...] = ("images", "texts")
 
 
 class Method(NamedConfig):
@@ -64,7 +66,7 @@ class Method(NamedConfig):
         return ()
 
     def fit(self, context: Context) -> Fitted:
-        """Learn from `context.train`. A method that overrides this gets a cached stage for it."""
+        """Learn from `context.train`. A method that overrides this gets a cached step for it."""
         return {}
 
     def restore(self, fitted: Fitted, context: Context) -> Any:
@@ -80,5 +82,27 @@ class Method(NamedConfig):
         return not {"model", *CAPABILITIES}.isdisjoint(self.all_needs)
 
     @property
+    def reads_inputs(self) -> bool:
+        """Whether the method needs the inputs themselves, and not only their metadata or the model's outputs."""
+        return True
+
+    @property
     def is_fitted(self) -> bool:
         return type(self).fit is not Method.fit
+
+
+@contextmanager
+def method_errors(key: str) -> Iterator[None]:
+    """Add the method's key and the failing line to any error that it raises, since it may be a user's plugin."""
+    with error_context(key):
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, DntestError | OSError) and not isinstance(error, TimeoutError):
+                raise
+            frames = extract_tb(error.__traceback__)
+            local = [frame for frame in frames if "site-packages" not in frame.filename]
+            frame = (local or frames)[-1]
+            raise DntestError(
+                f"failed at {Path(frame.filename).name}:{frame.lineno} ({short_message(error)})."
+            ) from error

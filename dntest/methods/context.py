@@ -38,7 +38,7 @@ class CalibratedFilter:
 class Context:
     """The task, model, data and seed that a method works with.
 
-    It holds only what the method declared, so that no stage can read something that DVC does not track.
+    It holds only what the method declared, so that no step can read something that the cache does not track.
     """
 
     task: Task

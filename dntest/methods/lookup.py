@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, Union
+from typing import Any, ClassVar, Literal, Union
 
 from pydantic import ConfigDict, Field, PlainValidator, ValidationInfo
 
@@ -18,6 +18,7 @@ class Plugin(Method):
     """A class of your own, named as `module:Class`. Its settings are checked when it is imported."""
 
     model_config = ConfigDict(extra="allow")
+    reads_inputs: ClassVar[bool] = False
     takes = ANY_KIND
 
     method: str = Field(pattern=rf"^{user_code.REFERENCE}$")
@@ -34,6 +35,8 @@ def one_of(
     """Return a validator that picks a class by `method`. With `bare_name`, `NAME` is short for `{method: NAME}`."""
 
     def choose(written: Any, info: ValidationInfo) -> NamedConfig:
+        if isinstance(written, base):  # From Python, and not from a file.
+            return written
         if bare_name and isinstance(written, str):
             written = {"method": written}
         if not isinstance(written, dict):

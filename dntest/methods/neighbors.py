@@ -42,7 +42,7 @@ def reference_activations(context: Context, layer: str | None, limit: int) -> Fi
 
 def predicted_classes(outputs: Outputs, context: Context) -> Array:
     """Return each input's predicted class. For a task without classes, all inputs count as one class."""
-    return context.task.strata(context.task.predictions(outputs))
+    return context.task.target_format.strata(context.task.predictions(outputs))
 
 
 class ActivationMethod(Method):

@@ -113,10 +113,26 @@ class ModelFile(Settings):
 class ModelSettings(ModelFile):
     """A model file or a function that loads one, and what its outputs mean."""
 
+    predictions: ProjectPath | None = None
+    """A file or folder of the model's predictions on the test data, in place of `path`. No model is loaded."""
     classes: Classes | None = None
     """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
     outputs: OutputKind | None = None
     """Whether the model returns logits or probabilities. By default this is detected from its last layer or values."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _predictions_are_its_file(cls, written: Any) -> Any:
+        """Predictions are digested, versioned and promoted as a model's file is, so they are its `path` too."""
+        if not isinstance(written, dict) or written.get("predictions") is None:
+            return written
+        if others := [
+            key
+            for key in ("path", "load", "pixels", "imports")
+            if written.get(key) not in (None, [], written["predictions"])
+        ]:
+            raise invalid("is for running a model, and has no meaning beside `predictions`. Remove it.", at=others[:1])
+        return written | {"path": written["predictions"]}
 
 
 class EncoderSettings(Settings):
@@ -215,6 +231,13 @@ class Shifts(UncertaintySource):
 
 class BaselineMember(UncertaintySource):
     """The baseline's predictions, or the tested model's own while there is no baseline."""
+
+
+def looks_like_predictions(path: Path) -> bool:
+    """Return whether a path has a format of predictions, and so is not a model that dntest could load by itself."""
+    if path.is_dir():
+        return not any((path / name).exists() for name in ("config.json", "saved_model.pb", "saved_model.pbtxt"))
+    return path.suffix.lower() in (".npy", ".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson", ".json")
 
 
 def is_trained(source: UncertaintySource) -> bool:

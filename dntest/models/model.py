@@ -87,7 +87,7 @@ class Model:
                 raise DntestError(f"{why}, so it needs `pixels`. `dntest init` can find out.")
             self.feeder = ImagePreprocessor(Scaling.model_validate(pixels), form.shape, backend.input_shape)
         self._probe = self.feeder.feed(probe)
-        self.reader = task.output_adapter(backend, self._probe, settings)
+        self.reader = task.output_format.adapter(backend, self._probe, settings)
         self._raw = probe_outputs(backend, self._probe)[:1].copy()
 
     @property

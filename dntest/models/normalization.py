@@ -1,11 +1,9 @@
 """Inferring a model's input normalisation, by trying the usual ones on a sample of the test data."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Labels, Mask, Outputs, softmax
 from dntest.data.suite import Suite
 from dntest.models.config import ModelSettings
 from dntest.models.model import Model
@@ -24,33 +22,6 @@ PUBLISHED: dict[int, dict[str, Any]] = {
 DATA_STATISTICS = "the data's mean and std"
 
 
-class Trial(NamedTuple):
-    name: str
-    pixels: Any
-    """The normalisation, as a spec's `pixels` would give it."""
-    right: Mask
-    losses: Array
-    """The cross-entropy of each input."""
-
-    @classmethod
-    def of(cls, name: str, pixels: Any, logits: Outputs, labels: Labels) -> "Trial":
-        label_probability = np.nan_to_num(softmax(logits))[np.arange(len(labels)), labels]
-        return cls(name, pixels, logits.argmax(axis=1) == labels, -np.log(np.maximum(label_probability, 1e-30)))
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean())
-
-    def beats(self, other: "Trial") -> bool:
-        """Return whether this trial's loss is significantly lower, by a paired test, and its accuracy no lower."""
-        gains = other.losses - self.losses
-        return bool(gains.sum() > 2 * np.sqrt(np.square(gains).sum()) and self.accuracy >= other.accuracy)
-
-    @property
-    def accuracy(self) -> float:
-        return float(self.right.mean())
-
-
 def candidate_normalizations(sample: Suite) -> dict[str, Any]:
     """Return the candidate normalisations by name, including the sample's own mean and standard deviation."""
     levels = (255 * batch.astype(np.float64) for batch in sample.batches())
@@ -66,24 +37,3 @@ def set_normalization(model: Model, test: Suite, pixels: object) -> None:
     scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
     assert scaling is not None
     model.feeder = ImagePreprocessor(scaling, test.one(0).shape, model.network.input_shape)
-
-
-def plausible(trials: Sequence[Trial]) -> list[Trial]:
-    """Return the trials that are statistically indistinguishable from the best one, likeliest first.
-
-    The loss is compared too, since a ReLU network is about as accurate on 0-255 as on 0-1, but far overconfident.
-    """
-    best = max(trials, key=lambda trial: trial.accuracy)
-
-    def within_noise(trial: Trial) -> bool:
-        lost, won = (best.right & ~trial.right).sum(), (trial.right & ~best.right).sum()
-        return bool(lost - won <= 2 * np.sqrt(lost + won))
-
-    accurate = [trial for trial in trials if within_noise(trial)]
-    best_loss = min(trial.loss for trial in accurate)
-    plausible = [trial for trial in accurate if trial.loss <= 1.5 * best_loss + 0.05]
-    # A plain scaling is the commonest, and published constants are likelier than our own estimate of them.
-    return sorted(
-        plausible,
-        key=lambda trial: (trial.name.startswith(DATA_STATISTICS), 0 if trial.name in PLAIN else trial.loss + 1),
-    )

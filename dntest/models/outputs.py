@@ -42,10 +42,15 @@ class OutputAdapter:
         return self
 
 
+class OutputFormat(Protocol):
+    def adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter: ...
+
+
 class ReadsOutputs(Protocol):
     """The part of `Task` that a model uses."""
 
-    def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter: ...
+    @property
+    def output_format(self) -> OutputFormat: ...
 
 
 def probe_outputs(backend: Backend, x: Array) -> Array:

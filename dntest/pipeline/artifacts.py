@@ -1,43 +1,46 @@
 """Access to what earlier steps made: suites, models, and the context that is passed to a method."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from traceback import extract_tb
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import TESTED, BlackBoxErrors, ComparedModel, Experiment, Predictions, model_key
+from dntest.comparison.loaded_model import load_model, sample
+from dntest.comparison.stored_model import StoredModel, size_of
 from dntest.core.arrays import ArrayFile, Inputs, Rows, Scores, batch_slices
-from dntest.core.errors import DntestError, error_context, format_list, short_message
+from dntest.core.errors import DntestError, error_context
 from dntest.core.records import VersionedRecord
 from dntest.core.seeding import derive_seed
+from dntest.data.formats.predictions import read_predictions
+from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
-from dntest.data.labels import are_indexes, find_class
-from dntest.data.privacy import Disclosure
+from dntest.data.joining import in_order_of
+from dntest.data.no_inputs import NoInputs
 from dntest.data.suite import Suite
 from dntest.data.suite_files import SuiteRecord, open_suite, read_table
+from dntest.data.texts import TextModality
+from dntest.evaluation.case_table import CaseTable
+from dntest.methods.base import method_errors
 from dntest.methods.context import CalibratedFilter, Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import Calibration, calibrate
 from dntest.models.config import ModelSettings
-from dntest.models.loading import open_backend
 from dntest.models.model import KnownBatch, LayerOutput, Model
 from dntest.pipeline import graph
-from dntest.pipeline.project import TESTED, Project, model_key
+from dntest.pipeline.project import Project
 from dntest.pipeline.recipes import RECIPE, Recipe
 from dntest.tasks import Task
-from dntest.tasks.logits import class_order
 
-PROBE_SIZE, MIN_PROBE_SIZE = 16, 4
 FITTED = "fitted.npz"
 HELD_OUT_SCORES = "held_out.npz"
 ACTIVATIONS = "activations.json"
-CLASSES = "classes.json"
-SINGLE_INPUTS = 4
+INFO, CHECKS, CASES, SOURCES, OUTPUTS = "info.json", "checks.json", "cases.parquet", "sources.parquet", "outputs.npy"
 
 Result = TypeVar("Result")
 
@@ -52,23 +55,21 @@ class StepMetrics(VersionedRecord):
 
 
 class StoredActivations(VersionedRecord):
-    """The layers whose activations `predict` stored for each suite. The first is in `<suite>.0.npy`, and so on."""
+    """The layers whose activations `predict` stored for a suite. The first is in `0.npy`, and so on."""
 
-    suites: dict[str, list[LayerOutput]]
+    layers: list[LayerOutput]
 
 
-class ClassDifferences(VersionedRecord):
-    """How a model's classes differ from the tested model's."""
+class ModelRecord(VersionedRecord):
+    """What `preflight` found of a model. Steps depend on this, and not on the model's files or on its role."""
 
-    lacks: list[int]
-    """The indexes of the tested model's classes that it does not have."""
-    extra: list[str]
-
-    @classmethod
-    def of(cls, model: Model, tested: Sequence[str]) -> "ClassDifferences":
-        order = class_order(model.classes, tested) if tested else []
-        extra = [model.classes[index] for index in sorted(set(range(len(model.classes))) - set(order))]
-        return cls(lacks=[index for index, own in enumerate(order) if own < 0], extra=extra)
+    digest: str
+    """The digest of all that its outputs depend on."""
+    classes: Sequence[str]
+    """Its own classes, in the order of its raw outputs."""
+    has_scores: bool = True
+    depends_on_batch: bool = False
+    """Whether an input's outputs depend on its batch. The model is then judged as it answers a single request."""
 
 
 class Artifacts:
@@ -87,7 +88,7 @@ class Artifacts:
 
     @cached_property
     def info(self) -> DatasetInfo:
-        return DatasetInfo.read(self.project.stage_folder("preflight") / "info.json")
+        return DatasetInfo.read(self.project.stage_folder(graph.PREFLIGHT) / INFO)
 
     def task(self, role: str = TESTED) -> Task:
         """Return the spec's task, for one model's classes and threshold."""
@@ -114,21 +115,50 @@ class Artifacts:
         return recipe.suite(folder, read_table(folder), split, self.task())
 
     def outputs(self, suite: str, role: str = TESTED) -> ArrayFile:
-        return ArrayFile(self.project.stage_folder(graph.predict_step(role)) / f"{suite}.npy")
+        return ArrayFile(self.project.stage_folder(graph.predict_step(suite, role)) / OUTPUTS)
 
-    def class_differences(self, role: str) -> ClassDifferences:
-        return ClassDifferences.read(self.project.stage_folder(graph.predict_step(role)) / CLASSES)
+    def model_record(self, role: str) -> ModelRecord:
+        return ModelRecord.read(self.project.stage_folder(graph.PREFLIGHT) / f"{role}.json")
 
-    def disclosure(self, cases: pd.DataFrame) -> Disclosure:
-        """Return which of these cases' metadata may be shown."""
-        return Disclosure.of(cases, self.spec.data, self.spec.sliced_columns)
+    @cached_property
+    def cases(self) -> CaseTable:
+        return CaseTable(self.project.stage_folder("tabulate") / CASES)
 
-    def may_name_files(self, disclosure: Disclosure) -> bool:
-        """Return whether the paths of the user's files are free of private metadata, such as a patient's id."""
+    @cached_property
+    def experiment(self) -> Experiment:
+        """The stored predictions of every model, in the form that a comparison reads."""
+        project, spec, models, split = self.project, self.spec, {}, cache(self.split)
+        for role, settings in project.models.items():
+            record, promotion = self.model_record(role), project.promotions.get(role)
+            models[role] = ComparedModel(
+                settings, record.classes, project.decision_rule(role), record.has_scores, promotion
+            )
+        suite_of = lru_cache(maxsize=2)(self.suite)
+
+        def predictions(name: str, role: str) -> Predictions:
+            owner = role if name != "test" and spec.runs_on_each_model(f"generators.{name}") else TESTED
+            sources = graph.suite_folder(project, name, role) / SOURCES
+            return Predictions(
+                split("test") if name == "test" else suite_of(name, owner),
+                self.outputs(name, role),
+                pd.read_parquet(sources) if sources.exists() else None,
+                self._black_box_errors(name, role) if name in spec.gradient_attacks else None,
+            )
+
+        folders = {name: graph.suite_folder(project, name, TESTED) for name in ("test", *spec.collected_suites)}
+        left_out = {name: pd.read_parquet(folder / "left_out.parquet") for name, folder in folders.items()}
+        return Experiment(spec, self.info, models, predictions, split, left_out)
+
+    def _black_box_errors(self, suite: str, role: str) -> BlackBoxErrors:
+        stem = self.project.stage_folder(graph.BLACK_BOX) / f"{role}.{suite}"
+        return BlackBoxErrors(pd.read_parquet(f"{stem}.parquet"), np.load(f"{stem}.npy"))
+
+    def columns_in_file_names(self) -> list[str]:
+        """Return the columns of metadata whose values can be read from the paths of the user's files."""
         folders = [graph.split_folder(self.project, split) for split in self.spec.data.splits]
         folders += [graph.suite_folder(self.project, name, TESTED) for name in self.spec.collected_suites]
         origins = (SuiteRecord.read(folder / "suite.json").origin for folder in folders)
-        return all(disclosure.shows_column(column) for origin in origins if origin for column in origin.in_file_names)
+        return [column for origin in origins if origin for column in origin.in_file_names]
 
     def knowing(self, suite: str, rows: Rows, inputs: Inputs) -> AbstractContextManager[None]:
         """Let the tested model answer for these cases from what `predict` stored, so that it need not run again."""
@@ -136,9 +166,9 @@ class Artifacts:
         return self.model().knowing(KnownBatch(inputs, outputs[rows], {one: files[one][rows] for one in files}))
 
     def _stored_pass(self, suite: str) -> tuple[ArrayFile, dict[LayerOutput, ArrayFile]]:
-        folder = self.project.stage_folder(graph.predict_step(TESTED))
-        layers = enumerate(StoredActivations.read(folder / ACTIVATIONS).suites[suite])
-        return self.outputs(suite), {layer: ArrayFile(folder / f"{suite}.{number}.npy") for number, layer in layers}
+        folder = self.project.stage_folder(graph.predict_step(suite, TESTED))
+        layers = enumerate(StoredActivations.read(folder / ACTIVATIONS).layers)
+        return self.outputs(suite), {layer: ArrayFile(folder / f"{number}.npy") for number, layer in layers}
 
     def model(self, role: str = TESTED, probe: str = "test") -> Model:
         if role not in self._models:
@@ -166,7 +196,9 @@ class Artifacts:
             declared_train=self.split("train") if trains else None,
             clean=self.split("train" if trains else "test") if reads_model and not fitted else None,
         )
-        return self.with_fitted_state(key, context, self._fit_folder(key, role)) if fitted else context
+        if not fitted:
+            return context
+        return self.with_fitted_state(key, context, self._fit_folder(key, role) if method.is_fitted else Path())
 
     def with_fitted_state(self, key: str, context: Context, folder: Path) -> Context:
         method = self.spec.method(key)
@@ -193,43 +225,15 @@ class Artifacts:
         return self.project.stage_folder(graph.fit_step(self.project, key, role))
 
 
-def sample(suite: Suite, size: int = PROBE_SIZE) -> Inputs:
-    return suite.read(suite.evenly_spaced_rows(min(size, max(MIN_PROBE_SIZE, suite.form.batch_size))))
-
-
-def load_model(
-    settings: ModelSettings, info: DatasetInfo, probe: Inputs, task: Task, is_promoted: bool = False
-) -> Model:
-    model = Model(open_backend(settings), settings, info.form, probe, task)
-    if classes := info.class_names:
-        published = model.network.published.classes
-        found = [find_class(name, classes) for name in published]
-        own = [name if index is None else classes[index] for name, index in zip(published, found, strict=True)]
-        # With as many classes as the tested model, and other names, it is taken to have them in the same order.
-        is_named = any(index is not None for index in found) and (None not in found or len(own) != len(classes))
-        if is_promoted and not is_named and are_indexes(classes) and model.class_count:
-            # Its record has no names because its classes were numbered too. A check shows if the numbers have moved.
-            own, is_named = [str(index) for index in range(model.class_count)], True
-        match_classes(model, settings.classes or (own if is_named else classes), classes)
-    return model
-
-
-def match_classes(model: Model, own: Sequence[str], wanted: Sequence[str]) -> None:
-    if model.class_count not in (None, len(own)):
-        raise DntestError(
-            f"the model has {model.class_count} classes, but {len(own)} are named ({format_list(own)}). "
-            "List the model's own, in the order of its outputs, under `classes`."
-        )
-    model.match_classes(own, wanted)
-
-
-def depends_on_batch(model: Model, inputs: Inputs, task: Task) -> bool:
-    """Return whether some of these inputs get other outputs alone than in their batch."""
-    together = model.predict(inputs)[:SINGLE_INPUTS]
-    alone = np.concatenate([model.predict(inputs[row : row + 1]) for row in range(len(together))])
-    # Other kernels serve a batch of one, and at low precision they round differently.
-    alone, together = task.summarise_outputs(alone), task.summarise_outputs(together)
-    return not np.allclose(alone, together, rtol=0.02, atol=0.02, equal_nan=True)
+def read_stored_model(project: Project, role: str, form: ImageModality | TextModality | NoInputs) -> StoredModel:
+    """Read the file of a model that is given by its predictions, and match its rows with the test data."""
+    spec, settings, categories = project.spec, project.models[role], None
+    if Path(settings.name).suffix.lower() == ".json" and spec.data.test.format_as() == "coco":
+        listed = spec.data.test.model_copy(update={"folder": "."}).list_images()
+        categories = listed.read_boxes().classes if listed.read_boxes else None
+    names = pd.read_parquet(graph.split_folder(project, "test") / "names.parquet")
+    given = in_order_of(read_predictions(Path(settings.name), categories), names)
+    return StoredModel(given, settings, spec.task, size_of(form))
 
 
 def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:
@@ -238,7 +242,7 @@ def filter_scores(method: Filter, suite: Suite, context: Context) -> Scores:
 
 
 def score_batch(method: Filter, suite: Suite, rows: Rows, inputs: Inputs, context: Context) -> Scores:
-    labels = suite.labels[rows] if context.task.meets(["classes"]) else np.full(len(rows), -1)
+    labels = suite.labels[rows] if context.task.has_classes else np.full(len(rows), -1)
     return check_scores(method.score_labelled(inputs, labels, context), len(rows))
 
 
@@ -247,20 +251,3 @@ def check_scores(scores: Scores, count: int) -> Scores:
     if scores.shape != (count,):
         raise DntestError(f"it must give one score for each of {count} cases, but gave shape {scores.shape}.")
     return scores
-
-
-@contextmanager
-def method_errors(key: str) -> Iterator[None]:
-    """Add the method's key and the failing line to any error that it raises, since it may be a user's plugin."""
-    with error_context(key):
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, DntestError | OSError) and not isinstance(error, TimeoutError):
-                raise
-            frames = extract_tb(error.__traceback__)
-            local = [frame for frame in frames if "site-packages" not in frame.filename]
-            frame = (local or frames)[-1]
-            raise DntestError(
-                f"failed at {Path(frame.filename).name}:{frame.lineno} ({short_message(error)})."
-            ) from error

@@ -12,9 +12,10 @@ from pathlib import Path
 from dntest.core.errors import DntestError
 from dntest.core.files import locked, remove, write_text
 from dntest.core.git import git
+from dntest.evaluation.promotion import Promotion
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.dvc import commands
-from dntest.pipeline.project import Project, Promotion
+from dntest.pipeline.project import Project
 
 
 def replace_baseline(baseline: Path, model: Path, promotion: Promotion) -> Path | None:

@@ -18,7 +18,7 @@ from dntest.core.errors import DntestError, short_message
 from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
-from dntest.pipeline.graph import LIBRARIES, PLAN
+from dntest.pipeline.graph import PREFLIGHT
 from dntest.pipeline.project import Project
 
 TIMEOUT_VARIABLE = "DNTEST_SCHEDULER_TIMEOUT"
@@ -71,9 +71,8 @@ def connected(address: str) -> Iterator[Any]:
 def map_jobs(
     address: str, project: Project, function: Callable[..., Iterable[Result]], jobs: Sequence[tuple[Any, ...]]
 ) -> Iterator[Result]:
-    loaded = [key for key in project.files if key.startswith(("model", "baseline")) or key.endswith(".code")]
-    info = digest_files([project.stage_folder("preflight") / "info.json", project.stage_folder(PLAN) / LIBRARIES])
-    digests = (project.spec_digest, info, *project.digests(loaded).values())
+    code = [key for key in project.files if key.endswith(".code")]
+    digests = (project.spec_digest, digest_files([project.stage_folder(PREFLIGHT)]), *project.digests(code).values())
     setup, step = WorkerKey(__version__, Path.cwd(), project.path, digests), uuid.uuid4().hex
     with connected(address) as client:
         # Results wait on the workers until their turn, so only a few jobs run ahead.

@@ -1,11 +1,10 @@
-"""SHA-256 digests of files and of settings. They depend on content alone, never on timestamps."""
+"""SHA-256 digests of files. They depend on content alone, never on timestamps."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
+from dntest.core.digests import digest_value
 from dntest.data.config import Dataset
 from dntest.data.formats.image_folder import list_folder, visible_files
 from dntest.data.modality import Kind
@@ -42,16 +41,3 @@ def _digest_file(path: Path) -> str:
         return "unreadable"
     with unwatched(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def digest_value(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_canonical(value), default=str).encode()).hexdigest()
-
-
-def _canonical(value: Any) -> Any:
-    """Normalize a value so that differences that DVC ignores in a param vanish: key order, and 1 against 1.0."""
-    if isinstance(value, dict):
-        return {str(key): _canonical(value[key]) for key in sorted(value, key=str)}
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dntest import __version__
+from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError
 from dntest.core.files import remove
 from dntest.evaluation.verdict import Passed, Verdict, overall
 from dntest.pipeline import provenance
-from dntest.pipeline.digests import digest_value
 from dntest.pipeline.project import Owner, Project, find_root, from_root, open_project
-from dntest.pipeline.results import METRICS, PASSED, VERDICT, owned_folders
+from dntest.pipeline.results import PASSED, owned_folders
+from dntest.reports.files import METRICS, VERDICT
 from dntest.spec.loading import read_document
 
 PASS, FAIL, CANNOT_RUN = 0, 1, 2

@@ -1,29 +1,24 @@
 """The steps of a spec and the dependencies of each, derived from what the methods declare."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain, product
 from operator import or_
 from pathlib import Path
 
+from dntest.comparison.experiment import BASELINE, TESTED, model_key
 from dntest.methods.base import Method
 from dntest.methods.filters.base import Filter
 from dntest.methods.generators.base import Generator, Reproducible
 from dntest.methods.generators.collected import Collected
 from dntest.models.config import BaselineMember, is_trained
-from dntest.pipeline.project import ANCHOR, BASELINE, REPAIR, TESTED, Project, model_key
+from dntest.pipeline.project import REPAIR, Project
 from dntest.spec.schema import Spec
 
 WHOLE_SPEC = ""
-PLAN, BLACK_BOX, PROPERTIES, SLICE, REPORT = "plan", "black-box", "properties", "slice", "report"
-PROMOTION = "promotion"
-FOR_DVC = (PLAN, PROMOTION)
-"""The steps that run every time. What they read is no part of the provenance."""
-READY, LIBRARIES = "ready", "libraries.json"
-"""The files of `plan`: one that never changes, and one on which every step that runs a model depends."""
-BASELINE_FILES = ("baseline", "baseline.promotion")
-"""The keys of the files that a promotion replaces."""
-BASELINE_DIGESTS = "baseline.json"
+DATA, PREDICT, REPORT = "data", "predict", "report"
+PREFLIGHT, BLACK_BOX, PROPERTIES, SLICE = "preflight", "black-box", "properties", "slice"
 TRAINING_SAMPLE = "data.train"
 """Stands for the measured sample of the training data among the names of suites, none of which has a dot."""
 STEP_METRICS = "figures.json"
@@ -33,23 +28,37 @@ STEP_METRICS = "figures.json"
 @dataclass(frozen=True)
 class Dependencies:
     keys: frozenset[str] = frozenset()
-    """Spec keys. Only those written in the spec are listed, since DVC cannot track an absent key."""
+    """Spec keys. Only those that the spec writes are listed."""
     files: frozenset[str] = frozenset()
     """Keys of `Project.files`."""
-    artifacts: frozenset[Path] = frozenset()
-    """Paths that other steps wrote."""
+    outputs: frozenset[str] = frozenset()
+    """What other steps wrote: each the name of a step, perhaps followed by a path in its result."""
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
-        return Dependencies(self.keys | other.keys, self.files | other.files, self.artifacts | other.artifacts)
+        return Dependencies(self.keys | other.keys, self.files | other.files, self.outputs | other.outputs)
 
 
 @dataclass(frozen=True)
 class Step:
-    name: str
+    kind: str
+    """Its name without the role."""
     action: str
     """The `module.function` in `pipeline.steps` to call. It is a name, so that its imports wait until it runs."""
     reads: Dependencies
     arguments: tuple[str, ...] = ()
+    role: str | None = None
+    """The model that it is for, if there is such a step for each. The action takes it as its last argument."""
+    phase: str = REPORT
+    """The DVC stage that runs it."""
+
+    @property
+    def name(self) -> str:
+        return _for_role(self.kind, self.role or TESTED)
+
+
+def model_record(role: str) -> str:
+    """Return the output that stands for a model. It has the same content whatever the model's role."""
+    return f"{PREFLIGHT}/{role}.json"
 
 
 def suite_step(project: Project, suite: str, role: str) -> str:
@@ -74,8 +83,8 @@ def split_folder(project: Project, split: str) -> Path:
     return project.stage_folder("check") / split
 
 
-def predict_step(role: str) -> str:
-    return _for_role("predict", role)
+def predict_step(suite: str, role: str) -> str:
+    return _for_role(f"predict-{suite}", role)
 
 
 def measure_step(slicer: str, suite: str) -> str:
@@ -108,22 +117,25 @@ def activation_readers(spec: Spec) -> list[tuple[str, Method]]:
     ]
 
 
-def scanned_data(project: Project, step: Step) -> dict[str, str]:
-    """Return the keys of the user's data that a step reads in place, each with the step that scanned it.
+def files_behind(project: Project, step: Step) -> set[str]:
+    """Return the keys of the user's files that a step reads in place, but depends on through another step's output.
 
-    The step depends on the scan's table, which holds a hash of every input, and so not on the files themselves.
+    A scan's table holds a hash of every input, and a model's record the digest of its files.
     """
-    scans = {f"data.{split}": ("check", split_folder(project, split)) for split in project.spec.data.splits}
-    for name, generator in project.spec.generators.items():
-        if isinstance(generator, Collected):
-            scans[f"generators.{name}.path"] = suite_step(project, name, TESTED), suite_folder(project, name, TESTED)
-    read = step.reads.artifacts
-    return {key: scan for key, (scan, folder) in scans.items() if any(map(folder.is_relative_to, read))}
+    behind = {f"check/{split}": [f"data.{split}"] for split in project.spec.data.splits}
+    behind |= {suite_step(project, name, TESTED): [f"generators.{name}.path"] for name in project.spec.collected_suites}
+    behind |= {model_record(role): [model_key(role), f"{model_key(role)}.code"] for role in project.models}
+    read = (keys for output, keys in behind.items() if step.reads.outputs & {output, output.partition("/")[0]})
+    return {key for keys in read for key in keys if key in project.files}
 
 
 def steps(project: Project) -> list[Step]:
     """Return the spec's steps in dependency order."""
     return list(_Graph(project).steps())
+
+
+def phases(project: Project) -> list[str]:
+    return list(dict.fromkeys(step.phase for step in steps(project)))
 
 
 class _Graph:
@@ -133,18 +145,22 @@ class _Graph:
         self.fit_step = partial(fit_step, project)
 
     def steps(self) -> Iterator[Step]:
-        everything = Dependencies(keys=frozenset([WHOLE_SPEC]))
-        yield Step(PLAN, "plan.plan", everything)
-        if "baseline" in self.project.files:
-            files = Dependencies(files=frozenset(self.project.files))
-            yield Step(PROMOTION, "promotion.promotion", everything | files | self.output_of(PLAN, READY))
-        made = []
-        for step in (*self.checks(), *self.fits(), *self.suites(), *self.scores(), *self.slices(), *self.inspections()):
-            made.append(step.name)
-            yield Step(step.name, step.action, step.reads | self.output_of(PLAN, READY) | self.task, step.arguments)
+        by_phase = {
+            DATA: self.checks(),
+            "generate": chain(self.fits(), self.suites()),
+            PREDICT: self.predictions(),
+            "filter": self.filters(),
+            "prioritize": self.priorities(),
+            "compare": chain([self.table()], self.slices()),
+            "explain": self.inspections(),
+        }
+        made = [
+            replace(step, phase=phase, reads=step.reads | self.task) for phase in by_phase for step in by_phase[phase]
+        ]
+        yield from made
         # Keras puts the time into the files of the repaired models, which the report does not read.
-        made = [name for name in made if not name.startswith("measure-")]
-        read = self.union(self.output_of(name, STEP_METRICS if name == REPAIR else "") for name in made)
+        read = self.union(self.output_of(step.name, STEP_METRICS if step.name == REPAIR else "") for step in made)
+        everything = Dependencies(frozenset([WHOLE_SPEC]), frozenset(self.project.files))
         yield Step(REPORT, "report.report", everything | read)
 
     def checks(self) -> Iterator[Step]:
@@ -157,7 +173,7 @@ class _Graph:
             for key, method in self.spec.methods()
             if method.reads_model
         )
-        models = self.union(map(self.model_file, self.project.models))
+        models = self.params("model", "baseline") | self.files("model") | self.files("baseline")
         data = self.union(map(self.split, self.spec.data.splits))
         uncertainty = self.params("uncertainty", *(f"prioritizers.{name}.using" for name in self.spec.prioritizers))
         uncertainty |= self.files("uncertainty") | self.params("repair.arms", "data.checks.classes", "data.show")
@@ -167,7 +183,7 @@ class _Graph:
         gates |= self.params(
             *(f"slices.{name}.{key}" for name in self.spec.slicers_of("test") for key in ("method", "column"))
         )
-        yield Step("preflight", "preflight.preflight", models | data | method_needs | uncertainty | gates)
+        yield Step(PREFLIGHT, "preflight.preflight", models | data | method_needs | uncertainty | gates)
 
     def fits(self) -> Iterator[Step]:
         # Filters come first, since other methods may use them.
@@ -180,7 +196,8 @@ class _Graph:
             elif method.is_fitted:
                 for role in _fitted_roles(self.project, key):
                     reads = self.fit_dependencies(key, role, with_model=method.fits_on_model)
-                    yield Step(self.fit_step(key, role), "fit.fit", reads, (key, role))
+                    is_for_each = self.spec.runs_on_each_model(key) and method.fits_on_model
+                    yield self.step_on(role, is_for_each, Step(self.fit_step(key), "fit.fit", reads, (key,)))
         for name, source in self.spec.uncertainty_sources.items():
             if is_trained(source):
                 key = f"uncertainty.{name}"
@@ -198,47 +215,52 @@ class _Graph:
                 reads, action = self.method(key, role) | self.params(key) | self.files(key), "generate.sample"
                 if isinstance(generator, Generator):
                     reads, action = reads | self.split("test") | self.split(generator.sources), "generate.generate"
-                yield Step(suite_step(self.project, name, role), action, reads, (name, role))
+                step = Step(suite_step(self.project, name, TESTED), action, reads, (name,))
+                yield self.step_on(role, self.spec.runs_on_each_model(key), step)
 
-    def scores(self) -> Iterator[Step]:
+    @staticmethod
+    def step_on(role: str, is_for_each: bool, step: Step) -> Step:
+        """Return a step for one model: one of several alike, or the only one, whose result all models share."""
+        return replace(step, role=role) if is_for_each else replace(step, arguments=(*step.arguments, role))
+
+    def predictions(self) -> Iterator[Step]:
         roles = list(self.project.models)
-        layers = self.union(
-            self.params(*(f"{key}.{one}" for one in ("method", "layer", "layers"))) | self.files(f"{key}.code")
-            for key, _ in activation_readers(self.spec)
-        )
-        for role in roles:
-            reads = self.model(role) | self.cases(role) | (layers if role == TESTED else Dependencies())
-            yield Step(predict_step(role), "predict.predict", reads, (role,))
-        every_case = self.union(map(self.cases, roles))
-        scored = [predict_step(role) for role in roles]
-
+        for role, suite in product(roles, self.spec.suites):
+            yield Step(
+                predict_step(suite, TESTED),
+                "predict.predict",
+                self.model(role) | self.suite(suite, role),
+                (suite,),
+                role,
+            )
         if attacks := self.spec.gradient_attacks:
-            reads = self.union(self.model(role) | self.output_of(predict_step(role)) for role in roles)
-            reads |= every_case | self.params("seed", *(f"generators.{name}" for name in attacks))
-            scored.append(BLACK_BOX)
-            yield Step(BLACK_BOX, "black_box.black_box", reads)
+            reads = self.union(self.model(role) | self.predicted(role) for role in roles)
+            yield Step(
+                BLACK_BOX,
+                "black_box.black_box",
+                reads | self.params("seed", *(f"generators.{name}" for name in attacks)),
+            )
 
+    def filters(self) -> Iterator[Step]:
+        every_case = self.union(map(self.cases, self.project.models))
         for name in self.spec.filters:
-            scored += [f"filter-{name}", self.fit_step(f"filters.{name}")]
-            reads = self.method(f"filters.{name}") | self.stored_pass(f"filters.{name}") | every_case
+            reads = self.artifact_dependencies(f"filters.{name}") | self.stored_pass(f"filters.{name}") | every_case
             yield Step(f"filter-{name}", "filter.score_filter", reads, (name,))
 
+    def priorities(self) -> Iterator[Step]:
         prioritizers = [self.method(f"prioritizers.{name}") for name in self.spec.prioritizers]
         prioritizers += [self.artifact_dependencies(f"uncertainty.{name}") for name in self.spec.uncertainty_sources]
         if prioritizers:
-            scored.append("prioritize")
-            reads = self.union(prioritizers) | self.cases(TESTED) | self.output_of(predict_step(TESTED))
-            yield Step("prioritize", "prioritize.prioritize", reads)
+            yield Step("prioritize", "prioritize.prioritize", self.union(prioritizers) | self.predicted(TESTED))
 
-        yield Step(
-            "tabulate",
-            "tabulate.tabulate",
-            self.union(map(self.output_of, scored))
-            | every_case
-            | (self.split("train") if self.spec.training_suites else Dependencies())
-            | self.params("filters", "labels")
-            | self.files("labels"),
+    def table(self) -> Step:
+        scored = [step.name for step in (*self.filters(), *self.priorities())] + [BLACK_BOX] * bool(
+            self.spec.gradient_attacks
         )
+        scored += [self.fit_step(f"filters.{name}") for name in self.spec.filters]
+        reads = self.union(map(self.output_of, scored)) | self.union(map(self.predicted, self.project.models))
+        reads |= self.split("test") | (self.split("train") if self.spec.training_suites else Dependencies())
+        return Step("tabulate", "compare.tabulate", reads | self.params("filters", "labels") | self.files("labels"))
 
     def slices(self) -> Iterator[Step]:
         if not (searches := self.spec.slice_searches):
@@ -261,10 +283,12 @@ class _Graph:
             map(self.output_of, [*measured, "tabulate", *[BLACK_BOX] * bool(self.spec.gradient_attacks)])
         )
         for role in {TESTED, BASELINE} & self.project.models.keys():
-            reads |= self.output_of(predict_step(role)) | self.cases(role) | self.model_file(role)
+            reads |= self.predicted(role)
         reads |= self.union(inputs.values()) | self.union(self.method(f"slices.{name}") for name in self.spec.slices)
-        reads |= self.params("slices", "filters", "generators", *(f"gates.{name}" for name in searches if name))
-        yield Step(SLICE, "slice.search_slices", reads)
+        reads |= self.params(
+            "slices", "filters", "generators", "data", "baseline", *(f"gates.{name}" for name in searches if name)
+        )
+        yield Step(SLICE, "compare.search_slices", reads)
 
     def inspections(self) -> Iterator[Step]:
         """Yield the steps that read the finished table of cases: explain, cover, defend and repair."""
@@ -278,11 +302,11 @@ class _Graph:
             baseline = self.model(BASELINE) if BASELINE in self.project.models else Dependencies()
             yield Step("explain", "explain.explain", section("explainers") | baseline)
         if self.spec.coverage:
-            yield Step("cover", "cover.cover", section("coverage") | self.output_of(predict_step(TESTED)))
+            yield Step("cover", "cover.cover", section("coverage") | self.predicted(TESTED) | self.params("filters"))
         if self.spec.defences:
             yield Step("defend", "defend.defend", section("defences"))
         if self.spec.repair:
-            reads = judged | self.split("train") | self.params("repair", "groups", "seed")
+            reads = judged | self.split("train") | self.params("repair", "groups", "seed", "generators")
             yield Step(REPAIR, "repair.repair", reads)
 
     def method(self, key: str, role: str = TESTED) -> Dependencies:
@@ -293,7 +317,7 @@ class _Graph:
 
     def stored_pass(self, key: str) -> Dependencies:
         """Return a dependency on the tested model's stored outputs and activations, if a method reads the model."""
-        return self.output_of(predict_step(TESTED)) if self.spec.method(key).reads_model else Dependencies()
+        return self.predicted(TESTED) if self.spec.method(key).reads_model else Dependencies()
 
     def fit_dependencies(self, key: str, role: str = TESTED, with_model: bool = True) -> Dependencies:
         """Return the dependencies of fitting a method."""
@@ -324,31 +348,30 @@ class _Graph:
         )
 
     def model(self, role: str, probe: str = "test") -> Dependencies:
-        return self.model_file(role) | self.info | self.split(probe)
-
-    def model_file(self, role: str) -> Dependencies:
-        key = model_key(role)
-        inherits = role != TESTED and not (role == ANCHOR and ANCHOR in self.project.promotions)
-        files = {key, f"{key}.code", f"{key}.promotion", *(["baseline.promotion"] if inherits else [])}
-        described = self.params("model") if role == TESTED else self.params("model", "baseline")
-        own_files = Dependencies(files=frozenset(files & self.project.files.keys()))
-        return described | own_files | self.output_of(PLAN, LIBRARIES)
+        return self.output_of(model_record(role)) | self.info | self.split(probe)
 
     def cases(self, role: str) -> Dependencies:
         return self.union(self.suite(suite, role) for suite in self.spec.suites)
 
+    def predicted(self, role: str) -> Dependencies:
+        """Return the dependencies of reading a model's predictions on every suite."""
+        outputs = self.union(self.output_of(predict_step(suite, role)) for suite in self.spec.suites)
+        return outputs | self.cases(role) | self.output_of(model_record(role))
+
     def suite(self, suite: str, role: str) -> Dependencies:
         generator = self.spec.generators.get(suite)
+        if generator is None:
+            return self.split("test") | self.info
         sources = self.split(generator.sources) if isinstance(generator, Reproducible) else Dependencies()
-        return Dependencies(artifacts=frozenset([suite_folder(self.project, suite, role)])) | sources | self.info
+        return self.output_of(suite_step(self.project, suite, role)) | sources | self.info
 
     def split(self, split: str) -> Dependencies:
         """Return a dependency on a split's table, which holds every input's hash and so stands in for the data."""
-        return Dependencies(artifacts=frozenset([split_folder(self.project, split)]))
+        return self.output_of("check", split)
 
     @property
     def info(self) -> Dependencies:
-        return self.output_of("preflight", "info.json")
+        return self.output_of(PREFLIGHT, "info.json")
 
     @property
     def read_options(self) -> Dependencies:
@@ -359,7 +382,7 @@ class _Graph:
         return self.params("task") | self.files("task")
 
     def output_of(self, step: str, file: str = "") -> Dependencies:
-        return Dependencies(artifacts=frozenset([self.project.stage_folder(step) / file]))
+        return Dependencies(outputs=frozenset([f"{step}/{file}" if file else step]))
 
     def params(self, *keys: str) -> Dependencies:
         return Dependencies(keys=frozenset(key for key in keys if self.project.document.get(key) is not None))

@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from dntest.core import user_code
-from dntest.core.records import VersionedRecord
-from dntest.pipeline.digests import digest_files, digest_value
+from dntest.core.digests import digest_value
+from dntest.pipeline.digests import digest_files
 from dntest.pipeline.project import Project
 
 RUN_MODELS = (
@@ -22,19 +22,17 @@ RUN_MODELS = (
 """The distributions with which dntest itself decodes inputs and runs models."""
 
 
-class Libraries(VersionedRecord):
-    libraries: dict[str, str]
-    """The version and digest of each distribution, and the digest of each other package outside the project."""
+def installed_libraries(project: Project) -> dict[str, str]:
+    """Return the version and digest of each of dntest's own, and of all that the spec's code imports, directly or not.
 
-    @classmethod
-    def of(cls, project: Project) -> "Libraries":
-        """Find dntest's own, and all that the spec's code imports, directly or not. Nothing is imported."""
-        spec, models = project.spec, project.models.values()
-        references = [name for model in models for name in (model.load, *model.imports) if name]
-        references += [one.method for _, one in [("task", spec.task), *spec.methods()] if ":" in one.method]
-        imported = {name.partition(":")[0].partition(".")[0] for name in references}
-        imported |= {package for name in references for package in user_code.imported_packages(name)}
-        return cls(libraries=dict(sorted([*filter(None, map(_describe, RUN_MODELS)), *_behind(imported)])))
+    A package outside the project that no distribution installed has a digest alone. Nothing is imported.
+    """
+    spec, models = project.spec, project.models.values()
+    references = [name for model in models for name in (model.load, *model.imports) if name]
+    references += [one.method for _, one in [("task", spec.task), *spec.methods()] if ":" in one.method]
+    imported = {name.partition(":")[0].partition(".")[0] for name in references}
+    imported |= {package for name in references for package in user_code.imported_packages(name)}
+    return dict(sorted([*filter(None, map(_describe, RUN_MODELS)), *_behind(imported)]))
 
 
 def _behind(packages: set[str]) -> Iterator[tuple[str, str]]:

@@ -3,33 +3,31 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, model_key
 from dntest.core import user_code
+from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, error_context, suggest
 from dntest.core.records import VersionedRecord
 from dntest.core.yaml import Document
 from dntest.data.config import Dataset
 from dntest.data.formats.image_folder import is_hidden
-from dntest.evaluation.outcomes import RecordedOutcomes
-from dntest.evaluation.verdict import Verdict
-from dntest.models.config import ModelSettings
-from dntest.pipeline.digests import digest_dataset, digest_files, digest_value
+from dntest.evaluation.promotion import Promotion
+from dntest.models.config import ModelSettings, looks_like_predictions
+from dntest.pipeline.digests import digest_dataset, digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.spec.loading import read_document, validate
 from dntest.spec.schema import Baseline, Spec
 
-TESTED = "tested"
-BASELINE = "baseline"
-ANCHOR = "anchor"
-REPAIR = "repair"
+REPAIR, INDEX = "repair", "index.json"
 OWNER = "owner.json"
 IN_RUN = "DNTEST_IN_RUN"
 """Set in the environment of `dntest run` and of its stages."""
@@ -43,6 +41,8 @@ class Owner(VersionedRecord):
     spec: str
     baseline: str | None = None
     """The baseline's path, once a model has existed there. From then on, `first_run` does not allow its absence."""
+    promoted: str | None = None
+    """The baseline's digest, if it was promoted. That file is then not accepted without its record."""
 
     @classmethod
     def of(cls, folder: Path) -> "Owner":
@@ -53,36 +53,17 @@ class Owner(VersionedRecord):
         return owner
 
 
-class Promotion(VersionedRecord):
-    """The promotion record, which is stored beside a promoted baseline."""
+class Index(VersionedRecord):
+    """A phase's `index.json`, which names the folder of each step's latest result."""
 
-    model: dict[str, Any]
-    """The model's settings for `MODEL_CONFIG_KEYS`, as a spec would write them."""
-    digest: str
-    forced: bool
-    verdict: Verdict
-    earlier_peers: Sequence[str] = ()
-    """The digests of the peers that were retrains of an earlier baseline."""
-    outcomes: RecordedOutcomes | None = None
-    """The model's outcomes on a sample of the test cases, which it must reproduce as the baseline."""
-    decision_rule: dict[str, Any] = Field(default_factory=dict)
-    """The task's settings that turned the model's outputs into predictions, such as a threshold."""
-
-    @field_validator("model")
-    @classmethod
-    def _describes_a_model(cls, model: dict[str, Any]) -> dict[str, Any]:
-        ModelSettings.model_validate(model)
-        return model
-
-    @staticmethod
-    def beside(baseline: str | Path) -> Path:
-        return Path(f"{baseline}.promotion.json")
+    results: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: str | Path | None) -> "Promotion | None":
-        """Read the record beside a model's file, if there is one."""
-        exists = model is not None and cls.beside(model).exists()
-        return cls.read(cls.beside(model), "Restore it from Git.") if model and exists else None
+    def of(cls, path: Path) -> "Index":
+        try:
+            return cls.read(path)
+        except DntestError:
+            return cls()
 
 
 def find_root(spec: Path | None = None) -> Path:
@@ -117,6 +98,8 @@ class Project:
     spec: Spec
     opened_files: set[Path] = field(default_factory=set)
     """The files that this process has read so far. It grows across steps, since user code may cache what it reads."""
+    is_saved: bool = True
+    """False for a spec that exists only in memory, to which no command can refer."""
 
     @classmethod
     def open(cls, path: Path, import_plugins: bool = False) -> "Project":
@@ -142,16 +125,26 @@ class Project:
     def rerun_hint(self) -> str:
         """The advice that ends a message about stale results."""
         if os.environ.get(IN_RUN):
-            return "DVC did not detect this change, or it happened during the run."
+            return "That happened during the run."
         return f"Run `dntest run {self.quoted_path}`."
 
     @property
     def folder(self) -> Path:
         return Path(os.path.relpath(self.spec.output or f"results/{self.name}"))
 
+    def phase_folder(self, phase: str) -> Path:
+        return self.folder / "stages" / phase
+
+    def latest_result(self, step: str) -> Path | None:
+        """Return the folder of what a step made when it last ran, or was last found in the cache."""
+        indexes = ((path.parent, Index.of(path).results) for path in self.folder.glob(f"stages/*/{INDEX}"))
+        return next((phase / Path(results[step]).name for phase, results in indexes if step in results), None)
+
     def stage_folder(self, step: str) -> Path:
-        """Return a step's output folder. All are internal, under `stages/`, except that of the repaired models."""
-        return self.folder / step if step == REPAIR else self.folder / "stages" / step
+        if (folder := self.latest_result(step)) is None:
+            remedy = f"Run `dntest run {self.quoted_path}`, or `dvc pull`."
+            raise DntestError(f"{self.folder} holds no result of the step '{step}'. {remedy}")
+        return folder
 
     @cached_property
     def loaded(self) -> dict[str, Any]:
@@ -196,11 +189,6 @@ class Project:
         record = self.promotions.get(role) or self.promotion
         return record.decision_rule if record and role != TESTED else self.spec.task.decision_rule()
 
-    @property
-    def peers(self) -> list[str]:
-        """The roles of the baseline's peers."""
-        return [role for role in self.models if role not in (TESTED, BASELINE, ANCHOR)]
-
     @cached_property
     def models(self) -> dict[str, ModelSettings]:
         """The settings of each model, by role: `tested`, `baseline`, `peer1`, `peer2` and so on, and `anchor`."""
@@ -213,7 +201,9 @@ class Project:
             fallback = fallback.model_copy(update={"load": None})
         models[BASELINE] = _completed(baseline, self.promotion, fallback)
         for number, path in enumerate(baseline.peers, start=1):
-            models[f"peer{number}"] = models[BASELINE].model_copy(update={"path": path})
+            models[f"peer{number}"] = models[BASELINE].model_copy(
+                update={"path": path, "predictions": models[BASELINE].predictions and path}
+            )
         if baseline.anchor:
             models[ANCHOR] = _completed(baseline.anchor, Promotion.of(baseline.anchor.path), models[BASELINE])
         return models
@@ -241,12 +231,17 @@ class Project:
         if not baseline or BASELINE not in self.models or self.promotion or _has_own_config(self.models[BASELINE]):
             return []
         keys = ("pixels", "classes", *["load"] * _could_run_alone(baseline))
+        keys = ("classes",) if self.models[BASELINE].predictions else keys
         return [key for key in keys if getattr(self.spec.model, key) and not getattr(baseline, key)]
 
-    def has_earlier_peers(self, inputs: Mapping[str, str]) -> bool:
-        """Return whether any peer among these input digests is a retrain of an earlier baseline."""
-        peers = {digest for key, digest in inputs.items() if key.startswith("baseline.peers.")}
-        return bool(self.promotion and peers.intersection(self.promotion.earlier_peers))
+    @property
+    def promoted_digest(self) -> str | None:
+        """The digest of the baseline that was last seen with a promotion record."""
+        if self.promotion:
+            return self.promotion.digest
+        with suppress(DntestError):
+            return owner.promoted if (owner := Owner.of(self.folder)).baseline == self.known_baseline else None
+        return None
 
     def _awaits_promotion(self, baseline: Baseline) -> bool:
         return baseline.first_run and baseline.path is not None and self.known_baseline is None
@@ -369,10 +364,14 @@ def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: M
     if not promotion and _has_own_config(inherited.model_copy(update={**written, "path": settings.path})):
         inherited = inherited.model_copy(update={"pixels": None, "classes": None})
     written["pixels"] = settings.pixels or inherited.pixels
-    return inherited.model_copy(update={**written, "path": settings.path})
+    completed = inherited.model_copy(update={**written, "path": settings.path, "predictions": None})
+    if settings.predictions or (
+        completed.load is None and settings.path and _holds_predictions(settings.path, fallback)
+    ):
+        return completed.model_copy(update={"predictions": settings.path, "load": None, "pixels": None, "imports": []})
+    return completed
 
 
-def model_key(role: str) -> str:
-    """Return the spec key of the model in this role."""
-    keys = {TESTED: "model", BASELINE: "baseline", ANCHOR: "baseline.anchor"}
-    return keys.get(role) or f"baseline.peers.{role.removeprefix('peer')}"
+def _holds_predictions(path: str, later: ModelSettings) -> bool:
+    """Return whether an earlier model's `path` is a file of predictions, as that of the model after it is."""
+    return bool(later.predictions) and looks_like_predictions(Path(path))

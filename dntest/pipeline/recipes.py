@@ -65,8 +65,7 @@ class Recipe(VersionedRecord):
             if (change > ROUNDING * math.sqrt(math.prod(form.shape))).any():
                 raise DntestError(
                     f"the cases of '{self.name}' no longer come out as they were made, as can happen after an upgrade "
-                    f"of NumPy, OpenCV or Pillow. Make them anew: `dvc repro --force --single-item "
-                    f"{folder.parent.parent.as_posix()}/dvc.yaml:{folder.name}`."
+                    f"of NumPy, OpenCV or Pillow. To make them anew, delete {folder} and run again."
                 )
             return made
 

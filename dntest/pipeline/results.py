@@ -1,26 +1,22 @@
 """The layout of the results folder, and whether Git or DVC tracks each file. Any other file there is the user's."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, remove, write_text
 from dntest.core.git import git
+from dntest.pipeline.cache import is_as_written
+from dntest.pipeline.graph import REPORT
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
-from dntest.pipeline.provenance import is_as_written
+from dntest.pipeline.timings import TIMINGS
+from dntest.reports import files
+from dntest.reports.files import FIGURES, LARGE, RANKING_PLOTS, SLICES, STRUCTURES
+from dntest.tasks import Task
 
-FIGURES = "plots/figures"
-IN_DVC = ("cases.parquet", "report.html", "junit.xml", FIGURES, "plots/suites.csv")
-RANKING_PLOTS = ("plots/detection.csv", "plots/curves.csv")
-SLICES = "slices.json"
-OPTIONAL = dict.fromkeys(RANKING_PLOTS, rb"[^\n]*share inspected") | {SLICES: rb'{\s+"version": \d+,\s+"slices": \['}
-"""What DVC also tracks if the spec has a prioritizer or a slicer, each with how a file that dntest wrote begins."""
-METRICS, SUMMARY, VERDICT = IN_GIT = ("metrics.json", "summary.md", "verdict.json")
 PASSED = "passed.json"
 HISTORY = "history.png"
-FIGURE_NAME = r"(suites|drops|detection|(corruptions|detection|filter)-[\w-]+)\.png"
 
 
 def owned_folders() -> Iterator[tuple[Path, Path]]:
@@ -35,7 +31,9 @@ def owned_folders() -> Iterator[tuple[Path, Path]]:
 
 
 def kept_by_dvc(project: Project) -> list[Path]:
-    return [project.folder / name for name in (*IN_DVC, *_optional_results(project))]
+    has_structures = isinstance(task := project.spec.task, Task) and task.has_structure
+    others = [*[REPAIR] * bool(project.spec.repair), *[STRUCTURES] * has_structures]
+    return [project.folder / name for name in (*LARGE, *_optional_results(project), *others)]
 
 
 def _optional_results(project: Project) -> list[str]:
@@ -46,21 +44,23 @@ def claim_folder(project: Project) -> None:
     project.require_own_folder()
     require_no_users_files(project)
     # DVC takes back its own ignore rules when a later stage fails, as the gate does on a red run.
-    ignored = ["stages", REPAIR, *IN_DVC, *RANKING_PLOTS, PASSED, HISTORY, *_optional_results(project)]
+    ignored = ["stages", REPAIR, *LARGE, *RANKING_PLOTS, PASSED, HISTORY, *_optional_results(project)]
     _add_lines(project.folder / ".gitignore", [*(f"/{name}" for name in dict.fromkeys(ignored)), ".*.draft", ".*.lock"])
     record_owner(project)
 
 
 def record_owner(project: Project) -> None:
-    Owner(spec=project.path.as_posix(), baseline=project.known_baseline).write(project.folder / OWNER)
+    Owner(spec=project.path.as_posix(), baseline=project.known_baseline, promoted=project.promoted_digest).write(
+        project.folder / OWNER
+    )
 
 
 def require_no_users_files(project: Project) -> None:
     """Raise if a folder that a stage replaces whole holds a file that dntest did not write, or one that it reads."""
     folder, repair = project.folder, project.spec.repair
-    foreign = _foreign_figures(folder)
-    foreign += [folder / name for name in _optional_results(project) if _is_users_file(folder, name)]
-    if repair and (folder / REPAIR).exists() and not is_as_written(project, REPAIR):
+    foreign = files.users_figures(folder)
+    foreign += [folder / name for name in _optional_results(project) if files.is_users_file(folder, name)]
+    if repair and (folder / REPAIR).exists() and not is_as_written(folder / REPAIR):
         foreign += list(folder.glob(f"{REPAIR}/[!.]*"))
     replaced = [folder / name for name in ("stages", FIGURES, *[REPAIR] * bool(repair))]
     foreign += [paths[0] for paths in project.files.values() if any(overlap(paths[0], one) for one in replaced)]
@@ -68,26 +68,16 @@ def require_no_users_files(project: Project) -> None:
         raise DntestError(f"the stages of {project.path} would delete {format_list(foreign)}. Move that elsewhere.")
 
 
-def publish(report: Path, project: Project) -> None:
-    """Delete the old verdict first and move the new one last, so that it never stands beside another run's files."""
-    assert not _foreign_figures(report), "the next run would take this figure for the user's"
-    remove(project.folder / VERDICT)
-    (project.folder / FIGURES).parent.mkdir(exist_ok=True)
-    for name in (*IN_DVC, *OPTIONAL, *IN_GIT):
-        if name not in OPTIONAL or not _is_users_file(project.folder, name):
-            remove(project.folder / name)
-        if (report / name).exists():
-            (report / name).replace(project.folder / name)
-
-
-def _foreign_figures(folder: Path) -> list[Path]:
-    return [path for path in folder.glob(f"{FIGURES}/[!.]*") if not re.fullmatch(FIGURE_NAME, path.name)]
-
-
-def _is_users_file(folder: Path, name: str) -> bool:
-    """Return whether something that dntest did not write has the name of an optional result."""
-    path = folder / name
-    return path.exists() and not (path.is_file() and re.match(OPTIONAL[name], path.read_bytes()))
+def publish(project: Project, phases: Collection[str]) -> None:
+    """Copy the latest results out of the cache, and delete what is left there of phases that the spec no longer has."""
+    require_no_users_files(project)
+    if project.spec.repair and not files.are_equal(repaired := project.stage_folder(REPAIR), project.folder / REPAIR):
+        files.copy(repaired, project.folder / REPAIR)
+    files.publish(project.stage_folder(REPORT), project.folder)
+    structures = project.folder / STRUCTURES
+    for entry in (*structures.parent.glob("*"), *structures.parents[1].glob("*")):
+        if entry.name not in (*phases, TIMINGS) and not (structures.exists() and structures.is_relative_to(entry)):
+            remove(entry)
 
 
 def _add_lines(path: Path, lines: list[str]) -> None:

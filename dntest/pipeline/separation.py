@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from dntest.comparison.experiment import BASELINE, TESTED, model_key
 from dntest.core.errors import DntestError
 from dntest.core.files import overlap, resolve_path
 from dntest.data.formats.image_folder import visible_files
 from dntest.pipeline.digests import digest_files
-from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.pipeline.project import Project
 
 
 def require_separate_models(project: Project) -> None:
@@ -27,7 +28,12 @@ def require_separate_models(project: Project) -> None:
         if is_same:
             raise DntestError(
                 f"{model_key(role)}: {other.name} is the tested model itself, or a link to it, so no comparison could "
-                "fail. Name a copy; `dntest promote` makes one at a `baseline.path` of its own."
+                "fail. "
+                + (
+                    "Name a copy; `dntest promote` makes one at a `baseline.path` of its own."
+                    if project.is_saved
+                    else "Name another."
+                )
             )
 
 

@@ -1,4 +1,4 @@
-"""How long each stage took on this machine. Neither Git nor DVC keeps the times, so no result depends on them."""
+"""How long each step took on this machine. Neither Git nor DVC keeps the times, so no result depends on them."""
 
 from pathlib import Path
 
@@ -7,15 +7,15 @@ from pydantic import Field
 from dntest.core.console import format_duration
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
-from dntest.pipeline.graph import PLAN, PROMOTION
 from dntest.pipeline.project import Project
 
 NAMED_STAGES = 4
+TIMINGS = ".timings.json"
 
 
 class Timings(VersionedRecord):
     seconds: dict[str, float] = Field(default_factory=dict)
-    """The time of each stage's latest run."""
+    """The time of each step's latest run."""
     in_this_run: list[str] = Field(default_factory=list)
 
     @classmethod
@@ -26,16 +26,21 @@ class Timings(VersionedRecord):
             return cls()
 
 
+def start_run(project: Project) -> None:
+    if (timings := Timings.of(project)).in_this_run:
+        Timings(seconds=timings.seconds).write(_path(project))
+
+
 def record(project: Project, step: str, seconds: float) -> None:
     timings = Timings.of(project)
-    earlier = [] if step == PLAN else [name for name in timings.in_this_run if name != step]
+    earlier = [name for name in timings.in_this_run if name != step]
     Timings(seconds=timings.seconds | {step: seconds}, in_this_run=[*earlier, step]).write(_path(project))
 
 
 def end_run(project: Project) -> str | None:
-    """Return a sentence on where the time of the run went, once. It is None if every stage was current."""
+    """Return a sentence on where the time of the run went, once. It is None if every step was current."""
     timings = Timings.of(project)
-    if set(timings.in_this_run) <= {PLAN, PROMOTION}:
+    if not timings.in_this_run:
         return None
     Timings(seconds=timings.seconds).write(_path(project))
     names = sorted(timings.in_this_run, key=timings.seconds.__getitem__, reverse=True)
@@ -47,4 +52,4 @@ def end_run(project: Project) -> str | None:
 
 
 def _path(project: Project) -> Path:
-    return project.stage_folder(".timings.json")
+    return project.phase_folder(TIMINGS)

@@ -38,7 +38,9 @@ def browser_data(run: ReportData, matrix: Matrix | None) -> dict[str, Any]:
         cases.append(keys | order | words | {"pictures": shown})
     subsets = [[str(number), f"{number}. {one.name}"] for number, one in enumerate(index.slices, start=1)]
     subsets += [[f"gate {name}", f"gate {name}: {run.verdict.gates[name].where}"] for name in index.gates]
-    commands = ("replay", "pin") if run.spec.task.meets(["export"]) else ()
+    commands = (
+        ("replay", "pin") if run.spec_path and run.spec.data.kind != "none" and run.spec.task.meets(["export"]) else ()
+    )
     return {
         "suites": run.spec.suites,
         "compared": list(run.baseline_outputs),
@@ -58,11 +60,11 @@ def browser_data(run: ReportData, matrix: Matrix | None) -> dict[str, Any]:
 def _maps(run: ReportData) -> dict[CaseRef, dict[str, Array]]:
     """Return the explainers' maps by case: both models' for the newly broken ones, and then the top-ranked errors'."""
     maps: dict[CaseRef, dict[str, Array]] = defaultdict(dict)
-    for name, own in list(run.maps.items())[:1]:
+    for name, own in list(run.illustrations.maps.items())[:1]:
         for number, ref in enumerate(newly_broken(run.cases)[["suite", "position"]].itertuples(index=False, name=None)):
             maps[ref] |= {f"{name}, {model}": own[model][number] for model in ("baseline", "tested") if model in own}
-    for name, explained in run.explanations.explainers.items():
-        for ref, heat in zip(explained.top, run.maps[name]["top"], strict=True):
+    for name, explained in run.illustrations.explanations.explainers.items():
+        for ref, heat in zip(explained.top, run.illustrations.maps[name]["top"], strict=True):
             maps[ref] |= {} if f"{name}, tested" in maps[ref] else {name: heat}
     return maps
 
@@ -107,7 +109,7 @@ def _rows(run: ReportData, suite: str, positions: pd.Series) -> Iterator[tuple[C
 
 def _inputs(run: ReportData, refs: list[CaseRef]) -> dict[CaseRef, Any]:
     found: dict[CaseRef, Any] = {}
-    for name in dict.fromkeys(name for name, _ in refs) if run.spec.report.pictures else ():
+    for name in dict.fromkeys(name for name, _ in refs) if run.shows_inputs else ():
         positions = np.unique([position for suite, position in refs if suite == name])
         batches = run.suite(name).take(positions).batches()
         found |= zip(
@@ -117,7 +119,7 @@ def _inputs(run: ReportData, refs: list[CaseRef]) -> dict[CaseRef, Any]:
 
 
 def _details(run: ReportData, case: Mapping[str, Any]) -> Iterator[str]:
-    if "baseline_prediction" in case and run.spec.task.meets(["scalars"]):
+    if "baseline_prediction" in case and not run.spec.task.has_structure:
         sure = f" ({case['baseline_confidence']:.0%})" if pd.notna(case["baseline_confidence"]) else ""
         yield f"the baseline predicted {run.info.name(case['baseline_prediction'])}{sure}"
     if pd.notna(case.get(BROKEN_BY)):

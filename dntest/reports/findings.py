@@ -3,7 +3,6 @@
 The terminal, the pull-request comment and the report all lead with these.
 """
 
-import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,8 +21,6 @@ ANSWERS = {
     "ungated": "the spec has no gates, so nothing was decided",
 }
 MAX_CLASSES = 3
-DOUBTFUL = re.compile(", but |, which may be chance")
-"""Marks the reason of a condition that passes although it saw a large drop."""
 
 
 class Finding(NamedTuple):
@@ -49,8 +46,9 @@ def answer(verdict: Verdict) -> str:
 
 def _doubts(verdict: Verdict) -> dict[str, str]:
     """Return each gate that passes although it saw a large drop, with the reason."""
-    passed = {name: gate.reason.split("; ") for name, gate in verdict.gates.items() if gate.verdict == "pass"}
-    return {name: text for name, parts in passed.items() if (text := "; ".join(filter(DOUBTFUL.search, parts)))}
+    passed = {name: gate.conditions for name, gate in verdict.gates.items() if gate.verdict == "pass"}
+    doubts = {name: [one.reason for one in conditions if one.unconfirmed] for name, conditions in passed.items()}
+    return {name: "; ".join(reasons) for name, reasons in doubts.items() if reasons}
 
 
 def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
@@ -168,6 +166,12 @@ def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
     return None if is_explained else f'The gate "{name}" fails on {_on(gate.suite, gate.where)}: {gate.reason}.'
 
 
+def summary_lines(verdict: Verdict, metrics: Metrics) -> list[str]:
+    """Return the verdict in one line, and then a line for each finding."""
+    headline = f"{verdict.verdict.upper()}: {answer(verdict)}."
+    return [headline, *(f"- {finding.text}" for finding in findings(verdict, metrics))]
+
+
 def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
     """Yield what a reader could take the verdict to show, and it does not."""
     if "baseline" not in metrics and not verdict.awaits_baseline:
@@ -184,7 +188,14 @@ def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
     yield from verdict.notes
 
 
-def next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
+def next_steps(spec: str | None, verdict: Verdict, metrics: Metrics, has_inputs: bool = True) -> list[NextStep]:
+    """Return what to do next. Every command needs a spec file, and all but `promote` need the inputs too."""
+    usable = () if spec is None else ("promote", "pin", "export") if has_inputs else ("promote",)
+    steps = _next_steps(spec or "SPEC", verdict, metrics)
+    return [step for step in steps if not step.command or step.command.split()[1] in usable]
+
+
+def _next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
     def command(name: str, *options: str) -> str:
         return shlex.join(["dntest", name, spec, *options])
 

@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 
 def broken(run: ReportData) -> Iterator[Tile]:
     """Yield tiles for cases that only the baseline gets right, with both models' maps from the first explainer."""
-    maps = next(iter(run.maps.values()), {})
+    maps = next(iter(run.illustrations.maps.values()), {})
     for i, case in enumerate(_rows(run, newly_broken(run.cases))):
         yield tile(run, case, {model: maps[model][i] for model in ("baseline", "tested") if model in maps})
 
@@ -92,7 +92,7 @@ def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
     """Return each confused pair of classes with its tiles by side, with maps from the first explainer."""
 
     def tiles(rows: pd.DataFrame, key: str) -> list[Tile]:
-        first = list(run.maps.items())[:1]
+        first = list(run.illustrations.maps.items())[:1]
         return [tile(run, one, {name: maps[key][i] for name, maps in first}) for i, one in enumerate(_rows(run, rows))]
 
     return [
@@ -103,8 +103,10 @@ def pairs(run: ReportData) -> list[tuple[Confusion, dict[str, list[Tile]]]]:
 
 def missed(run: ReportData, defence: str) -> Iterator[Tile]:
     """Return tiles for the errors that a defence did not flag, with the lowest scores first."""
-    assert run.defended is not None
-    passed = run.defended[(run.defended["defence"] == defence) & ~run.defended["flagged"]]
+    assert run.illustrations.defended is not None
+    passed = run.illustrations.defended[
+        (run.illustrations.defended["defence"] == defence) & ~run.illustrations.defended["flagged"]
+    ]
     cases = run.cases.read(columns=["suite", "case"]).merge(
         passed[["suite", "position"]].assign(negated_score=-passed["score"])
     )
@@ -125,13 +127,13 @@ def tile(
 ) -> Tile:
     """Return a case's tile. `shown` is its input, if that has been read already."""
     task, targets = run.tasks["tested"], _targets(run, case)
-    described = {role: text for role, one in targets.items() if (text := task.describe_target(one)) is not None}
+    described = {role: text for role, one in targets.items() if (text := task.target_format.describe(one)) is not None}
     columns = ("file", "mutations") if run.names_files else ("mutations",)
     details = [case[column] for column in columns if pd.notna(case.get(column))]
     if isinstance(run.spec.generators.get(case["suite"]), Corruption):
         details.append(f"{case['kind']}, severity {case['severity']:.0f}")
     pictures = []
-    if run.spec.report.pictures:
+    if run.shows_inputs:
         shown = _input(run, case) if shown is None else shown
         pictures = [overlay(name, shown, heat, side) for name, heat in (maps or {}).items()]
         if drawn := list(_drawn_targets(task, shown, targets)):
@@ -170,12 +172,12 @@ def _targets(run: ReportData, case: Any) -> dict[str, Any]:
 
 def _drawn_targets(task: Task, shown: Array | str, targets: Mapping[str, Any]) -> Iterator[Picture]:
     """Yield the image once for each target that the task can draw."""
-    if isinstance(shown, str) or task.meets(["no positions"]):
+    if isinstance(shown, str) or not task.has_positions:
         return
     height, width = (max(1, round(side * DRAWN_SIDE / max(shown.shape[:2]))) for side in shown.shape[:2])
     image = resized(shown, height, width)
     for side, target in targets.items():
-        if (drawn := task.draw_target(image, target)) is not None:
+        if (drawn := task.target_format.draw(image, target)) is not None:
             yield replace(picture(side, drawn, DRAWN_SIDE), is_large=True)
 
 

@@ -27,9 +27,9 @@ FORGE_SYNTAX = re.compile(
 )
 
 
-def summary(name: str, verdict: Verdict, metrics: Metrics) -> str:
+def summary(name: str, verdict: Verdict, metrics: Metrics, steps: Sequence[findings.NextStep]) -> str:
     metrics = tables.as_gates_count(metrics)
-    gates, suites, steps = tables.gates(verdict), tables.suites(metrics), findings.next_steps(name, verdict, metrics)
+    gates, suites = tables.gates(verdict), tables.suites(metrics)
     details = [*_hints(verdict.slices or []), table(suites), _bullets(glossary.legend([gates, suites]))]
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",

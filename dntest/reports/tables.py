@@ -171,7 +171,7 @@ def _now_and_before(metrics: Metrics, keys: tuple[str, ...], in_percent: bool) -
     return format_value(own, in_percent) + ("" if theirs is None else f" (was {format_value(theirs, in_percent)})")
 
 
-def classifier_metrics(metrics: Metrics, task: Task) -> Table:
+def classifier_metrics(metrics: Metrics, task: Task | None) -> Table:
     """Return the task's metrics on the test data, other than those in the table of suites."""
     test, about = metrics["suites"]["test"], getattr(task, "positive", None) or "mean over classes"
     in_percent = {name: name != "log_loss" for name in (*DESCRIPTIONS, *AGAINST_BASELINE)}

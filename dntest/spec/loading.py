@@ -1,13 +1,14 @@
 """Load and validate a spec, reporting the file, line and key of each problem."""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dntest.core.errors import DntestError, refuse_special_file, suggest
+from dntest.core.errors import DntestError, error_context, refuse_special_file, suggest
 from dntest.core.yaml import MAX_CHARACTERS, Document, Key
 from dntest.spec import validation
 from dntest.spec.schema import Spec
@@ -36,12 +37,29 @@ def read_document(path: Path) -> Document:
 
 def validate(document: Document, import_plugins: bool = False) -> Spec:
     """Return the validated spec. Without `import_plugins`, no user code runs and each plugin is a `Plugin` stub."""
+    return _validate(document.content, import_plugins, document.describe)
+
+
+def spec_of(content: Mapping[str, Any]) -> Spec:
+    """Return the validated spec of some content that comes from no file."""
+    return _validate(
+        content, True, lambda problems: "\n".join(f"{'.'.join(map(str, key))}: {text}" for key, text in problems)
+    )
+
+
+def _validate(content: Any, import_plugins: bool, describe: Callable[[list[tuple[Key, str]]], str]) -> Spec:
     try:
-        spec = Spec.model_validate(document.content, context={"import_plugins": import_plugins})
+        spec = Spec.model_validate(content, context={"import_plugins": import_plugins})
     except ValidationError as error:
-        raise DntestError(document.describe([_explain(one) for one in error.errors()[:20]])) from None
+        raise DntestError(describe([_explain(one) for one in error.errors()[:20]])) from None
+    if spec.model.predictions and "kind" not in spec.data.model_fields_set:
+        from dntest.data.formats.label_tables import kind_of_inputs
+
+        with error_context("data.test"):
+            kind = kind_of_inputs(spec.data.test.location(), spec.data.test.format_as())
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"kind": kind})})
     if problems := list(validation.problems(spec)):
-        raise DntestError(document.describe(problems[:20]))
+        raise DntestError(describe(problems[:20]))
     return spec
 
 

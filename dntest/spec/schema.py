@@ -83,6 +83,15 @@ class Anchor(ModelSettings):
     """Largest accepted drop from the anchor, for each gate with a `max_drop` on a fraction. By default twice that."""
 
 
+def _peer_path(written: Any) -> Any:
+    return written["predictions"] if isinstance(written, dict) and written.keys() == {"predictions"} else written
+
+
+Peer = Annotated[
+    ProjectPath, BeforeValidator(_peer_path, json_schema_input_type=str | dict[Literal["predictions"], str])
+]
+
+
 class Baseline(ModelSettings):
     """The model that the tested one must not be worse than.
 
@@ -91,8 +100,11 @@ class Baseline(ModelSettings):
 
     first_run: bool = False
     """Allow the baseline's file to be missing until the first promotion. Every `max_drop` is then inconclusive."""
-    peers: list[ProjectPath] = Field(default_factory=list, max_length=MAX_MODELS)
-    """Retrains of the baseline that differ only in their seed. Three or more measure what a seed can cost."""
+    peers: list[Peer] = Field(default_factory=list, max_length=MAX_MODELS)
+    """Retrains of the baseline that differ only in their seed. Three or more measure what a seed can cost.
+
+    They are given as the baseline is: as files of models, or as files of predictions.
+    """
     anchor: Annotated[Anchor, BeforeValidator(path_as_map, json_schema_input_type=str | Anchor)] | None = None
     """An old model that every gate with a `max_drop` also compares with."""
 
@@ -284,7 +296,7 @@ class Spec(Settings):
         """Return the metrics that a suite can have, by name. `task` is the spec's task, once it knows the classes."""
         names, task = self.generators.get(suite, SuiteSource()).metrics(), task or self.task
         if self.baseline and "accuracy" in names and suite in self.shared_suites:
-            has_classes = not isinstance(task, Task) or task.meets(["classes"])
+            has_classes = not isinstance(task, Task) or task.has_classes
             names |= {name for name in AGAINST_BASELINE if has_classes or name != "agreement"}
         metrics = {name: metric for name, metric in METRICS.items() if name in names}
         if "accuracy" in names and isinstance(task, Task):

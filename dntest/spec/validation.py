@@ -23,14 +23,14 @@ Problems = Iterator[tuple[Key, str]]
 
 
 def problems(spec: Spec) -> Problems:
-    for rule in (_models, _task, _names, _needs, _mutations, _gates, _repair):
+    for rule in (_models, _stored_predictions, _task, _names, _needs, _mutations, _gates, _repair):
         yield from rule(spec)
 
 
 def _models(spec: Spec) -> Problems:
     for key, model in (("model", spec.model), ("baseline", spec.baseline)):
         if model is not None and not model.name:
-            yield [key], "needs `path`, a model file, or `load`, a function that returns the model."
+            yield [key], "needs `path`, a model file; `load`, a function that returns the model; or `predictions`."
     if spec.baseline and (anchor := spec.baseline.anchor):
         if anchor.path == spec.baseline.path:
             yield ["baseline", "anchor"], "is the baseline's file, which promotions replace. Give it a path of its own."
@@ -40,12 +40,34 @@ def _models(spec: Spec) -> Problems:
         for key, model in (("model", spec.model), ("baseline", spec.baseline)):
             if model is not None and model.pixels is not None:
                 yield [key, "pixels"], "has no meaning for texts. Remove it."
-    elif spec.model.pixels is None and not spec.model.may_be_a_folder:
+    elif spec.model.pixels is None and not (spec.model.may_be_a_folder or spec.model.predictions):
         yield (
             ["model"],
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
             "`dntest init` can find out. For texts, set `data.kind: texts` instead.",
         )
+
+
+def _stored_predictions(spec: Spec) -> Problems:
+    """Refuse by name all that needs a model which is given by its predictions, or inputs that are not at hand."""
+    models = {"model": spec.model, "baseline": spec.baseline, "baseline.anchor": spec.anchor}
+    stored = [f"`{key}`" for key, model in models.items() if model and model.predictions]
+    if spec.data.kind == "none" and not spec.model.predictions:
+        yield ["data", "kind"], "`none` leaves a model nothing to predict. Give `model.predictions`."
+    for name in spec.generators if stored else ():
+        yield ["generators", name], f"makes cases for the models to predict, but {stored[0]} is a file of predictions."
+    for key, method in spec.methods():
+        if not (stored and key.startswith(("filters.", "prioritizers.", "slices."))):
+            continue
+        if (
+            spec.model.predictions and (method.reads_model or method.uses())
+        ) or "uncertainty.baseline" in method.uses():
+            yield key.split("."), f"`{method.method}` runs a model, but {stored[0]} is a file of predictions."
+        elif spec.data.kind == "none" and method.reads_inputs:
+            yield key.split("."), f"`{method.method}` needs the inputs, and the test data has only their labels."
+    for key in ("uncertainty", "repair", "explainers", "coverage", "defences") if spec.model.predictions else ():
+        if any(dict(getattr(spec, key) or {}).values()):
+            yield [key], "needs the model itself, but `model` is a file of predictions."
 
 
 def _task(spec: Spec) -> Problems:
@@ -83,7 +105,7 @@ def _needs(spec: Spec) -> Problems:
     artifacts = [f"filters.{name}" for name in spec.filters]
     artifacts += [f"uncertainty.{name}" for name in spec.uncertainty_sources]
     for key, method in spec.methods():
-        if spec.data.kind not in method.takes:
+        if spec.data.kind not in (*method.takes, "none"):
             yield key.split("."), f"`{method.method}` is not for {spec.data.kind}. `dntest methods` says which are."
         elif "training data" in method.all_needs and spec.data.train is None:
             yield key.split("."), no_train
@@ -131,7 +153,7 @@ def _task_refusal(spec: Spec, key: str) -> str:
     """Say what a method needs that the task lacks, and which methods of its section the task has."""
     method, section = spec.method(key), key.partition(".")[0]
     lacking = "a confidence" if _meets(spec, method.all_needs - {"confidence"}) else "classes"
-    if spec.task.meets(["scalars"]) or lacking != "classes":
+    if not spec.task.has_structure or lacking != "classes":
         return f"`{method.method}` needs {lacking}, which this task does not have."
     usable = [
         name

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,13 +13,53 @@ from pydantic import PrivateAttr
 from dntest.core.arrays import Array, Labels, Outputs, Scores
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.tasks.base import Task
+from dntest.tasks.gradients import Gradients
 from dntest.tasks.metrics import Metric, Statistics
+from dntest.tasks.output_formats import StructuredOutputs
+from dntest.tasks.target_formats import StructuredTargets
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_NAMED = 4
 MISSED, INVENTED, WRONG_CLASS, MISPLACED = ERROR_KINDS = ("missed", "invented", "wrong_class", "misplaced")
+
+
+@dataclass(frozen=True)
+class AnnotationTargets(StructuredTargets):
+    classes: tuple[str, ...]
+
+    def class_indexes(self, names: Iterable[str]) -> dict[str, int]:
+        """Return the index of each distinct name. A number that is no class's name is an index itself."""
+        from dntest.data.labels import find_class  # It imports pandas, which reading a spec does not need.
+
+        found = {name: find_class(name, self.classes) for name in dict.fromkeys(names)}
+        if all(name.isdecimal() and int(name) < len(self.classes) for name in found) and None in found.values():
+            return {name: int(name) for name in found}
+        if unknown := [name for name, index in found.items() if index is None]:
+            raise DntestError(
+                f"the model has no class called {format_list(list(map(repr, unknown)))}. "
+                f"{suggest(unknown[0], self.classes)} `model.classes` lists the classes in the model's order."
+            )
+        return {name: index for name, index in found.items() if index is not None}
+
+    def _names(self, labels: Iterable[int]) -> list[str]:
+        return [self.classes[label] for label in labels]
+
+    def _listed(self, labels: Iterable[int]) -> str:
+        """Return a few words on some classes, the commonest first, as in `3 person, dog`."""
+        counts = Counter(self._names(labels)).most_common()
+        return format_list([f"{count} {name}" if count > 1 else name for name, count in counts], MAX_NAMED) or "nothing"
+
+
+class AnnotationOutputs(StructuredOutputs):
+    def summarise(self, outputs: Outputs) -> Array:
+        return self.comparable(outputs)
+
+
+class AnnotationGradients(Gradients):
+    def harm(self, outputs: Outputs, other: Outputs, clean: Outputs, labels: Labels) -> Scores:
+        return self.task.correctness(other, labels) - self.task.correctness(outputs, labels)
 
 
 class AnnotationTask(Task):
@@ -49,34 +90,6 @@ class AnnotationTask(Task):
 
         metrics = self.define_metrics().items()
         return {name: one._replace(statistics=restricted(one.statistics)) for name, one in metrics if one.statistics}
-
-    def summarise_outputs(self, outputs: Outputs) -> Array:
-        return self.comparable(outputs)
-
-    def harm(self, outputs: Outputs, other: Outputs, clean: Outputs, labels: Labels) -> Scores:
-        return self.correctness(other, labels) - self.correctness(outputs, labels)
-
-    def _class_indexes(self, names: Iterable[str]) -> dict[str, int]:
-        """Return the index of each distinct name. A number that is no class's name is an index itself."""
-        from dntest.data.labels import find_class  # It imports pandas, which reading a spec does not need.
-
-        found = {name: find_class(name, self._classes) for name in dict.fromkeys(names)}
-        if all(name.isdecimal() and int(name) < len(self._classes) for name in found) and None in found.values():
-            return {name: int(name) for name in found}
-        if unknown := [name for name, index in found.items() if index is None]:
-            raise DntestError(
-                f"the model has no class called {format_list(list(map(repr, unknown)))}. "
-                f"{suggest(unknown[0], self._classes)} `model.classes` lists the classes in the model's order."
-            )
-        return {name: index for name, index in found.items() if index is not None}
-
-    def _names(self, labels: Iterable[int]) -> list[str]:
-        return [self._classes[label] for label in labels]
-
-    def _listed(self, labels: Iterable[int]) -> str:
-        """Return a few words on some classes, the commonest first, as in `3 person, dog`."""
-        counts = Counter(self._names(labels)).most_common()
-        return format_list([f"{count} {name}" if count > 1 else name for name, count in counts], MAX_NAMED) or "nothing"
 
 
 def as_targets(targets: Iterable[Any]) -> Labels:

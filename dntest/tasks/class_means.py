@@ -92,7 +92,8 @@ def pooled_f1(description: str, counts: Statistics) -> Metric:
 def overall_f1(counts: Array) -> Array:
     """Return the F1 of each row of counts, over all its classes. It is 1 if nothing is labelled or predicted."""
     hits, predicted, labelled = (part.sum(axis=1) for part in np.split(counts, 3, axis=1))
-    return np.asarray(np.where(predicted + labelled == 0, 1, 2 * hits / np.maximum(predicted + labelled, 1)))
+    with np.errstate(invalid="ignore"):  # The counts are infinite where an output is not a number.
+        return np.asarray(np.where(predicted + labelled == 0, 1, 2 * hits / np.maximum(predicted + labelled, 1)))
 
 
 def undefined_where_not_finite(statistics: Array, outputs: Array) -> Array:

@@ -9,10 +9,20 @@ from dntest.core.config import invalid
 from dntest.core.errors import DntestError
 from dntest.data.check_config import Check
 from dntest.tasks.base import Task
+from dntest.tasks.gradients import Gradients
 from dntest.tasks.metrics import Metric, mean, root_mean_square
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class RegressionGradients(Gradients):
+    def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
+        return np.where(outputs < labels[:, None], -1, 1).astype(np.float32)
+
+    def focus(self, outputs: Outputs) -> Outputs:
+        """Return the output's sign, so that explainers show what pushed it away from zero."""
+        return np.where(outputs < 0, -1, 1).astype(np.float32)
 
 
 class Regression(Task):
@@ -29,6 +39,10 @@ class Regression(Task):
         if isinstance(written, dict) and set(written) == {"method"}:
             raise invalid("needs the miss that counts as an error, as in {method: regression, tolerance: 0.1}.")
         return written
+
+    @property
+    def gradients(self) -> RegressionGradients:
+        return RegressionGradients(self)
 
     def predictions(self, outputs: Outputs) -> Labels:
         if outputs.shape[1] != 1:
@@ -57,10 +71,3 @@ class Regression(Task):
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         return outputs - labels[:, None]
-
-    def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
-        return np.where(outputs < labels[:, None], -1, 1).astype(np.float32)
-
-    def focus(self, outputs: Outputs) -> Outputs:
-        """Return the output's sign, so that explainers show what pushed it away from zero."""
-        return np.where(outputs < 0, -1, 1).astype(np.float32)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED
+from dntest.comparison.first_gates import slice_limits
 from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, locked
 from dntest.data.formats.csv import CsvTable, read_csv, update_csv, write_csv
@@ -18,8 +20,6 @@ from dntest.data.modality import Modality
 from dntest.evaluation import error_kinds
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.suite_results import CORRECTNESS
-from dntest.pipeline.project import BASELINE, TESTED
-from dntest.workflows.init.gates import slice_limits
 from dntest.workflows.last_run import LastRun, LoadedCase
 
 INDEX = "cases.csv"
@@ -120,7 +120,7 @@ def _structured_label(last_run: LastRun, loaded: LoadedCase) -> str | bytes:
     height, width = (0, 0) if isinstance(loaded.original, str) else loaded.original.shape[:2]
     # A generated case is written as the model saw it, and not at its source's size.
     frame = loaded.frame if pd.isna(loaded.case["distance"]) else np.array([0, 0, width, height])
-    return last_run.artifacts.task().export_target(loaded.structure[0], frame, (height, width))
+    return last_run.artifacts.task().target_format.export(loaded.structure[0], frame, (height, width))
 
 
 def _prediction(loaded: LoadedCase) -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from dntest.comparison.experiment import TESTED
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, write_text
 from dntest.core.yaml import Document
@@ -21,7 +22,7 @@ from dntest.data.label_files import (
 from dntest.evaluation.cases import rows_for_model
 from dntest.pipeline.dvc import root_stage
 from dntest.pipeline.dvc.stages import inline_yaml
-from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.project import Project
 from dntest.spec.loading import read_document
 from dntest.workflows.last_run import LastRun
 

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED
 from dntest.core.arrays import Array, Inputs, Labels
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.frames import FRAME
 from dntest.data.label_files import PREFIX
+from dntest.data.privacy import Disclosure
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.evaluation import regressions
 from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
@@ -20,8 +22,8 @@ from dntest.evaluation.error_kinds import MISTAKES
 from dntest.evaluation.slice_records import FoundSlice, Slices
 from dntest.methods.lookup import Plugin
 from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.project import BASELINE, TESTED, Project
-from dntest.pipeline.results import SLICES
+from dntest.pipeline.project import Project
+from dntest.reports.files import SLICES
 
 MIN_PREFIX_LENGTH = 4
 
@@ -64,6 +66,8 @@ class LastRun:
             project = Project.open(project.path, import_plugins=True)
         if not project.spec.task.meets([needs]):
             raise DntestError("this command needs labels that are a class or a number, and this task's are not.")
+        if project.spec.data.kind == "none":
+            raise DntestError("this command needs the inputs, and the test data has only their labels.")
         self.project = project
         self.artifacts = Artifacts(project)
         self._remedy = f"Run `dntest run {project.quoted_path}`, or `dvc pull`."
@@ -86,7 +90,8 @@ class LastRun:
 
     @cached_property
     def may_name_files(self) -> bool:
-        return self.artifacts.may_name_files(self.artifacts.disclosure(self.cases))
+        disclosure = Disclosure.of(self.cases, self.project.spec.data, self.project.spec.sliced_columns)
+        return all(map(disclosure.shows_column, self.artifacts.columns_in_file_names()))
 
     def require_users_folder(self, folder: Path) -> None:
         if folder.resolve().is_relative_to(self.project.folder.resolve()):

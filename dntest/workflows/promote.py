@@ -6,21 +6,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from dntest.comparison.experiment import BASELINE, TESTED
+from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, resolve_path
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
+from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.outcomes import RecordedOutcomes
+from dntest.evaluation.promotion import Promotion
 from dntest.evaluation.verdict import Verdict, overall
 from dntest.models.config import ModelSettings
-from dntest.pipeline import provenance
 from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
+from dntest.pipeline.cache import contents
 from dntest.pipeline.dvc import commands, root_stage
 from dntest.pipeline.gate import current_results
-from dntest.pipeline.project import BASELINE, MODEL_CONFIG_KEYS, TESTED, Project, Promotion
+from dntest.pipeline.project import MODEL_CONFIG_KEYS, Project
+from dntest.pipeline.provenance import OUTPUT
 from dntest.pipeline.results import owned_folders, record_owner
+from dntest.reports.files import CASES
 from dntest.spec.discovery import find_specs
 from dntest.spec.loading import read_document
 
@@ -37,7 +41,7 @@ def promote(project: Project, force: bool) -> list[str]:
         promotion = _record(project, baseline, force)
         anchor = _anchor_path(project, model) if _awaits_anchor(project) else None
         backup = replace_baseline(baseline, model, promotion)
-        record_owner(project)  # From now on, `first_run` does not excuse a missing baseline.
+        record_owner(project.reopened())  # From now on, `first_run` does not excuse a missing baseline.
         if anchor:
             replace_baseline(anchor, model, promotion)
     needs_run = root_stage.refresh(project.reopened()) or promotion.forced
@@ -106,8 +110,10 @@ def _renews_record(project: Project, force: bool) -> bool:
         return False
     outcomes = project.promotion and project.promotion.outcomes
     is_outdated = not outcomes or outcomes.task != project.task_digest
-    data_check = verdict.checks.get("baseline:test_data")
-    is_outdated |= bool(data_check and data_check.verdict != "pass" and verdict.is_self_comparison)
+    of_data = (
+        check for name, check in verdict.checks.items() if re.match(r"baseline:(test_data|gate:|.+:data$)", name)
+    )
+    is_outdated |= verdict.is_self_comparison and any(check.verdict != "pass" for check in of_data)
     return (force and verdict.verdict == "fail") or (is_outdated and verdict.verdict == "pass")
 
 
@@ -116,25 +122,34 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
     objections = [*_objection(verdict), *_other_specs_objections(project, baseline)]
     if objections and not force:
         raise DntestError(f"only a pass is promoted, and {objections[0]}. To promote it all the same, add --force.")
-    tested = [("model", "==", TESTED), ("suite", "==", "test")]
-    test = pd.read_parquet(_verified(project, verdict, "tabulate") / "cases.parquet", filters=tested)
+    cases, gated = (
+        CaseTable(_verified(project, verdict, "tabulate") / CASES),
+        {gate.suite for gate in verdict.gates.values()},
+    )
+    collected = {name: cases.read([name]) for name in project.spec.collected_suites if name in gated}
     return Promotion(
         model=_model_config(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
         digest=verdict.inputs["model"],
         forced=bool(objections),
         verdict=verdict.without_provenance(),
         earlier_peers=[digest for key, digest in verdict.inputs.items() if re.fullmatch(r"baseline\.peers\.\d+", key)],
-        outcomes=RecordedOutcomes.of(test, project.task_digest),
+        outcomes=RecordedOutcomes.of(cases.read(["test"]), project.task_digest),
+        collected={
+            name: RecordedOutcomes.of(rows, project.task_digest)
+            for name, rows in collected.items()
+            if rows["error"].notna().any()
+        },
         decision_rule=project.decision_rule(TESTED),
     )
 
 
 def _verified(project: Project, verdict: Verdict, step: str) -> Path:
     """Return a step's folder, or raise if it does not match the verdict, as after `git pull` without `dvc pull`."""
-    folder, current = project.stage_folder(step), provenance.Digests(project)
-    if any(current[key] != digest for key, digest in (verdict.provenance or {})[step].outputs.items()):
+    folder, wanted = project.latest_result(step), (verdict.provenance or {})[step].outputs[OUTPUT + step]
+    if folder is None or digest_value(contents(folder)) != wanted:
         raise DntestError(
-            f"{folder} is missing, or from another run. Run `dvc pull`, or `dntest run {project.quoted_path}`."
+            f"the result of the step '{step}' is missing, or from another run. "
+            f"Run `dvc pull`, or `dntest run {project.quoted_path}`."
         )
     return folder
 
@@ -145,7 +160,8 @@ def _paths(project: Project) -> tuple[Path, Path]:
         raise DntestError("the model has no `path`, so there is no file to promote. Give `model.load` one to load.")
     model = Path(spec.model.path)
     if spec.baseline is None or spec.baseline.path is None:
-        example = f"baseline: {{path: baselines/{model.name}, first_run: true}}"
+        key = "predictions" if spec.model.predictions else "path"
+        example = f"baseline: {{{key}: baselines/{model.name}, first_run: true}}"
         raise DntestError(f"{project.path} has no `baseline.path` to promote to. Add `{example}`, and run it again.")
     baseline = Path(spec.baseline.path)
     _require_room(project, "baseline", model, baseline)

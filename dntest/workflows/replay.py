@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED, model_key
 from dntest.evaluation import error_kinds
-from dntest.pipeline.project import BASELINE, TESTED, model_key
 from dntest.workflows.last_run import LastRun
 
 
@@ -51,10 +51,10 @@ def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
             )
             for _, row in rows[rows["model"] == role].head(1).iterrows()
         ]
-        now = Answer(task.summarise_targets(predictions)[0], task.confidence(outputs)[0], error)
+        now = Answer(task.target_format.summarise(predictions)[0], task.confidence(outputs)[0], error)
         if loaded.structure is not None and loaded.frame is not None:
             counts = {} if error is None else task.count_errors(outputs, labels)
             mistakes = error_kinds.describe({error_kinds.PREFIX + kind: one[0] for kind, one in counts.items()})
-            stored = task.stored_targets(predictions, [loaded.frame])[0]
-            now = now._replace(mistakes=mistakes, structure=task.describe_target(predictions[0]), stored=stored)
+            stored = task.target_format.stored(predictions, [loaded.frame])[0]
+            now = now._replace(mistakes=mistakes, structure=task.target_format.describe(predictions[0]), stored=stored)
         yield Replayed(role, now, recorded[0] if recorded else None)

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# Berend's Table I on a CIFAR-10 ResNet-20. `python -m benchmarks.berend_cifar` runs these methods.
+# Berend's Table I on a CIFAR-10 ResNet-20. `python -m benchmarks.papers.berend_cifar` runs these methods.
 version: 1
 
 model:

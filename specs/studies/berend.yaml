@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# Berend on MNIST. `python -m benchmarks.berend` runs these methods, and each search under the filter's guidance too.
+# Berend on MNIST. `python -m benchmarks.papers.berend` runs these methods, and each search under the filter's guidance too.
 version: 1
 
 model: {path: models/classifier.keras, pixels: 0-1}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# Chen et al. on MNIST. `python -m benchmarks.chen` runs these on each LeNet, with that model's own `distance`.
+# Chen et al. on MNIST. `python -m benchmarks.papers.chen` runs these on each LeNet, with that model's own `distance`.
 version: 1
 
 model: {path: models/classifier.h5, pixels: 0-1}

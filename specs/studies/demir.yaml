@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# Demir et al. (2023) on MNIST. `python -m benchmarks.demir` runs these methods.
+# Demir et al. (2023) on MNIST. `python -m benchmarks.papers.demir` runs these methods.
 version: 1
 
 model: {path: models/classifier.keras, pixels: 0-1}

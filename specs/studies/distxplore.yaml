@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
-# Wang et al. on one of their LeNets. `python -m benchmarks.distxplore` runs the searches and the defences, and
-# `python -m benchmarks.distxplore_repair` the repair.
+# Wang et al. on one of their LeNets. `python -m benchmarks.papers.distxplore` runs the searches and the defences, and
+# `python -m benchmarks.papers.distxplore_repair` the repair.
 version: 1
 
 model: {path: models/classifier.h5, pixels: 0-1}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# A Keras model of AG News. `python -m benchmarks.texts` runs these methods, and DistXplore without its cap too.
+# A Keras model of AG News. `python -m benchmarks.papers.texts` runs these methods, and DistXplore without its cap too.
 version: 1
 
 model: {path: reader.keras, classes: [World, Sports, Business, Sci/Tech]}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# DistilBERT on short film reviews. `python -m benchmarks.reviews` runs these methods.
+# DistilBERT on short film reviews. `python -m benchmarks.papers.reviews` runs these methods.
 version: 1
 
 model: {load: bert:load, classes: [negative, positive]}

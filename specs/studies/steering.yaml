@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# A DAVE-2 style model on the Udacity frames. `python -m benchmarks.steering` prepares its inputs and runs it.
+# A DAVE-2 style model on the Udacity frames. `python -m benchmarks.papers.steering` prepares its inputs and runs it.
 version: 1
 task: {method: regression, tolerance: 0.2}
 

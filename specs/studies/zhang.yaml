@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-# Zhang et al. on MNIST. `python -m benchmarks.zhang` runs these methods, and each guide at other weights too.
+# Zhang et al. on MNIST. `python -m benchmarks.papers.zhang` runs these methods, and each guide at other weights too.
 version: 1
 
 model: {path: models/classifier.keras, pixels: 0-1}

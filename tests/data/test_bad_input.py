@@ -161,11 +161,11 @@ def test_a_listed_array_that_is_no_image_is_unreadable(sandbox, array):
 
 @pytest.mark.parametrize(
     ("suite", "file"),
-    [("test", "check/test/cases.parquet"), ("turned", "*turned/cases.parquet"), ("turned", "*turned/inputs-*")],
+    [("test", "check.*/test/cases.parquet"), ("turned", "*turned.*/cases.parquet"), ("turned", "*turned.*/inputs-*")],
 )
 def test_a_damaged_stage_file_asks_for_a_run(sandbox, suite, file):
     sandbox.run(generators={"turned": {"method": "rotation", "count": 50}})
-    (path,) = sandbox.results.glob(f"stages/{file}")
+    (path,) = sandbox.results.glob(f"stages/*/{file}")
     for content in (path.read_bytes()[:200], b""):
         path.write_bytes(content)
         for arguments in (["pin", SPEC], ["export", SPEC, "errors"]):

@@ -13,15 +13,15 @@ def between(column, **bounds):
 
 
 @pytest.mark.slow
-def test_duplicates_and_leaks_warn_and_name_the_files(sandbox, train, test):
+def test_duplicates_and_leaks_name_the_files(sandbox, train, test):
     files = save_images("images", test.first(50))
     copy, leak = files[0].with_name("copy.png"), save_images("images", train.first(1), suffix=".bmp")[0]
     copy.write_bytes(files[0].read_bytes())
-    sandbox.run(data=DATA | {"test": "images"}, **GATED)
+    sandbox.run(data=DATA | {"test": "images", "checks": {"leakage": "warn"}}, **GATED)
     checks = sandbox.verdict["checks"]
     assert (checks["data:duplicates"]["files"], checks["data:leakage"]["files"]) == ([str(copy)], [str(leak)])
     assert str(leak) in (sandbox.results / "report.html").read_text()
-    sandbox.run(expect=1, data=DATA | {"test": "images", "checks": {"leakage": "fail"}}, **GATED)
+    sandbox.run(expect=1, data=DATA | {"test": "images"}, **GATED)
 
 
 def test_nan_fails_with_the_report_written(sandbox, test):
@@ -68,6 +68,6 @@ def test_an_expectation_can_compare_distributions(sandbox):
     expect = {"even": {"type": "expect_column_kl_divergence_to_be_less_than", "kwargs": kwargs}}
     sandbox.spec(data=DATA | {"expect": expect})
     sandbox.dntest("sync", SPEC)
-    sandbox.dntest("step", SPEC, "check")
-    checks = json.loads((sandbox.results / "stages/check/checks.json").read_text())["checks"]
+    sandbox.dntest("step", SPEC, "data")
+    checks = json.loads((sandbox.stored("check") / "checks.json").read_text())["checks"]
     assert checks["even"]["verdict"] == "pass" and checks["even"]["observed"] == pytest.approx(0)

@@ -12,7 +12,7 @@ import pytest
 from dntest.core.arrays import batch_rows
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.images import ImageModality
-from dntest.data.readers import ArrayReader
+from dntest.data.readers import ArrayReader, open_arrays
 from tests.support import LINEAR, SPEC, save_images
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -177,7 +177,7 @@ def test_a_number_means_the_same_class_in_every_data_set(sandbox, test):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident pages as Linux counts them")
 def test_a_large_array_does_not_stay_in_memory(tmp_path):
     np.save(path := tmp_path / "x.npy", np.full((1000, 200, 200, 3), 255, np.uint8))
-    reader, process = ArrayReader(Dataset(path=str(path)), "test", ReadOptions()), psutil.Process()
+    reader, process = ArrayReader(open_arrays(Dataset(path=str(path)), "test")[0], "x", ReadOptions()), psutil.Process()
     before = process.memory_info().shared
     assert all(reader.read(rows, ImageModality(shape=(200, 200, 3))).min() == 1 for rows in batch_rows(1000, 20))
     assert process.memory_info().shared - before < path.stat().st_size / 4

@@ -114,7 +114,7 @@ def test_a_probability_at_the_threshold_is_positive_and_is_the_confidence():
 
 def test_the_runner_up_is_the_class_nearest_to_being_predicted():
     task = Classification(positive="c", threshold=0.1).for_model(NAMES[:3])
-    assert task.runners_up(np.log([[0.6, 0.31, 0.09]]), np.array([0]), 2).tolist() == [[2, 1]]
+    assert task.gradients.runners_up(np.log([[0.6, 0.31, 0.09]]), np.array([0]), 2).tolist() == [[2, 1]]
 
 
 def test_an_unknown_positive_class_is_refused():

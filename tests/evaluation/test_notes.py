@@ -3,15 +3,11 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from dntest.comparison.notes import notes
 from dntest.evaluation.cases import generated_only
-from dntest.pipeline.steps.caveats import notes
 
 PLAIN = SimpleNamespace(
-    spec=SimpleNamespace(model=SimpleNamespace(path="a.keras"), filters={}, methods=list),
-    inherited_model_keys=[],
-    peers=[],
-    decision_rule=lambda role: {},
-    has_earlier_peers=lambda inputs: False,
+    spec=SimpleNamespace(filters={}), models={}, peers=[], is_self_comparison=False, has_earlier_peers=False
 )
 
 
@@ -33,8 +29,8 @@ def of_test(**figures):
     ids=["coverage", "search", "repair"],
 )
 def test_a_figure_that_would_mislead_gets_a_note(harmless, misleading, words):
-    assert not list(notes(PLAIN, {"model": "a"}, {}, harmless))
-    (note,) = notes(PLAIN, {"model": "a"}, {}, misleading)
+    assert not list(notes(PLAIN, {}, harmless))
+    (note,) = notes(PLAIN, {}, misleading)
     assert words in note
 
 

@@ -1,9 +1,9 @@
-"""A smaller run of `benchmarks.risk`: each metric's bounds miss the true drop at most 5% of the time."""
+"""A smaller run of `benchmarks.verdicts.risk`: each metric's bounds miss the true drop at most 5% of the time."""
 
 import pytest
 from scipy import stats
 
-from benchmarks import risk
+from benchmarks.verdicts import risk
 from dntest.evaluation import intervals
 
 TRIALS = 80

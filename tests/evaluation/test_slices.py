@@ -121,7 +121,7 @@ def test_a_drop_that_other_classes_mirror_is_put_down_to_the_seed():
     (baseline, tested), shifts = margins(4), np.array([1.2, -1.2, 0.8, -0.8, 0.5, -0.5, 0, 0, 0, 0])
     result = find(baseline, tested - shifts[CLASSES])
     assert result.slices[0].may_be_the_seed and not any(one.confirmed for one in result.slices)
-    verdict, reason, _ = next(judge_slices(result, 0.02, True))
+    verdict, reason, *_ = next(judge_slices(result, 0.02, True))
     assert verdict == "pass" and "a new seed alone" in reason
     assert find(baseline, tested - shifts.clip(0)[CLASSES]).slices[0].confirmed
 

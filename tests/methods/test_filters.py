@@ -35,7 +35,9 @@ def test_vae_keeps_its_share_of_unseen_digits_and_drops_inverted_ones(network, s
     np.savez("inverted.npz", x=255 - test.x[:100])
     sandbox.run(
         generators={name: {"method": "collected", "path": f"{name}.npz"} for name in ("fresh", "inverted")},
-        filters={"familiar": {"method": "vae", "keep": 0.9, "epochs": 4, "network": network, "samples": 2}},
+        filters={
+            "familiar": {"method": "vae", "keep": 0.9, "epochs": 4, "network": network, "samples": 2, "drop": True}
+        },
     )
     suites = sandbox.metrics["suites"]
     assert suites["fresh"]["kept"] == pytest.approx(900, abs=50)

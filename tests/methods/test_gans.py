@@ -44,6 +44,6 @@ def test_a_users_own_generator(sandbox, keras):
     painter = {"method": "pretrained", "path": "painter.keras", "count": 20}
     assert "Check `pixels`" in sandbox.refusal(generators={"mine": painter | {"pixels": "0-1"}})
     sandbox.run(generators={"mine": painter | {"pixels": {"mean": 127.5, "std": 127.5}}})
-    inputs = np.load(sandbox.results / "stages/generate-mine/inputs-00000.npy")
+    inputs = np.load(sandbox.stored("generate-mine") / "inputs-00000.npy")
     assert inputs.shape == (20, 28, 28, 1) and 120 < inputs.mean() < 135 and inputs.std() > 5
     assert "generators.mine.path" in sandbox.verdict["inputs"]

@@ -88,7 +88,7 @@ def test_a_saved_model_is_attacked_and_refuses_cams_before_any_work(library, san
     linear(library).export("exported")
     model = {"path": "exported", "pixels": "0-1"}
     assert "explainers.where" in sandbox.refusal(model=model, **ATTACK_AND_CAM)
-    assert not (sandbox.results / "stages/generate-attacked").exists()
+    assert not sandbox.stored("generate-attacked")
     sandbox.run(model=model, generators=ATTACK_AND_CAM["generators"])
     assert sandbox.metrics["suites"]["attacked"]["robustness"] == 0
 
@@ -169,7 +169,7 @@ def test_published_models(file, data, pixels, expected, sandbox):
     sandbox.run(model={"path": file, "pixels": pixels}, data={"test": "test.npz"}, **ATTACK_AND_CAM)
     assert sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx(expected)
     assert sandbox.metrics["suites"]["attacked"]["robustness"] < 0.5
-    assert np.load(sandbox.results / "stages/explain/where.npz")["top"].any()
+    assert np.load(sandbox.stored("explain") / "where.npz")["top"].any()
 
 
 def test_published_weights_without_a_model(sandbox):

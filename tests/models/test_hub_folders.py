@@ -49,7 +49,7 @@ def assert_same_logits(sandbox, files, expected):
     pd.DataFrame({"file": files, "label": np.array(CLASSES)[expected.argmax(axis=1)]}).to_csv("test.csv", index=False)
     sandbox.run([0, 1], model={"path": "model"}, data={"test": "test.csv", "loader": "pillow"})
     assert sandbox.metrics["suites"]["test"]["accuracy"] == 1
-    assert np.load(sandbox.results / "stages/predict/test.npy") == pytest.approx(
+    assert np.load(sandbox.stored("predict-test") / "outputs.npy") == pytest.approx(
         expected, abs=0.01 * float(expected.std())
     )
 
@@ -147,7 +147,7 @@ def test_a_hugging_face_text_classifier_scores_each_text_as_it_does_alone(sandbo
         expected = np.concatenate([net(**one).logits for one in tokens])
     pd.DataFrame({"text": texts, "label": expected.argmax(axis=1)}).to_csv("test.csv", index=False)
     sandbox.run([0, 1], model={"path": "model"}, data={"kind": "texts", "test": "test.csv"})
-    assert np.load(sandbox.results / "stages/predict/test.npy") == pytest.approx(expected, abs=1e-4)
+    assert np.load(sandbox.stored("predict-test") / "outputs.npy") == pytest.approx(expected, abs=1e-4)
     assert set(sandbox.cases["label_name"]) <= set(CLASSES) and sandbox.dntest("validate", SPEC).code == 0
 
 

@@ -14,7 +14,7 @@ from tests.support import LINEAR, as_model
 
 
 def gradient(model, digits):
-    return model.gradient(digits.pixels, partial(Classification().worsening, labels=digits.y)).gradient
+    return model.gradient(digits.pixels, partial(Classification().gradients.worsening, labels=digits.y)).gradient
 
 
 def test_a_log_softmax_is_not_taken_for_logits(keras, lenet, test):
@@ -29,7 +29,9 @@ def test_integer_inputs_have_the_gradients_and_maps_of_their_float_twin(keras, l
     model = as_model(network, test.pixels, pixels="0-255")
     assert np.abs(gradient(twin, few)).max() > 0.1
     assert gradient(model, few) == pytest.approx(gradient(twin, few), abs=1e-3)
-    ours, theirs = (one.features(few.pixels, one.feature_layer(), Classification().focus) for one in (model, twin))
+    ours, theirs = (
+        one.features(few.pixels, one.feature_layer(), Classification().gradients.focus) for one in (model, twin)
+    )
     assert theirs.gradient.any() and ours.gradient == pytest.approx(theirs.gradient, abs=1e-4)
 
 

@@ -1,11 +1,12 @@
 """A Keras model through all four phases, in DVC's separate processes and in one."""
 
-import json
 import shutil
+from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
+from dntest.pipeline import graph
+from dntest.pipeline.project import Project
 from tests.support import ROOT, SPEC
 
 pytestmark = pytest.mark.slow
@@ -43,8 +44,6 @@ def test_dvc_and_one_process_agree(sandbox, lenet_file):
 def test_the_example_is_synced_and_retraining_spares_its_transforms(sandbox, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert sandbox.dntest("sync", "specs/digits.yaml", "--check").code == 0
-    stages = YAML(typ="safe").load(ROOT / "results/digits/dvc.yaml")["stages"]
-    for name in ("generate-turned", "generate-shifted"):
-        read = json.dumps([stages[name]["deps"], stages[name]["params"]])
-        assert "model" not in read and "predict" not in read
-    assert "models/classifier.keras" in stages["generate-attacked"]["deps"]
+    steps = {step.name: step for step in graph.steps(Project.open(Path("specs/digits.yaml")))}
+    reads_model = {name for name, step in steps.items() if graph.model_record("tested") in step.reads.outputs}
+    assert "generate-attacked" in reads_model and not reads_model & {"generate-turned", "generate-shifted"}

@@ -50,7 +50,7 @@ def test_the_first_promotion_needs_the_other_gates(sandbox):
 def test_stale_and_inconclusive_results_are_not_promoted(promoted, train):
     np.save("linear.npy", fit_linear(train.first(300)))
     assert "stale" in promoted.dntest("promote", SPEC, "--force").text
-    promoted.run()
+    promoted.run(expect=1)
     assert "the verdict is inconclusive" in promoted.dntest("promote", SPEC).text
     assert "To decide, add test cases (about" in (summary := (promoted.results / "summary.md").read_text())
     assert "fails outright from a drop of" in summary

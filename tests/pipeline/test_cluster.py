@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
+from dntest.pipeline import dask_executor
 from tests import shapes
 from tests.support import LINEAR, ROOT, SPEC, finished, save_images, stalled
 from tests.tasks import specs
@@ -20,6 +22,7 @@ from tests.tasks import specs
 pytestmark = pytest.mark.slow
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True, "silence_logs": 50}
+LEAKY = {"train": "train.npz", "test": "test.npz", "checks": {"leakage": "warn"}}
 ANOTHER_CLUSTER = f"""
 import distributed, signal
 cluster = distributed.LocalCluster(n_workers=1, **{LOOPBACK})
@@ -44,6 +47,7 @@ def as_local(sandbox, train):
     }
     sandbox.run(
         model=LINEAR | {"load": "toys:load_noting"},
+        data=LEAKY,
         generators=generators,
         filters={"near": {"method": "toys:NearMean"}},
         gates={"floor": {"min": 0.5}},
@@ -67,7 +71,17 @@ def test_two_workers_give_the_local_result_load_the_model_once_and_invalidate_no
     loads = Counter(Path("loads.txt").read_text().split())
     with Client(address) as client:
         assert [loads[str(worker)] for worker in client.run(os.getpid).values()] == [1, 1]
-    assert sandbox.dvc("repro").stages == {"plan", "dntest-check"}
+    assert sandbox.dvc("repro").steps == {"preflight"}
+
+
+def test_a_result_that_takes_long_to_send_arrives(address):
+    class Slow:
+        def __reduce__(self):
+            time.sleep(1.5)
+            return int, (7,)
+
+    with dask_executor.connected(address) as client:
+        assert dask_executor._result(client, client.submit(lambda: [Slow(), Slow()])) == [7, 7]
 
 
 def test_a_worker_that_is_killed_midway_changes_nothing(sandbox, as_local, address):
@@ -91,7 +105,7 @@ def test_a_scheduler_that_is_lost_midway_is_a_clear_error(sandbox, train):
         cluster.communicate()
     text = finished(process, expect=2).text
     assert "no longer answers" in text and "Traceback" not in text, text
-    assert not (sandbox.results / "stages/generate-flipped").exists()
+    assert not sandbox.stored("generate-flipped")
 
 
 @pytest.mark.parametrize(("fault", "message"), [("raise TimeoutError", "TimeoutError"), ("sys.exit()", "sys.exit")])
@@ -108,10 +122,10 @@ def test_a_job_that_times_out_or_exits_is_an_error(fault, message, sandbox, trai
 def test_a_worker_sees_a_new_file_that_only_the_loader_knows(sandbox, train, address):
     np.savez("test.npz", **train.first(1100)._asdict())
     Path("beside.py").write_text("import toys\nload = lambda: toys.load_linear('linear.npy')\n")
-    sandbox.spec(model={"load": "beside:load", "pixels": "0-1"}, gates={"floor": {"min": 0.5}})
+    sandbox.spec(model={"load": "beside:load", "pixels": "0-1"}, data=LEAKY, gates={"floor": {"min": 0.5}})
     for code in (0, 1):
         assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == code
-        assert "file:linear.npy" in sandbox.verdict["provenance"]["predict"]["inputs"]
+        assert "file:linear.npy" in sandbox.verdict["provenance"]["predict-test"]["inputs"]
         np.save("linear.npy", -np.load("linear.npy"))
 
 
@@ -123,6 +137,7 @@ def test_ensemble_members_are_trained_on_the_workers(sandbox, address, lenet_fil
         prioritizers={"doubt": {"method": "dissent", "using": "ensemble"}},
     )
     local = sandbox.cases["priority.doubt"].to_numpy()
+    sandbox.empty_cache()
     assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
     assert sandbox.cases["priority.doubt"].to_numpy() == pytest.approx(local, abs=1e-4)
 
@@ -143,6 +158,7 @@ def test_recipes_attacks_shifts_and_slices_give_the_local_result(sandbox, addres
         slices={"looks": {"method": "properties"}, "similar": {"method": "embedding"}},
     )
     cases, slices = sandbox.cases, sandbox.verdict["slices"]
+    sandbox.empty_cache()
     assert sandbox.dntest("run", SPEC, "--no-dvc", "--scheduler", address).code == 0
     pd.testing.assert_frame_equal(sandbox.cases, cases, atol=1e-4)
     assert sandbox.verdict["slices"] == slices

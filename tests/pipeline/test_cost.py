@@ -82,7 +82,46 @@ def test_a_promoted_model_is_not_scored_again(week):
     saved = passes()
     assert_as_from_scratch(week)
     assert passes()["old.npy"] - saved["old.npy"] > 1300 and saved["old.npy"] < 500
-    assert not (week.results / "stages/.promoted").exists()
+
+
+def test_a_second_run_repeats_nothing_and_the_cache_keeps_only_the_last_run(week, train):
+    def kept():
+        return sorted(folder.stem for folder in week.results.glob("stages/*/*/"))
+
+    assert not {"baseline-generate-attacked", "baseline-predict-test", "baseline-predict-attacked"} & week.run().steps
+    first = kept()
+    assert week.run().steps == {"preflight"} and "Every stage is current" in week.dntest("plan", SPEC).text
+    for size in (900, 1200):
+        np.save("linear.npy", fit_linear(train.first(size)))
+        assert "generate-turned" not in week.run(expect=(0, 1)).steps and kept() == first
+    week.run(expect=(0, 1), **WEEKLY | {"generators": {}})
+    assert not (week.results / "stages/generate").exists() and "predict-turned" not in kept()
+
+
+def test_two_models_that_swap_roles_swap_their_figures(sandbox, train):
+    np.save("other.npy", fit_linear(train.first(100)))
+    figures = []
+    for tested, baseline in (("linear.npy", "other.npy"), ("other.npy", "linear.npy")):
+        model = {"path": tested, "load": "toys:load_linear", "pixels": "0-1"}
+        done = sandbox.run(model=model, baseline={"path": baseline}, generators=WEEKLY["generators"])
+        figures.append(
+            [own["suites"]["attacked"]["robustness"] for own in (sandbox.metrics, sandbox.metrics["baseline"])]
+        )
+    assert figures[0] == figures[1][::-1] != figures[1] and not [step for step in done.steps if "predict" in step]
+
+
+def test_a_model_without_a_path_is_never_taken_from_the_cache(sandbox):
+    Path("remote.py").write_text("import toys\nload = lambda: toys.load_linear('linear.npy')\n")
+    sandbox.run(model={"load": "remote:load", "pixels": "0-1"})
+    assert "predict-test" in sandbox.run().steps
+
+
+def test_a_loader_that_reads_the_environment_is_run_again_when_its_outputs_change(week, monkeypatch):
+    week.run()
+    monkeypatch.setenv("GAIN", "1.0000001")
+    assert week.run().steps == {"preflight"}
+    monkeypatch.setenv("GAIN", "2")
+    assert {"predict-test", "baseline-predict-test"} <= week.run().steps
 
 
 @pytest.mark.parametrize("change", ["code", "data", "seed", "strength", "pixels", "environment", "stored outputs"])
@@ -101,13 +140,13 @@ def test_a_promoted_model_is_scored_again_where_anything_changed(week, change, t
         case "environment":
             monkeypatch.setenv("GAIN", "2")
         case "stored outputs":
-            np.save(file := week.results / "stages/predict/turned.npy", -np.load(file))
+            np.save(file := week.stored("predict-turned") / "outputs.npy", -np.load(file))
     week.run(expect=(0, 1))
     assert_as_from_scratch(week)
 
 
 @pytest.mark.slow
-def test_after_a_promotion_no_stage_runs_and_the_comment_stays(sandbox, train):
+def test_after_a_promotion_no_step_runs_and_the_comment_stays(sandbox, train):
     Path("counting.py").write_text(COUNTING)
     sandbox.init_repository()
     sandbox.spec(**WEEKLY | {"baseline": WEEKLY["baseline"] | {"anchor": "baselines/anchor.npy"}})
@@ -121,7 +160,7 @@ def test_after_a_promotion_no_stage_runs_and_the_comment_stays(sandbox, train):
     assert "dntest run" not in sandbox.dntest("promote", SPEC).text
     passes()
     assert "has been promoted since" in sandbox.dntest("gate", SPEC).text
-    assert sandbox.dvc("repro").stages <= {"plan", "promotion", "dntest-check"}
+    assert sandbox.dvc("repro").steps == set()
     assert "Every stage is current" in sandbox.dntest("plan", SPEC).text
     assert not passes() and (sandbox.results / "summary.md").read_text() == comment
     assert (sandbox.results / "passed.json").exists()
@@ -166,6 +205,7 @@ def test_methods_that_read_activations_share_the_pass_of_the_predictions(sandbox
     assert sum(recalled) == 3 * 250 + 200
     cases, coverage = sandbox.cases, sandbox.metrics["suites"]["turned"]["coverage"]
     monkeypatch.setattr(Model, "_recall", lambda *_: None)
+    sandbox.empty_cache()
     sandbox.run()
     pd.testing.assert_frame_equal(sandbox.cases, cases, atol=1e-4)
     assert sandbox.metrics["suites"]["turned"]["coverage"] == pytest.approx(coverage, abs=1e-3)
@@ -179,15 +219,16 @@ def from_files(sandbox, test):
 
 
 def test_a_recipe_gives_the_cases_that_stored_pixels_would(from_files, monkeypatch):
-    assert not list(from_files.results.glob("stages/generate-*/*.np[yz]"))
+    assert not list(from_files.results.glob("stages/generate/generate-*/*.np[yz]"))
     with open_project(Path(SPEC)) as project:
         for suite in map(Artifacts(project).suite, FROM_FILES):
             rows = np.random.default_rng(0).permutation(len(suite))[:15]
             assert list(suite.form.ids(suite.read(rows))) == list(suite.ids[rows])
     cases = from_files.cases
     monkeypatch.setattr(Recipe, "suits", lambda *_: False)
+    from_files.empty_cache()
     from_files.run()
-    assert list(from_files.results.glob("stages/generate-*/*.np[yz]"))
+    assert list(from_files.results.glob("stages/generate/generate-*/*.np[yz]"))
     pd.testing.assert_frame_equal(from_files.cases, cases, check_exact=True)
 
 
@@ -200,7 +241,7 @@ def test_an_error_pinned_from_a_recipe_is_stored_as_pixels_and_stays_an_error(fr
 
 
 def test_a_recipe_that_no_longer_gives_its_cases_is_refused(from_files):
-    edit(from_files.results / "stages/generate-noisy/recipe.json", '"amount": 0.', '"amount": 0.9')
+    edit(from_files.stored("generate-noisy") / "recipe.json", '"amount": 0.', '"amount": 0.9')
     with open_project(Path(SPEC)) as project, pytest.raises(DntestError, match="no longer come out as they were made"):
         Artifacts(project).suite("noisy").one(0)
 
@@ -211,6 +252,7 @@ def test_the_results_do_not_depend_on_the_size_of_the_parts_of_the_case_table(we
     cases, metrics, page = week.cases, week.metrics, (week.results / "report.html").read_text()
     assert cases.attrs == {"version": 1}
     monkeypatch.setattr("dntest.evaluation.case_table.PART_ROWS", 97)
+    week.empty_cache()
     week.run()
     pd.testing.assert_frame_equal(week.cases, cases)
     assert week.metrics == metrics and (week.results / "report.html").read_text() == page

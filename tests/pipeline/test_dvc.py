@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dntest import __version__
 from tests.support import SPEC, edit, fit_linear
 
 pytestmark = pytest.mark.slow
 
-ALWAYS = {"plan", "report", "dntest-check"}
-SCORING = {"predict", "filter-near", "prioritize", "tabulate"}
+ALWAYS = {"data", "report", "dntest-check"}
+SPOT_CHECK = {"preflight"}
+"""The model has a loader, and so is tried on a few cases in every run."""
+SCORING = {"filter-near", "prioritize", "tabulate", "report"}
 
 USERS_PIPELINE = """\
 stages:
@@ -58,59 +59,69 @@ def repository(sandbox, template):
     return sandbox
 
 
-def test_a_comment_or_bytecode_runs_only_the_plan_and_the_gate(repository):
+def test_a_comment_or_bytecode_repeats_nothing_and_changes_no_file(repository):
     edit(SPEC, "gates:", "# Agreed in review.\ngates:")
     repository.shell("python", "-m", "compileall", "toys.py")
-    assert repository.dvc("repro").stages == {"plan", "dntest-check"}
-    assert Path("shipped.npy").exists()
+    done = repository.dvc("repro")
+    assert done.stages == ALWAYS and done.steps == SPOT_CHECK and Path("shipped.npy").exists()
+    assert repository.shell("git", "status", "--short").text.split() == ["M", SPEC]
 
 
 def test_a_gate_runs_only_the_report(repository):
     edit(SPEC, "min: 0.6", "min: 0.61")
     done = repository.shell("dvc", "repro", "dntest-check", PYTHONPROFILEIMPORTTIME="1")
-    assert done.stages == ALWAYS
+    assert done.stages == ALWAYS and done.steps == SPOT_CHECK | {"report"}
     assert "matplotlib" in done.text.split()
     assert "tensorflow" not in done.text.split()
 
 
 def test_one_generator_runs_itself_and_what_reads_it(repository):
     edit(SPEC, "degrees: 20", "degrees: 30")
-    assert repository.dvc("repro", "dntest-check").stages == ALWAYS | SCORING | {"generate-turned"}
+    done = repository.dvc("repro", "dntest-check")
+    assert done.steps == SPOT_CHECK | SCORING | {"generate-turned", "predict-turned"}
+    assert done.stages == ALWAYS | {"generate", "predict", "filter", "prioritize", "compare"}
+    assert repository.dvc("repro", "dntest-check").stages == ALWAYS
 
 
 def test_the_model_file_runs_what_reads_the_model(repository, train):
     np.save("linear.npy", fit_linear(train.first(700)))
-    ran = repository.dvc("repro", "dntest-check").stages
-    assert ran == ALWAYS | {"preflight", "predict", "prioritize", "tabulate"}
+    ran = repository.dvc("repro", "dntest-check").steps
+    assert ran == SPOT_CHECK | SCORING - {"filter-near"} | {f"predict-{suite}" for suite in ("test", "turned", "noisy")}
+
+
+def test_dvc_and_one_process_share_the_cache(repository):
+    assert repository.run().steps == SPOT_CHECK
+    edit(SPEC, "degrees: 20", "degrees: 30")
+    repository.run()
+    assert repository.dvc("repro").steps == SPOT_CHECK
 
 
 def test_an_edited_plugin_is_fitted_again(repository):
     edit("toys.py", "** 2", "** 4")
-    ran = repository.dvc("repro", "results/check/dvc.yaml:filter-near").stages
+    ran = repository.dvc("repro", "results/check/dvc.yaml:filter").steps
     assert {"fit-filter-near", "filter-near"} <= ran
     assert "generate-turned" not in ran
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("generators:", "generators:\n  soft: {method: blur}"), ("version: 1", "version: 1\nseed: 3")],
-    ids=["generator", "optional key"],
+    [("gates:", "explainers: {where: {method: occlusion}}\ngates:"), ("version: 1", "version: 1\nseed: 3")],
+    ids=["phase", "optional key"],
 )
-def test_an_addition_stops_the_run_until_sync(old, new, repository):
+def test_a_new_section_stops_the_run_until_sync(old, new, repository):
     edit(SPEC, old, new)
     assert repository.dntest("sync", SPEC, "--check").code == 2
     done = repository.dvc("repro", expect=255)
-    assert done.stages == {"plan"}
+    assert done.stages == {"data"}
     assert f"dntest sync {SPEC}" in done.text
     assert repository.dntest("sync", SPEC).code == repository.dntest("sync", SPEC, "--check").code == 0
 
 
 def test_a_removed_key_runs_again_what_read_it(repository):
     edit(SPEC, "version: 1", "version: 1\nseed: 3")
-    target = "results/check/dvc.yaml:generate-turned"
     for _ in ("added", "removed"):
         repository.dntest("sync", SPEC)
-        assert "generate-turned" in repository.dvc("repro", target).stages
+        assert "generate-turned" in repository.dvc("repro", "results/check/dvc.yaml:report").steps
         Path(SPEC).write_text(Path(SPEC).read_text().replace("seed: 3", ""))
 
 
@@ -122,14 +133,11 @@ def test_an_ignored_stage_file_is_no_false_green(repository):
     assert ".gitignore:2:results/" in repository.dntest("sync", SPEC).text
 
 
-def test_an_upgrade_asks_for_sync(repository, monkeypatch):
-    for file in ("dvc.yaml", "dvc.lock", "verdict.json"):
-        edit(repository.results / file, __version__, "0.0.1")
+def test_the_stages_of_another_release_ask_for_sync(repository):
+    edit(repository.results / "dvc.yaml", f"{SPEC} data", f"{SPEC} plan --release 0.3.0 --reads 0a1b2c3d")
     assert "dntest sync" in repository.dvc("repro", expect=255).text
-    assert repository.dntest("sync", SPEC, "--check").code == 2
     repository.dntest("sync", SPEC)
-    stale = json.loads(repository.dvc("status", "--json").text)
-    assert all("changed command" in stale[f"results/check/dvc.yaml:{name}"] for name in ("check", "predict"))
+    repository.dvc("repro")
 
 
 def test_a_red_first_run_keeps_its_evidence(sandbox):
@@ -137,7 +145,7 @@ def test_a_red_first_run_keeps_its_evidence(sandbox):
     assert "FAIL" in sandbox.dvc("repro", expect=255).text
     assert "results/check/report.html" in (sandbox.results / "dvc.lock").read_text()
     assert not Path("shipped.npy").exists()
-    assert sandbox.dvc("repro", expect=255).stages == {"plan", "dntest-check"}
+    assert sandbox.dvc("repro", expect=255).steps == SPOT_CHECK
     sandbox.commit()
     tracked = {Path(name).name for name in sandbox.shell("git", "ls-files", "results").text.split()}
     assert tracked == {".gitignore", "dvc.lock", "dvc.yaml", "metrics.json", "owner.json", "summary.md", "verdict.json"}
@@ -160,6 +168,6 @@ def test_run_works_from_a_subfolder_and_leaves_the_root_file_alone(repository, m
     edit(SPEC, "min: 0.6", "min: 0.99")
     with monkeypatch.context() as inside:
         inside.chdir("specs")
-        assert repository.shell("dntest", "run", "check.yaml", expect=1).stages == {"plan", "report"}
+        assert repository.shell("dntest", "run", "check.yaml", expect=1).stages == {"data", "report"}
     assert Path("dvc.yaml").read_text() == before
     assert not (repository.results / "passed.json").exists()

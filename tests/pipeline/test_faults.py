@@ -42,15 +42,17 @@ def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(
         for _ in range(300):
             os.killpg(process.pid, 0)
             time.sleep(0.1)
-    assert not (sandbox.results / "passed.json").exists() and not (sandbox.results / "stages/generate-flipped").exists()
+    assert not (sandbox.results / "passed.json").exists() and not sandbox.stored("generate-flipped")
     assert list(Path().rglob("*.draft"))
 
     planned = sandbox.dntest("plan", SPEC)
     assert planned.code == 0, planned.text
-    plan = {line.split()[0]: line for line in planned.text.splitlines() if line}
+    plan = {line.split()[1]: line for line in planned.text.splitlines() if len(line.split()) > 1}
     assert "current" in plan["generate-few"] and "stale" in plan["generate-flipped"]
     done = sandbox.shell("dntest", "run", SPEC)
-    assert done.stages == {"plan", "generate-flipped", "predict", "tabulate", "report"} and "Warning" not in done.text
+    assert (
+        {"generate-flipped", "report"} <= done.steps and "generate-few" not in done.steps and "Warning" not in done.text
+    )
     assert sound() and "Every stage is current" in sandbox.dntest("plan", SPEC).text
 
 
@@ -64,7 +66,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_half_of_an_output(sandbox, test):
 
     text = sandbox.shell(sys.executable, "-c", FULL_DISK, "run", SPEC, "--no-dvc", expect=2).text
     assert "error: " in text and "unexpectedly" not in text, text
-    assert {one.name for one in sandbox.results.glob("stages/*/")} == {"plan", "check", "preflight", "generate-few"}
+    assert {one.stem for one in sandbox.results.glob("stages/*/*/")} == {"check", "preflight", "generate-few"}
     assert sandbox.dntest("gate", SPEC).code == 2
     sandbox.run()
     assert sandbox.cases.equals(cases)

@@ -124,7 +124,7 @@ def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
     assert sandbox.metrics["labelling"]["inbox"]["labelled"] == 120 and LABELS.read_text() == before
 
     LABELS.write_text(before.rpartition("\nid-")[0])
-    assert sandbox.dvc("repro", "results/renamed/dvc.yaml:report").stages == {"plan", "tabulate", "report"}
+    assert sandbox.dvc("repro", "results/renamed/dvc.yaml:report").steps == {"preflight", "tabulate", "report"}
 
 
 @pytest.mark.slow
@@ -190,7 +190,7 @@ def test_gates_read_the_random_picks_alone(sandbox, live):
     edit(SPEC, "version: 1", "version: 1\ngates: {floor: {suite: live, min: 0.5}}")
     filled(live, rows=8)
     sandbox.dntest("label", SPEC, SHEET)
-    assert "Label at least 20 at random" in sandbox.run().text
+    assert "Label at least 20 at random" in sandbox.run(expect=1).text
     filled(live)
     sandbox.dntest("label", SPEC, SHEET)
     sandbox.run()

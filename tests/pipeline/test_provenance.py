@@ -46,35 +46,32 @@ def mended(sandbox, expect=1):
     assert "`dntest run" not in text and PASSED.exists() == (expect == 0)
 
 
-def test_new_predictions_do_not_vouch_for_an_old_table(green, worsen):
+def test_a_single_stage_makes_up_for_those_that_were_skipped(green, worsen):
     worsen()
-    for stage in ("preflight", "predict"):
-        green.dvc("repro", "--single-item", f"{STAGES}:{stage}")
-    assert "'tabulate' is stale" in green.dvc("repro", "--single-item", f"{STAGES}:report", expect=255).text
+    green.dvc("repro", "--single-item", f"{STAGES}:predict")
     assert green.dntest("gate", SPEC).code == 2
-    mended(green)
+    assert "tabulate" in green.dvc("repro", "--single-item", f"{STAGES}:report").steps
+    assert green.dntest("gate", SPEC).code == 1
 
 
-def test_a_stage_refuses_data_that_is_not_what_was_scanned(green, train):
+def test_a_stage_scans_data_that_is_not_what_was_scanned(green, train):
     np.savez("test.npz", **train.first(200)._asdict())
-    assert "data.test has changed" in green.dvc("repro", "-s", "--force", f"{STAGES}:predict", expect=255).text
+    assert "check" in green.dvc("repro", "-s", "--force", f"{STAGES}:predict").steps
 
 
 def test_dvc_commit_ships_nothing(green, worsen):
     worsen()
     green.dvc("commit", "--force", STAGES, "dntest-check")
-    assert "stale: model changed" in green.dvc("repro", expect=255).text
+    assert "model changed" in green.dntest("plan", SPEC).text
+    assert "FAIL" in green.dvc("repro", expect=255).text
     assert not PASSED.exists() and not shipped_the_new_model()
-    assert "model changed, unseen by DVC" in green.dntest("plan", SPEC).text
-    mended(green)
 
 
 def test_a_model_with_its_old_size_and_time_ships_nothing(green, train):
     green.dvc("status")  # DVC notes the time of the copied file.
     np.save(content := io.BytesIO(), weights("bad", train))
     weekly.overwrite_unseen("linear.npy", content.getvalue())
-    green.dvc("repro", expect=255)
-    mended(green)
+    assert "FAIL" in green.dvc("repro", expect=255).text
 
 
 def test_code_with_its_old_size_and_time_is_not_run_from_bytecode(green):
@@ -85,7 +82,7 @@ def test_code_with_its_old_size_and_time_is_not_run_from_bytecode(green):
 
 def test_no_pass_stands_beside_a_red_or_crashed_report(green, worsen):
     good = Path("linear.npy").read_bytes()
-    for _ in ("run", "taken from the run cache"):
+    for _ in ("new", "seen before"):
         worsen()
         green.dvc("repro", f"{STAGES}:report")
         assert green.verdict["verdict"] == "fail" and not PASSED.exists()
@@ -125,9 +122,9 @@ def test_the_gate_checks_the_chain_without_the_stages(green):
     shutil.rmtree(green.results / "stages")
     assert green.dntest("gate", SPEC).code == 0
     verdict = green.verdict
-    verdict["provenance"]["tabulate"]["inputs"]["output:stages/predict"] = "another run's"
+    verdict["provenance"]["tabulate"]["inputs"]["output:predict-test"] = "another run's"
     (green.results / "verdict.json").write_text(json.dumps(verdict))
-    assert "stages/predict changed" in green.dntest("gate", SPEC).text and not PASSED.exists()
+    assert "predict-test changed" in green.dntest("gate", SPEC).text and not PASSED.exists()
 
 
 def test_files_that_only_the_loader_knows_are_tracked(green, train):
@@ -140,8 +137,8 @@ def test_files_that_only_the_loader_knows_are_tracked(green, train):
     mended(green, expect=0)
     assert {"file:lib/preparing.py", "file:offsets.npy"} <= json.loads(PASSED.read_text())["inputs"].keys()
     np.save("offsets.npy", weights("dead", train))
-    assert "offsets.npy changed" in green.dvc("repro", expect=255).text
-    mended(green)
+    assert "offsets.npy changed" in green.dntest("gate", SPEC).text
+    assert "FAIL" in green.dvc("repro", expect=255).text
 
 
 def test_a_linked_class_folder_is_tracked_and_a_stray_file_is_not(green, test):

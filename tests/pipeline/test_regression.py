@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.tasks.targets import read_numbers
+from dntest.tasks.stored_targets import read_numbers
 from tests.support import SPEC
 
 TASK = {"method": "regression", "tolerance": 0.3}
@@ -57,7 +57,7 @@ def test_every_phase_and_a_gate(sandbox, steering):
     assert suites["attacked"]["mae"] > 1.5 * suites["test"]["mae"]
     assert suites["covered"]["cases"] > 5 and suites["fuzzed"]["cases"] > 5 and "mae" not in suites["fuzzed"]
     assert sandbox.metrics["prioritizers"]["dissent"]["all"]["apfd"] > 0.55
-    assert np.load(sandbox.results / "stages/explain/gradcam.npz")["top"].any()
+    assert np.load(sandbox.stored("explain") / "gradcam.npz")["top"].any()
     assert sandbox.dntest("export", SPEC, "out", "--top", "3").code == 0
 
 

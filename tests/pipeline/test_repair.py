@@ -18,6 +18,7 @@ def test_a_repair_beats_its_control_and_trains_on_no_test_input(sandbox, keras, 
     arms = {"any": {"suites": "lessons"}, "odd": {"suites": "lessons", "choose": "out_of_distribution"}}
     done = sandbox.run(
         model=MODEL,
+        data={"train": "train.npz", "test": "test.npz", "checks": {"leakage": "warn"}},
         generators={"turned": TURNS, "lessons": TURNS | {"sources": "train", "count": 2000}},
         filters={"near": {"method": "toys:NearMean", "keep": 0.7}},
         coverage={"sections": {"method": "kmnc", "k": 100}},

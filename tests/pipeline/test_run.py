@@ -73,7 +73,7 @@ def test_neither_another_generator_nor_the_batch_size_changes_a_case(sandbox, mo
     monkeypatch.setattr(suite_files, "SHARD_BYTES", 10 * 784)
     sandbox.run(generators={"noisy": {"method": "noise"}} | TURNED)
     assert turned() == alone
-    assert len(list(sandbox.results.glob("stages/generate-turned/*.npy"))) > 2
+    assert len(list(sandbox.results.glob("stages/generate/generate-turned.*/*.npy"))) > 2
     sandbox.run(generators=TURNED, seed=1)
     assert turned() != alone
 
@@ -148,8 +148,8 @@ def test_exit_codes(sandbox):
     assert (sandbox.verdict["verdict"], sandbox.dntest("gate", SPEC).code, passed.exists()) == ("ungated", 2, False)
 
     undecided = {"generators": TURNED, "filters": NEAR, "gates": {"g": {"suite": "turned", "min": 0.1, "min_kept": 1}}}
-    assert "warning" in sandbox.run(**undecided).text
-    sandbox.run(expect=1, on_inconclusive="fail", **undecided)
+    assert "warning" in sandbox.run(on_inconclusive="warn", **undecided).text
+    sandbox.run(expect=1, **undecided)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_crashed_step_names_the_method_and_leaves_no_pass(sandbox):
     sandbox.run(gates=FLOOR)
     text = sandbox.refusal(generators={"own": {"method": "toys:Faulty"}}, gates=FLOOR)
     assert "generators.own: failed at toys.py:" in text
-    assert not (sandbox.results / "stages/generate-own").exists()
+    assert not sandbox.stored("generate-own")
     assert sandbox.dntest("gate", SPEC).code == 2
 
 

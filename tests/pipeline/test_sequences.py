@@ -27,7 +27,7 @@ from tests.support import SPEC, edit
 from tests.weekly import BASELINE, PASSED, PREPARING, RECORD, weights
 
 STAGES = "results/check/dvc.yaml"
-STEPS = ("check", "preflight", "predict", "baseline-predict", "tabulate", "report")
+STEPS = ("data", "predict", "compare", "report")
 LABELS, INDEX = Path("labels.csv"), Path("regressions/check/cases.csv")
 INPUTS = (
     SPEC,

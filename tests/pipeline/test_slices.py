@@ -146,11 +146,11 @@ def test_features_that_need_no_model_outlast_a_new_model_and_new_training_data(s
     sandbox.spec(
         **SECTIONS, slices={"marks": {"method": "toys:Corner"}}, gates={"g": {"slices": ["marks"], "max_drop": 0.1}}
     )
-    assert "measure-marks" in sandbox.forked("dntest", "run", SPEC, expect=1).stages
+    assert "measure-marks" in sandbox.forked("dntest", "run", SPEC, expect=1).steps
     np.save("linear.npy", 1.1 * np.load("old.npy"))
     np.savez("train.npz", **train.first(500)._asdict())
-    stages = sandbox.forked("dntest", "run", SPEC).stages
-    assert {"slice", "measure-marks+train"} <= stages and "measure-marks" not in stages
+    steps = sandbox.forked("dntest", "run", SPEC).steps
+    assert {"slice", "measure-marks+train"} <= steps and "measure-marks" not in steps
     assert "slices.json" not in sandbox.shell("git", "status", "--short", "--untracked-files").text
 
 

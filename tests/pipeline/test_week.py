@@ -54,6 +54,7 @@ def test_the_week(sandbox, train, tmp_path_factory, monkeypatch):
     assert sandbox.dntest("gate", SPEC).code == 2
     dvc("pull")
     assert sandbox.dntest("gate", SPEC).code == 0
-    assert dvc("repro").stages == {"plan", "promotion", "dntest-check"}
+    assert dvc("repro").steps <= {"preflight"}
+    sandbox.empty_cache()
     dvc("repro", "--force")
     assert sandbox.verdict == verdict

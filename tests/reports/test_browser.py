@@ -202,7 +202,7 @@ def test_a_newly_broken_case_has_both_models_maps(retrained, visit):
 VERDICTS = {
     "Pass: every gate is met": (0, {"clean": {"min": 0.5}}),
     "Fail: do not ship this model": (1, {"clean": {"min": 0.99}}),
-    "Inconclusive: the tests cannot tell yet": (0, {"few": {"suite": "noisy", "min": 0.1}}),
+    "Inconclusive: the tests cannot tell yet": (1, {"few": {"suite": "noisy", "min": 0.1}}),
     "Error: a gate could not be judged": (2, {"clean": {"class_min": 0.5, "classes": ["ten"]}}),
     "Ungated: the spec has no gates, so nothing was decided": (0, {}),
 }

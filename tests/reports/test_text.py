@@ -122,7 +122,7 @@ def test_the_summary_fits_in_a_comment(checks, suites, is_cut):
     failed = {f"data:check{at}": Check(verdict="fail", reason="#é " * 50_000) for at in range(checks)}
     verdict = Verdict(verdict="fail", gates={}, checks=failed, inputs={}, metrics="", dntest="")
     figures = {f"suite{at}": {"cases": 1, "kept": 1} for at in range(suites)}
-    text = markdown.summary(SPEC, verdict, {"suites": figures})
+    text = markdown.summary(SPEC, verdict, {"suites": figures}, [])
     assert len(text.encode()) <= 50_000
     assert text.startswith("## ❌ dntest: fail") and 'The check "data:check0" fails' in text
     assert ("cut short" in text) == is_cut

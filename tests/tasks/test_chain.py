@@ -208,7 +208,7 @@ def test_attacks_and_maps_work_with_gradients(scenes, task):
     # The tagger reads only its ten brightest pixels, so each step of the attack reaches few.
     assert suites["attacked"]["f1"] < (0.85 if task == "multilabel" else 0.5) < suites["noisy"]["f1"]
     for name in explainers:
-        assert np.load(scenes.results / f"stages/explain/{name}.npz")["baseline"].any()
+        assert np.load(scenes.stored("explain") / f"{name}.npz")["baseline"].any()
 
 
 QUICK = {"count": 4, "steps": 2, "epochs": 1, "top": 1, "sample": 4, "queries": 5}
@@ -227,6 +227,7 @@ OWN_NETWORKS = ("vae", "pixelcnn", "deepsvdd", "sinvad", "words", "encoder", "pr
 def test_every_method_works_or_is_refused_before_any_work(scenes, task):
     pytest.importorskip("torch")
     base = sections(task, "blind", "sound", torch=True, train=DATA[task], file_pattern=r"(?P<clip>clip\d)")
+    base["data"]["checks"] = {"leakage": "warn"}
     accepted = {section: {} for section in SECTIONS}
     for section, methods in SECTIONS.items():
         for name, method in methods.items():
@@ -247,7 +248,7 @@ def test_every_method_works_or_is_refused_before_any_work(scenes, task):
 def test_an_ensemble_and_a_repair_train_the_model(scenes, task):
     pytest.importorskip("torch")
     shapes.write_data("more", 60)
-    spec = sections(task, "blind", torch=True, train=DATA[task].replace("scenes", "more"))
+    spec = sections(task, "blind", torch=True, train=DATA[task].replace("scenes", "more"), checks={"leakage": "warn"})
     scenes.run(
         **spec | {"task": {"method": task} | ({"min_iou": 0.8} if task == "segmentation" else {})},
         generators={"noisy": {"method": "noise"}, "extra": {"method": "rotation", "sources": "train"}},
@@ -272,7 +273,7 @@ def test_an_ensemble_and_a_repair_train_the_model(scenes, task):
 )
 def test_what_does_not_suit_a_detector_is_refused(scenes, added, message):
     assert message in " ".join(scenes.refusal(**sections("detection") | added).split())
-    assert not (scenes.results / "stages/predict").exists()
+    assert not scenes.stored("predict-test")
 
 
 def test_a_detector_that_gives_nan_does_not_pass(scenes):

@@ -47,7 +47,7 @@ def targets(task, classes, *arguments, **options):
 
 def boxes(*arguments, **options):
     task, suite = targets(Detection(), shapes.NAMES, *arguments, **options)
-    stored = task.stored_targets(suite.labels, suite.table["frame"])
+    stored = task.target_format.stored(suite.labels, suite.table["frame"])
     return [[[*box, name] for box, name in zip(one["boxes"], one["labels"], strict=True)] for one in stored]
 
 
@@ -59,7 +59,7 @@ def masks(*arguments, task=None, classes=4, **options):
 
 def tags(*arguments, **options):
     task, suite = targets(Multilabel(), shapes.NAMES, *arguments, **options)
-    return [sorted(one) for one in task.stored_targets(suite.labels, ())]
+    return [sorted(one) for one in task.target_format.stored(suite.labels, ())]
 
 
 def edit(path, change):
@@ -295,5 +295,5 @@ def test_a_classifier_reads_folders_called_image_and_mask_as_classes():
 
 def test_stored_boxes_keep_their_areas():
     task, suite = targets(Detection(), shapes.NAMES, "d/coco.json")
-    (stored,) = task.stored_targets(suite.labels[:1], [np.array([0, 0, 9.6, 7.2])])
+    (stored,) = task.target_format.stored(suite.labels[:1], [np.array([0, 0, 9.6, 7.2])])
     assert stored["areas"] == list(suite.labels[0]["areas"])

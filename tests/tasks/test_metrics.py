@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
-from benchmarks.task_bounds import coco_evaluation, detection_statistics, random_detections, random_truth
+from benchmarks.verdicts.task_bounds import coco_evaluation, detection_statistics, random_detections, random_truth
 from dntest.evaluation.intervals import BootstrapInterval, resampled
 from dntest.tasks import Detection, Multilabel, Segmentation
 from dntest.tasks.annotations import as_targets
@@ -92,7 +92,7 @@ def test_miou_equals_scikit_learns_without_the_ignored_pixels():
     found = values(task, logits, labels)
     for name, score in (("miou", sklearn.jaccard_score), ("f1", sklearn.f1_score), ("recall", sklearn.recall_score)):
         assert found[name] == pytest.approx(score(*pair, labels=range(3), average="macro"))
-    assert values(task, task.pack_outputs(logits), labels) == found
+    assert values(task, task.output_format.pack(logits), labels) == found
     logits[0, 3, 3] = np.nan
     assert (
         np.isnan(task.define_metrics()["miou"].statistics(logits, labels)[0]).all() and task.errors(logits, labels)[0]

@@ -46,7 +46,7 @@ def test_yolo_outputs_are_suppressed_within_each_class(layout):
     found = model.predict(IMAGES)[0]
     expected = [[12, 8, 36, 24, 0.9, 0], [13, 8, 37, 24, 0.7, 1], [78, 40, 96, 56, 0.6, 0], [0, 0, 0, 0, 0, -1]]
     assert found[:4] * [96, 64, 96, 64, 1, 1] == pytest.approx(np.array(expected), abs=1e-4) and model.class_count == 2
-    assert_pull_is_the_gradient(model, raw, Detection().focus(model.predict(IMAGES)))
+    assert_pull_is_the_gradient(model, raw, Detection().gradients.focus(model.predict(IMAGES)))
     model.match_classes(["b", "c"], ["a", "b"])
     assert model.predict(IMAGES)[0, :3, 5].tolist() == [1, 1, -1]
 
@@ -96,7 +96,9 @@ def test_multilabel_probabilities_become_logits():
     raw = np.float32([[0.2, 0.9, 0.5], [0.7, 0.6, 0.1]])
     model = opened(lambda x: raw[: len(x)], Multilabel())
     model.match_classes([*"abc"], [*"bda"])
-    assert Multilabel().comparable(model.predict(IMAGES)) == pytest.approx(np.array([[0.9, 0, 0.2], [0.6, 0, 0.7]]))
+    assert Multilabel().output_format.comparable(model.predict(IMAGES)) == pytest.approx(
+        np.array([[0.9, 0, 0.2], [0.6, 0, 0.7]])
+    )
     assert_pull_is_the_gradient(model, raw, np.float32([[1, 0, 2], [3, 0, 4]]))
 
 
@@ -131,7 +133,9 @@ def test_torchvisions_detector_and_segmenter_give_their_own_answers_with_gradien
     model = opened(detector, task := Detection())
     found = model.predict(IMAGES)[1, : len(expected["scores"])]
     assert len(found) and found[:, :4] * [96, 64, 96, 64] == pytest.approx(expected["boxes"].numpy(), abs=0.01)
-    assert model.gradient(IMAGES, task.focus).gradient.any() and model.feature_layer().startswith("backbone.body")
+    assert model.gradient(IMAGES, task.gradients.focus).gradient.any() and model.feature_layer().startswith(
+        "backbone.body"
+    )
 
     model = opened(models.segmentation.lraspp_mobilenet_v3_large(**options), Segmentation())
     assert model.predict(IMAGES).shape == (2, 64, 96, 3) and model.feature_layer().startswith("backbone")

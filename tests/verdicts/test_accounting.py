@@ -206,8 +206,8 @@ def test_dvc_repeats_the_stages_that_run_a_model_after_a_library_changed(sandbox
     sandbox.shell("dntest", "run", SPEC, PYTHONPATH=str(site))
     put(site / "imaging.py", "SIGN = -1\n")
     assert "imaging (source) changed" in sandbox.shell("dntest", "plan", SPEC, PYTHONPATH=str(site)).text
-    stages = sandbox.shell("dvc", "repro", "results/check/dvc.yaml:report", PYTHONPATH=str(site)).stages
-    assert {"predict", "baseline-predict"} <= stages and "check" not in stages
+    steps = sandbox.shell("dvc", "repro", "results/check/dvc.yaml:report", PYTHONPATH=str(site)).steps
+    assert {"predict-test", "baseline-predict-test"} <= steps and "check" not in steps
 
 
 def test_a_cap_on_detections_that_is_reached_fails_and_can_be_raised(sandbox):
@@ -254,3 +254,58 @@ def test_a_renamed_spec_that_cannot_be_read_leaves_no_pass(sandbox):
     renamed = Path(SPEC).rename("specs/renamed.yaml")
     renamed.write_text(renamed.read_text() + "gates: [\n")
     assert sandbox.dntest("run", renamed).code == 2 and not Path("out/passed.json").exists()
+
+
+def promoted_then_broken(sandbox, write, **sections):
+    """Promote a sound model on 150 cases, and then test one that breaks every third."""
+    labels = np.arange(150) // 3 % 3
+    write(np.arange(150), labels)
+    write_model("new.json", logits(labels, np.zeros(150, int)))
+    sandbox.run(model=MODEL, baseline=FIRST_RUN, **sections)
+    assert sandbox.dntest("promote", SPEC).code == 0
+    write_model("new.json", logits(labels, np.arange(150) % 3 == 0))
+    return labels
+
+
+def test_a_gated_collected_suite_cannot_lose_its_failing_cases_unseen(sandbox):
+    write_arrays(np.tile([0, 0, 1, 1, 2, 2], 4), np.arange(36)[np.arange(36) % 3 > 0])
+    sections = {"generators": {"hard": {"method": "collected", "path": "hard.npz"}}, "data": {"test": "test.npz"}}
+
+    def write(rows, labels):
+        write_arrays(labels[rows], rows, "hard.npz")
+
+    labels = promoted_then_broken(sandbox, write, **sections, gates={"hard": {"suite": "hard", "max_drop": 0.1}})
+    write(np.flatnonzero(np.arange(150) % 3), labels)
+    sandbox.run(1)
+    assert check(sandbox, "baseline:hard:data")[0] == "fail" and sandbox.verdict["gates"]["hard"]["verdict"] == "pass"
+
+
+def test_respelled_metadata_cannot_take_failing_cases_out_of_a_gate(sandbox):
+    def write(rows, labels):
+        write_arrays(labels, camera=np.where(np.isin(np.arange(150), rows), "night", "nite"))
+
+    gates = {"night": {"where": {"camera": "night"}, "max_drop": 0.1}}
+    labels = promoted_then_broken(sandbox, write, data={"test": "test.npz", "metadata": "camera"}, gates=gates)
+    write(np.flatnonzero(np.arange(150) % 3), labels)
+    assert "selected 150 cases at the promotion, and selects 100" in said(sandbox.run(1))
+
+
+def test_a_promoted_baseline_is_not_used_without_its_record(sandbox):
+    sections = {"data": {"test": "test.npz"}, "gates": {"clean": {"max_drop": 0.1}}}
+    promoted_then_broken(sandbox, lambda _, labels: write_arrays(labels), **sections)
+    Path("baselines/old.json.promotion.json").unlink()
+    for _ in range(2):
+        assert "promotion.json is missing" in " ".join(sandbox.refusal().split())
+
+
+def test_boxes_in_another_order_are_the_same_labels(sandbox):
+    objects = [[0, 1, 1]] * 30
+    projects.write_yolo(objects, ["cat", "dog"])
+    write_model("new.json", [projects.detections(own, np.ones(3, bool)) for own in objects])
+    sections = {"task": "detection", "data": {"test": "yolo/data.yaml"}, "gates": {"a": {"metric": "map", "min": 0.5}}}
+    sandbox.run(model=MODEL, baseline=FIRST_RUN, **sections)
+    sandbox.dntest("promote", SPEC)
+    for file in Path("yolo/labels/val").iterdir():
+        file.write_text("\n".join(file.read_text().splitlines()[::-1]))
+    sandbox.run()
+    assert check(sandbox, "baseline:test_data")[0] == check(sandbox, "baseline:unchanged")[0] == "pass"

@@ -221,3 +221,24 @@ def test_a_full_disk_does_not_blame_the_file(monkeypatch):
     monkeypatch.setattr(shutil, "copyfileobj", fill)
     with pytest.raises(DntestError, match="no room to unpack it in"):
         scan(Classification(), "test.npz")
+
+
+@pytest.mark.parametrize(
+    ("splits", "message"),
+    [(("train", "test", "test_night"), "'test_night' may belong to the test data"), (("train",), "no split called")],
+)
+def test_a_table_whose_splits_are_unclear_is_refused(splits, message):
+    put("0.png", images(np.arange(1))[0])
+    put("all.csv", "file,label,split\n" + "".join(f"0.png,cat,{split}\n" for split in splits))
+    with pytest.raises(DntestError, match=message):
+        scan(Classification(), "all.csv")
+    assert len(scan(Classification(), "all.csv", split="train").table) == 1
+
+
+def test_a_stated_format_is_not_guessed():
+    put("set/images/0.png", image := images(np.arange(1))[0])
+    put("set/masks/0.png", image)
+    assert Dataset(path="set").list_images().masks == ["set/masks/0.png"]
+    assert Dataset(path="set", format="folder").list_images().labels == ["images", "masks"]
+    put("list.data", "file,label\nset/images/0.png,cat\n")
+    assert Dataset(path="list.data", format="csv").list_images().labels == ["cat"]

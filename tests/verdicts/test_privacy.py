@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dntest.data.config import ReadOptions
+from dntest.data.metadata import GROUP
+from dntest.data.privacy import Disclosure, columns_in_file_names
 from tests.support import SPEC
 from tests.verdicts.projects import FIRST_RUN, MARKED, MODEL, logits, said, write_manifest, write_model
 
@@ -137,3 +140,16 @@ def test_an_error_suggests_no_private_value(sandbox):
     assert (
         "no case has patient = nobody." in " ".join(text.split()) and not MARKER.search(text.encode()) and leaks() == []
     )
+
+
+@pytest.mark.parametrize("path", ["scans/Roe_Jane/{}.png", "scans/Jane_Roe{}.png", "scans/janeroe-{}.png"])
+def test_one_path_with_a_name_in_any_spelling_marks_its_column(path):
+    files = [path.format(7), *(f"scans/{number}.png" for number in range(9))]
+    columns = {"patient": ["Jane Roe", *["John Doe"] * 9], "age": ["7", *["55"] * 9]}
+    assert columns_in_file_names(files, columns) == ["patient"]
+
+
+def test_a_column_about_people_is_private_however_many_cases_each_has():
+    values = pd.array(np.arange(300) % 15, dtype="string")
+    cases = pd.DataFrame({f"meta.{name}": values for name in ("Patient ID", "dob", "camera")} | {GROUP: np.arange(300)})
+    assert list(Disclosure.of(cases, ReadOptions()).common) == ["camera"]

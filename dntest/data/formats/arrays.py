@@ -39,6 +39,13 @@ def open_npz(path: Path, inputs: str | None, labels: str | None, split: str) -> 
         return _open_member(archive, inputs), _open_member(archive, labels) if labels else None
 
 
+def npz_array(path: Path, key: str | None, role: str, split: str) -> Array | None:
+    """Return the `inputs` or the `labels` alone, or None if the file has none."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        key = _key([name.removesuffix(".npy") for name in archive.namelist()], key, role, split)
+        return _open_member(archive, key) if key else None
+
+
 def npz_columns(path: Path, names: Sequence[str], split: str, count: int) -> dict[str, list[str]]:
     """Return those of the named arrays that exist, as texts. For the test split, `site` also finds `site_test`."""
     columns = {}

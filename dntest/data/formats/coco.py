@@ -12,13 +12,27 @@ from typing import Any
 from dntest.core.errors import DntestError, short_message
 from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name, require_class_count
 from dntest.data.formats.csv import read_text, require_table_size
-from dntest.data.formats.image_folder import FileList
+from dntest.data.formats.image_folder import FileList, Location, choose_split
 
 ROBOFLOW = "_annotations.coco.json"
 USUAL_FIELDS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 """The fields of an image that are not metadata."""
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 """What reading JSON of another shape raises."""
+
+
+def find(location: Location) -> Path | None:
+    """Return the JSON file: the path itself, or the one in a folder that Roboflow exported."""
+    path = location.path
+    if splits := sorted(file.parent.name for file in path.glob(f"*/{ROBOFLOW}")):
+        path /= choose_split(path, splits, location.split, location.role)
+    if path.is_dir():
+        return path / ROBOFLOW if (path / ROBOFLOW).is_file() and not location.labels else None
+    return path if path.suffix.lower() == ".json" and path.is_file() else None
+
+
+def read(location: Location) -> FileList:
+    return list_coco(find(location) or location.path, location.folder)
 
 
 def list_coco(path: Path, folder: str | None) -> FileList:
@@ -36,8 +50,11 @@ def list_coco(path: Path, folder: str | None) -> FileList:
         for key in fields
         if key not in USUAL_FIELDS
     }
-    read = partial(_read_boxes, content, images) if "annotations" in content else None
-    return FileList(files, [None] * len(files), columns=columns, read_boxes=read, label_files=[path.as_posix()])
+    read_boxes = partial(_read_boxes, content, images) if "annotations" in content else None
+    ids = [str(image["id"]) for image in images]
+    return FileList(
+        files, [None] * len(files), columns=columns, read_boxes=read_boxes, label_files=[path.as_posix()], ids=ids
+    )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ IMAGE_SUFFIXES = (
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
 DOCUMENT = re.compile(
-    r"(readme|licen[cs]e).*|.*\.(cache|csv|db|dvc|html|identifier|ini|json|jsonl|log|md|py|sh|tsv|txt|xml|ya?ml)",
+    r"(readme|licen[cs]e)([.-].*)?|.*\.(cache|csv|db|dvc|html|identifier|ini|json|jsonl|log|md|py|sh|tsv|txt|xml|ya?ml)",
     re.IGNORECASE,
 )
 """Matches the names of files that lie among images, and cannot be one."""
@@ -29,6 +29,22 @@ SPLIT_NAMES = {
 }
 """The names of the splits that may serve as each key under `data`, the likeliest first."""
 USUAL_SPLITS = {name for names in SPLIT_NAMES.values() for name in names}
+
+
+class Location(NamedTuple):
+    """Where a data set lies and which parts of it to read, as the spec's keys of the same names say."""
+
+    path: Path
+    inputs: str | None = None
+    labels: str | None = None
+    folder: str | None = None
+    split: str | None = None
+    role: str = "test"
+    """Its key under `data`, which chooses among its splits unless `split` names one."""
+    needs_labels: bool = False
+    """Whether a table must have a column for the labels."""
+    may_have_masks: bool = True
+    """If false, folders that happen to be called `image` and `mask` are classes."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,8 @@ class FileList:
     """The images that have no label file, in a format that takes those to show no object."""
     split: str | None = None
     """The split that was chosen, if the data set has several."""
+    ids: Sequence[str] | None = None
+    """The user's own name for each input, if the data has one besides the input's file."""
 
     @property
     def has_positions(self) -> bool:

@@ -1,18 +1,31 @@
-"""Manifests: tables that list inputs with their labels and metadata, as CSV or JSON Lines."""
+"""Manifests: tables that list inputs with their labels and metadata, as CSV, JSON Lines or Parquet."""
 
 import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dntest.core.errors import DntestError, format_list, suggest
+from dntest.core.errors import DntestError, format_list, short_message, suggest
 from dntest.data.formats.csv import CsvTable, read_csv, read_text, require_table_size
-from dntest.data.formats.image_folder import IMAGE_SUFFIXES, USUAL_SPLITS, FileList, choose_split, is_hidden
+from dntest.data.formats.image_folder import (
+    IMAGE_SUFFIXES,
+    SPLIT_NAMES,
+    USUAL_SPLITS,
+    FileList,
+    Location,
+    choose_split,
+    is_hidden,
+)
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+ID_COLUMNS = ("id", "caseid", "sampleid", "exampleid", "rowid", "imageid", "uid", "uuid", "key", "index", "idx")
 FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "y")
 MASK_COLUMNS = ("mask", "maskpath", "maskfile")
@@ -23,12 +36,13 @@ EXPORT_COLUMNS = ("suite", "source", "version")
 """The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
 ROBOFLOW = "_classes.csv"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
 
 
 def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvTable:
     """Read a table of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left."""
-    if path.suffix.lower() in JSON_SUFFIXES:
-        sheet = _read_lines(path)
+    if path.suffix.lower() in (*JSON_SUFFIXES, ".parquet"):
+        sheet = _read_lines(path) if path.suffix.lower() in JSON_SUFFIXES else _as_texts(path, read_parquet(path))
         if sheet.rows and sheet.column(*input_columns) is None:
             raise DntestError(f"{path}: no line has a key called '{input_columns[0]}'. {remedy}")
         return sheet
@@ -38,19 +52,68 @@ def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvT
     return replace(sheet, rows=dict(rows[:-1])) if is_fenced else sheet
 
 
+def read_parquet(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+    from pyarrow import ArrowException, parquet
+
+    try:
+        size = parquet.read_metadata(path)
+        require_table_size(path, size.num_rows, size.num_columns)
+        table = pd.read_parquet(path)
+    except (ArrowException, ValueError) as error:
+        raise DntestError(f"{path} is not a Parquet file ({short_message(error)}). Save it again.") from None
+    return table.reset_index() if table.index.name else table
+
+
+def _as_texts(path: Path, table: "pd.DataFrame") -> CsvTable:
+    rows = json.loads(table.to_json(orient="values", date_format="iso", double_precision=15, default_handler=str))
+    return CsvTable(path, [*map(str, table)], {line: [*map(_cell, row)] for line, row in enumerate(rows, start=1)})
+
+
+def ids_of(sheet: CsvTable) -> list[str] | None:
+    return None if sheet.column(*ID_COLUMNS) is None else list(sheet.values(*ID_COLUMNS).values())
+
+
 def rows_of_split(sheet: CsvTable, split: str | None, role: str) -> tuple[CsvTable, str | None]:
     """Return one split's rows and its name, if a column sorts the rows into splits. Otherwise return all the rows."""
     cells = {line: cell.lower() for line, cell in sheet.values(*SPLIT_COLUMNS).items()}
     splits = sorted(set(cells.values()) - {""})
-    if not (split or (len(splits) > 1 and USUAL_SPLITS.intersection(splits))):
+    is_all_training = role == "test" and splits and set(splits) <= set(SPLIT_NAMES["train"])
+    if not (split or is_all_training or (len(splits) > 1 and USUAL_SPLITS.intersection(splits))):
         return sheet, None
+    if not split and (unusual := [name for name in splits if name not in USUAL_SPLITS]):
+        raise DntestError(
+            f"{sheet.path}: the rows of the split '{unusual[0][:40]}' may belong to the {role} data or not. Rename it, "
+            f"or name the one split to read, as in {{path: {sheet.path}, split: {SPLIT_NAMES[role][0]}}}."
+        )
     if splits and (blank := [line for line, cell in cells.items() if not cell]):
         raise DntestError(f"{sheet.path}: no split is named on line {format_list(blank)}. Fill in or delete it.")
     chosen = choose_split(sheet.path, splits, split, role)
     return replace(sheet, rows={line: row for line, row in sheet.rows.items() if cells[line] == chosen}), chosen
 
 
-def folder_manifest(folder: Path) -> Path | None:
+def find(location: Location) -> Path | None:
+    """Return the table that lists a data set's inputs, if it has one."""
+    return location.path if location.path.suffix.lower() in TABLE_SUFFIXES else _folder_manifest(location.path)
+
+
+def read(location: Location) -> FileList:
+    path, inputs, labels, folder, split, role, needs_labels, _ = location
+    manifest = find(location) or path
+    return list_manifest(manifest, inputs, labels, folder, needs_labels and manifest == path, split, role)
+
+
+def lists_images(location: Location) -> bool:
+    """Return whether the first row of a table names an image file that exists."""
+    with suppress(DntestError):
+        columns, path = [location.inputs] if location.inputs else FILE_COLUMNS, find(location) or location.path
+        names = [name.replace("\\", "/") for name in read_manifest(path, columns, "").values(*columns).values()][:1]
+        files = map(Path, _locate(list(filter(None, names)), path, location.folder))
+        return any(file.suffix.lower() in IMAGE_SUFFIXES and file.is_file() for file in files)
+    return False
+
+
+def _folder_manifest(folder: Path) -> Path | None:
     """Return the manifest of a Hugging Face or Roboflow folder. Class folders come first, and have none."""
     manifests = [file for name in ("metadata.csv", "metadata.jsonl", ROBOFLOW) if (file := folder / name).is_file()]
     if not manifests or sum(entry.is_dir() and not is_hidden(entry.name) for entry in folder.iterdir()) > 1:
@@ -150,7 +213,7 @@ def listed_labels(
             one_hot := _one_hot_labels(sheet, others, needs_labels)
         ) is not None:
             names = [sheet.header[index] for index in others if sheet.header[index].lower() != "unlabeled"]
-            return FileList(files, one_hot, names, by_name=True)
+            return FileList(files, one_hot, names, by_name=True, ids=ids_of(sheet))
         if others and needs_labels:
             choices = format_list([sheet.header[index] for index in others])
             raise DntestError(
@@ -168,7 +231,7 @@ def listed_labels(
             unique = f"{name} ({index + 1})" if name in columns else name
             columns[unique] = [row[index] for row in sheet.rows.values()]
     known = [None if label in missing else label for label in labels]
-    return FileList(files, known, by_name=is_export, columns=columns, is_export=is_export)
+    return FileList(files, known, by_name=is_export, columns=columns, is_export=is_export, ids=ids_of(sheet))
 
 
 def _na_means_missing(path: Path, labels: set[str]) -> bool:
@@ -176,7 +239,7 @@ def _na_means_missing(path: Path, labels: set[str]) -> bool:
 
     Otherwise it may be the name of a class.
     """
-    if R_MISSING not in labels:
+    if R_MISSING not in labels or path.suffix.lower() == ".parquet":
         return False
     text = read_text(path)
     names = (label for label in labels - {"", R_MISSING} if not re.fullmatch(r"[+-]?\d[\d.,]*([eE][+-]?\d+)?", label))

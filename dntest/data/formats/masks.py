@@ -10,7 +10,7 @@ from PIL import Image
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.data.formats import voc
-from dntest.data.formats.image_folder import FileList, choose_split, folder_content, images_in, is_split
+from dntest.data.formats.image_folder import FileList, Location, choose_split, folder_content, images_in, is_split
 from dntest.data.formats.images import FORMATS, require_image_shape
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
@@ -20,8 +20,23 @@ NAME_ENDINGS = ("", "_mask", "_label", "_seg", "_L")
 """What a mask's name may add to its image's."""
 
 
-def list_masked(folder: Path, masks: str | None, split: str | None, role: str) -> FileList | None:
-    """List a folder's images with their masks, or return None if it has none. `masks` names their folder."""
+def recognises(location: Location) -> bool:
+    folder, is_asked_for = location.path, location.may_have_masks or location.labels or location.split
+    lacks_masks = (folder / voc.IMAGES).is_dir() and not (location.labels or (folder / voc.MASKS).is_dir())
+    return bool(is_asked_for and folder.is_dir() and not lacks_masks and _list(location))
+
+
+def read(location: Location) -> FileList:
+    if found := _list(location):
+        return found
+    raise DntestError(
+        f"{location.path} has no folders called `images` and `masks`. Name that of the masks under `labels`."
+    )
+
+
+def _list(location: Location) -> FileList | None:
+    """List a folder's images with their masks, or return None if it has none."""
+    folder, masks, split, role = location.path, location.labels, location.split, location.role
     if (folder / voc.IMAGES).is_dir():
         listed = voc.split_images(folder, "Segmentation", split, role)
         found = _paired(listed.images, folder / voc.IMAGES, _named(folder, masks or voc.MASKS), listed.lists)

@@ -24,7 +24,9 @@ def list_texts(
     """Return each text's location (`file:line`) with its label, and the texts. `inputs` names their column."""
     columns = [inputs] if inputs else TEXT_COLUMNS
     if not (is_table or path.suffix.lower() in JSON_SUFFIXES):
-        raise DntestError(f"{path}: texts come in a .csv, .tsv or .jsonl file, with the columns 'text' and 'label'.")
+        raise DntestError(
+            f"{path}: texts come in a .csv, .tsv, .jsonl or .parquet file, with the columns 'text' and 'label'."
+        )
     sheet, split = rows_of_split(read_manifest(path, columns, "Call it so, or name it under `inputs`."), split, role)
     texts = sheet.values(*columns)
     if long := [line for line, text in texts.items() if len(text) > MAX_CHARACTERS]:

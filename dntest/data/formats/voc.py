@@ -8,15 +8,18 @@ from xml.etree import ElementTree
 from dntest.core.errors import DntestError, error_context, format_list, short_message
 from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name
 from dntest.data.formats.csv import read_text
-from dntest.data.formats.image_folder import FileList, choose_split, folder_content, is_hidden, is_split
+from dntest.data.formats.image_folder import FileList, Location, choose_split, folder_content, is_hidden, is_split
 
 IMAGES, BOXES, MASKS = "JPEGImages", "Annotations", "SegmentationClass"
 
 
-def is_voc(folder: Path) -> bool:
+def recognises(location: Location) -> bool:
     """Return whether a folder has VOC's layout, Kaggle's `images` and `annotations`, or images beside XML files."""
+    folder = location.path
+    if location.labels or ((folder / MASKS).is_dir() and not (folder / BOXES).is_dir()):
+        return False
     if (folder / IMAGES).is_dir():
-        return any((folder / name).is_dir() for name in (BOXES, MASKS))
+        return (folder / BOXES).is_dir()
     images, boxes = _folders(folder)
     files = (images / f"{one.stem}{end}" for one in boxes.glob("*.xml") for end in (".jpg", ".jpeg", ".png", ".JPG"))
     return any(map(Path.is_file, files))
@@ -28,7 +31,8 @@ def _folders(folder: Path) -> tuple[Path, Path]:
     return next((pair for pair in pairs if all(map(Path.is_dir, pair))), (folder, folder))
 
 
-def list_voc(folder: Path, split: str | None, role: str) -> FileList:
+def read(location: Location) -> FileList:
+    folder, split, role = location.path, location.split, location.role
     boxes = _folders(folder)[1]
     every = sorted(file for file in boxes.glob("*.xml") if not is_hidden(file.name))
     found = split_images(folder, "Main", split, role)

@@ -12,14 +12,23 @@ from dntest.core.errors import DntestError, error_context
 from dntest.core.yaml import Document
 from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name, require_class_count
 from dntest.data.formats.csv import read_text
-from dntest.data.formats.image_folder import FileList, choose_split, folder_content, is_split, visible_files
+from dntest.data.formats.image_folder import FileList, Location, choose_split, folder_content, is_split, visible_files
 
 USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml")
 BOX_LINE = re.compile(rb"\W*\d+(\s+[\d.eE+-]+){4}")
 
 
-def list_yolo(path: Path, split: str | None, role: str) -> FileList:
+def find(location: Location) -> Path | None:
+    """Return the YAML file: the path itself, or the one in a folder that has `labels`."""
+    if (path := location.path).is_dir():
+        has_labels = not location.labels and (any(path.glob("labels/")) or any(path.glob("*/labels/")))
+        return next((path / name for name in USUAL_NAMES if has_labels and (path / name).is_file()), None)
+    return path if path.suffix.lower() in (".yaml", ".yml") and path.is_file() else None
+
+
+def read(location: Location) -> FileList:
     """List the images of a split. One without a text file has no object, as it does for Ultralytics."""
+    path, split, role = find(location) or location.path, location.split, location.role
     expected = "a YOLO data set's YAML is a map with the keys `names`, and `val` or `test`."
     config = Document.parse(path.as_posix(), read_text(path), expected).content
     splits = [key for key, entry in config.items() if isinstance(key, str) and is_split(key, split) and entry]

@@ -85,7 +85,7 @@ class Ngtc(Criterion):
         if self.layer:
             return CoverageHits(*context.model.traces(inputs, *self.layer_names(context)))
         outputs = context.model.predict(inputs)
-        return CoverageHits(outputs, flatten(context.task.summarise_outputs(outputs)))
+        return CoverageHits(outputs, flatten(context.task.output_format.summarise(outputs)))
 
     def new_map(self, context: Context) -> StateCoverage:
         return StateCoverage(self.distance or float(context.fitted["distance"]))

@@ -82,12 +82,12 @@ class A2d(Defence):
         images, costs = inputs.copy(), np.full(len(inputs), self.steps)
         values, active = flatten(images), np.arange(len(inputs))
         outputs = context.model.predict(inputs)
-        targets = context.task.runners_up(outputs, context.task.predictions(outputs), 1)[:, 0]
+        targets = context.task.gradients.runners_up(outputs, context.task.predictions(outputs), 1)[:, 0]
         changes_left = np.where(values > 0, MAX_CHANGES, 0).astype(np.int8)
         for step in range(self.steps):
             if not len(active):
                 break
-            objective = partial(context.task.worsening, labels=targets[active])
+            objective = partial(context.task.gradients.worsening, labels=targets[active])
             outputs, gradient = context.model.gradient(images[active], objective)
             reached = context.task.predictions(outputs) == targets[active]
             costs[active[reached]] = step

@@ -30,7 +30,7 @@ class Cam(Explainer):
         """Return the weight of each channel, as (n, channels)."""
 
     def features(self, inputs: Inputs, layer: str, context: Context) -> Features:
-        return context.model.features(inputs, layer, context.task.focus)
+        return context.model.features(inputs, layer, context.task.gradients.focus)
 
     def check(self, model: Model) -> None:
         model.feature_layer(self.layer)
@@ -94,7 +94,7 @@ class ScoreCam(Cam):
         return Features(context.model.feature_maps(inputs, layer), gradient=np.empty(0))
 
     def weights(self, features: Features, inputs: Inputs, context: Context) -> Array:
-        focus = context.task.focus(unmasked := context.model.predict(inputs))
+        focus = context.task.gradients.focus(unmasked := context.model.predict(inputs))
         channels = features.maps.transpose(0, 3, 1, 2)
         input_rows = np.repeat(np.arange(len(inputs)), channels.shape[1])
         maps = channels.reshape(-1, *channels.shape[2:])
@@ -105,7 +105,7 @@ class ScoreCam(Cam):
             outputs, wanted = context.model.predict(masked), focus[input_rows[rows]]
             if by_logit:
                 scores[rows] = np.vecdot(
-                    flatten(context.task.aligned(outputs, unmasked[input_rows[rows]])), flatten(wanted)
+                    flatten(context.task.output_format.aligned(outputs, unmasked[input_rows[rows]])), flatten(wanted)
                 )
             else:
                 scores[rows] = softmax(outputs)[np.arange(len(wanted)), wanted.argmax(axis=1)]

@@ -27,7 +27,7 @@ class Occlusion(Explainer):
     def explain(self, inputs: Inputs, context: Context) -> Maps:
         patches = list(product(*map(self._windows, inputs.shape[1:3])))
         uncovered = context.model.predict(inputs)
-        focus = context.task.centred(context.task.focus(uncovered))
+        focus = context.task.output_format.centred(context.task.gradients.focus(uncovered))
         maps, covers = np.zeros(inputs.shape[:3], dtype=np.float32), np.zeros(inputs.shape[1:3])
         for patch in patches:
             covers[patch] += 1
@@ -39,7 +39,9 @@ class Occlusion(Explainer):
                     copy[patch] = fill
                 outputs = context.model.predict(covered)
                 drops = (
-                    flatten(before - context.task.aligned(outputs, np.broadcast_to(before, outputs.shape)))
+                    flatten(
+                        before - context.task.output_format.aligned(outputs, np.broadcast_to(before, outputs.shape))
+                    )
                     @ weights.ravel()
                 )
                 for drop, patch in zip(drops, patches[rows], strict=True):

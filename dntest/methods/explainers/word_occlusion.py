@@ -19,7 +19,7 @@ class WordOcclusion(Explainer):
     def explain(self, inputs: Inputs, context: Context) -> Maps:
         maps = np.zeros((len(inputs), *context.form.map_shape), dtype=np.float32)
         unmasked = context.model.predict(inputs)
-        focus = context.task.centred(context.task.focus(unmasked))
+        focus = context.task.output_format.centred(context.task.gradients.focus(unmasked))
         for i, outputs in enumerate(predict_masked(inputs, context)):
             drops = np.maximum((unmasked[i] - outputs) @ focus[i], 0)
             maps[i, : len(drops)] = drops / (drops.max(initial=0) or 1)

@@ -49,7 +49,7 @@ class Encoder(Filter):
             raise DntestError("needs at least 2 `references`.")
         batches = track(sample.batches(), "Embedding the training data", len(sample.batch_rows()))
         points = np.concatenate([*map(self._embed, batches)])
-        labels = sample.labels if context.task.meets(["classes"]) else np.full(len(sample), -1)
+        labels = sample.labels if context.task.has_classes else np.full(len(sample), -1)
         held = max(1, int(SCALED_ON * len(points)))
         fitted = {"points": points[held:], **_linear_probe(points[held:], labels[held:])}
         parts = _parts(points[:held], labels[:held], fitted, NeighborIndex(fitted["points"]))

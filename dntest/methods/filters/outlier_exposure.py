@@ -75,7 +75,7 @@ class OutlierExposure(Filter, Training):
     def gradient(self, inputs: Inputs, context: Context) -> Inputs:
         copy: Model = context.fitted
         task = context.task
-        return copy.gradient(inputs, lambda logits: task.worsening(logits, task.predictions(logits))).gradient
+        return copy.gradient(inputs, lambda logits: task.gradients.worsening(logits, task.predictions(logits))).gradient
 
 
 def _synthetic_outliers(clean: Suite, context: Context) -> Suite:

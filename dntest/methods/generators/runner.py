@@ -35,7 +35,7 @@ def draw_sources(split: Suite, count: int, seed: int, task: Task) -> Suite:
     """
     table = split.table.loc[split.table["label"].notna(), ["case", "label"]].drop_duplicates("case")
     table = table.assign(draw=hash_uniform(table["case"], seed, "sources")).sort_values("draw")
-    turns = table.groupby(task.strata(split.labels[table.index])).cumcount()
+    turns = table.groupby(task.target_format.strata(split.labels[table.index])).cumcount()
     return split.take(np.sort(table.assign(turn=turns).sort_values(["turn", "draw"]).index[:count]))
 
 

@@ -66,6 +66,10 @@ class Unlabelled:
 class Prioritizer(Method):
     takes = ANY_KIND
 
+    @property
+    def reads_inputs(self) -> bool:
+        return bool(self.uses()) or self.reads_model or self.is_fitted
+
     @abstractmethod
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         """Return a priority for each case. Higher scores are ranked first."""

@@ -50,7 +50,7 @@ class Dissent(Prioritizer):
     def score(self, cases: Unlabelled, context: Context) -> Scores:
         is_large = isinstance(context.form, ImageModality) and math.prod(context.form.shape[:2]) > SMALL_IMAGE
         tolerance = TOLERANCE * is_large if self.tolerance is None else self.tolerance
-        if tolerance and self.using == ["shifts"] and context.task.meets(["classes"]):
+        if tolerance and self.using == ["shifts"] and context.task.has_classes:
             return _until_settled(cases, context, tolerance)
         members = np.concatenate([cases.opinions(source) for source in self.using])
         return np.asarray(np.mean([context.task.disagreement(cases.outputs, member) for member in members], axis=0))

@@ -19,5 +19,5 @@ class Spread(Prioritizer):
         return (f"uncertainty.{self.using}",)
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        members = context.task.comparable(cases.opinions(self.using).astype(np.float64))
+        members = context.task.output_format.comparable(cases.opinions(self.using).astype(np.float64))
         return np.asarray(np.sqrt(flatten(members.var(axis=0)).sum(axis=1)))

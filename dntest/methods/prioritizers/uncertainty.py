@@ -70,7 +70,7 @@ class LeastConfidence(UncertaintyPrioritizer):
         return super().all_needs if self.average == "scores" else {"classes"}
 
     def score(self, cases: Unlabelled, context: Context) -> Scores:
-        if context.task.meets(["classes"]):
+        if context.task.has_classes:
             return super().score(cases, context)
         return np.asarray(1 - np.mean([*map(context.task.confidence, cases.opinions(self.using))], axis=0))
 

@@ -55,7 +55,7 @@ class Slicer(Method):
     takes = ANY_KIND
 
     def measure(self, inputs: Inputs, context: Context) -> Array:
-        """Return (n, k) features of a batch. A slicer that overrides this gets a cached stage for it."""
+        """Return (n, k) features of a batch. A slicer that overrides this gets a cached step for it."""
         return np.empty((len(inputs), 0), dtype=np.float32)
 
     @abstractmethod

@@ -33,6 +33,10 @@ class Column(Slicer):
     """Also cross each two columns, as in camera and site. Of more than 8 columns, those with the fewest values are."""
 
     @property
+    def reads_inputs(self) -> bool:
+        return False
+
+    @property
     def named_columns(self) -> Sequence[str]:
         return self.column or ()
 

@@ -67,7 +67,7 @@ class Embedding(Slicer):
         model = context.model
         if model.meets(["activations"]):
             return stored(model.traces(inputs, model.trace_layer(self.layer)).values)
-        return np.nan_to_num(flatten(context.task.comparable(model.predict(inputs))), posinf=0, neginf=0)
+        return np.nan_to_num(flatten(context.task.output_format.comparable(model.predict(inputs))), posinf=0, neginf=0)
 
     def slices(self, data: SliceData, context: Context) -> Iterator[Slice]:
         if len(data) < 2 * MIN_NEIGHBOURS:
@@ -80,6 +80,18 @@ class Embedding(Slicer):
             own = points[rows] if len(rows) < len(points) else points
             for found in chain(_neighbourhoods(own, rows, len(data), random), _clusters(own, rows, random)):
                 yield Slice(found)
+
+
+class GivenEmbedding(Embedding):
+    """The same slices, in features that the caller of `dntest.compare` has computed."""
+
+    @property
+    def all_needs(self) -> set[Need]:
+        return set()
+
+    @property
+    def reads_inputs(self) -> bool:
+        return False
 
 
 def stored(features: Array) -> Array:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dntest.core.errors import DntestError
 from dntest.core.files import locked
 
 HOLDS_LOCK = "DNTEST_HOLDS_DVC_LOCK"
@@ -61,8 +60,3 @@ def dvc_lock() -> Iterator[None]:
             yield
         finally:
             os.environ[HOLDS_LOCK] = outer
-
-
-def require_dvc() -> None:
-    if not has_dvc():
-        raise DntestError("this is not a DVC project. Run `dvc init`, or add `--no-dvc` to run in one process.")

@@ -14,7 +14,8 @@ from dntest.pipeline.dvc import yaml_edits
 from dntest.pipeline.dvc.commands import has_dvc
 from dntest.pipeline.dvc.stages import paths, sync, to_yaml, uncached
 from dntest.pipeline.project import Project
-from dntest.pipeline.results import PASSED, VERDICT, owned_folders
+from dntest.pipeline.results import PASSED, owned_folders
+from dntest.reports.files import VERDICT
 
 ROOT_FILE = Path("dvc.yaml")
 MARK = "# dntest"

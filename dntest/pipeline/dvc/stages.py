@@ -1,4 +1,4 @@
-"""A spec's steps as DVC stages, in `results/<spec>/dvc.yaml`."""
+"""A spec's phases as DVC stages, in `results/<spec>/dvc.yaml`."""
 
 import io
 import os
@@ -10,25 +10,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from dntest import __version__
 from dntest.core.errors import DntestError
 from dntest.core.files import write_text
 from dntest.core.git import ignore_rule
 from dntest.pipeline import results
-from dntest.pipeline.digests import digest_value
 from dntest.pipeline.dvc.commands import dvc_ignores
-from dntest.pipeline.graph import (
-    BASELINE_DIGESTS,
-    BASELINE_FILES,
-    FOR_DVC,
-    PLAN,
-    PROMOTION,
-    REPORT,
-    WHOLE_SPEC,
-    Step,
-    steps,
-)
+from dntest.pipeline.graph import DATA, REPORT, WHOLE_SPEC, phases, steps
 from dntest.pipeline.project import Project
+from dntest.reports.files import METRICS, SMALL, SUMMARY, VERDICT
 
 
 def stage_file(project: Project) -> Path:
@@ -43,38 +32,45 @@ def pipeline(project: Project) -> dict[str, Any]:
     if project.spec.prioritizers:
         axes = {"x": "share inspected", "y": sorted(project.spec.prioritizers), "y_label": "share of errors found"}
         plots.append({"plots/detection.csv": {"template": "linear", "title": "Fault detection", **axes}})
-    return {"stages": {step.name: _stage(project, step) for step in steps(project)}, "plots": plots}
+    return {"stages": {phase: _stage(project, phase) for phase in phases(project)}, "plots": plots}
 
 
-def _stage(project: Project, step: Step) -> dict[str, Any]:
-    spec, reads = project.path.as_posix(), step.reads
-    # A promotion alone must make no stage run, so the baseline's files are tracked through a stage of their own.
-    indirect = reads.files.intersection(BASELINE_FILES if step.name != PROMOTION else ())
-    files = [path for key in reads.files - indirect for path in project.files[key]]
-    files += [project.stage_folder(PROMOTION) / BASELINE_DIGESTS] if indirect else []
+def _stage(project: Project, phase: str) -> dict[str, Any]:
+    """Return a phase's stage. Its outputs persist, since they are the cache in which it looks first.
+
+    The first and the last stage always run. One checks what DVC cannot see, and the other makes up for what it missed.
+    """
+    spec, every_step = project.path.as_posix(), steps(project)
+    reads, phase_of = (
+        [step.reads for step in every_step if step.phase == phase],
+        {step.name: step.phase for step in every_step},
+    )
+    earlier = {phase_of[output.partition("/")[0]] for read in reads for output in read.outputs} - {phase}
+    sections = {key.partition(".")[0] for read in reads for key in read.keys}
+    files = [path for read in reads for key in read.files for path in project.files[key]] if phase != REPORT else []
     stage: dict[str, Any] = {
-        "cmd": None,
+        "cmd": shlex.join(["dntest", "step", spec, phase]),
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*reads.artifacts, *files, *(_dependency_sources(project) if step.name == PLAN else [])]),
-        "params": [{spec: None if WHOLE_SPEC in reads.keys else sorted(reads.keys)}] if reads.keys else [],
-        "outs": paths([project.stage_folder(step.name)]),
+        "deps": paths([*map(project.phase_folder, earlier), *files]),
+        "params": [{spec: None if WHOLE_SPEC in sections else sorted(sections)}] if sections else [],
+        "outs": [_persistent(project.phase_folder(phase))],
+        "always_changed": phase in (DATA, REPORT),
     }
-    # DVC sees neither an upgraded package nor a dependency that is gone, but it does see a changed command.
-    listed = digest_value([stage["deps"], stage["params"]])[:8]
-    stage["cmd"] = shlex.join(["dntest", "step", spec, step.name, "--release", __version__, "--reads", listed])
-    if step.name in FOR_DVC:  # The run cache must not stand in: one withdraws `passed.json`, and one reads the verdict.
-        stage["always_changed"] = True
-    if step.name == REPORT:
-        stage["outs"] = paths(results.kept_by_dvc(project))
-        stage["outs"] += [uncached(project.folder / name) for name in (results.SUMMARY, results.VERDICT)]
-        stage["metrics"] = [uncached(project.folder / results.METRICS)]
+    if phase == REPORT:
+        stage["outs"] += [_persistent(path) for path in sorted(results.kept_by_dvc(project))]
+        stage["outs"] += [_persistent(project.folder / name, cache=False) for name in (SUMMARY, VERDICT)]
+        stage["metrics"] = [_persistent(project.folder / METRICS, cache=False)]
     return {key: value for key, value in stage.items() if value}
 
 
-def _dependency_sources(project: Project) -> list[Path]:
-    """Return the files that decide what the stages depend on: code, by its imports, and CSVs that list files."""
-    code = [path for key, files in project.files.items() if key.endswith(".code") for path in files]
-    return code + [files[0] for files in project.files.values() if files[0].suffix.lower() in (".csv", ".tsv")]
+def _persistent(path: Path, **options: bool) -> dict[str, Any]:
+    return {path.as_posix(): {**options, "persist": True}}
+
+
+def outputs(project: Project) -> list[Path]:
+    """Return every file and folder that the stages must leave."""
+    in_git = [project.folder / name for name in SMALL]
+    return [*map(project.phase_folder, phases(project)), *results.kept_by_dvc(project), *in_git]
 
 
 def paths(items: Iterable[Path]) -> list[Any]:

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dntest.comparison.checks import NOT_LOADED
+from dntest.comparison.experiment import BASELINE, TESTED, model_key
+from dntest.comparison.loaded_model import sample
 from dntest.core.arrays import Scores
 from dntest.core.errors import format_list
 from dntest.data.check_config import Check
@@ -12,11 +15,9 @@ from dntest.data.formats.image_folder import visible_files
 from dntest.data.suite import Suite
 from dntest.models import normalization
 from dntest.models.model import Model
-from dntest.pipeline.artifacts import sample
-from dntest.pipeline.project import BASELINE, TESTED, Project, model_key
+from dntest.pipeline.project import Project
 from dntest.tasks import Task
 
-NOT_LOADED = "baseline:loaded"
 SAMPLE_SIZE, STRUCTURED_SAMPLE_SIZE = 200, 40
 MIN_Z_SCORE = 4
 """Number of standard errors by which another normalization must beat the inherited one to fail the check."""
@@ -68,7 +69,7 @@ def scaling_check(project: Project, baseline: Model, test: Suite, task: Task) ->
     """
     if "pixels" not in project.inherited_model_keys:
         return {}
-    subset = test.take(test.evenly_spaced_rows(SAMPLE_SIZE if task.meets(["scalars"]) else STRUCTURED_SAMPLE_SIZE))
+    subset = test.take(test.evenly_spaced_rows(STRUCTURED_SAMPLE_SIZE if task.has_structure else SAMPLE_SIZE))
 
     def right() -> Scores:
         """Return whether the baseline is right on each input, or where that is a matter of degree, how far."""

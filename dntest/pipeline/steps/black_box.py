@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED
 from dntest.core.arrays import Inputs, Outputs, Rows
 from dntest.core.console import track
 from dntest.core.seeding import rng_for
@@ -15,7 +16,7 @@ from dntest.methods.generators.attacks.black_box import enlarged, is_masked, noi
 from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.project import Project
 
 
 def black_box(project: Project, folder: Path) -> None:
@@ -25,15 +26,11 @@ def black_box(project: Project, folder: Path) -> None:
             _check(artifacts, name, role, folder)
 
 
-def black_box_file(folder: Path, suite: str, role: str, suffix: str) -> Path:
-    """Return the table with a row for each source (`parquet`), or the outputs on its errors, in order (`npy`)."""
-    return folder / f"{role}.{suite}.{suffix}"
-
-
 def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
     task, model, generator = artifacts.task(role), artifacts.model(role), artifacts.spec.generators[name]
     assert isinstance(generator, Generator)
     suite, outputs, test = artifacts.suite(name, role), artifacts.outputs(name, role), artifacts.split("test")
+    clean_outputs = artifacts.outputs("test", role)
     rejected = pd.read_parquet(graph.suite_folder(artifacts.project, name, role) / "sources.parquet")["rejected"]
     first = np.flatnonzero(~test.table["case"].duplicated())
     in_test = first[pd.Index(test.ids[first]).get_indexer(suite.table["source"])]
@@ -44,7 +41,7 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
     found: dict[int, Outputs] = {}
     for rows in track(suite.batch_rows(), f"Checking {name} without gradients"):
         labels, sources = suite.labels[rows], suite.form.settle(test.read(in_test[rows]))
-        clean, attacked = artifacts.outputs("test", role)[in_test[rows]], outputs[rows]
+        clean, attacked = clean_outputs[in_test[rows]], outputs[rows]
         is_open = ~task.errors(clean, labels) & ~rejected.to_numpy()[rows]
         by_gradient[rows] = is_open & task.errors(attacked, labels)
         is_compared[rows] = is_open & (suite.table["distance"].to_numpy()[rows] > 0)
@@ -53,21 +50,21 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
             continue
         rows, labels, sources, clean, attacked = (one[standing] for one in (rows, labels, sources, clean, attacked))
         for attack, inputs in _attempts(artifacts, name, role, rows, sources):
-            wrong = task.errors(predicted := task.pack_outputs(model.predict(inputs)), labels)
+            wrong = task.errors(predicted := task.output_format.pack(model.predict(inputs)), labels)
             new = wrong & ~by_black_box[rows]
             broken_by[rows[new]] = attack
             distance[rows[new]] = suite.form.distance(inputs[new], sources[new], generator.distance_norm)
             found |= dict(zip(rows[new], predicted[new], strict=True))
             by_black_box[rows] |= wrong
-            lead[rows] = np.fmax(lead[rows], task.harm(predicted, attacked, clean, labels))
+            lead[rows] = np.fmax(lead[rows], task.gradients.harm(predicted, attacked, clean, labels))
 
     black_box_wins = ~by_gradient & (by_black_box | (is_compared & (lead > 0)))
     # Without gradients, `worst_case` runs Square, which another model's cases may well beat.
     masked = model.has_gradients and is_masked((by_gradient | is_compared) & ~black_box_wins, black_box_wins)
     table = pd.DataFrame({BROKEN_BY: pd.array(broken_by, "string"), "distance": distance, "masked": masked})
-    table.to_parquet(black_box_file(folder, name, role, "parquet"), index=False)
+    table.to_parquet(folder / f"{role}.{name}.parquet", index=False)
     errors = np.array([found[row] for row in sorted(found)], dtype=outputs.dtype).reshape(-1, *outputs.shape[1:])
-    np.save(black_box_file(folder, name, role, "npy"), errors)
+    np.save(folder / f"{role}.{name}.npy", errors)
 
 
 def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: Inputs) -> Iterator[tuple[str, Inputs]]:

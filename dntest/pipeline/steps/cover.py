@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dntest.comparison.experiment import TESTED
 from dntest.core.console import track
 from dntest.core.records import VersionedRecord
 from dntest.evaluation.cases import kept_by
-from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
-from dntest.pipeline.project import TESTED, Project
-from dntest.pipeline.steps.tabulate import case_table
+from dntest.methods.base import method_errors
+from dntest.pipeline.artifacts import Artifacts, StepMetrics
+from dntest.pipeline.project import Project
 
 FOR_GATES = "gates.json"
 
@@ -22,7 +23,7 @@ class GateCoverage(VersionedRecord):
 
 
 def cover(project: Project, folder: Path) -> None:
-    artifacts, spec, cases = Artifacts(project), project.spec, case_table(project)
+    artifacts, spec = Artifacts(project), project.spec
     suites: dict[str, Any] = {name: {"coverage": {}, "coverage_all": {}} for name in spec.suites}
     for_gates: dict[str, dict[str, float]] = {name: {} for name in spec.suites}
     described = {}
@@ -30,7 +31,7 @@ def cover(project: Project, folder: Path) -> None:
         context = artifacts.context(f"coverage.{name}")
         described[name] = {"layers": ", ".join(criterion.layer_names(context))}
         for suite_name in spec.suites:
-            suite, own = artifacts.suite(suite_name), cases.for_metrics(suite_name, [TESTED])
+            suite, own = artifacts.suite(suite_name), artifacts.cases.for_metrics(suite_name, [TESTED])
             masks = [
                 np.ones(len(own), dtype=bool),
                 own["kept"].to_numpy(),

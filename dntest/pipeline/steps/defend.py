@@ -9,9 +9,9 @@ import pandas as pd
 from dntest.core.console import track
 from dntest.evaluation.cases import JUDGED, errors_of, generated_only, stable_shuffle
 from dntest.evaluation.filter_agreement import auroc
-from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
+from dntest.methods.base import method_errors
+from dntest.pipeline.artifacts import Artifacts, StepMetrics
 from dntest.pipeline.project import Project
-from dntest.pipeline.steps.tabulate import case_table
 
 DEFENCE_SCORES = "shown.parquet"
 """The table of scores, with a row for each defence and each error that it scored."""
@@ -19,7 +19,7 @@ DEFENCE_SCORES = "shown.parquet"
 
 def defend(project: Project, folder: Path) -> None:
     artifacts, spec = Artifacts(project), project.spec
-    cases = case_table(project).read(columns=[*JUDGED, "distance", "witness"])
+    cases = artifacts.cases.read(columns=[*JUDGED, "distance", "witness"])
     cases = cases[cases["kept"] & ~cases["suite"].isin(spec.training_suites)]
     right = cases[(cases["suite"] == "test") & ~cases["error"].fillna(True)].drop_duplicates("case")
     right, errors = (stable_shuffle(rows, spec.seed, "defences") for rows in (right, errors_of(generated_only(cases))))

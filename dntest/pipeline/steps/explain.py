@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED
 from dntest.core.arrays import Maps, batch_rows
 from dntest.core.errors import DntestError
 from dntest.data.images import to_bytes
 from dntest.evaluation.cases import confusions, newly_broken, top_errors
+from dntest.methods.base import method_errors
 from dntest.methods.context import Context
 from dntest.methods.explainers.base import Explainer
-from dntest.pipeline.artifacts import Artifacts, method_errors
-from dntest.pipeline.project import BASELINE, TESTED, Project
-from dntest.pipeline.steps.tabulate import case_table
+from dntest.pipeline.artifacts import Artifacts
+from dntest.pipeline.project import Project
 from dntest.reports.data import Explained, Explanations
 
 CaseRefs = list[tuple[str, int]]
@@ -56,7 +57,7 @@ def explain(project: Project, folder: Path) -> None:
 
 
 def _choose(project: Project) -> CasesToExplain:
-    table, top = case_table(project), {}
+    table, top = Artifacts(project).cases, {}
     for name, explainer in project.spec.explainers.items():
         by = _ranked_by(project, explainer)
         top[name] = _case_refs(top_errors(table, f"priority.{by}" if by else "confidence", explainer.top))

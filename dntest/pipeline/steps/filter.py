@@ -6,17 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from dntest.comparison.experiment import TESTED
 from dntest.core.arrays import Rows, Scores
 from dntest.core.console import track
+from dntest.methods.base import method_errors
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, method_errors, score_batch
+from dntest.pipeline.artifacts import Artifacts, StepMetrics, score_batch
 from dntest.pipeline.executor import batch_groups, map_jobs
-from dntest.pipeline.project import TESTED, Project
+from dntest.pipeline.project import Project
 
 
 def filter_file(project: Project, suite: str, role: str) -> str:
     """Return the name of a suite's file of scores. It is the same for all models that share the suite."""
-    return f"{graph.suite_folder(project, suite, role).name}.npy"
+    return f"{suite if suite == 'test' else graph.suite_step(project, suite, role)}.npy"
 
 
 def score_filter(project: Project, folder: Path, name: str) -> None:
@@ -26,6 +28,7 @@ def score_filter(project: Project, folder: Path, name: str) -> None:
         batches = artifacts.memoize(Artifacts.suite, suite, role).batch_rows()
         jobs = [(name, suite, role, group) for group in batch_groups(batches)]
         np.save(folder / file, np.concatenate([np.empty(0), *map_jobs(artifacts, _score, jobs)]))
+    StepMetrics(metrics={"filters": {name: artifacts.calibration(name).model_dump(exclude_none=True)}}).save(folder)
 
 
 def _score(artifacts: Artifacts, name: str, suite: str, role: str, batches: Sequence[Rows]) -> Iterator[Scores]:

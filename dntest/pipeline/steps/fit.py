@@ -11,10 +11,11 @@ from dntest.data.info import DatasetInfo
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import open_dataset, suite_table
+from dntest.methods.base import method_errors
 from dntest.methods.context import Context
 from dntest.methods.filters.base import Filter
 from dntest.methods.filters.calibration import held_out
-from dntest.pipeline.artifacts import FITTED, HELD_OUT_SCORES, Artifacts, filter_scores, method_errors
+from dntest.pipeline.artifacts import FITTED, HELD_OUT_SCORES, Artifacts, filter_scores
 from dntest.pipeline.project import Project
 
 MIN_TRAINING_ROWS = 10

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.loaded_model import check_input_shape
 from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
@@ -16,17 +17,16 @@ from dntest.data.frames import FRAME
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import ShardWriter, SuiteRecord, open_suite, save_scan
+from dntest.methods.base import method_errors
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import GenerativeSampler, Generator, PopulationSearch, Shard
 from dntest.methods.generators.collected import Collected
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, StepMetrics, method_errors
+from dntest.pipeline.artifacts import Artifacts, StepMetrics
 from dntest.pipeline.executor import map_jobs
 from dntest.pipeline.project import Project
 from dntest.pipeline.recipes import RECIPE, Recipe
-from dntest.pipeline.reuse import EarlierResults
-from dntest.pipeline.steps.preflight import check_input_shape
 from dntest.pipeline.steps.uncertainty import other_models
 
 
@@ -46,8 +46,6 @@ def collect(project: Project, folder: Path, name: str) -> None:
 
 def generate(project: Project, folder: Path, name: str, role: str) -> None:
     artifacts, key = Artifacts(project), f"generators.{name}"
-    if project.spec.runs_on_each_model(key) and EarlierResults(artifacts, role).copy_suite(name, folder):
-        return
     generator, sources, context = artifacts.memoize(_prepared, name, role)
     with method_errors(key):
         jobs = [(name, role, shard) for shard in generator.shards(sources, context)]
@@ -60,7 +58,7 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     origins = sources.table[["source", "label"]]
     total = None if isinstance(generator, PopulationSearch) else len(jobs)
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
-        labels = pd.array(context.task.summarise_targets(batch.labels), origins["label"].dtype)
+        labels = pd.array(context.task.target_format.summarise(batch.labels), origins["label"].dtype)
         structures = {STRUCTURED_LABEL: batch.labels} if STRUCTURED_LABEL in sources.table else {}
         structures |= {FRAME: sources.table[FRAME].to_numpy()[batch.source]} if FRAME in sources.table else {}
         table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)

@@ -7,19 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dntest.comparison.slices import training_sample, with_label_properties
 from dntest.core.arrays import Array, Rows, save_pieces
 from dntest.core.console import track
 from dntest.core.errors import DntestError
-from dntest.core.seeding import hash_uniform
 from dntest.data.properties import measure_properties
 from dntest.data.suite import Suite
-from dntest.pipeline.artifacts import Artifacts, method_errors
+from dntest.methods.base import method_errors
+from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import TRAINING_SAMPLE
 from dntest.pipeline.project import Project
 
-SAMPLE_SIZE = 5000
-"""How many training inputs are measured, to count those near a slice."""
 FEATURES = "features.npy"
 
 
@@ -27,15 +26,11 @@ def properties(project: Project, folder: Path, *names: str) -> None:
     artifacts = Artifacts(project)
     for name in names:
         suite = artifacts.memoize(inputs_of, name)
-        batches = suite.batch_rows() or [np.arange(0)]
-        jobs = [(name, group) for group in batch_groups(batches)]
-        table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(batches)))
-        if "height" in suite.table:
-            table["size"] = np.sqrt((suite.table["height"] * suite.table["width"]).to_numpy(dtype=np.float32))
-        known = suite.table["label"].notna().to_numpy()
-        for key, values in artifacts.task().target_properties(suite.labels[known]).items():
-            table[key] = pd.Series(values, np.flatnonzero(known)).reindex(range(len(suite))).to_numpy()
-        table.to_parquet(folder / f"{name}.parquet", index=False)
+        batches, table = suite.batch_rows() or [np.arange(0)], pd.DataFrame(index=range(len(suite)))
+        if suite.form.kind != "none":
+            jobs = [(name, group) for group in batch_groups(batches)]
+            table = pd.concat(track(map_jobs(artifacts, _properties, jobs), "Measuring inputs", len(batches)))
+        with_label_properties(table, suite, artifacts.task()).to_parquet(folder / f"{name}.parquet", index=True)
 
 
 def features(project: Project, folder: Path, slicer: str, name: str) -> None:
@@ -48,10 +43,7 @@ def features(project: Project, folder: Path, slicer: str, name: str) -> None:
 
 def inputs_of(artifacts: Artifacts, name: str) -> Suite:
     """Return a suite, or the sample of the training data."""
-    if name != TRAINING_SAMPLE:
-        return artifacts.suite(name)
-    train = artifacts.split("train")
-    return train.take(np.sort(np.argsort(hash_uniform(train.ids, "slices"), kind="stable")[:SAMPLE_SIZE]))
+    return training_sample(artifacts.split("train")) if name == TRAINING_SAMPLE else artifacts.suite(name)
 
 
 def _properties(artifacts: Artifacts, name: str, batches: Sequence[Rows]) -> Iterator[pd.DataFrame]:

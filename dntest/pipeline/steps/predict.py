@@ -1,58 +1,44 @@
-"""Run one model on every suite. Store its outputs, and for the tested model, the activations that later steps read."""
+"""Run one model on one suite. Store its outputs, and for the tested model, the activations that later steps read.
 
-import shutil
+The activations only save those steps a pass. Where a result from the cache lacks some, they run the model themselves.
+"""
+
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from dntest.comparison.experiment import TESTED, model_key
 from dntest.core.arrays import Array, Outputs, Rows, append_rows
 from dntest.core.console import track
+from dntest.core.errors import error_context
+from dntest.methods.base import method_errors
 from dntest.models.model import LayerOutput
-from dntest.pipeline.artifacts import (
-    ACTIVATIONS,
-    CLASSES,
-    Artifacts,
-    ClassDifferences,
-    StoredActivations,
-    depends_on_batch,
-    method_errors,
-    sample,
-)
+from dntest.pipeline.artifacts import ACTIVATIONS, OUTPUTS, Artifacts, StoredActivations, read_stored_model
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import activation_readers
-from dntest.pipeline.project import TESTED, Project
-from dntest.pipeline.reuse import SCORED, EarlierResults, Scored
+from dntest.pipeline.project import Project
 
 MAX_ACTIVATIONS = 8192
 """The most activations that are stored for a case. A method that needs more runs the model itself."""
 
 
-def predict(project: Project, folder: Path, role: str) -> None:
-    artifacts, stored = Artifacts(project), {}
-    earlier = EarlierResults(artifacts, role)
-    for name in project.spec.suites:
-        if file := earlier.outputs(name):
-            shutil.copyfile(file, folder / file.name)
-        else:
-            stored[name] = _predict_suite(artifacts, name, role, folder)
-    ClassDifferences.of(artifacts.model(role), artifacts.info.class_names).write(folder / CLASSES)
-    if role == TESTED:
-        StoredActivations(suites=stored).write(folder / ACTIVATIONS)
-        Scored.of(artifacts, role).write(folder / SCORED)
-
-
-def _predict_suite(artifacts: Artifacts, name: str, role: str, folder: Path) -> list[LayerOutput]:
-    """Write a suite's files, and return the layers whose activations they hold, in the order of their numbers."""
-    suite = artifacts.memoize(Artifacts.suite, name, role)
+def predict(project: Project, folder: Path, name: str, role: str) -> None:
+    artifacts = Artifacts(project)
+    suite, info = artifacts.memoize(Artifacts.suite, name, role), artifacts.info
+    if project.models[role].predictions:
+        with error_context(f"{model_key(role)} ({project.models[role].name})"):
+            own = artifacts.model_record(role).classes
+            np.save(folder / OUTPUTS, read_stored_model(project, role, info.form).outputs(suite, own, info.class_names))
+        return
     batches = suite.batch_rows() or [np.arange(0)]
     jobs = [(name, role, group) for group in batch_groups(batches)]
     count = 0
     for outputs, activations in track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches)):
-        append_rows(folder / f"{name}.npy", outputs, count := count + len(outputs))
+        append_rows(folder / OUTPUTS, outputs, count := count + len(outputs))
         for number, piece in enumerate(activations.values()):
-            append_rows(folder / f"{name}.{number}.npy", piece, count)
-    return list(activations)
+            append_rows(folder / f"{number}.npy", piece, count)
+    StoredActivations(layers=list(activations)).write(folder / ACTIVATIONS)
 
 
 def _predict(
@@ -60,16 +46,12 @@ def _predict(
 ) -> Iterator[tuple[Outputs, dict[LayerOutput, Array]]]:
     model, suite = artifacts.model(role), artifacts.memoize(Artifacts.suite, name, role)
     layers = artifacts.memoize(_layers, name) if role == TESTED and len(suite) else []
+    is_fed_singly = artifacts.model_record(role).depends_on_batch
     for inputs in suite.read_ahead(batches):
-        pieces = np.split(inputs, len(inputs)) if len(inputs) and artifacts.memoize(_is_fed_singly, role) else [inputs]
+        pieces = np.split(inputs, len(inputs)) if len(inputs) and is_fed_singly else [inputs]
         outputs, activations = zip(*(model.outputs_and_activations(piece, layers) for piece in pieces), strict=True)
         joined = {layer: np.concatenate([found[layer] for found in activations]) for layer in activations[0]}
-        yield artifacts.task(role).pack_outputs(np.concatenate(outputs)), joined
-
-
-def _is_fed_singly(artifacts: Artifacts, role: str) -> bool:
-    """Return whether a model's outputs depend on their batch. It is then judged as it answers a single request."""
-    return depends_on_batch(artifacts.model(role), sample(artifacts.split("test")), artifacts.task(role))
+        yield artifacts.task(role).output_format.pack(np.concatenate(outputs)), joined
 
 
 def _layers(artifacts: Artifacts, suite: str) -> list[LayerOutput]:

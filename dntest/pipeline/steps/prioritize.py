@@ -5,18 +5,18 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from dntest.core.arrays import Array, Rows
 from dntest.core.console import track
-from dntest.core.records import VersionedRecord
 from dntest.data.suite import Suite
 from dntest.evaluation.ranking import round_robin
+from dntest.methods.base import method_errors
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import Committee, Unlabelled
-from dntest.pipeline.artifacts import Artifacts, check_scores, method_errors
+from dntest.pipeline.artifacts import Artifacts, StepMetrics, check_scores
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import activation_readers
 from dntest.pipeline.project import Project
@@ -26,13 +26,6 @@ SAMPLE_SIZE = 100
 """How many test cases give the accuracy of members that no prioritizer runs on every case."""
 
 Columns = dict[str, Array]
-
-
-class Members(VersionedRecord):
-    accuracy: dict[str, list[float]]
-    """The test accuracy of each member, by uncertainty source."""
-    sampled: dict[str, int] = Field(default_factory=dict)
-    """The number of cases, for each source whose accuracy is that of a sample."""
 
 
 def prioritize(project: Project, folder: Path) -> None:
@@ -57,12 +50,12 @@ def prioritize(project: Project, folder: Path) -> None:
             counted = {
                 source: np.sum(counts, axis=0) for source, counts in wrong.items() if len(counts) == len(batches)
             }
-            _members(artifacts, suite.labelled(), counted).write(folder / "members.json")
+            StepMetrics(metrics={"uncertainty": dict(_members(artifacts, suite.labelled(), counted))}).save(folder)
 
 
 def _committees(artifacts: Artifacts) -> dict[str, Committee]:
     def packed(member: Member) -> Member:
-        return lambda inputs: artifacts.task().pack_outputs(member(inputs))
+        return lambda inputs: artifacts.task().output_format.pack(member(inputs))
 
     sources = artifacts.spec.uncertainty_sources
     return {name: Committee([*map(packed, load_members(artifacts, name))]) for name in sources}
@@ -100,14 +93,19 @@ def _error_counts(artifacts: Artifacts, suite: Suite, rows: Rows, opinions: Arra
     return np.array([artifacts.task().errors(one[known], labels).sum() if known.any() else 0 for one in opinions])
 
 
-def _members(artifacts: Artifacts, test: Suite, counted: Columns) -> Members:
-    """Return the members' accuracy: from their errors on the labelled test cases if `counted`, or else on a sample."""
-    sample, accuracy, sampled = test.take(test.evenly_spaced_rows(SAMPLE_SIZE)), {}, {}
+def _members(artifacts: Artifacts, test: Suite, counted: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the members' accuracy by source: on the labelled test cases if their errors are `counted`, or a sample."""
+    sample = test.take(test.evenly_spaced_rows(SAMPLE_SIZE))
     for name in artifacts.spec.uncertainty_sources:
         if name in counted:
-            accuracy[name] = list(1 - counted[name] / len(test))
-            continue
-        committee, sampled[name] = artifacts.memoize(_committees)[name], len(sample)
-        counts = [_error_counts(artifacts, sample, rows, committee(sample.read(rows))) for rows in sample.batch_rows()]
-        accuracy[name] = list(1 - np.sum(counts, axis=0) / len(sample))
-    return Members(accuracy=accuracy, sampled=sampled)
+            accuracies, size = 1 - counted[name] / len(test), {}
+        else:
+            committee = artifacts.memoize(_committees)[name]
+            counts = [
+                _error_counts(artifacts, sample, rows, committee(sample.read(rows))) for rows in sample.batch_rows()
+            ]
+            accuracies, size = 1 - np.sum(counts, axis=0) / len(sample), {"cases": len(sample)}
+        yield (
+            name,
+            {f"member_{number}": {"accuracy": own} | size for number, own in enumerate(accuracies.tolist(), start=1)},
+        )

@@ -15,7 +15,6 @@ from dntest.models import training
 from dntest.pipeline.artifacts import Artifacts, StepMetrics
 from dntest.pipeline.executor import map_jobs
 from dntest.pipeline.project import Project
-from dntest.pipeline.steps.tabulate import case_table
 from dntest.spec.repair import CONTROL, Arm, Repair
 from dntest.spec.schema import Spec
 
@@ -23,7 +22,7 @@ CASE_KEY = ["suite", "position"]
 
 
 def repair(project: Project, folder: Path) -> None:
-    spec, cases = project.spec, generated_only(case_table(project).read())
+    spec, cases = project.spec, generated_only(Artifacts(project).cases.read())
     assert spec.repair is not None
     pools = {name: _pool(spec, spec.repair, arm, cases) for name, arm in spec.repair.arms.items()}
     count = spec.repair.count or min((len(pool) for pool in pools.values() if len(pool)), default=0)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dntest.comparison.experiment import BASELINE, TESTED
+from dntest.comparison.loaded_model import load_model
 from dntest.core.arrays import Inputs, Outputs
 from dntest.core.errors import error_context
 from dntest.core.seeding import derive_seed, rng_for
@@ -15,9 +17,9 @@ from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, Mod
 from dntest.models.model import Model
 from dntest.models.training import train
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, load_model
+from dntest.pipeline.artifacts import Artifacts
 from dntest.pipeline.executor import map_jobs
-from dntest.pipeline.project import BASELINE, TESTED, Project
+from dntest.pipeline.project import Project
 from dntest.tasks import Task
 
 Member = Callable[[Inputs], Outputs]
@@ -95,7 +97,7 @@ def other_models(artifacts: Artifacts, used: Sequence[str], role: str) -> list[M
 def _predict_shifted(model: Model, task: Task, offset: tuple[int, int], inputs: Inputs) -> Outputs:
     """Return the outputs on shifted images, with whatever has a position in them shifted back."""
     outputs = model.predict(shift_images(inputs, offset))
-    return task.shift_outputs(outputs, -offset[0] / inputs.shape[1], -offset[1] / inputs.shape[2])
+    return task.output_format.shift(outputs, -offset[0] / inputs.shape[1], -offset[1] / inputs.shape[2])
 
 
 def _predict_perturbed(model: Model, perturb: Callable[[Inputs], Inputs], inputs: Inputs) -> Outputs:

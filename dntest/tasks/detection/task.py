@@ -1,28 +1,30 @@
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from dntest.core.arrays import Array, Inputs, Labels, Mask, Outputs, Scores
+from dntest.core.arrays import Array, Labels, Mask, Outputs, Scores
 from dntest.core.config import Fraction
-from dntest.core.errors import DntestError
-from dntest.data.formats.image_folder import FileList, ListedTargets
-from dntest.data.frames import Placement
-from dntest.models.backend import Backend
-from dntest.models.config import ModelSettings
 from dntest.models.detections import LABEL, MAX_DETECTIONS, SCORE
-from dntest.models.outputs import OutputAdapter
-from dntest.tasks import annotations, class_means, drawing
-from dntest.tasks.annotations import ERROR_KINDS, AnnotationTask, as_targets
-from dntest.tasks.detection import average_precision, stored_boxes
-from dntest.tasks.detection.adapter import DetectionAdapter
+from dntest.tasks import annotations, class_means
+from dntest.tasks.annotations import ERROR_KINDS, AnnotationGradients, AnnotationTask, as_targets
+from dntest.tasks.detection import average_precision
 from dntest.tasks.detection.boxes import Boxes, overlaps
 from dntest.tasks.detection.matching import Matches, detections_in, match
+from dntest.tasks.detection.output_format import Detections
+from dntest.tasks.detection.target_format import BoxTargets
 from dntest.tasks.metrics import Metric, mean
 
-if TYPE_CHECKING:
-    import pandas as pd
+
+class DetectionGradients(AnnotationGradients):
+    task: "Detection"
+
+    def focus(self, outputs: Outputs) -> Outputs:
+        """Return a weight on the score of each shipped detection, or without one on the best."""
+        weights, scores = np.zeros_like(outputs), outputs[..., SCORE]
+        weights[..., SCORE] = scores >= np.minimum(self.task.threshold, scores[:, :1])
+        return weights
 
 
 class Detection(AnnotationTask):
@@ -50,37 +52,17 @@ class Detection(AnnotationTask):
     def abilities(self) -> dict[str, bool]:
         return super().abilities() | {"reflection": False, "loss": False}
 
-    # Reading the data and the model
+    @property
+    def target_format(self) -> BoxTargets:
+        return BoxTargets(self._classes)
 
-    def read_targets(self, stored: Array | Sequence[str | None], are_names: bool = False) -> "pd.Series":
-        if annotations.is_unlabelled(stored):
-            return annotations.target_series([None] * len(stored))
-        return annotations.target_series(
-            stored_boxes.read_cell(str(text)) if text is not None else None for text in stored
-        )
+    @property
+    def output_format(self) -> Detections:
+        return Detections(len(self._classes), self.threshold, self.iou, self.nms_iou, self.max_detections)
 
-    def read_listed(self, found: FileList, metadata: Collection[str], needs_labels: bool) -> ListedTargets:
-        if found.read_boxes is None:
-            is_classified = bool(found.class_folders) and not needs_labels
-            return ListedTargets(self.read_targets([None] * len(found.files) if is_classified else found.labels), [])
-        stored, classes = found.read_boxes()
-        if stored and not any(one["boxes"] for one in stored):
-            if needs_labels:
-                raise DntestError("no image has a box. If this split has no labels, name another under `split`.")
-            return ListedTargets(self.read_targets([None] * len(stored)), [])
-        return ListedTargets(annotations.target_series(stored), list(dict.fromkeys(classes.values())))
-
-    def label_faults(self, targets: Labels, sizes: Array) -> Mapping[str, Mask]:
-        found = list(map(stored_boxes.faults, targets, sizes))
-        return {fault: np.array([one[fault] for one in found]) for fault in (found[0] if found else ())}
-
-    def find_classes(self, stored: Labels, declared: Sequence[str], count: int | None) -> list[str]:
-        return list(declared) or annotations.named_or_numbered(list(self._names_in(stored)), count)
-
-    def place_targets(self, stored: Labels, placement: Placement) -> Labels:
-        classes = self._class_indexes(self._names_in(stored))
-        rows = zip(stored, placement.sizes, placement.frames, strict=True)
-        return as_targets(stored_boxes.placed(*row, classes).as_target() for row in rows)
+    @property
+    def gradients(self) -> DetectionGradients:
+        return DetectionGradients(self)
 
     def likely_settings(self, stored: Labels, classes: int) -> dict[str, Any]:
         """Keep enough detections for twice the objects of the most crowded image."""
@@ -90,19 +72,10 @@ class Detection(AnnotationTask):
             {} if is_enough or "max_detections" in self.model_fields_set else {"max_detections": min(6 * most, 30_000)}
         )
 
-    def output_adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
-        return DetectionAdapter.detect(backend, x, self.nms_iou, self.max_detections, self.threshold)
-
-    @staticmethod
-    def _names_in(stored: Labels) -> Iterator[str]:
-        return (name for one in stored for name in one["labels"] if name is not None)
-
-    # Judging cases
-
     def predictions(self, outputs: Outputs) -> Labels:
         return as_targets(
             {"corners": one[:, :4].ravel(), "labels": one[:, LABEL].astype(np.intp), "scores": one[:, SCORE]}
-            for one in map(self._shipped, outputs)
+            for one in map(self.output_format.shipped, outputs)
         )
 
     def errors(self, outputs: Outputs, labels: Labels) -> Mask:
@@ -123,7 +96,7 @@ class Detection(AnnotationTask):
 
     def truncated(self, outputs: Outputs, labels: Labels) -> Mask:
         def is_crowded(rows: Array, truth: Boxes) -> bool:
-            shipped, objects = self._shipped(rows)[:, LABEL].astype(np.intp), truth.labels[truth.counted]
+            shipped, objects = self.output_format.shipped(rows)[:, LABEL].astype(np.intp), truth.labels[truth.counted]
             of_one_class = max(np.bincount(classes, minlength=1).max() for classes in (shipped, objects))
             is_full = len(shipped) >= self.max_detections or len(objects) > self.max_detections
             return is_full or of_one_class > average_precision.per_class_limit(self.max_detections)
@@ -134,6 +107,19 @@ class Detection(AnnotationTask):
         outputs = outputs.copy()
         outputs[np.isin(outputs[..., LABEL], classes), LABEL] = -1
         return outputs, as_targets(one.take(~np.isin(one.labels, classes)).as_target() for one in map(Boxes.of, labels))
+
+    def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
+        """Return the sum of the differences in score. A detection that the other model lacks counts in full."""
+
+        def difference(ours: Array, theirs: Array) -> float:
+            ours, theirs = (detections_in(one, len(self._classes), self.threshold / 2) for one in (ours, theirs))
+            none = np.zeros(len(ours), dtype=bool)
+            boxes = Boxes(ours[:, :4], ours[:, LABEL], ours[:, SCORE], none, none, 1)
+            (taken,) = match(theirs, boxes, np.array([self.iou]), none[None])
+            shared = np.minimum(theirs[taken >= 0, SCORE], ours[taken[taken >= 0], SCORE]).sum()
+            return float(ours[:, SCORE].sum() + theirs[:, SCORE].sum() - 2 * shared)
+
+        return np.array(list(map(difference, outputs, other)), dtype=np.float64)
 
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:
@@ -152,12 +138,10 @@ class Detection(AnnotationTask):
     def chance_level(self, labels: Labels) -> float:
         return 0
 
-    def _shipped(self, rows: Array) -> Array:
-        return detections_in(rows, len(self._classes), self.threshold)
-
     def _matches(self, outputs: Outputs, labels: Labels) -> Iterator[Matches]:
         return (
-            Matches.of(self._shipped(rows), Boxes.of(one), self.iou) for rows, one in zip(outputs, labels, strict=True)
+            Matches.of(self.output_format.shipped(rows), Boxes.of(one), self.iou)
+            for rows, one in zip(outputs, labels, strict=True)
         )
 
     def _counts(self, outputs: Outputs, labels: Labels) -> Array:
@@ -176,46 +160,8 @@ class Detection(AnnotationTask):
             row[:] = average_precision.image_statistics(detections_in(found, count), Boxes.of(target), count, limit)
         return class_means.undefined_where_not_finite(statistics, outputs)
 
-    # Moving and showing targets
-
     def warp_targets(self, targets: Labels, warps: Array) -> Labels:
         return as_targets(Boxes.of(one).warped(warp).as_target() for one, warp in zip(targets, warps, strict=True))
-
-    def summarise_targets(self, targets: Labels) -> Array:
-        return np.array([len(one["labels"]) for one in targets], dtype=np.float64)
-
-    def target_properties(self, targets: Labels) -> Mapping[str, Array]:
-        areas = [(boxes := Boxes.of(one)).areas[boxes.counted] for one in targets]
-        return {
-            "objects": np.array([len(one) for one in areas], dtype=np.float32),
-            "object_size": np.sqrt([np.median(one) if len(one) else np.nan for one in areas], dtype=np.float32),
-        }
-
-    def classes_in(self, targets: Labels) -> Array:
-        return np.unique([label for boxes in map(Boxes.of, targets) for label in boxes.labels[boxes.counted]])
-
-    def stored_targets(self, targets: Labels, frames: Sequence[Array]) -> list[Any]:
-        def stored(target: Mapping[str, Any], frame: Array) -> dict[str, Any]:
-            corners = np.reshape(target["corners"], (-1, 2, 2)) * (frame[2:] - frame[:2]) + frame[:2]
-            found = {"boxes": corners.reshape(-1, 4).round(2).tolist(), "labels": self._names(target["labels"])}
-            others = ("scores", "crowd", "ignored", "areas")
-            return found | {key: np.asarray(target[key]).tolist() for key in others if key in target}
-
-        return list(map(stored, targets, frames))
-
-    def describe_target(self, target: Any) -> str:
-        return self._listed(target["labels"] if "scores" in target else target["labels"][Boxes.of(target).counted])
-
-    def draw_target(self, image: Inputs, target: Any) -> Inputs:
-        classes = np.asarray(target["labels"], dtype=np.intp)
-        captions, is_faint = self._names(classes), np.zeros(len(classes), dtype=bool)
-        if "scores" in target:
-            captions = [f"{name} {score:.0%}" for name, score in zip(captions, target["scores"], strict=True)]
-        else:
-            is_faint = ~Boxes.of(target).counted
-        return drawing.draw_boxes(image, np.reshape(target["corners"], (-1, 4)), classes, captions, is_faint)
-
-    # Directions in the space of outputs
 
     def loss_gradient(self, outputs: Outputs, labels: Labels) -> Outputs:
         """Return the gradient of each score's cross-entropy, which pulls it to 1 on an object and otherwise to 0."""
@@ -227,43 +173,3 @@ class Detection(AnnotationTask):
             slopes = np.where((ious >= self.iou).any(axis=1), -1 / scores, 1 / (1 - scores))
             weights[:, SCORE] = slopes * (rows[:, LABEL] >= 0)
         return gradient
-
-    def focus(self, outputs: Outputs) -> Outputs:
-        """Return a weight on the score of each shipped detection, or without one on the best."""
-        weights, scores = np.zeros_like(outputs), outputs[..., SCORE]
-        weights[..., SCORE] = scores >= np.minimum(self.threshold, scores[:, :1])
-        return weights
-
-    def aligned(self, outputs: Outputs, references: Outputs) -> Outputs:
-        """Give each reference detection the score of the detection that takes its place, or 0."""
-        result = references.copy()
-        for rows, found in zip(result, outputs, strict=True):
-            own, found = rows[: max(1, len(self._shipped(rows)))], detections_in(found, len(self._classes))
-            fits = (overlaps(own, found) >= self.iou) & (own[:, LABEL, None] == found[:, LABEL])
-            own[:, SCORE] = (fits * found[:, SCORE]).max(axis=1, initial=0)
-        return result
-
-    # Comparing outputs
-
-    def comparable(self, outputs: Outputs) -> Outputs:
-        """Return about how many objects of each class are found: the sum of its squared scores."""
-        sums = np.zeros((*outputs.shape[:-2], max(len(self._classes), 1)))
-        places = np.nonzero((outputs[..., LABEL] >= 0) & (outputs[..., LABEL] < sums.shape[-1]))
-        np.add.at(sums, (*places[:-1], outputs[places][:, LABEL].astype(np.intp)), outputs[places][:, SCORE] ** 2)
-        return sums
-
-    def shift_outputs(self, outputs: Outputs, down: float, right: float) -> Outputs:
-        return np.asarray(outputs + np.array([right, down, right, down, 0, 0], dtype=np.float32))
-
-    def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
-        """Return the sum of the differences in score. A detection that the other model lacks counts in full."""
-
-        def difference(ours: Array, theirs: Array) -> float:
-            ours, theirs = (detections_in(one, len(self._classes), self.threshold / 2) for one in (ours, theirs))
-            none = np.zeros(len(ours), dtype=bool)
-            boxes = Boxes(ours[:, :4], ours[:, LABEL], ours[:, SCORE], none, none, 1)
-            (taken,) = match(theirs, boxes, np.array([self.iou]), none[None])
-            shared = np.minimum(theirs[taken >= 0, SCORE], ours[taken[taken >= 0], SCORE]).sum()
-            return float(ours[:, SCORE].sum() + theirs[:, SCORE].sum() - 2 * shared)
-
-        return np.array(list(map(difference, outputs, other)), dtype=np.float64)

@@ -11,8 +11,9 @@ from dntest.core.errors import DntestError
 from dntest.core.git import git
 from dntest.core.records import VersionedRecord
 from dntest.core.yaml import Document
+from dntest.evaluation.promotion import Promotion
 from dntest.pipeline.dvc.root_stage import ROOT_FILE
-from dntest.pipeline.project import OWNER, Owner, Project, Promotion
+from dntest.pipeline.project import OWNER, Owner, Project
 from dntest.spec.discovery import SUFFIXES, looks_like_spec
 from dntest.spec.loading import validate
 from dntest.workflows.diff.spec_diff import Change, compare

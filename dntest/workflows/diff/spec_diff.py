@@ -105,6 +105,7 @@ GATE = {
 BASELINE = {
     "path": ChangeRule(_always("weakens"), "another baseline"),
     "load": ChangeRule(_always("weakens"), "another baseline"),
+    "predictions": ChangeRule(_always("other")),  # Its `path` shows the effect.
     "peers": ChangeRule(_peers, "a drop within the peers' spread does not fail"),
     "first_run": ChangeRule(_weak_at(True), "the baseline may be missing"),
 }
@@ -115,6 +116,7 @@ ANCHOR = {
 }
 MODEL = {
     "path": ChangeRule(_always("may weaken"), "another model is tested"),
+    "predictions": ChangeRule(_always("other")),
     "allow_code": ChangeRule(_weak_at(True), "code in the model's file may run"),
 }
 DATA = {

@@ -1,24 +1,28 @@
 """Inspect a model and its data, to find the settings for a first spec."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Labels, Mask, Outputs
+from dntest.comparison.classes import Scanned
+from dntest.comparison.experiment import Predictions
+from dntest.comparison.loaded_model import describe_with_model
+from dntest.core.arrays import Array, Inputs, Outputs
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.core.seeding import derive_seed
 from dntest.data.check_config import Split
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
-from dntest.data.metadata import GROUP, metadata_columns
+from dntest.data.metadata import metadata_columns
 from dntest.data.privacy import Disclosure
 from dntest.data.scan import DatasetSource, scan_dataset
-from dntest.data.suite import Suite
-from dntest.data.suite_files import open_dataset, suite_table
+from dntest.data.suite import STRUCTURED_LABEL, Suite
+from dntest.data.suite_files import SIZE_COLUMNS, open_dataset, suite_table
 from dntest.methods.context import Context
 from dntest.methods.generators import runner
 from dntest.methods.generators.base import Generator
@@ -27,24 +31,28 @@ from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
-from dntest.models.normalization import Trial
+from dntest.models.preprocessing import image_shape
 from dntest.pipeline.steps.check import require_test_data
-from dntest.pipeline.steps.preflight import Scanned, infer_dataset_info
 from dntest.spec.schema import Spec
-from dntest.tasks.sanity_checks import near_chance
-from dntest.workflows.init.gates import Outcomes
+from dntest.tasks import Task
+from dntest.tasks.annotations import AnnotationTask
+from dntest.tasks.sanity_checks import near_chance, near_chance_level
+from dntest.workflows.init.trials import Trial, plausible
 
 RESIZING_KEYS = ("resize", "aspect", "crop_fraction", "loader")
 MIN_TO_FILTER = 30
-MAX_SAMPLE_SIZE = 1000
-MAX_SAMPLE_VALUES = 30_000_000
-"""Budget of pixel values for the sample on which normalizations are tried: about 200 RGB images of 224 x 224."""
+SAMPLE_SIZES, SAMPLE_VALUES = (100, 1000), 30_000_000
+"""The bounds of the sample on which settings are tried, and its budget: about 200 RGB images of 224 x 224."""
+ANNOTATED_SAMPLE_SIZES, ANNOTATED_SAMPLE_VALUES = (24, 100), 10_000_000
+"""The same for the models that are slow, and whose images hold many labels each."""
+LONGEST_SIDE, SIDE_STEP = 640, 32
+"""Images of many sizes are fed at the usual size of YOLO, or smaller, in steps that most networks can halve."""
+ANY_LABEL = [str(index) for index in range(10_000)]
+"""The classes of a detector while their order is tried, so that no label of its own is refused."""
 
 
 @dataclass(frozen=True)
-class Inspected:
-    """What is found for every task."""
-
+class Inspection:
     spec: Spec
     info: DatasetInfo
     model: Model
@@ -55,6 +63,52 @@ class Inspected:
     training_inputs: int
     resizing: dict[str, Any]
     """The keys under `data` that the model's config gives, or that a trial showed to be better than the defaults."""
+    task_settings: dict[str, Any]
+    trials: list[Trial]
+    """One for each pixel scaling."""
+    is_guessed: bool
+    """Whether the pixel scaling was found by trial."""
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task.for_model(self.info.class_names)
+
+    @property
+    def plausible(self) -> list[Trial]:
+        """The trials that fit about equally well, with the chosen one first."""
+        return plausible(self.trials)
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        """The keys under `model` that the trials found."""
+        pixels = {"pixels": self.plausible[0].pixels} if self.is_guessed else {}
+        return pixels | ({"classes": self.info.class_names} if self.reordered else {})
+
+    @property
+    def at_chance(self) -> bool:
+        if (chance := self.task.chance_level(self.test.labels)) is not None:
+            return near_chance_level(self.plausible[0].score, chance)
+        whole = Trial.of("", None, self.task, self.on_test.outputs[:], self.test.labels)
+        return near_chance(whole.score, self.model.width)
+
+    @cached_property
+    def on_test(self) -> Predictions:
+        return Predictions(self.test, _predict(self.model, self.task, self.test.batches(), len(self.test.batch_rows())))
+
+    def on_generated(self, name: str, generator: Generator) -> Predictions:
+        """Return the predictions on the cases that this transform would make under this name, one for each source."""
+        sources, labels = runner.draw_sources(self.test, generator.count, self.spec.seed, self.task), list[Array]()
+        context = Context(self.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
+
+        def inputs() -> Iterator[Inputs]:
+            for batch in runner.generate(generator, sources, context):
+                labels.append(batch.labels)
+                yield batch.inputs
+
+        outputs = _predict(self.model, self.task, inputs(), len(sources.batch_rows()))
+        if STRUCTURED_LABEL in sources.table:
+            sources = replace(sources, table=sources.table.assign(**{STRUCTURED_LABEL: np.concatenate(labels)}))
+        return Predictions(sources, outputs)
 
     @property
     def shown_columns(self) -> dict[str, bool]:
@@ -75,53 +129,70 @@ class Inspected:
         return False
 
 
-@dataclass(frozen=True)
-class Inspection(Inspected):
-    """What is found for a classifier."""
+def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
+    is_annotated, stated = isinstance(spec.task, AnnotationTask), spec.data.model_fields_set
+    backend, spec, splits, resizing = _open_inputs(spec)
+    origin, table = splits["test"]
+    if is_annotated and origin.size is None and not (spec.data.size or all(image_shape(backend.input_shape)[:2])):
+        resizing["size"] = size = _usual_size(table[SIZE_COLUMNS].to_numpy(dtype=float))
+        origin = origin.model_copy(update={"reading": origin.reading.model_copy(update={"size": size})})
+    settings = {}
+    with error_context(f"model ({spec.model.name})"):
+        info, model = describe_with_model(backend, spec, (origin, table), list(splits.values()))
+        if isinstance(spec.task, AnnotationTask):
+            settings = spec.task.likely_settings(table[STRUCTURED_LABEL].dropna().to_numpy(), len(info.class_names))
+        if settings:  # They may change how the outputs are read.
+            spec = spec.model_copy(update={"task": spec.task.model_copy(update=settings)})
+            info, model = describe_with_model(backend.reopen(), spec, (origin, table), list(splits.values()))
 
-    trials: list[Trial]
-    plausible: list[Trial]
-    """The trials that fit about equally well, with the chosen one first."""
-    right: Mask
-    """Whether the model is right on each labelled test input."""
+    def test_under(info: DatasetInfo) -> Suite:
+        return open_dataset(origin, table, info, spec.task.for_model(info.class_names)).labelled()
 
-    @property
-    def at_chance(self) -> bool:
-        return near_chance(_balanced(self.right, self.test.labels), self.model.width)
+    test, orders = test_under(info), list(_class_orders(spec, info, model))
+    sizes, values = (ANNOTATED_SAMPLE_SIZES, ANNOTATED_SAMPLE_VALUES) if is_annotated else (SAMPLE_SIZES, SAMPLE_VALUES)
+    rows = test.evenly_spaced_rows(int(np.clip(values // test.one(0).size, *sizes)))
+    if len(orders) > 1 and model.class_count is None:
+        model.match_classes(ANY_LABEL, ANY_LABEL)
 
-    @property
-    def class_counts(self) -> Array:
-        return np.bincount(self.test.labels, minlength=len(self.info.classes or ()))
-
-    @property
-    def test_outcomes(self) -> Outcomes:
-        return Outcomes(self.test.labels, self.right, self.right, groups_of(self.test))
-
-    def outcomes(self, name: str, generator: Generator) -> Outcomes:
-        """Return the results that a run of this generator under this name would find."""
-        sources = runner.draw_sources(self.test, generator.count, self.spec.seed, self.spec.task)
-        context = Context(self.spec.task, self.info.form, derive_seed(self.spec.seed, f"generators.{name}"))
-        made = [
-            self.model.predict(batch.inputs)
-            for batch in track(
-                runner.generate(generator, sources, context), f"Trying {name}", len(sources.batch_rows())
-            )
+    def attempt(name: str, pixels: Any, infos: list[DatasetInfo]) -> list[Trial]:
+        """Predict once, and score that under each order of the classes."""
+        normalization.set_normalization(model, sample := test_under(infos[0]).take(rows), pixels)
+        outputs = _predict(model, spec.task, sample.batches(), len(sample.batch_rows()))
+        tasks = (spec.task.for_model(order.class_names) for order in infos)
+        return [
+            Trial.of(name, pixels, task, outputs, test_under(order).labels[rows])
+            for task, order in zip(tasks, infos, strict=True)
         ]
-        right = np.concatenate(made).argmax(axis=1) == sources.labels
-        right_source = dict(zip(self.test.ids, self.right, strict=True))
-        return Outcomes(sources.labels, right, right & [right_source[one] for one in sources.ids], groups_of(sources))
+
+    candidates: dict[str, Any] = {"as given": spec.model.pixels}
+    if guess_pixels:
+        published = backend.published.pixels
+        candidates = {"the model's own": published} if published else _scalings(test.take(rows))
+    tried = [attempt(name, pixels, orders) for name, pixels in track(candidates.items(), "Trying pixel scalings")]
+    order = int(np.max([[trial.score for trial in trials] for trials in tried], axis=0).argmax())
+    trials, ordered = [own[order] for own in tried], orders[order]
+    best = chosen = plausible(trials)[0]
+
+    if not backend.published.resizing and origin.in_files and stated.isdisjoint(RESIZING_KEYS):
+        stretched, others = ordered, [{"aspect": "letterbox"}] if is_annotated else _resizings(origin, test, backend)
+        for keys in track(others, "Trying crops"):
+            other = stretched.model_copy(update={"form": stretched.form.model_copy(update=keys)})
+            if (trial := attempt(chosen.name, chosen.pixels, [other])[0]).beats(chosen) and trial.loss < best.loss:
+                best, ordered, resizing = (
+                    trial,
+                    other,
+                    {key: resizing[key] for key in resizing.keys() & {"size"}} | keys,
+                )
+        trials = [trial._replace(score=best.score) if trial is chosen and is_annotated else trial for trial in trials]
+
+    normalization.set_normalization(model, test := test_under(ordered), chosen.pixels)
+    model.match_classes(ordered.class_names, ordered.class_names)
+    training_inputs = int(splits["train"][1]["case"].nunique()) if "train" in splits else 0
+    reordered, is_guessed = ordered.class_names != info.class_names, guess_pixels and not backend.published.pixels
+    return Inspection(spec, ordered, model, test, reordered, training_inputs, resizing, settings, trials, is_guessed)
 
 
-def _balanced(right: Mask, labels: Labels) -> float:
-    """Return the mean accuracy over classes, which always guessing the commonest class cannot raise."""
-    return float(np.mean([right[labels == label].mean() for label in np.unique(labels)]))
-
-
-def groups_of(suite: Suite) -> Array:
-    return np.asarray(suite.table[GROUP].factorize()[0])
-
-
-def open_inputs(spec: Spec) -> tuple[Backend, Spec, dict[Split, Scanned], dict[str, Any]]:
+def _open_inputs(spec: Spec) -> tuple[Backend, Spec, dict[Split, Scanned], dict[str, Any]]:
     """Load the model and scan the data. The last result holds the keys under `data` that the model gives."""
     if spec.data.kind != "images":
         raise DntestError("`dntest init` is for images. For texts, write the spec yourself: it needs no `pixels`.")
@@ -141,70 +212,11 @@ def open_inputs(spec: Spec) -> tuple[Backend, Spec, dict[Split, Scanned], dict[s
     return backend, spec, splits, resizing
 
 
-def training_inputs(splits: Mapping[Split, Scanned]) -> int:
-    return int(splits["train"][1]["case"].nunique()) if "train" in splits else 0
-
-
-def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
-    stated = spec.data.model_fields_set
-    backend, spec, splits, resizing = open_inputs(spec)
-    published = backend.published
-    with error_context(f"model ({spec.model.name})"):
-        info, model = infer_dataset_info(backend, spec, splits)
-
-    def test_under(info: DatasetInfo) -> Suite:
-        return open_dataset(*splits["test"], info).labelled()
-
-    test = test_under(info)
-    rows = test.evenly_spaced_rows(min(MAX_SAMPLE_SIZE, max(100, MAX_SAMPLE_VALUES // test.one(0).size)))
-    candidates: dict[str, Any] = {"as given": spec.model.pixels}
-    if guess_pixels:
-        own = {"the model's own": published.pixels}
-        candidates = own if published.pixels else scalings(test.take(rows))
-    ordered, trials = _try_scalings(model, test.take(rows), info, candidates, _class_orders(info, spec.model, backend))
-    plausible = normalization.plausible(trials)
-
-    def attempt(name: str, pixels: Any, info: DatasetInfo) -> Trial:
-        normalization.set_normalization(model, sample := test_under(info).take(rows), pixels)
-        return Trial.of(name, pixels, _predict(model, sample), sample.labels)
-
-    if not published.resizing and splits["test"][0].in_files and stated.isdisjoint(RESIZING_KEYS):
-        best, stretched = plausible[0], ordered
-        for settings in track(_resizings(splits["test"][0], test, backend.loader or "keras"), "Trying crops"):
-            other = stretched.model_copy(update={"form": stretched.form.model_copy(update=settings)})
-            if (trial := attempt(best.name, best.pixels, other)).beats(plausible[0]) and trial.loss < best.loss:
-                best, ordered, resizing = trial, other, settings
-
-    normalization.set_normalization(model, test := test_under(ordered), plausible[0].pixels)
-    right = _predict(model, test).argmax(axis=1) == test.labels
-    reordered = ordered.classes != info.classes
-    return Inspection(
-        spec, ordered, model, test, reordered, training_inputs(splits), resizing, trials, plausible, right
-    )
-
-
 def _without_crop(resizing: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in resizing.items() if key != "crop_fraction"}
 
 
-def _try_scalings(
-    model: Model, sample: Suite, info: DatasetInfo, candidates: Mapping[str, Any], orders: list[DatasetInfo]
-) -> tuple[DatasetInfo, list[Trial]]:
-    """Return the order of classes under which some scaling does best, and every scaling's trial under it."""
-    logits = {}
-    for name, pixels in track(candidates.items(), "Trying pixel scalings"):
-        normalization.set_normalization(model, sample, pixels)
-        logits[name] = _predict(model, sample)
-
-    def trials_under(order: DatasetInfo) -> list[Trial]:
-        labels = np.array([(order.classes or []).index(info.name(label)) for label in sample.labels])
-        return [Trial.of(name, pixels, logits[name], labels) for name, pixels in candidates.items()]
-
-    tried = [(order, trials_under(order)) for order in orders]
-    return max(tried, key=lambda entry: max(_balanced(trial.right, sample.labels) for trial in entry[1]))
-
-
-def scalings(sample: Suite) -> dict[str, Any]:
+def _scalings(sample: Suite) -> dict[str, Any]:
     """Return the usual scalings; and for colour images, each also for a model that is fed BGR, as OpenCV reads them."""
     candidates = normalization.candidate_normalizations(sample)
     for name, pixels in list(candidates.items()) if sample.one(0).shape[-1] == 3 else ():
@@ -214,29 +226,48 @@ def scalings(sample: Suite) -> dict[str, Any]:
     return candidates
 
 
-def _resizings(origin: DatasetSource, test: Suite, loader: str) -> list[dict[str, Any]]:
+def _resizings(origin: DatasetSource, test: Suite, backend: Backend) -> list[dict[str, Any]]:
     """Return the usual alternatives to stretching that would give these images other pixels."""
     height, width, _ = test.one(0).shape
     if origin.size == (height, width):
         return []
     has_same_aspect = origin.size is not None and origin.size[0] * width == origin.size[1] * height
     others: list[dict[str, Any]] = [
-        {"loader": "pillow" if loader == "keras" else "keras"},
+        {"loader": "keras" if backend.loader == "pillow" else "pillow"},
         {"loader": "pillow", "aspect": "crop", "crop_fraction": 0.875},
     ]
     return [*([] if has_same_aspect else [{"aspect": "crop"}, {"aspect": "pad"}]), *others]
 
 
-def _class_orders(info: DatasetInfo, settings: ModelSettings, backend: Backend) -> list[DatasetInfo]:
-    """Return the orders in which a model may have its classes: Keras', the other one of two, or that of numbers."""
-    names = info.classes or []
-    if settings.classes or are_indexes(names) or names == backend.published.classes:
-        return [info]
-    orders = [names[::-1]] if len(names) == 2 else [sorted(names, key=int)] if all(map(str.isdecimal, names)) else []
-    return [info, *(info.model_copy(update={"classes": order}) for order in orders)]
+def _usual_size(sizes: Array) -> list[int]:
+    """Return the median height and width, or a square if some images are upright and some are not."""
+    size = np.median(sizes, axis=0) if np.ptp(np.sign(sizes[:, 0] - sizes[:, 1])) < 2 else np.median(sizes.max(axis=1))
+    size = np.broadcast_to(size * min(1, LONGEST_SIDE / size.max()), 2)
+    return [SIDE_STEP * max(1, round(side / SIDE_STEP)) for side in size]
 
 
-def _predict(model: Model, suite: Suite) -> Outputs:
+def _class_orders(spec: Spec, info: DatasetInfo, model: Model) -> Iterator[DatasetInfo]:
+    """Yield the orders in which a model may have its classes. The first is the one that a spec assumes."""
+    orders = [names := info.class_names]
+    if spec.model.classes or are_indexes(names) or names == list(model.network.published.classes):
+        pass
+    elif info.classes:  # The other order of two, or that of numbers.
+        orders += (
+            [names[::-1]] if len(names) == 2 else [sorted(names, key=int)] if all(map(str.isdecimal, names)) else []
+        )
+    else:
+        orders.append(sorted(names))
+    if len(orders) > 1 and model.class_count is None:  # A detector may count a background, or the gaps among the ids.
+        orders += [["(background)", *order] for order in orders]
+        if not spec.data.test.array_format and (read_boxes := spec.data.test.list_images().read_boxes):
+            ids = read_boxes().classes
+            by_id = [ids.get(index, f"(unused {index})") for index in range(min(max(ids, default=0), 2000) + 1)]
+            orders += [by_id] if len(set(by_id)) == len(by_id) and set(names) <= set(by_id) else []
+    for order in dict.fromkeys(map(tuple, orders)):
+        yield info.model_copy(update={"classes" if info.classes else "structure_classes": list(order) or None})
+
+
+def _predict(model: Model, task: Task, batches: Iterator[Inputs], count: int) -> Outputs:
     return np.concatenate(
-        [model.predict(inputs) for inputs in track(suite.batches(), "Predicting", len(suite.batch_rows()))]
+        [task.output_format.pack(model.predict(inputs)) for inputs in track(batches, "Predicting", count)]
     )

@@ -12,13 +12,15 @@ from dntest.tasks.multilabel.stored_labels import class_columns, mark, split_cel
 def likely_tasks(test: Dataset) -> list[str]:
     """Return the tasks that the labels may be for, the likeliest first. A name can hold a comma or a space too."""
     with suppress(DntestError):  # Reading the data reports it.
-        if test.kind == "npz":
+        if test.array_format == "npz":
             labels = open_npz(Path(test.path), test.inputs, test.labels, "test")[1]
             if labels is not None and labels.ndim > 2:
                 return ["segmentation"]
             if labels is not None and labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif":
                 return ["multilabel" if (labels.sum(axis=1) > 1.5).any() else "classification"]
-        if test.kind in ("folder", "csv"):
+        if test.format_as() in ("coco", "yolo", "voc"):
+            return ["detection"]
+        if not test.array_format:
             found = test.list_images()
             cells = {cell for cell in found.labels if cell and not found.class_folders}
             if found.masks or found.read_boxes or any(cell.startswith('{"') for cell in cells):

@@ -116,7 +116,7 @@ def run_apgd(
 
 def _loss_gradient(context: Context, labels: Labels, targets: Labels | None, outputs: Outputs) -> Outputs:
     if targets is None:
-        return context.task.worsening(outputs, labels)
+        return context.task.gradients.worsening(outputs, labels)
     weights, rows = np.zeros_like(outputs), np.arange(len(outputs))
     weights[rows, targets], weights[rows, labels] = 1, -1
     return weights

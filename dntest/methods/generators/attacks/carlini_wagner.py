@@ -110,7 +110,9 @@ class CarliniWagner(OodGuided, TargetedAttack, MinimizationAttack):
 
     def _hinge_gradient(self, outputs: Outputs, labels: Labels, targets: Labels | None, context: Context) -> Outputs:
         goals, sign = (labels, 1) if targets is None else (targets, -1)
-        margin_gradient = one_hot(goals, outputs) - one_hot(context.task.runners_up(outputs, goals, 1)[:, 0], outputs)
+        margin_gradient = one_hot(goals, outputs) - one_hot(
+            context.task.gradients.runners_up(outputs, goals, 1)[:, 0], outputs
+        )
         return np.asarray(sign * margin_gradient * ~self._succeeds(outputs, labels, targets, context)[:, None])
 
 

@@ -31,7 +31,7 @@ def deepfool(starts: Inputs, labels: Labels, context: Context, settings: "DeepFo
     total, stuck = np.zeros_like(origin), np.zeros(len(starts), dtype=bool)
     outputs = context.model.predict(starts)
     classes = np.arange(outputs.shape[1])
-    runners_up = context.task.runners_up(outputs, labels, settings.candidates - 1)
+    runners_up = context.task.gradients.runners_up(outputs, labels, settings.candidates - 1)
     active = np.arange(len(starts))
     for _ in range(settings.steps):
         correct = ~context.task.errors(outputs, labels[active])

@@ -46,7 +46,9 @@ class LinfAttack(OodGuided, TargetedAttack):
         for _ in range(steps):
             # Evaluating the rounded case lets one pass both test it and give the next step.
             x = context.form.settle(current) if stop_early else current
-            outputs, gradient = context.model.gradient(x, partial(context.task.worsening, labels=goals[active]))
+            outputs, gradient = context.model.gradient(
+                x, partial(context.task.gradients.worsening, labels=goals[active])
+            )
             if stop_early:
                 succeeded = context.task.errors(outputs, goals[active]) == (targets is None)
                 done = self.passes_filter(succeeded, x, context)

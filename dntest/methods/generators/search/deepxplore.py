@@ -133,4 +133,4 @@ class DeepXplore(OodGuided):
 
 
 def _objective(context: Context, labels: Labels, factor: float, outputs: Outputs) -> Outputs:
-    return factor * context.task.undermining(outputs, labels)
+    return factor * context.task.gradients.undermining(outputs, labels)

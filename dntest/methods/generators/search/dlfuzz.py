@@ -95,8 +95,8 @@ class DlFuzz(OodGuided):
 
 
 def _objective(context: Context, labels: Labels, outputs: Outputs) -> Outputs:
-    weights = context.task.undermining(outputs, labels)
-    runners_up = context.task.runners_up(outputs, labels, RUNNERS_UP)
+    weights = context.task.gradients.undermining(outputs, labels)
+    runners_up = context.task.gradients.runners_up(outputs, labels, RUNNERS_UP)
     if not runners_up.shape[1]:
         return weights / 2
     np.put_along_axis(weights, runners_up, 0.5, axis=1)

@@ -1,50 +1,42 @@
 """Compute the content of `metrics.json` from the table of cases."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from dntest.comparison.experiment import BASELINE, TESTED, Experiment
+from dntest.comparison.suite_results import suite_results
 from dntest.evaluation import error_kinds, filter_agreement, label_sampling
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import changes_on, kept_by
-from dntest.evaluation.corruptions import accuracy_by_severity, metric_by_severity
+from dntest.evaluation.corruptions import by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.ranking import Ranking, priorities
 from dntest.methods.generators.corruptions.corruption import Corruption
-from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts, StepMetrics
-from dntest.pipeline.project import BASELINE, TESTED
-from dntest.pipeline.steps.prioritize import Members
-from dntest.pipeline.steps.suite_results import suite_results
-from dntest.pipeline.steps.tabulate import Calibrations
 from dntest.spec.schema import Spec
 
 MAX_CLASSES_IN_EVERY_SUITE = 100
 """With more classes, only the test suite lists each one's metrics, since Git holds the file."""
 
 
-def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
-    project, spec = artifacts.project, artifacts.spec
-    metrics: dict[str, Any] = {"version": 1, **_model_metrics(artifacts, cases, TESTED)}
+def compute_metrics(
+    experiment: Experiment, cases: CaseTable, of_methods: Iterable[Mapping[str, Any]] = ()
+) -> dict[str, Any]:
+    """Return every metric. `of_methods` are those that the spec's methods measured themselves, to be merged in."""
+    spec = experiment.spec
+    metrics: dict[str, Any] = {"version": 1, **_model_metrics(experiment, cases, TESTED)}
     if spec.task.main_metric != "accuracy":
         metrics["main_metric"] = spec.task.main_metric
-    if BASELINE in project.models:
-        metrics["baseline"] = _model_metrics(artifacts, cases, BASELINE)
+    if BASELINE in experiment.models:
+        metrics["baseline"] = _model_metrics(experiment, cases, BASELINE)
         metrics["changes"] = {suite: _changes(cases, suite) for suite in spec.shared_suites}
         if "gated" in metrics:
             filters = spec.model_independent_filters
             metrics["gated"]["changes"] = {suite: _changes(cases, suite, filters) for suite in spec.shared_suites}
 
-    calibrations = Calibrations.read(project.stage_folder("tabulate") / "calibrations.json").filters
-    metrics["filters"] = {name: one.model_dump(exclude_none=True) for name, one in calibrations.items()}
-    if spec.uncertainty_sources:
-        members = Members.read(project.stage_folder("prioritize") / "members.json")
-        metrics["uncertainty"] = {
-            name: {f"member_{number}": {"accuracy": one} | size for number, one in enumerate(accuracies, start=1)}
-            for name, accuracies in members.accuracy.items()
-            for size in [{"cases": members.sampled[name]} if name in members.sampled else {}]
-        }
+    metrics |= {"filters": {}, "uncertainty": {}}
     metrics["prioritizers"] = {
         name: {pool: found for pool, pooled in spec.pools.items() if (found := _ranking(spec, cases, name, pooled))}
         for name in spec.prioritizers
@@ -53,13 +45,8 @@ def compute_metrics(artifacts: Artifacts, cases: CaseTable) -> dict[str, Any]:
         tested = cases.read(columns=set(cases.columns) - {"file", "text"})
         metrics["labelling"] = _labelling(spec, tested)
         metrics["validity"] = _validity(spec, tested) if spec.filters else {}
-    roles = {
-        graph.suite_step(project, name, role): role for role in reversed(project.models) for name in spec.generators
-    }
-    for step in graph.steps(project):
-        role, added = roles.get(step.name, TESTED), project.stage_folder(step.name) / graph.STEP_METRICS
-        if added.exists() and role in (TESTED, BASELINE):
-            _merge(metrics if role == TESTED else metrics[BASELINE], StepMetrics.read(added).metrics)
+    for added in of_methods:
+        _merge(metrics, added)
     return {key: value for key, value in metrics.items() if value}
 
 
@@ -68,13 +55,13 @@ def _changes(cases: CaseTable, suite: str, filters: list[str] | None = None) -> 
     return {"broken": int(broken.sum()), "fixed": int((~broken).sum())}
 
 
-def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[str, Any]:
+def _model_metrics(experiment: Experiment, cases: CaseTable, role: str) -> dict[str, Any]:
     """Return one model's metrics on each suite, and on each class of each suite."""
-    spec, classes = artifacts.spec, artifacts.info.class_names
+    spec, classes = experiment.spec, experiment.info.class_names
     dropping = [name for name, method in spec.filters.items() if method.drop]
-    task, suites, by_class, corruptions, kinds, gated = artifacts.task(role), {}, {}, {}, {}, {}
+    task, suites, by_class, corruptions, kinds, gated = experiment.task(role), {}, {}, {}, {}, {}
     for suite in spec.suites:
-        results = suite_results(artifacts, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
+        results = suite_results(experiment, cases, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
         own_classes = results.shared_with(results)
         values = own_classes.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
@@ -85,15 +72,14 @@ def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[st
             }
         if classes and (suite == "test" or len(classes) <= MAX_CLASSES_IN_EVERY_SUITE):
             names = [task.main_metric, *(("precision", "recall") if suite == "test" else ())]
-            is_scalar = task.meets(["classes"])
             by_class[suite] = (
-                own_classes.class_values(classes) if is_scalar else own_classes.structure_class_values(classes, names)
+                own_classes.class_values(classes)
+                if task.has_classes
+                else own_classes.structure_class_values(classes, names)
             )
         if isinstance(spec.generators.get(suite), Corruption):
-            corruptions[suite] = accuracy_by_severity(results)
-            if task.main_metric != "accuracy":
-                test = suite_results(artifacts, cases.for_metrics("test", [role]), "test", role, [])
-                corruptions[suite] = metric_by_severity(results, test, task.main_metric)
+            test = suite_results(experiment, cases, cases.for_metrics("test", [role]), "test", role, [])
+            corruptions[suite] = by_severity(results, test, task.main_metric)
         if "accuracy" in suites[suite] and (counts := error_kinds.totals(results.cases[results.kept])):
             kinds[suite] = counts
     found: dict[str, Any] = {"suites": suites} | ({"corruptions": corruptions} if corruptions else {})
@@ -102,7 +88,7 @@ def _model_metrics(artifacts: Artifacts, cases: CaseTable, role: str) -> dict[st
     return found | ({"classes": {suite: one for suite, one in by_class.items() if one}} if classes else {})
 
 
-def _merge(metrics: dict[str, Any], added: dict[str, Any]) -> None:
+def _merge(metrics: dict[str, Any], added: Mapping[str, Any]) -> None:
     for key, value in added.items():
         if key in metrics:
             _merge(metrics[key], value)

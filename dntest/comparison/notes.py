@@ -3,41 +3,41 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, Experiment
 from dntest.core.errors import format_list
 from dntest.evaluation import error_kinds
 from dntest.evaluation.seed_variation import MIN_PEERS
-from dntest.evaluation.verdict import GateResult, LabelReview, Overall, are_one_file
+from dntest.evaluation.verdict import GateResult, LabelReview, Overall
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
-from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.project import ANCHOR, BASELINE, TESTED, Project
 
 WITHHELD_FILES = (
-    "The checks name no files here, since their names may be private (see `data.show` and `report.pictures`). "
-    "The files `checks.json` under stages/ list them."
+    "The checks name no files here, since their names may be private (see `data.show` and `report.pictures`)."
 )
 
 
-def label_notes(review: LabelReview | None, verdict: Overall) -> Iterator[str]:
+def label_notes(review: LabelReview | None, verdict: Overall, has_spec: bool) -> Iterator[str]:
     if review and review.corrected:
         other = f"would be {review.without_corrections}" if review.without_corrections != verdict else "is the same"
         yield f"`labels` corrects {review.corrected:,} of the test labels. With the data's own, the verdict {other}."
     if review and review.without_doubted not in (None, verdict):
+        sheet = "`dntest sheet SPEC test --by label_doubt` offers them for review."
+        review_with = sheet if has_spec else "The table of cases marks them by a `label_doubt` of 0.99 or more."
         yield (
             f"Every model doubts {review.doubted:,} of the test labels, and without those cases the verdict would be "
-            f"{review.without_doubted}. `dntest sheet SPEC test --by label_doubt` offers them for review."
+            f"{review.without_doubted}. {review_with}"
         )
 
 
-def new_class_notes(artifacts: Artifacts, metrics: Mapping[str, Any], metric: str) -> Iterator[str]:
+def new_class_notes(experiment: Experiment, metrics: Mapping[str, Any], metric: str) -> Iterator[str]:
     """Name the classes that the baseline or the anchor lacks, with the tested model's value on each."""
-    by_class, names = metrics.get("classes", {}).get("test", {}), artifacts.info.class_names
+    by_class, names = metrics.get("classes", {}).get("test", {}), experiment.info.class_names
 
     def described(name: str) -> str:
         found = by_class.get(name)
         return f"{name} ({metric} {found[metric]:.1%} on {found['cases']:,} test cases)" if found else name
 
-    for role in (role for role in (BASELINE, ANCHOR) if role in artifacts.project.models):
-        if new := [described(names[index]) for index in artifacts.class_differences(role).lacks]:
+    for role in (role for role in (BASELINE, ANCHOR) if role in experiment.models):
+        if new := [described(names[index]) for index in experiment.lacked_classes(role)]:
             yield (
                 f"The {role} lacks the class{'es' * (len(new) > 1)} {format_list(new, limit=5)}, so drops from it are "
                 "measured on the other classes. `class_min` can set a floor for a new class."
@@ -59,18 +59,11 @@ def _what_got_worse(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield f"The {part.removeprefix(f'{main}_')} objects lost most: {values}."
 
 
-def notes(
-    project: Project, inputs: Mapping[str, str], gates: Mapping[str, GateResult], metrics: Mapping[str, Any]
-) -> Iterator[str]:
-    if are_one_file(inputs) and project.runs_as_tested(BASELINE):
+def notes(experiment: Experiment, gates: Mapping[str, GateResult], metrics: Mapping[str, Any]) -> Iterator[str]:
+    if experiment.is_self_comparison:
         yield "The tested model is the baseline itself."
     if "main_metric" in metrics and "baseline" in metrics:
         yield from _what_got_worse(metrics)
-    if project.spec.model.path is None:
-        yield "The model has no `path`, so DVC sees a change to its code but not to its weights."
-    if borrowed := project.inherited_model_keys:
-        keys = format_list([f"`{key}`" for key in borrowed], separator=" and ")
-        yield f"The baseline was not promoted, and borrows the model's {keys}. State its own under `baseline`."
     for name, gate in gates.items():
         if gate.without_metadata:
             yield f"The gate {name} leaves out {gate.without_metadata:,} cases that have no value for its `where`."
@@ -86,16 +79,19 @@ def notes(
             )
         else:
             yield f"{counted}, whose cases a filter dropped or the generator could not make."
-    if project.decision_rule(BASELINE) != project.decision_rule(TESTED):
+    if (
+        BASELINE in experiment.models
+        and experiment.models[BASELINE].decision_rule != experiment.models[TESTED].decision_rule
+    ):
         yield "`task.threshold` has changed, and the baseline is judged by the one with which it was promoted."
     outlying = sorted({peer for gate in gates.values() for peer in gate.outlying_peers or ()})
     if outlying:
         yield f"These peers are far worse than the others, and are ignored: {format_list(outlying)}. Retrain them."
-    if project.peers and (usable := len(project.peers) - len(outlying)) < MIN_PEERS:
+    if experiment.peers and (usable := len(experiment.peers) - len(outlying)) < MIN_PEERS:
         yield f"Too few peers are usable ({usable}), so all are ignored. `baseline.peers` needs {MIN_PEERS} or more."
-    if project.has_earlier_peers(inputs):
+    if experiment.has_earlier_peers:
         yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
-    if reading := [name for name, method in project.spec.filters.items() if method.drop and method.reads_model]:
+    if reading := [name for name, method in experiment.spec.filters.items() if method.drop and method.reads_model]:
         yield (
             f"Filters that read the model ({format_list(reading)}) affect metrics.json and the rankings, "
             "but no gate and no table of suites."

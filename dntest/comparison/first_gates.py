@@ -41,7 +41,7 @@ class Outcomes(NamedTuple):
 def rare_classes(labels: Labels, classes: int) -> list[int]:
     """Return the rare classes. There are none to guard if a class is absent, or if all are small."""
     counts = np.bincount(labels, minlength=classes)
-    can_tell = counts.all() and (classes == 2 or counts.mean() >= MIN_MEAN_CLASS_SIZE)
+    can_tell = classes > 1 and counts.all() and (classes == 2 or counts.mean() >= MIN_MEAN_CLASS_SIZE)
     return np.flatnonzero(counts < RARE * counts.mean()).tolist() if can_tell else []
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from dntest.comparison.first_gates import DEVIATIONS, GENERATED_SHIFT, MAX_DROP, round_up
 from dntest.core.arrays import Array
 from dntest.evaluation.gate_config import ALPHA
 from dntest.evaluation.intervals import BootstrapInterval, resampled
 from dntest.tasks import Task
 from dntest.tasks.metrics import Metric
-from dntest.workflows.init.gates import DEVIATIONS, GENERATED_SHIFT, MAX_DROP, round_up
 
 PAIRED = 0.6
 """The standard error of the difference between two retrains, as a fraction of that of one model's value."""
@@ -36,12 +36,19 @@ class Statistics(NamedTuple):
         metric, rows, value = self.metrics[name], self.rows[name], self.value(name) or 0
 
         def unlucky(groups: Array) -> tuple[float, float]:
-            noise = PAIRED * float(np.nanstd(resampled(metric, rows, groups))) if value else math.inf
-            return noise, DEVIATIONS * math.hypot(noise, GENERATED_SHIFT * value * (1 - value))
+            # How alike two retrains' errors are is measured for fractions only. Any others count as independent.
+            noise = (
+                (PAIRED if metric.is_fraction else math.sqrt(2)) * float(np.nanstd(resampled(metric, rows, groups)))
+                if value
+                else math.inf
+            )
+            return noise, DEVIATIONS * math.hypot(noise, GENERATED_SHIFT * value * (1 - value) * metric.is_fraction)
 
         noise, by_seed = unlucky(self.groups)
         least = BootstrapInterval(metric, rows, rows, self.groups).bounds(ALPHA)[1] if value else math.inf
         drop = by_seed + math.hypot(least, float(ndtri(1 - ALPHA)) * noise)
+        if not metric.is_fraction:  # An error in the labels' unit, such as a regression's.
+            return {"max_drop": float(f"{drop:.2g}")} if math.isfinite(drop) else {}
         limits = {"max_drop": round_up(drop)} if drop < min(MAX_DROP, value) else {}
         # Without an interval to go by, the floor allows for what a retrain changes on these very cases.
         margin = limits["max_drop"] if limits else 1.5 * unlucky(np.arange(len(rows)))[1]

@@ -1,0 +1,45 @@
+"""Tables of labels and metadata whose inputs are not at hand, and telling those from tables of images or texts."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from dntest.core.errors import DntestError
+from dntest.data.formats import coco, manifest
+from dntest.data.formats.arrays import npz_array, open_array
+from dntest.data.formats.image_folder import FileList, Location
+from dntest.data.formats.manifest import FILE_COLUMNS, ID_COLUMNS, LABEL_COLUMNS
+from dntest.data.formats.texts import TEXT_COLUMNS
+from dntest.data.modality import Kind
+
+
+def list_labels(location: Location) -> FileList:
+    """Return each row's place (`file:line`), id, label and metadata. `inputs` names the column of the ids."""
+    path, id_columns = location.path, [location.inputs] if location.inputs else [*ID_COLUMNS, *FILE_COLUMNS]
+    known = [*filter(None, [location.labels]), *LABEL_COLUMNS, *id_columns]
+    table = manifest.read_manifest(path, known, "Add one, or name the labels' column under `labels`.")
+    table, split = manifest.rows_of_split(table, location.split, location.role)
+    places = [f"{path.as_posix()}:{line}" for line in table.rows]
+    found = manifest.listed_labels(table, places, id_columns, location.labels, location.needs_labels)
+    has_ids = table.column(*id_columns) is not None
+    return replace(found, split=split, ids=list(table.values(*id_columns).values()) if has_ids else None)
+
+
+def kind_of_inputs(location: Location, data_format: str) -> Kind:
+    """Return what a data set holds besides its labels. Any fault in it is left for its reader to report."""
+    path = location.path
+    if not path.exists():
+        return "images"
+    if data_format in ("npz", "npy"):
+        inputs = npz_array(path, location.inputs, "inputs", "test") if data_format == "npz" else open_array(path)
+        are_labels = data_format == "npy" and not location.labels
+        return "images" if inputs is not None and inputs.ndim in (3, 4) and not are_labels else "none"
+    if data_format == "coco":
+        with suppress(DntestError):
+            return "images" if all(map(os.path.isfile, coco.read(location).files[:1])) else "none"
+        return "none"
+    if data_format != "csv" or manifest.lists_images(location):
+        return "images"
+    with suppress(DntestError):
+        return "texts" if manifest.read_manifest(path, TEXT_COLUMNS, "").rows else "none"
+    return "none"
