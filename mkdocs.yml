@@ -28,6 +28,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How-to guides:
+      - compare.md
       - models-and-data.md
       - tasks.md
       - gates.md
