@@ -112,10 +112,12 @@ def read_rows(mapped: Array, rows: Rows) -> Array:
     return found
 
 
+@np.errstate(invalid="ignore")
 def softmax(logits: Array) -> Array:
     """Return the softmax over the last axis, in float64 so that confident cases do not tie."""
     return np.asarray(scipy.special.softmax(logits.astype(np.float64), axis=-1))
 
 
+@np.errstate(invalid="ignore")
 def log_softmax(logits: Array) -> Array:
     return np.asarray(scipy.special.log_softmax(logits.astype(np.float64), axis=-1))

@@ -20,7 +20,7 @@ def error_context(subject: str) -> Iterator[None]:
     try:
         yield
     except DntestError as error:
-        raise DntestError(f"{subject}: {error}") from error
+        raise DntestError(f"{subject}: {str(error).removeprefix(f'{subject}: ')}") from error
 
 
 def refuse_special_file(path: Path) -> None:

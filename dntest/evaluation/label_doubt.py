@@ -34,8 +34,7 @@ def label_doubt(task: Task, outputs: Sequence[Outputs | ArrayFile], rows: Rows, 
         )
 
     def log_probabilities(own: Rows) -> Array:
-        with np.errstate(invalid="ignore"):
-            logs = np.stack([log_softmax(one[own]) for one in outputs], axis=-1)
+        logs = np.stack([log_softmax(one[own]) for one in outputs], axis=-1)
         return np.asarray(np.fmax(logs, MIN_LOG_PROBABILITY))
 
     sample = np.linspace(0, len(rows) - 1, min(size, len(rows)), dtype=np.intp)

@@ -231,6 +231,14 @@ def test_a_file_as_people_save_it_gives_the_same_accuracy(name, tabular):
     assert result.gates["clean"].value == np.mean(scores(1).argmax(axis=1) == LABELS)
 
 
+def test_predictions_name_the_columns_of_a_list_of_scores(tabular):
+    table = pd.DataFrame({"id": IDS, "prediction": ANSWERS, "scores": scores(1)[:, ::-1].tolist()})
+    table.to_json("both.jsonl", orient="records", lines=True)
+    labels = pd.read_csv("labels.csv", index_col="id")["label"]
+    listed, in_columns = (dntest.compare(file, "old.npy", labels).metrics for file in ("both.jsonl", "new.csv"))
+    assert listed["suites"]["test"]["log_loss"] == pytest.approx(in_columns["suites"]["test"]["log_loss"])
+
+
 FAULTS = {
     "no prediction for 1 of 120 test inputs: 'r0'": lambda: TABLE[1:],
     "1 ids stand in it more than once: 'r0'": lambda: pd.concat([TABLE, TABLE[:1]]),

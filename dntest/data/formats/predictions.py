@@ -93,8 +93,10 @@ def from_table(table: pd.DataFrame) -> GivenPredictions:
     answers, labels = columns(ANSWER_COLUMNS), columns(LABEL_COLUMNS)
     others = table.drop(columns=[*id_columns, *answers, *labels, *columns(TRUTH_COLUMNS)])
     scores, classes = _scores(others)
-    if scores is not None and scores.shape[1] > 1 and not (answers and _overrules(table[answers[0]], scores, classes)):
-        return GivenPredictions(scores, ids, classes)
+    if scores is not None and scores.shape[1] > 1:
+        agreed = _agreed_classes(table[answers[0]], scores, classes) if answers else classes
+        if agreed is not None:
+            return GivenPredictions(scores, ids, agreed)
     if answers:
         return GivenPredictions(_answers(table[answers[0]]), ids)
     if labels and len(others.columns):
@@ -132,10 +134,16 @@ def _scores(table: pd.DataFrame) -> tuple[Array | None, list[str]]:
     ]
 
 
-def _overrules(answers: pd.Series, scores: Array, classes: Sequence[str]) -> bool:
-    """Return whether a column of predictions is not simply each row's highest score. It is then what was served."""
+def _agreed_classes(answers: pd.Series, scores: Array, classes: list[str]) -> list[str] | None:
+    """Return the class of each column of scores, if each row's prediction is its highest score.
+
+    Otherwise the predictions are what was served. Columns without names take those of the predictions.
+    """
     best, written = scores.argmax(axis=1), answers.astype("string").str.removesuffix(".0").fillna("").to_numpy(str)
-    return not (classes and (written == np.array(classes)[best]).all()) and not (written == best.astype(str)).all()
+    if (written == best.astype(str)).all():
+        return classes
+    classes = classes or [name for _, name in sorted(dict(zip(best.tolist(), written.tolist(), strict=True)).items())]
+    return classes if len(set(classes)) == scores.shape[1] and (written == np.array(classes)[best]).all() else None
 
 
 def _parse_numbers(column: pd.Series) -> pd.Series:
