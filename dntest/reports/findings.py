@@ -62,10 +62,13 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     found += [_slice(number, one, verdict.gates[str(one.gate)]) for number, one in slices]
     found += _classes(verdict, metrics)
     undecided: dict[tuple[str, str], list[str]] = {}
+    said: set[str] = set()
     for name, gate in verdict.gates.items():
         is_explained = any(one.gate == name for _, one in slices) or any(_failed_classes(gate))
         if gate.verdict == "fail" and (text := _whole_suite(name, gate, is_explained)):
-            found.append(Finding(text, gate_view(name, gate, metrics)))
+            if not (is_explained and text.replace(f'"{name}"', "") in said):
+                found.append(Finding(text, gate_view(name, gate, metrics)))
+            said.add(text.replace(f'"{name}"', ""))
         elif gate.verdict in ("inconclusive", "error") and not gate.awaits_baseline:
             # How to settle a gate matters little while another one fails.
             is_beside_the_point = (verdict.verdict, gate.verdict) == ("fail", "inconclusive")

@@ -143,6 +143,12 @@ def test_embeddings_find_a_slice_that_no_column_names():
     assert found.confirmed and np.mean(SITES[list(map(int, found.cases))] == "c") > 0.8
 
 
+def test_a_drop_that_two_gates_find_is_told_once():
+    gates = {"clean": {"max_drop": 0.005}, "anywhere": {"max_drop": 0.005, "slices": ["columns"]}}
+    result = dntest.compare(WORSE, OLD, LABELS, metadata={"site": SITES}, gates=gates)
+    assert "site = c" in str(result) and str(result).count("On the test data, accuracy fell") == 1
+
+
 def test_peers_measure_the_seed():
     gate = dntest.compare(SAME, OLD, LABELS, peers=[scores(seed) for seed in (2, 3, 4)]).gates["clean"]
     assert 0 < gate.allowance < 0.05
