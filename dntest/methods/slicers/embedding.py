@@ -14,6 +14,7 @@ from pydantic import model_validator
 
 from dntest.core.arrays import Array, Inputs, batch_rows, batch_slices, flatten, read_rows
 from dntest.core.config import invalid
+from dntest.core.errors import DntestError
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.slicers.base import Slice, SliceData, Slicer
@@ -55,18 +56,26 @@ class Embedding(Slicer):
         return self
 
     def check(self, model: Model) -> None:
-        if model.meets(["activations"]):
-            model.trace_layer(self.layer)
+        self._layer(model)
 
     def layers_read(self, model: Model) -> Sequence[LayerOutput]:
-        return [LayerOutput(model.trace_layer(self.layer))] if model.meets(["activations"]) else []
+        return [LayerOutput(layer)] if (layer := self._layer(model)) else []
+
+    def _layer(self, model: Model) -> str | None:
+        """Return the layer to read, or None for a model that shows no hidden layer."""
+        try:
+            return model.trace_layer(self.layer) if model.meets(["activations"]) else None
+        except DntestError:
+            if self.layer:
+                raise
+            return None
 
     def measure(self, inputs: Inputs, context: Context) -> Array:
         if self.encoder:
             return stored(open_encoder(self.encoder).embed(inputs))
         model = context.model
-        if model.meets(["activations"]):
-            return stored(model.traces(inputs, model.trace_layer(self.layer)).values)
+        if layer := self._layer(model):
+            return stored(model.traces(inputs, layer).values)
         return np.nan_to_num(flatten(context.task.output_format.comparable(model.predict(inputs))), posinf=0, neginf=0)
 
     def slices(self, data: SliceData, context: Context) -> Iterator[Slice]:
