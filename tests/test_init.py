@@ -9,7 +9,7 @@ from hatchling.builders.wheel import WheelBuilder
 from ruamel.yaml import YAML
 
 from tests import photographs
-from tests.support import ROOT, save_images
+from tests.support import ROOT, SPEC, save_images
 
 LINEAR = ("--model", "linear.npy", "--set", "model.load=toys:load_linear")
 USERS_PIPELINE = "# Ours.\nstages:\n  notes:   # Keep this.\n    cmd: echo   hello\n"
@@ -155,3 +155,26 @@ def test_the_wheel_works_outside_the_checkout(sandbox):
     assert json.loads(Path("results/linear/verdict.json").read_text())["verdict"] == "inconclusive"
     page = Path("results/linear/report.html").read_text()
     assert all((ROOT / f"dntest/reports/templates/report.{end}").read_text().strip() in page for end in ("css", "js"))
+
+
+def test_labels_with_fractions_get_a_regressions_spec(sandbox, keras, test):
+    """The target is the mean brightness, and the model measures it almost exactly."""
+    digits = test.first(200)
+    brightness = digits.pixels.mean(axis=(1, 2, 3))
+    np.savez("bright.npz", x=digits.x, y=brightness)
+
+    def save(gain):
+        layers = [keras.layers.Conv2D(1, 1, kernel_initializer="ones"), keras.layers.GlobalAveragePooling2D()]
+        keras.Sequential([keras.Input((28, 28, 1)), *layers, keras.layers.Rescaling(gain)]).save("meter.keras")
+
+    save(-1.0)
+    arguments = ("init", "--model", "meter.keras", "--test", "bright.npz", "--spec", SPEC)
+    assert "no better than guessing" in sandbox.dntest(*arguments).text
+    save(1.02)
+    done = sandbox.dntest(*arguments)
+    assert done.code == 0 and "catches a rise of" in done.text, done.text
+    assert f"tolerance: {brightness.std(ddof=1) / 2:.2g}" in (text := Path(SPEC).read_text()) and "pixels: 0-1" in text
+    for command in ("run", "promote"):
+        assert (done := sandbox.dntest(command, SPEC)).code == 0, done.text
+    save(1.1)
+    assert sandbox.dntest("run", SPEC).code == 1 and sandbox.verdict["gates"]["clean"]["verdict"] == "fail"

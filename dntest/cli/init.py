@@ -49,7 +49,8 @@ def init(
     with chdir(find_root()), user_code.no_exit():
         log("Reading the data, and loading the model.", "dim")
         project, inspection = write_first_spec(path, sections)
-        positive, subjects = getattr(project.spec.task, "positive", None), {"clean": project.spec.task.main_metric}
+        positive, clean = getattr(project.spec.task, "positive", None), project.spec.gates.get("clean")
+        subjects = {"clean": clean.metric if clean else project.spec.task.main_metric}
         _show(inspection)
         if inspection.info.classes and rare_classes(inspection.test.labels, inspection.model.width):
             subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
@@ -75,8 +76,13 @@ def _what_the_gates_catch(spec: "Spec", subjects: dict[str, str]) -> Iterator[st
     for name, subject in subjects.items() if spec.baseline else ():
         if (gate := spec.gates.get(name)) and gate.max_drop is not None:
             points = f"{100 * gate.max_drop:.3g} point{'' if gate.max_drop == 0.01 else 's'}"
+            change = (
+                f"a drop of {points}"
+                if spec.metrics("test")[gate.metric].is_fraction
+                else f"a rise of {gate.max_drop:g}"
+            )
             yield (
-                f"\nThis test set catches a drop of {points} or more in {subject}: at least 95 times in 100, such a "
+                f"\nThis test set catches {change} or more in {subject}: at least 95 times in 100, such a "
                 "retrain does not ship. It cannot be relied on to catch a smaller one."
             )
         else:
@@ -108,7 +114,7 @@ def _show(inspection: "Inspection") -> None:
         "input": " x ".join(map(str, inspection.test.one(0).shape)),
         "scaling": chosen.name + as_good,
         "resizing": resizing or "stretched, where the sizes differ",
-        "classes": f"{len(classes)}: {format_list(classes)}",
+        **({"classes": f"{len(classes)}: {format_list(classes)}"} if classes else {}),
         "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
         "groups": f"{len(set(groups_of(inspection.test))):,} independent ones",
         **(_of_classifier(inspection) if inspection.info.classes else _of_metrics(inspection)),
@@ -145,5 +151,9 @@ def _of_metrics(inspection: "Inspection") -> dict[str, str]:
     values = {name: statistics.value(name) for name in statistics.metrics}
     return {
         "test data": f"{len(inspection.test):,} labelled inputs",
-        "metrics": ", ".join(f"{name} {value:.1%}" for name, value in values.items() if value is not None),
+        "metrics": ", ".join(
+            f"{name} {value:{'.1%' if statistics.metrics[name].is_fraction else '.4g'}}"
+            for name, value in values.items()
+            if value is not None
+        ),
     }

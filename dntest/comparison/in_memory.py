@@ -40,6 +40,7 @@ from dntest.models.config import ModelSettings
 from dntest.spec.loading import spec_of
 from dntest.spec.schema import Spec
 from dntest.tasks import Task
+from dntest.tasks.regression import usual_tolerance
 
 SLICERS = {"columns": ("column", "metadata"), "looks": ("properties", "inputs"), "similar": ("embedding", "embeddings")}
 """The slicers that a gate can name, each with its method and the argument that it needs."""
@@ -159,11 +160,11 @@ def _require_separate_files(given: Mapping[str, Any]) -> None:
 
 
 def _task(task: str | Mapping[str, Any] | Task, labels: Any) -> Any:
-    """Return the task as a spec takes it. A regression that states no tolerance gets half the labels' deviation."""
+    """Return the task as a spec takes it. A regression need not state its tolerance."""
     if task not in ("regression", {"method": "regression"}):
         return task
-    deviation = pd.to_numeric(pd.Series(np.ravel(arguments.plain(labels))), errors="coerce").std()
-    return {"method": "regression", "tolerance": float(f"{deviation / 2:.2g}") if deviation > 0 else 1}
+    numbers = pd.to_numeric(pd.Series(np.ravel(arguments.plain(labels))), errors="coerce")
+    return {"method": "regression", "tolerance": usual_tolerance(numbers)}
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def usual_tolerance(labels: "pd.Series") -> float:
+    """Return half the labels' standard deviation, for a task that states no tolerance."""
+    deviation = labels.astype(float).std()
+    return float(f"{deviation / 2:.2g}") if deviation > 0 else 1
+
+
 class RegressionGradients(Gradients):
     def worsening(self, outputs: Outputs, labels: Labels) -> Outputs:
         return np.where(outputs < labels[:, None], -1, 1).astype(np.float32)

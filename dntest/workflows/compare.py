@@ -22,8 +22,9 @@ from dntest.pipeline.project import Project
 from dntest.pipeline.runner import run_phases
 from dntest.spec.loading import spec_of
 from dntest.tasks import Task
+from dntest.tasks.regression import Regression, usual_tolerance
 from dntest.workflows.init.inspect import inspect_model
-from dntest.workflows.init.recognise import likely_tasks
+from dntest.workflows.init.recognise import draft_task, likely_tasks
 from dntest.workflows.init.template import Sections
 
 
@@ -37,7 +38,7 @@ def compare_files(new: Path, old: Path, sections: Sections, folder: Path) -> tup
     content["data"] = sections["data"] | {"checks": {"classes": "warn"} | sections["data"].get("checks", {})}
     test = sections["data"]["test"]
     likely = likely_tasks(Dataset.model_validate(test if isinstance(test, dict) else {"path": test}))
-    content["task"] = {"method": likely[0]} | sections["task"]
+    content["task"] = draft_task(likely[0], sections["task"])
     for key, path in (("model", new), ("baseline", old)):
         _describe(content, key, path)
 
@@ -45,6 +46,8 @@ def compare_files(new: Path, old: Path, sections: Sections, folder: Path) -> tup
         artifacts = Artifacts(run_phases(project(), until=graph.DATA))
         test_data, task = artifacts.split("test"), artifacts.spec.task
         content["task"] |= suggestions.suggest_task_settings(task, test_data, artifacts.info.class_names)
+        if isinstance(task, Regression) and "tolerance" not in sections["task"]:
+            content["task"]["tolerance"] = usual_tolerance(test_data.table["label"])
         content["slices"] = suggestions.suggest_slicers(test_data, task, not artifacts.spec.model.predictions)
         experiment = Artifacts(run_phases(project(), until=graph.PREDICT)).experiment
         suites = {"test": experiment.predictions("test", BASELINE)}

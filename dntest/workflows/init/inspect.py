@@ -36,6 +36,7 @@ from dntest.pipeline.steps.check import require_test_data
 from dntest.spec.schema import Spec
 from dntest.tasks import Task
 from dntest.tasks.annotations import AnnotationTask
+from dntest.tasks.regression import Regression, usual_tolerance
 from dntest.tasks.sanity_checks import near_chance, near_chance_level
 from dntest.workflows.init.trials import Trial, plausible
 
@@ -88,6 +89,9 @@ class Inspection:
     def at_chance(self) -> bool:
         if (chance := self.task.chance_level(self.test.labels)) is not None:
             return near_chance_level(self.plausible[0].score, chance)
+        if isinstance(self.task, Regression):
+            misses = self.task.predictions(self.on_test.outputs[:]) - self.test.labels
+            return bool(0 < self.test.labels.var() <= np.square(misses).mean())
         whole = Trial.of("", None, self.task, self.on_test.outputs[:], self.test.labels)
         return near_chance(whole.score, self.model.width)
 
@@ -129,14 +133,14 @@ class Inspection:
         return False
 
 
-def inspect_model(spec: Spec, guess_pixels: bool) -> Inspection:
+def inspect_model(spec: Spec, guess_pixels: bool, guess_tolerance: bool = False) -> Inspection:
     is_annotated, stated = isinstance(spec.task, AnnotationTask), spec.data.model_fields_set
     backend, spec, splits, resizing = _open_inputs(spec)
     origin, table = splits["test"]
     if is_annotated and origin.size is None and not (spec.data.size or all(image_shape(backend.input_shape)[:2])):
         resizing["size"] = size = _usual_size(table[SIZE_COLUMNS].to_numpy(dtype=float))
         origin = origin.model_copy(update={"reading": origin.reading.model_copy(update={"size": size})})
-    settings = {}
+    settings: dict[str, Any] = {"tolerance": usual_tolerance(table["label"])} if guess_tolerance else {}
     with error_context(f"model ({spec.model.name})"):
         info, model = describe_with_model(backend, spec, (origin, table), list(splits.values()))
         if isinstance(spec.task, AnnotationTask):

@@ -17,10 +17,10 @@ from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
-from dntest.tasks import Classification
+from dntest.tasks import Classification, Regression
 from dntest.tasks.annotations import AnnotationTask
 from dntest.workflows.init.inspect import Inspection, inspect_model
-from dntest.workflows.init.recognise import likely_tasks
+from dntest.workflows.init.recognise import draft_task, likely_tasks
 
 Sections = dict[str, dict[str, Any]]
 """`task`, `model` and `data`, as a spec writes them."""
@@ -84,28 +84,29 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspectio
 
 def _draft(path: Path, sections: Sections, task: str | None) -> Project:
     """Return a project for inspecting. Until the task is known, it has the default one."""
-    if sections["data"].get("kind") == "texts" or sections.get("task", {}).get("method") == "regression":
+    if sections["data"].get("kind") == "texts":
         raise DntestError(
-            "`dntest init` takes neither texts nor a regression. Write the spec by hand: the manual's page "
-            '"Connect your model and data" has an example of each.'
+            "`dntest init` is for images. For texts, write the spec by hand: the manual's page "
+            '"Connect your model and data" has an example.'
         )
-    own = {"method": task} | sections.get("task", {}) if task else "classification"
+    own = draft_task(task, sections.get("task", {})) if task else "classification"
     return _project(
         path, stages.to_yaml({"version": 1, **sections, "task": own, "model": {"pixels": "0-1"} | sections["model"]})
     )
 
 
 def _inspect(spec: Spec, sections: Sections) -> Inspection:
-    if not isinstance(spec.task, Classification | AnnotationTask):
+    if not isinstance(spec.task, Classification | Regression | AnnotationTask):
         raise DntestError(
             f"`dntest init` cannot choose gates for the task {spec.task.method}. Write the spec yourself."
         )
-    inspection = inspect_model(spec, guess_pixels="pixels" not in sections["model"])
+    lacks_tolerance = isinstance(spec.task, Regression) and "tolerance" not in sections.get("task", {})
+    inspection = inspect_model(spec, "pixels" not in sections["model"], lacks_tolerance)
     if inspection.at_chance:
         best = inspection.plausible[0]
         reached = (
             f"at best {best.accuracy:.1%} right"
-            if inspection.info.classes
+            if inspection.info.classes or isinstance(spec.task, Regression)
             else f"its {spec.task.main_metric} is at best {best.score:.1%}"
         )
         raise DntestError(
@@ -134,9 +135,9 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
         | suggestions.suggest_task_settings(task, test, info.class_names)
         | sections.get("task", {})
     )
-    transforms = {
-        name: written | ({"count": ANNOTATED_COUNT} if is_annotated else {}) for name, written in GATED.items()
-    }
+    # Moving an image may change a regression's true value, as it does a steering angle.
+    names = ["noisy"] if isinstance(task, Regression) else GATED
+    transforms = {name: GATED[name] | ({"count": ANNOTATED_COUNT} if is_annotated else {}) for name in names}
     suites = {name: inspection.on_generated(name, _generator(written)) for name, written in transforms.items()}
     slicers = suggestions.suggest_slicers(test, task, has_embedding=True)
     gates = suggestions.suggest_gates(task, info, {"test": inspection.on_test} | suites, list(slicers))
