@@ -22,7 +22,6 @@ from dntest.data.texts import as_batch
 from dntest.methods.slicers.embedding import unit_length
 from dntest.models.config import EncoderSettings
 from dntest.models.torch import open_encoder
-from example.prepare import local
 
 CACHE = Path("build/slices")
 BACKBONE, BACKBONE_SIDE = "hf-hub:timm/mobilenetv3_small_100.lamb_in1k", 128
@@ -185,20 +184,3 @@ class News:
         encoded = unit_length(cached("minilm-news", lambda: open_encoder(MINILM).embed(texts)))[is_test]
         properties = pd.DataFrame(measure_properties(texts[is_test]))
         self.test = TestSet(labels[is_test], list(map(str, classes)), properties, properties[[]], encoded)
-
-
-class Fashion:
-    """Small convolutional networks, trained whole at a constant rate. Their seeds differ far more than a head's."""
-
-    def __init__(self, path):
-        (x, y), (images, labels) = local(path)
-        self._x, self._test = (one.reshape(-1, 1, 28, 28).astype(np.float32) / 255 for one in (x[:20_000], images))
-        self._y, properties = y[:20_000], pd.DataFrame(measure_properties(self._test.reshape(-1, 28, 28, 1)))
-        self.test = TestSet(labels.astype(int), list(map(str, range(10))), properties, properties[[]])
-
-    def answers(self, seed):
-        def build():
-            layers = [nn.Conv2d(1, 8, 5, 2), nn.ReLU(), nn.Conv2d(8, 16, 3, 2), nn.ReLU(), nn.Flatten()]
-            return nn.Sequential(*layers, nn.Linear(400, 64), nn.ReLU(), nn.Linear(64, 10))
-
-        return train(build, self._x, self._y, seed, 5, 2e-3, decays=False)(self._test)

@@ -12,15 +12,16 @@ import pandas as pd
 import typer
 
 from benchmarks.verdicts import slice_peers
-from benchmarks.verdicts.slice_data import CACHE, Answers, Cifar, Fashion, News, TestSet, head
-from dntest.comparison.first_gates import Outcomes, first_gates, slice_gate
+from benchmarks.verdicts.slice_data import CACHE, Answers, Cifar, News, TestSet, head
 from dntest.core.arrays import softmax
 from dntest.data.metadata import GROUP
 from dntest.data.privacy import Disclosure
 from dntest.data.texts import TextModality
 from dntest.evaluation.gate_config import Gate
-from dntest.evaluation.gates import References, evaluate_gate
+from dntest.evaluation.gates import evaluate_gate
+from dntest.evaluation.limits import Sizing
 from dntest.evaluation.metrics import METRICS
+from dntest.evaluation.references import References
 from dntest.evaluation.slices.finder import SliceFinder
 from dntest.evaluation.slices.naming import CLASS
 from dntest.evaluation.suite_results import CORRECTNESS, SuiteResults
@@ -29,6 +30,7 @@ from dntest.methods.slicers import Column, Embedding, Properties
 from dntest.methods.slicers.base import SliceData, checked_slices
 from dntest.methods.slicers.conditions import Attribute
 from dntest.methods.slicers.embedding import unit_length
+from dntest.spec.schema import SLICE_MAX_DROP
 from dntest.tasks import Classification
 
 TASK = Classification()
@@ -45,7 +47,8 @@ class Trial:
         self.baseline, self.tested = map(self._results, (baseline, tested))
         self.tested.cases["baseline_error"] = self.baseline.cases["error"]
         right, groups = ~self.baseline.cases["error"].to_numpy(bool), np.arange(len(test.labels))
-        self.clean = first_gates({"test": Outcomes(test.labels, right, right, groups)}, len(test.classes))["clean"]
+        sizing = Sizing.of(METRICS["accuracy"], 1.0 * right[:, None], test.labels, groups, cancels=True)
+        self.clean = sizing.limits() | {"class_max_drop": sizing.class_limit()}
         self.drops = right * 1.0 - ~self.tested.cases["error"].to_numpy(bool)
 
     def _results(self, answers):
@@ -81,15 +84,16 @@ class Trial:
         if columns and len(test.metadata.columns):
             proposals["columns"] = self._proposals(Column())
             attributes |= {Attribute("metadata", name): column for name, column in test.metadata.items()}
-        gate = Gate(**slice_gate(self.clean, list(proposals), np.arange(len(test.labels))))
+        gate = Gate(slices=list(proposals), max_drop=max(SLICE_MAX_DROP, self.clean["max_drop"]))
         cases = pd.DataFrame({"case": self.ids, GROUP: self.ids})
         shown = Disclosure(frozenset(test.metadata.columns))
         finder = SliceFinder(cases, test.labels, attributes, proposals, "cases", features, disclosure=shown)
-        return finder.find(gate, self.tested, self.baseline).slices
+        return finder.find(gate, self.tested, References(self.baseline)).slices
 
     def outcome(self, is_right=lambda name: None, **options):
         slices = self.search(**options)
-        row = {"confirmed": any(one.confirmed for one in slices), "shown": any(one.may_be_the_seed for one in slices)}
+        row = {"confirmed": any(one.confirmed for one in slices)}
+        row |= {"stopped": any(one.outcome != "pass" for one in slices)}
         row |= {"name": slices[0].name if slices else ""}
         if self.planted is None:
             return row
@@ -152,8 +156,8 @@ def mislabelled(labels, rows, rng):
 class Trials:
     """Each method yields the rows of one trial."""
 
-    def __init__(self, data, fashion, development):
-        self.cifar, self._data, self._fashion = Cifar(data / "cifar100.npz", development), data, fashion
+    def __init__(self, data, development):
+        self.cifar, self._data = Cifar(data / "cifar100.npz", development), data
         self.test = self.cifar.test_set()[0]
         self.good = lru_cache(4)(self.good)
 
@@ -172,10 +176,6 @@ class Trials:
     def noisy(self, number):
         trial = Trial(self.test, self.good(number, 2, False), self.good(number, 3, False))
         yield {"fault": "none, constant rate", "embedding": "own"} | trial.outcome() | trial.facts()
-
-    def lenets(self, number):
-        trial = Trial(self.fashion.test, *(self.fashion.answers(seed(number, role)) for role in (0, 1)))
-        yield {"fault": "none, whole networks", "embedding": "own"} | trial.outcome() | trial.facts()
 
     def subclass(self, number):
         cifar, rng = self.cifar, np.random.default_rng(number)
@@ -250,12 +250,8 @@ class Trials:
     def news(self):
         return News(self._data / "ag_news_test.csv")
 
-    @cached_property
-    def fashion(self):
-        return Fashion(self._fashion)
 
-
-COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30, "lenets": 20}
+COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30}
 COUNTS |= {"larger": 15, "repaired": 12}
 OUTCOMES = ["found", "named", "precision", "size", "drop", "total", "overall", "per_class"]
 """The columns that some kinds of trial lack."""
@@ -266,7 +262,9 @@ def show(results):
         print(f"\n{title}\n{content.to_string(float_format='{:.2f}'.format)}")
 
     results = results.reindex(columns=results.columns.union(OUTCOMES))
-    results = results.assign(**{name: results[name].astype(float) for name in ("confirmed", "shown", "found", "named")})
+    results = results.assign(
+        **{name: results[name].astype(float) for name in ("confirmed", "stopped", "found", "named")}
+    )
     for gate in ("overall", "per_class"):
         results[f"{gate} stops"] = (results[gate] != "pass").where(results[gate].notna()).astype(float)
         results[f"{gate} fails"] = (results[gate] == "fail").where(results[gate].notna()).astype(float)
@@ -280,26 +278,28 @@ def show(results):
         return groups[columns].agg(how).assign(trials=groups.size())
 
     harmless, faults = results[results["drop"].isna()], results.dropna(subset="drop")
-    table("Harmless retrains (shown: put down to the seed)", counted(harmless, by_row, ["confirmed", "shown", *gates]))
-    table("Faults", counted(faults, by_row, ["size", "drop", "total", "found", "precision", "named", *gates], "mean"))
+    table("Harmless retrains", counted(harmless, by_row, ["confirmed", "stopped", *gates]))
+    table(
+        "Faults",
+        counted(faults, by_row, ["size", "drop", "total", "found", "stopped", "precision", "named", *gates], "mean"),
+    )
     found = faults[faults["found"] == 1]
     table("Faults that were confirmed", counted(found, by_row, ["precision", "named"], "mean"))
     points = pd.cut(100 * faults["drop"], [-100, 5, 15, 25, 35, 50, 100], right=False).rename("points")
     hidden = faults["fault"].str.match("missing$|mislabelled") & faults["embedding"].isin(["own", "encoder"])
-    table("By size and drop", counted(faults[hidden], ["embedding", "size", points], ["found", *gates]))
-    table("Two changes", counted(faults[faults["fault"].str.contains("repaired")], points, ["found"]))
+    table("By size and drop", counted(faults[hidden], ["embedding", "size", points], ["found", "stopped", *gates]))
+    table("Two changes", counted(faults[faults["fault"].str.contains("repaired")], points, ["found", "stopped"]))
     rivals = [column for column in faults if column.startswith(("k-means", "domino"))]
     table("Precision@10", counted(faults.dropna(subset=rivals), by_row, ["precision", *rivals], "mean").T)
 
 
 def main(
     data: Annotated[Path, typer.Argument(help="The folder with cifar100.npz and ag_news_test.csv.")],
-    fashion: Path = Path("/usr/share/datasets/fashion-mnist"),
     development: bool = False,
     only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(COUNTS)}.")] = None,
     share: Annotated[float, typer.Option(help="The share of the trials to run. Finished ones are kept.")] = 1.0,
 ):
-    trials, folder, files = Trials(data, fashion, development), CACHE / ("development" if development else "trials"), []
+    trials, folder, files = Trials(data, development), CACHE / ("development" if development else "trials"), []
     folder.mkdir(parents=True, exist_ok=True)
     for kind in only or COUNTS:
         for number in range(round(share * COUNTS[kind])):

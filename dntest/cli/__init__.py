@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from dntest import __version__
-from dntest.cli import cases, compare, info, init, label, review, run
+from dntest.cli import calibrate, cases, compare, info, init, label, review, run
 from dntest.core.console import log
 from dntest.core.errors import DntestError, short_message
 
 CANNOT_RUN = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (compare, init, run, info, review, cases, label):
+for group in (compare, init, run, info, review, calibrate, cases, label):
     app.add_typer(group.app)
 
 

@@ -83,7 +83,7 @@ def _what_the_gates_catch(spec: "Spec", subjects: dict[str, str]) -> Iterator[st
             )
             yield (
                 f"\nThis test set catches {change} or more in {subject}: at least 95 times in 100, such a "
-                "retrain does not ship. It cannot be relied on to catch a smaller one."
+                "retrain does not ship, unless a new seed is measured to cost as much. A smaller one may be missed."
             )
         else:
             yield (
@@ -94,9 +94,12 @@ def _what_the_gates_catch(spec: "Spec", subjects: dict[str, str]) -> Iterator[st
 
 def _show(inspection: "Inspection") -> None:
     from dntest.cli.terminal import show_table
-    from dntest.comparison.suggestions import groups_of
+    from dntest.comparison.first_gates import groups_of
+    from dntest.evaluation.pairs import default_claim
     from dntest.reports.tables import Table, column_title
 
+    groups = groups_of(inspection.test)
+    are_few = bool(inspection.spec.data.group_by) and default_claim(groups) == "these_groups"
     (chosen, *runners_up), classes, task = inspection.plausible, inspection.info.class_names, inspection.task
     if len(inspection.trials) > 1:
         rows = [
@@ -116,7 +119,7 @@ def _show(inspection: "Inspection") -> None:
         "resizing": resizing or "stretched, where the sizes differ",
         **({"classes": f"{len(classes)}: {format_list(classes)}"} if classes else {}),
         "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
-        "groups": f"{len(set(groups_of(inspection.test))):,} independent ones",
+        "groups": f"{len(set(groups)):,} independent ones" + ", so the gates are about more cases from these" * are_few,
         **(_of_classifier(inspection) if inspection.info.classes else _of_metrics(inspection)),
     }
     for value in inspection.task_settings.get("ignore", ()):
@@ -130,7 +133,7 @@ def _show(inspection: "Inspection") -> None:
 def _of_classifier(inspection: "Inspection") -> dict[str, str]:
     import numpy as np
 
-    from dntest.comparison.suggestions import are_right
+    from dntest.comparison.first_gates import are_right
 
     classes, right = inspection.info.class_names, are_right(inspection.task, inspection.on_test)
     counts = np.bincount(inspection.test.labels, minlength=len(classes))
@@ -145,14 +148,14 @@ def _of_classifier(inspection: "Inspection") -> dict[str, str]:
 
 
 def _of_metrics(inspection: "Inspection") -> dict[str, str]:
-    from dntest.comparison.suggestions import statistics_of
+    from dntest.comparison.first_gates import Sizings
 
-    statistics = statistics_of(inspection.task, inspection.on_test)
-    values = {name: statistics.value(name) for name in statistics.metrics}
+    sizings = Sizings(inspection.task, inspection.on_test, is_test_data=True)
+    values = {name: sizings.of(name).value for name in sizings.metrics}
     return {
         "test data": f"{len(inspection.test):,} labelled inputs",
         "metrics": ", ".join(
-            f"{name} {value:{'.1%' if statistics.metrics[name].is_fraction else '.4g'}}"
+            f"{name} {value:{'.1%' if sizings.metrics[name].is_fraction else '.4g'}}"
             for name, value in values.items()
             if value is not None
         ),

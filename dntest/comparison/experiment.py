@@ -12,6 +12,7 @@ from dntest.core.digests import digest_value
 from dntest.data.info import DatasetInfo
 from dntest.data.suite import Suite
 from dntest.evaluation.promotion import Promotion
+from dntest.evaluation.seed_records import SeedHistory
 from dntest.evaluation.verdict import are_one_file
 from dntest.models.config import ModelSettings
 from dntest.spec.schema import Spec
@@ -87,6 +88,7 @@ class Experiment:
     """By suite, the file and the metadata of each input that it lacks because that is unreadable or holds NaN."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """The digests of what was tested, by spec key."""
+    seed_history: SeedHistory = field(default_factory=dict)
 
     def task(self, role: str = TESTED) -> Task:
         """Return the spec's task, for one model's classes and threshold."""
@@ -124,13 +126,6 @@ class Experiment:
             for model in (self.models[TESTED], self.models[BASELINE])
         )
         return tested == baseline
-
-    @property
-    def has_earlier_peers(self) -> bool:
-        """Whether any peer is a retrain of an earlier baseline, and not of the current one."""
-        promotion = self.models[BASELINE].promotion if self.peers else None
-        digests = {self.digests.get(model_key(role)) for role in self.peers}
-        return bool(promotion and digests.intersection(promotion.earlier_peers))
 
     @property
     def task_digest(self) -> str:

@@ -1,41 +1,33 @@
-"""Choose the first gates, with limits that a test set of this size can resolve.
-
-There is only one model to go by. A harmless retrain is assumed to differ from it on a number of cases that follows from
-its error rate (Jiang et al. 2022). The constants come from Fashion-MNIST, CIFAR-10 and a rare digit.
-"""
+"""Choose the first gates for a task, from one model's predictions. The seed model sizes their limits."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Labels, Mask
-from dntest.evaluation.gate_config import ALPHA
-from dntest.evaluation.intervals import TangoInterval, design_effect
-from dntest.spec.schema import SLICE_MAX_DROP
+from dntest.comparison.experiment import Predictions
+from dntest.core.arrays import Array, Labels, Mask, batch_rows
+from dntest.data.metadata import GROUP
+from dntest.data.suite import Suite
+from dntest.evaluation.limits import Sizing
+from dntest.evaluation.metrics import METRICS
+from dntest.tasks import Classification, Task
+from dntest.tasks.metrics import Metric, Statistics, mean
 
-FLIPS = 0.75
-"""The fraction of cases on which a retrain differs, as a multiple of e(1 - e) for an error rate e. It was about 0.5."""
-GENERATED_SHIFT, CLASS_SHIFT = 0.06, 0.2
-"""Standard deviations of what a seed really changes in a generated suite and in a class, as multiples of e(1 - e)."""
-DEVIATIONS = 2.3
-"""How unlucky a harmless retrain may be and still pass, in standard deviations."""
-MIN_DROP, MAX_DROP, MIN_FLOOR_MARGIN = 0.01, 0.5, 0.03
 MIN_MEAN_CLASS_SIZE = 20
-MIN_GROUPS_TO_SLICE = 10
 RARE = 0.5
 """A class is rare if it has less than this fraction of the cases that it would have in a balanced set."""
+KNOWN_VALUE, KNOWN_CASES = 0.3, 10
+"""A class gets a floor if it reaches this value, on this many cases. The floor is a third of the lowest such value."""
+
+Written = dict[str, dict[str, Any]]
+"""A section of a spec, as it is written."""
 
 
-class Outcomes(NamedTuple):
-    """One model's results on the cases of one suite."""
-
-    labels: Labels
-    right: Mask
-    robust: Mask
-    """Whether the model is right on both the case and its source."""
-    groups: Array
+def groups_of(suite: Suite) -> Array:
+    return np.asarray(suite.table[GROUP].factorize()[0])
 
 
 def rare_classes(labels: Labels, classes: int) -> list[int]:
@@ -50,82 +42,100 @@ def positive_class(labels: Labels, classes: int) -> int | None:
     return next(iter(rare_classes(labels, classes)), None) if classes == 2 else None
 
 
-def first_gates(suites: Mapping[str, Outcomes], classes: int) -> dict[str, dict[str, Any]]:
-    """Return the gates as a spec writes them: one on each suite, and with rare classes, another on its recall."""
-    test, gates = suites["test"].labels, {}
-    positive = positive_class(test, classes)
-    for suite, outcomes in suites.items():
-        name, metric, shift = ("clean", "accuracy", 0) if suite == "test" else (suite, "robustness", GENERATED_SHIFT)
-        everyone = np.zeros_like(outcomes.labels)
-        limits = _limits(outcomes.robust, everyone, outcomes.groups, shift)
-        if positive is None and "max_drop" in limits:
-            limits["class_max_drop"] = max(limits["max_drop"], _class_limit(outcomes))
+def are_right(task: Task, predictions: Predictions) -> Mask:
+    """Return for each labelled case whether the model is right."""
+    return np.asarray(~_on_labelled_cases(task.errors, predictions))
+
+
+def _on_labelled_cases(function: Statistics, predictions: Predictions) -> Array:
+    known, labels = np.flatnonzero(predictions.suite.table["label"].notna()), predictions.suite.labels
+    batches = (known[rows] for rows in batch_rows(len(known), predictions.batch_size))
+    return np.concatenate([function(predictions.outputs[rows], labels[rows]) for rows in batches])
+
+
+class Sizings:
+    """One model's `Sizing` for each metric of one suite."""
+
+    def __init__(self, task: Task, predictions: Predictions, is_test_data: bool) -> None:
+        self.task, self.predictions, self.metrics = task, predictions, task.define_metrics()
+        self._suite, self._is_test_data, self._statistics = (
+            predictions.suite.labelled(),
+            is_test_data,
+            dict[Statistics, Array](),
+        )
+
+    def of(self, name: str) -> Sizing:
+        metric = self.metrics[name]
+        assert metric.statistics is not None
+        if metric.statistics not in self._statistics:  # Several metrics share one function.
+            self._statistics[metric.statistics] = _on_labelled_cases(metric.statistics, self.predictions)
+        return self._sizing(metric, self._statistics[metric.statistics])
+
+    def of_answers(self, right: Mask) -> Sizing:
+        return self._sizing(METRICS["accuracy"], right[:, None])
+
+    def _sizing(self, metric: Metric, values: Array) -> Sizing:
+        labels = self._suite.table["label"].to_numpy(dtype=float)
+        rows = labels == metric.label if metric.label is not None and metric.reduce is mean else slice(None)
+        columns = values[rows].astype(float), labels[rows], groups_of(self._suite)[rows]
+        return Sizing.of(metric, *columns, self.task.has_classes, self._is_test_data)
+
+
+def classifier_gates(task: Task, suites: Mapping[str, Predictions], classes: int) -> Written:
+    """Return a gate on each suite, and with rare classes, another on its recall."""
+    test, gates = suites["test"].suite.labelled(), {}
+    right_sources = dict(zip(test.ids, are_right(task, suites["test"]), strict=True))
+    has_rare_classes = isinstance(task, Classification) and rare_classes(test.labels, classes)
+    for suite, predictions in suites.items():
+        name, metric = ("clean", "accuracy") if suite == "test" else (suite, "robustness")
+        sizings, right = Sizings(task, predictions, suite == "test"), are_right(task, predictions)
+        if suite != "test":
+            right &= [right_sources[source] for source in predictions.suite.labelled().ids]
+        limits = (sizing := sizings.of_answers(right)).limits()
+        if task.has_classes and "max_drop" in limits and not (has_rare_classes and classes == 2):
+            limits["class_max_drop"] = max(limits["max_drop"], sizing.class_limit())
         gates[name] = {"suite": suite, "metric": metric, **limits}
-        if rare_classes(test, classes):
-            rows = slice(None) if positive is None else outcomes.labels == positive
-            own_shift = CLASS_SHIFT / (math.sqrt(classes) if positive is None else 1)
-            limits = _limits(outcomes.right[rows], outcomes.labels[rows], outcomes.groups[rows], own_shift)
-            gates[f"{name}_recall"] = {"suite": suite, "metric": "recall", **limits}
+        if has_rare_classes:
+            gates[f"{name}_recall"] = {"suite": suite, "metric": "recall", **sizings.of("recall").limits()}
     return {name: gate for name, gate in gates.items() if gate.keys() & {"min", "max_drop"}}
 
 
-def slice_gate(
-    clean: Mapping[str, Any], slicers: Sequence[str], groups: Array, metric: str = "accuracy"
-) -> dict[str, Any]:
-    """Return a gate on the slices of the test data, given the gate on all of it. It is empty if it could not fail."""
-    if "max_drop" not in clean or len(np.unique(groups)) < MIN_GROUPS_TO_SLICE:
-        return {}
-    return {
-        "suite": "test",
-        "metric": metric,
-        "slices": [*slicers],
-        "max_drop": max(SLICE_MAX_DROP, clean["max_drop"]),
-    }
+def annotation_gates(test: Sizings, generated: Mapping[str, Predictions], classes: Sequence[str]) -> Written:
+    """Return a gate on each suite, and one on each part of the test data with a metric, such as `map_small`."""
+    task, main = test.task, test.task.main_metric
+
+    def with_classes(metric: str, limits: dict[str, Any]) -> dict[str, Any]:
+        return limits | {"class_max_drop": max(limits["max_drop"], test.of(metric).class_limit())}
+
+    limits = test.of(main).limits()
+    limits = with_classes(main, limits) if "max_drop" in limits else limits | _class_floor(test.of(main), classes)
+    gates = {"clean": {"suite": "test", "metric": main, **limits}} if limits else {}
+    for suite, predictions in generated.items():
+        if limits := Sizings(task, predictions, is_test_data=False).of(main).limits():
+            gates[suite] = {"suite": suite, "metric": main, **limits}
+    # The main metric ranks by score, and so cannot see that scores have slipped below the threshold. And a mean over
+    # classes is blind to predictions of a class that the labels lack.
+    others = {"shipped": "f1", "pooled": "micro_f1"} if task.decision_settings else {}
+    others |= {name.removeprefix(f"{main}_"): name for name in test.metrics if name.startswith(f"{main}_")}
+    for name, metric in others.items():
+        if drop := test.of(metric).limits().get("max_drop"):
+            limits = with_classes(metric, {"max_drop": drop}) if name == "shipped" else {"max_drop": drop}
+            gates[name] = {"suite": "test", "metric": metric, **limits}
+    return gates
 
 
-def slice_limits(right: Mask, groups: Array) -> dict[str, float]:
+def _class_floor(sizing: Sizing, classes: Sequence[str]) -> dict[str, Any]:
+    """Return `class_min`, for the classes that the model knows well."""
+    pairs = sizing.pairs
+    assert pairs.metric.support
+    sizes = (pairs.metric.support(pairs.baseline.values) > 0).sum(axis=0)
+    values = zip(pairs.labels.tolist(), pairs.class_values(pairs.baseline), strict=True)
+    known = {classes[label]: value for label, value in values if sizes[label] >= KNOWN_CASES and value >= KNOWN_VALUE}
+    floor = {"class_min": math.floor(100 * min(known.values()) / 3) / 100} if known else {}
+    return floor | ({"classes": [*known]} if 0 < len(known) < len(classes) else {})
+
+
+def slice_limits(right: Array, groups: Array) -> dict[str, float]:
     """Return `min` and `max_drop` for the accuracy on a slice, which a seed moves as it does a class."""
-    return _limits(right, np.zeros(len(right), dtype=np.intp), groups, CLASS_SHIFT)
-
-
-def _limits(right: Mask, strata: Array, groups: Array, shift: float) -> dict[str, float]:
-    """Return `min` and `max_drop` for the mean over the strata of the fraction that is right.
-
-    A limit that next to nothing could fail is left out.
-    """
-    sizes, hits = (np.bincount(np.unique(strata, return_inverse=True)[1], weights) for weights in (None, right))
-    variances = _variance(hits, sizes)
-    # As many equally weighted cases would give the same standard error.
-    cases = len(sizes) ** 2 / (1 / sizes).sum()
-    flips = FLIPS * np.average(variances, weights=1 / sizes)
-    repeats = design_effect(math.sqrt(FLIPS) * right, groups)
-    unlucky = DEVIATIONS * math.sqrt(flips * repeats / cases + (shift * variances.mean()) ** 2)
-    fixed = max(0, flips - unlucky) / 2
-    broken = min(1, fixed + unlucky)
-    upper = TangoInterval(broken * cases, fixed * cases, cases, design_effect=repeats).bounds(ALPHA)[1]
-    # The bootstrap of a mean over classes allows for one more group in the smallest.
-    upper += 0 if len(sizes) == 1 else 2 * repeats / (len(sizes) * sizes.min())
-    value, max_drop = float((hits / sizes).mean()), round_up(upper)
-    limits = {"max_drop": max_drop} if max_drop < min(MAX_DROP, value) else {}
-    # Without an interval to go by, the floor allows for what a retrain changes on these very cases.
-    margin = max_drop if limits else 3 * math.sqrt(variances.mean() / cases)
-    floor = math.floor(100 * (value - max(MIN_FLOOR_MARGIN, margin))) / 100
-    return ({"min": floor} if floor > 0 else {}) | limits
-
-
-def _class_limit(outcomes: Outcomes) -> float:
-    """Return a drop that the seed seldom causes in any class. The gate's intervals allow for the number of cases."""
-    sizes, hits = (np.bincount(outcomes.labels, weights) for weights in (None, outcomes.robust))
-    return round_up(3 * CLASS_SHIFT * _variance(hits[sizes > 0], sizes[sizes > 0]).max())
-
-
-def _variance(hits: Array, sizes: Array) -> Array:
-    """Return e(1 - e), with one more hit and miss, so that a few cases without an error do not make it zero."""
-    rates = (hits + 1) / (sizes + 2)
-    return np.asarray(rates * (1 - rates))
-
-
-def round_up(drop: float) -> float:
-    """Round to a tenth of a point, or from 5 points on to a whole one."""
-    steps = 1000 if drop < 0.05 else 100
-    return min(1.0, math.ceil(steps * max(drop, MIN_DROP)) / steps)
+    sizing = Sizing.of(METRICS["accuracy"], right[:, None].astype(float), np.zeros(len(right)), groups)
+    return replace(sizing, pairs=replace(sizing.pairs, is_one_class=True)).limits()

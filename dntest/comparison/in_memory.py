@@ -14,6 +14,7 @@ import pandas as pd
 from dntest.comparison import arguments, suggestions
 from dntest.comparison.classes import describe_data
 from dntest.comparison.experiment import BASELINE, TESTED, ComparedModel, Experiment, Predictions, model_key
+from dntest.comparison.first_gates import Written
 from dntest.comparison.judging import Observations, judge
 from dntest.comparison.model_checks import class_check
 from dntest.comparison.result import Result
@@ -34,6 +35,8 @@ from dntest.data.scan import DatasetScan, scan_arrays
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, suite_table
 from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.promotion import with_verdict
+from dntest.evaluation.seed_records import SeedHistory
 from dntest.methods.context import Context
 from dntest.methods.slicers.embedding import GivenEmbedding, stored
 from dntest.models.config import ModelSettings
@@ -59,6 +62,7 @@ def compare(
     inputs: Any = None,
     embeddings: Any = None,
     peers: Sequence[Any] = (),
+    history: Sequence[Result] = (),
     gates: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Result:
     """Return whether a model is worse than the baseline, and on which cases. Bad input raises `DntestError`.
@@ -76,10 +80,12 @@ def compare(
         inputs: What the models take. They are fed as they are. Images and texts are also shown, and sliced.
         embeddings: Features of shape (n, k), in which slices of similar cases are searched.
         peers: Retrains of the baseline that differ only in their seed, each given as it is.
+        history: The results with which earlier models were accepted, the oldest first. They show what a seed does.
         gates: As in a spec. By default those that `dntest init` would write for the baseline.
     """
     given = {TESTED: tested, BASELINE: baseline} | {f"peer{number}": peer for number, peer in enumerate(peers, start=1)}
     _require_separate_files(given)
+    past = _seed_history(history)
     for name, value in (("inputs", inputs), ("embeddings", embeddings)):
         if value is not None and hasattr(labels, "__len__") and len(value) != len(labels):
             raise DntestError(f"{name}: there are {len(value):,}, but {len(labels):,} labels.")
@@ -138,7 +144,7 @@ def compare(
         gates = suggestions.with_a_comparison(gates, spec.task)
     written: dict[str, Any] = slicers | _named_slicers(gates, available)
     written |= {"similar": GivenEmbedding()} if "similar" in written else {}
-    experiment = replace(experiment, spec=spec_of(content | {"slices": written, "gates": gates}))
+    experiment = replace(experiment, spec=spec_of(content | {"slices": written, "gates": gates}), seed_history=past)
     return _judge(experiment, scan, embeddings)
 
 
@@ -157,6 +163,16 @@ def _require_separate_files(given: Mapping[str, Any]) -> None:
             raise DntestError(
                 f"{role}: {file} is the tested model's own file, so no comparison could fail. Name another."
             )
+
+
+def _seed_history(results: Sequence[Result]) -> SeedHistory:
+    if not isinstance(results, Sequence) or not all(isinstance(result, Result) for result in results):
+        raise DntestError("history: must be a list of results, as `dntest.compare` and `Result.load` return them.")
+    history: SeedHistory = {}
+    # A result that is given twice is no more evidence.
+    for record in {digest_value(result.record.inputs): result.record for result in results}.values():
+        history = with_verdict(history, record)
+    return history
 
 
 def _task(task: str | Mapping[str, Any] | Task, labels: Any) -> Any:
@@ -213,7 +229,7 @@ def _experiment(
     return Experiment(spec, info, compared, lambda _, role: predictions[role], lambda _: test, digests=digests)
 
 
-def _named_slicers(gates: Mapping[str, Mapping[str, Any]], available: Mapping[str, Any]) -> suggestions.Written:
+def _named_slicers(gates: Mapping[str, Mapping[str, Any]], available: Mapping[str, Any]) -> Written:
     """Return the slicers that gates name. Raise if what one needs was not given."""
     slicers = {}
     for gate_name, gate in gates.items() if isinstance(gates, Mapping) else ():

@@ -11,12 +11,12 @@ import pandas as pd
 
 from dntest import __version__
 from dntest.comparison.checks import metric_checks, narrowed_gate_checks, prediction_checks, usable_roles
-from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, Experiment
+from dntest.comparison.experiment import BASELINE, TESTED, Experiment
 from dntest.comparison.metrics import compute_metrics
 from dntest.comparison.notes import WITHHELD_FILES, label_notes, new_class_notes, notes
 from dntest.comparison.result import Result
 from dntest.comparison.slices import Searches
-from dntest.comparison.suite_results import suite_results
+from dntest.comparison.suite_results import references_of, suite_results
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError
 from dntest.data.check_config import Check
@@ -24,7 +24,7 @@ from dntest.data.metadata import GROUP, PREFIX, matches
 from dntest.data.privacy import Disclosure
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import worst_classes, worst_structure_classes
-from dntest.evaluation.gates import References, evaluate_gate
+from dntest.evaluation.gates import evaluate_gate
 from dntest.evaluation.label_doubt import doubted
 from dntest.evaluation.label_views import AS_LABELLED, WITHOUT_CORRECTIONS, WITHOUT_DOUBTED, corrected, label_views
 from dntest.evaluation.metrics import COVERAGE
@@ -181,7 +181,7 @@ class _Gates:
         experiment, spec, results = self.experiment, self.experiment.spec, {}
         filters = spec.model_independent_filters
         models = {role: suite_results(experiment, self.cases, rows, suite, role, filters) for role in self.roles}
-        peers = {experiment.models[role].settings.name: models[role] for role in experiment.peers if role in models}
+        references = references_of(experiment, models)
         for name, gate in ((name, gate) for name, gate in spec.gates.items() if gate.suite == suite):
             for role in (role for role in models if gate.metric not in models[role].metrics):
                 raise DntestError(f"gates.{name}.metric: `{gate.metric}` {self._why_undefined(role)}")
@@ -190,12 +190,9 @@ class _Gates:
                 left_out = left_out[matches(left_out, gate.where)]
             tested = replace(models[TESTED], left_out=len(left_out), coverage=self._coverage(suite))
             slices = self.observed.searches.views.get(view, {}).get(name)
-            references = References(
-                models.get(BASELINE), peers, experiment.has_earlier_peers, models.get(ANCHOR), slices, self.disclosure
-            )
             gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
             classes = experiment.info.class_names if tested.metrics[gate.metric].support else experiment.info.classes
-            results[name] = evaluate_gate(gate, tested, references, classes or [])
+            results[name] = evaluate_gate(gate, tested, references, classes or [], slices, self.disclosure)
         return results
 
     def _why_undefined(self, role: str) -> str:

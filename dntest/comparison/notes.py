@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, Experiment
 from dntest.core.errors import format_list
 from dntest.evaluation import error_kinds
-from dntest.evaluation.seed_variation import MIN_PEERS
+from dntest.evaluation.seed_model import MIN_PEERS
 from dntest.evaluation.verdict import GateResult, LabelReview, Overall
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
 
@@ -89,8 +91,14 @@ def notes(experiment: Experiment, gates: Mapping[str, GateResult], metrics: Mapp
         yield f"These peers are far worse than the others, and are ignored: {format_list(outlying)}. Retrain them."
     if experiment.peers and (usable := len(experiment.peers) - len(outlying)) < MIN_PEERS:
         yield f"Too few peers are usable ({usable}), so all are ignored. `baseline.peers` needs {MIN_PEERS} or more."
-    if experiment.has_earlier_peers:
-        yield "`baseline.peers` are retrains of an earlier baseline, so only their spread is allowed for."
+    for name, gate in [(name, gate) for name, gate in gates.items() if gate.interval_on_new_groups][:1]:
+        low, high = map(gate.format_difference, gate.interval_on_new_groups or ())
+        can_tell = np.isfinite(gate.interval_on_new_groups or ()).all()
+        yield (
+            f"The bounds are about more cases from the same {gate.groups:,} groups. On new groups, the drop of "
+            f"the gate {name} {f'could lie between {low} and {high}' if can_tell else 'is unknown'}. "
+            "A gate with `claim: new_groups` judges that."
+        )
     if reading := [name for name, method in experiment.spec.filters.items() if method.drop and method.reads_model]:
         yield (
             f"Filters that read the model ({format_list(reading)}) affect metrics.json and the rankings, "

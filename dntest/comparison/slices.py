@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from dntest.comparison.experiment import BASELINE, TESTED, Experiment
-from dntest.comparison.suite_results import suite_results
+from dntest.comparison.experiment import TESTED, Experiment
+from dntest.comparison.suite_results import references_of, suite_results
 from dntest.core.arrays import Array, Rows
 from dntest.core.errors import DntestError
 from dntest.core.records import VersionedRecord
@@ -19,6 +19,7 @@ from dntest.data.privacy import Disclosure
 from dntest.data.suite import Suite
 from dntest.evaluation.case_table import NOT_FOR_METRICS, CaseTable
 from dntest.evaluation.label_views import AS_LABELLED, label_views
+from dntest.evaluation.pairs import tenths
 from dntest.evaluation.slice_records import FoundSlice, SearchResult
 from dntest.evaluation.slices.finder import SliceFinder
 from dntest.evaluation.slices.naming import CLASS, Attributes
@@ -30,7 +31,6 @@ from dntest.methods.slicers.conditions import Attribute
 from dntest.tasks import Task
 
 TRAINING_SAMPLE_SIZE = 5000
-NUMERIC_CLASSES = 10
 
 
 class Searches(VersionedRecord):
@@ -41,7 +41,7 @@ class Searches(VersionedRecord):
     def slices(self) -> list[FoundSlice]:
         """Every search's slices: the confirmed ones first, and from each search in turn."""
         found = [
-            ((not one.confirmed, not one.needs_groups), rank, one.model_copy(update={"gate": gate or None}))
+            ((not one.confirmed, one.outcome != "inconclusive"), rank, one.model_copy(update={"gate": gate or None}))
             for gate, result in self.views.get(AS_LABELLED, {}).items()
             for rank, one in enumerate(result.slices)
         ]
@@ -95,13 +95,16 @@ def search_slices(
         for name, gate in spec.slice_searches.items():
             if view != AS_LABELLED and not (name and gate.suite == "test"):
                 continue
-            filters, roles = spec.model_independent_filters, [*{TESTED, BASELINE} & experiment.models.keys()]
+            filters, roles = spec.model_independent_filters, experiment.models
+            gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate) if name else None})
             results = {role: suite_results(experiment, table, cases, gate.suite, role, filters) for role in roles}
             try:
                 results = {role: one.for_gate(gate) for role, one in results.items()}
             except DntestError:  # The gate reports a column that its `where` lacks.
                 continue
-            found = finders[spec.sliced_suite(gate.suite)].find(gate, results[TESTED], results.get(BASELINE))
+            found = finders[spec.sliced_suite(gate.suite)].find(
+                gate, results[TESTED], references_of(experiment, results)
+            )
             views.setdefault(view, {})[name] = found
     return Searches(views=views)
 
@@ -159,8 +162,7 @@ def _classes(experiment: Experiment, labels: pd.Series, in_suite: pd.Series) -> 
     """Return each label's class, or the tenth of the suite's labels in which it lies. It is -1 without a label."""
     values = labels.to_numpy(dtype=float, na_value=np.nan)
     if experiment.info.classes is None and len(in_suite):
-        cuts = np.unique(np.quantile(in_suite.to_numpy(dtype=float), np.arange(1, NUMERIC_CLASSES) / NUMERIC_CLASSES))
-        values = np.where(np.isnan(values), np.nan, np.searchsorted(cuts, values))
+        values = np.where(np.isnan(values), np.nan, tenths(values, in_suite.to_numpy(dtype=float)))
     return np.asarray(np.nan_to_num(values, nan=-1), dtype=np.int64)
 
 

@@ -1,18 +1,19 @@
 """Gather one model's results on one suite, in the form that metrics and gates read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
-from dntest.comparison.experiment import BASELINE, Experiment
+from dntest.comparison.experiment import ANCHOR, BASELINE, Experiment
 from dntest.comparison.tabulation import with_source_metadata
 from dntest.core.arrays import Array, batch_rows
 from dntest.data.suite import STRUCTURED_LABEL
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import kept_by
 from dntest.evaluation.label_views import UNCORRECTED
+from dntest.evaluation.references import References
 from dntest.evaluation.suite_results import BROKEN_BY, ClassRestriction, SuiteResults
 from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.tasks.metrics import Metric, Statistics
@@ -52,6 +53,13 @@ def suite_results(
         lacks=tuple(experiment.lacked_classes(role)),
         restriction_for=cache(partial(_restriction, experiment, suite, role, rows if sources is None else sources)),
     )
+
+
+def references_of(experiment: Experiment, models: Mapping[str, SuiteResults]) -> References:
+    """Return the earlier models among these results, which are by role."""
+    peers = {experiment.models[role].settings.name: models[role] for role in experiment.peers if role in models}
+    has_classes = experiment.info.classes is not None
+    return References(models.get(BASELINE), peers, models.get(ANCHOR), experiment.seed_history, has_classes)
 
 
 def _sources(experiment: Experiment, table: CaseTable, suite: str, role: str) -> pd.DataFrame:

@@ -89,18 +89,17 @@ def group_values(cells: Sequence[str]) -> pd.Series:
 
 
 def group_ids(ids: pd.Series, values: pd.Series | None) -> Array:
-    """Return each input's group. Inputs are in one group if they are identical or share a value, or through a chain."""
+    """Return each input's group, as the least id in it. Inputs are in one group if they are identical or share a value.
+
+    An input that occurs under several values counts under the first in sorted order. It does not join their groups,
+    or one blank image for each patient would make them all one.
+    """
     if values is None or ids.empty:
         return np.asarray(ids)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     inputs, names = pd.factorize(ids, sort=True)
-    shared, distinct = pd.factorize(values)
-    known, size = shared >= 0, len(names) + len(distinct)
-    links = coo_array((np.ones(known.sum()), (inputs[known], len(names) + shared[known])), shape=(size, size))
-    components = connected_components(links, directed=False)[1][inputs]
-    return np.asarray(names[pd.Series(inputs).groupby(components).transform("min")])
+    shared, distinct = pd.factorize(values, sort=True)
+    keys = pd.Series(np.where(shared < 0, len(distinct) + inputs, shared)).groupby(inputs).transform("min")
+    return np.asarray(names[pd.Series(inputs).groupby(keys).transform("min")])
 
 
 def matches(table: pd.DataFrame, where: Where) -> Mask:

@@ -7,12 +7,14 @@ from pydantic import Field, model_validator
 
 from dntest.core.config import Fraction, Settings, invalid
 from dntest.data.config import Where
-from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
+from dntest.evaluation.judgement import Reference, Rule
+from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS, subject_of
 from dntest.models.config import ClassName
 from dntest.tasks.classification_metrics import DESCRIPTIONS
 from dntest.tasks.metrics import Metric, mean, root_mean_square
 
 ALPHA = 0.05
+GroupClaim = Literal["these_groups", "new_groups"]
 LIMITS = ("min", "max", "class_min", "max_drop", "class_max_drop", "anchor_max_drop")
 
 
@@ -45,6 +47,13 @@ class Gate(Settings):
     """Names from the section `slices`. The gate also fails if one of their slices is confirmed to lose more."""
     anchor_max_drop: float | None = Field(default=None, ge=0)
     """Largest accepted worsening from `baseline.anchor`. By default the anchor's `max_drop`, or twice this gate's."""
+    unlucky_seed: Literal["pass", "fail"] = "pass"
+    """What to do about a drop over the limit that a measured seed explains. With `fail`, no seed excuses a drop."""
+    claim: GroupClaim | None = None
+    """With `data.group_by`, whether the bounds are about more cases from `these_groups`, or about `new_groups`.
+
+    By default `new_groups`, if the groups are worth at least 50 of equal size.
+    """
     cases: Literal["kept", "all"] = "kept"
     """Which cases count: those that the filters `kept`, or `all` of them."""
     min_kept: Fraction = 0.5
@@ -55,6 +64,12 @@ class Gate(Settings):
         return self.model_dump(include=set(LIMITS), exclude_none=True)
 
     @property
+    def drop_limits(self) -> dict[Reference, float]:
+        """The accepted drop from each earlier model that the gate compares with."""
+        limits: dict[Reference, float | None] = {"baseline": self.max_drop, "anchor": self.anchor_max_drop}
+        return {reference: limit for reference, limit in limits.items() if limit is not None}
+
+    @property
     def class_limit(self) -> float | None:
         """The largest accepted drop in one class, or None if classes are not compared."""
         return self.max_drop if self.per_class and self.class_max_drop is None else self.class_max_drop
@@ -63,6 +78,20 @@ class Gate(Settings):
     def risk(self) -> float:
         """The chance of a false failure that each part gets: the whole suite, the classes and the slices share 5%."""
         return ALPHA / (1 + (self.class_limit is not None) + bool(self.slices))
+
+    @property
+    def subject(self) -> str:
+        """What the gate reads, as in `test recall where camera = night`."""
+        from dntest.data.metadata import describe  # It imports pandas, which reading a spec does not need.
+
+        return subject_of(self.suite, self.metric, describe(self.where))
+
+    @property
+    def reads_test_data(self) -> bool:
+        return self.suite == "test" and not self.where
+
+    def rule(self, limit: float) -> Rule:
+        return Rule(limit, accepts_unlucky_seed=self.unlucky_seed == "pass")
 
     @property
     def looks_at_classes(self) -> bool:

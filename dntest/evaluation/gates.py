@@ -1,8 +1,9 @@
 """Evaluate one gate: its limits, its minimum per class, and its comparisons with the baseline and the anchor."""
 
+import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,13 @@ from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.labels import find_class
 from dntest.data.metadata import describe, lacks_values, require_matches
 from dntest.data.privacy import Disclosure
-from dntest.evaluation.comparison import ConditionResult, PairedStatistics, judge_anchor_drop, judge_drop
+from dntest.evaluation.drops import ConditionResult, Drops, measured_on
 from dntest.evaluation.gate_config import ALPHA, Gate
+from dntest.evaluation.judgement import Reference
 from dntest.evaluation.metrics import AGAINST_BASELINE
+from dntest.evaluation.pairs import PairedStatistics
+from dntest.evaluation.references import References
 from dntest.evaluation.slice_records import SearchResult
-from dntest.evaluation.slices.gate import judge_slices
 from dntest.evaluation.suite_results import SourceStatistics, SuiteResults, is_judged
 from dntest.evaluation.verdict import GateResult, format_value, worst
 from dntest.tasks.metrics import MONOTONIC, Metric, mean, median
@@ -28,23 +31,18 @@ MAX_CASES_NAMED = 100
 NO_BASELINE = ConditionResult("inconclusive", "there is no baseline yet. `dntest promote` makes one")
 
 
-@dataclass(frozen=True)
-class References:
-    """The earlier models' results on a gate's suite."""
-
-    baseline: SuiteResults | None = None
-    peers: Mapping[str, SuiteResults] = field(default_factory=dict)
-    """By the name of each peer's file."""
-    earlier_peers: bool = False
-    """Whether the peers are retrains of an earlier baseline, rather than of the current one."""
-    anchor: SuiteResults | None = None
-    slices: SearchResult | None = None
-    """What the search found, if the gate has `slices`."""
-    disclosure: Disclosure = field(default_factory=Disclosure)
-
-
-def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]) -> GateResult:
-    conditions = list(_conditions(gate, tested, references, classes))
+def evaluate_gate(
+    gate: Gate,
+    tested: SuiteResults,
+    references: References,
+    classes: Sequence[str],
+    slices: SearchResult | None = None,
+    disclosure: Disclosure | None = None,
+) -> GateResult:
+    """Return a gate's result. If it has `slices`, those are what its search found."""
+    conditions = list(_narrowing(gate, tested, disclosure or Disclosure()))
+    if not any(condition.verdict == "error" for condition in conditions):
+        conditions += _conditions(gate, tested.for_gate(gate), references.for_gate(gate), classes, slices)
     verdict = worst(condition.verdict for condition in conditions)
     fields: dict[str, Any] = {key: value for one in conditions for key, value in (one.details or {}).items()}
     if NO_BASELINE in conditions and worst(one.verdict for one in conditions if one != NO_BASELINE) == "pass":
@@ -53,6 +51,9 @@ def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, clas
     deciding = [one for one in conditions if one.verdict == verdict and one.reason]
     # The anchor's own column shows its drop, so the reason gives that only where nothing else explains the verdict.
     deciding = [one for one in deciding if one.subject.get("reference") != "anchor"] or deciding
+    # Beside a drop that is shown, one that is only possible is beside the point.
+    if any(one.subject.get("change") == "worse" for one in deciding) and verdict == "inconclusive":
+        deciding = [one for one in deciding if one.subject.get("change") != "unclear"]
     return GateResult(
         verdict=verdict,
         reason="; ".join(dict.fromkeys(one.reason for one in deciding)),
@@ -66,28 +67,25 @@ def evaluate_gate(gate: Gate, tested: SuiteResults, references: References, clas
     )
 
 
-def _conditions(
-    gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]
-) -> Iterator[ConditionResult]:
-    def view(suite: SuiteResults) -> SuiteResults:
-        return suite.for_gate(gate)
-
+def _narrowing(gate: Gate, tested: SuiteResults, disclosure: Disclosure) -> Iterator[ConditionResult]:
     if gate.where:
         try:
             require_matches(
-                table := tested.cases if tested.sources is None else tested.sources,
-                gate.where,
-                references.disclosure.shows,
+                table := tested.cases if tested.sources is None else tested.sources, gate.where, disclosure.shows
             )
             yield _facts(without_metadata=int(lacks_values(table, gate.where).sum()) or None)
         except DntestError as error:
             yield ConditionResult("error", f"`where`: {str(error).removesuffix('.')}")
-            return
-    if gate.metric in AGAINST_BASELINE and references.baseline is None:
+
+
+def _conditions(
+    gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str], slices: SearchResult | None
+) -> Iterator[ConditionResult]:
+    baseline = references.baseline and references.baseline.shared_with(references.baseline)
+    if gate.metric in AGAINST_BASELINE and baseline is None:
         yield NO_BASELINE
         return
-    tested, baseline = view(tested), references.baseline and view(references.baseline)
-    shared, baseline = (tested.shared_with(baseline), baseline.shared_with(baseline)) if baseline else (tested, None)
+    shared = tested.shared_with(baseline) if baseline else tested
     tested = shared if gate.metric in AGAINST_BASELINE else tested
     metric, value = tested.metrics[gate.metric], tested.value(gate.metric)
     yield _facts(value=value, baseline=(before := baseline.value(gate.metric) if baseline else None))
@@ -105,22 +103,14 @@ def _conditions(
         yield ConditionResult("error", f"the suite has no labelled case{kind}, so {gate.metric} is undefined")
         return
 
-    pairs, label = None, metric.label if metric.reduce is mean else None
-    if gate.max_drop is not None and baseline is not None:
-        peers = {
-            name: view(one).shared_with(baseline).statistics(gate.metric) for name, one in references.peers.items()
-        }
-        pairs = replace(_pairs(gate, shared, baseline, label), earlier_peers=references.earlier_peers)
-        outlying = pairs.outlying_peers(peers, by_class=bool(classes) and gate.metric != "agreement")
-        pairs = replace(pairs, peers=[peer for name, peer in peers.items() if name not in outlying])
-        yield _facts(outlying_peers=outlying or None, compared=_values_on_pairs(pairs, (before, value)))
-        if gate.slices:
-            assert references.slices is not None
-            yield from judge_slices(references.slices, gate.max_drop, metric.is_fraction)
-    masking = [*_masking("the model", tested), *(_masking("the baseline", baseline) if pairs and baseline else ())]
+    drops = _drops(gate, tested, usable := references.without_outlying_peers(gate, tested), classes)
+    yield _facts(outlying_peers=[name for name in references.peers if name not in usable.peers] or None)
+    if last := drops.get("baseline"):
+        yield _facts(compared=_values_on_pairs(last.pairs, (before, value)))
+    masking = [*_masking("the model", tested), *(_masking("the baseline", baseline) if last and baseline else ())]
     yield from masking
     if shortfall := _shortfall(gate, tested, judged):
-        yield from (*(masking or [shortfall]), *_certain_failures(gate, metric, stats, pairs, classes))
+        yield from (*(masking or [shortfall]), *_certain_failures(gate, metric, stats, last, classes, slices))
         return
     if value is None or not judged.any():
         why = "a class is missing or an output is not a number" if metric.statistics else "too few sources have a value"
@@ -133,41 +123,53 @@ def _conditions(
     if gate.looks_at_classes or metric.of_class or metric.label is not None:
         sizes, left = _class_sizes(gate, tested, stats, judged, len(classes))
         yield from _absent_classes(gate, sizes, classes) or _unjudged_classes(gate, sizes, left, classes)
-        if pairs and gate.class_limit is not None:
-            sizes, left = _class_sizes(gate, shared, pairs.tested, pairs.paired, len(classes))
+        if last and gate.class_limit is not None:
+            sizes, left = _class_sizes(gate, shared, last.pairs.tested, last.pairs.paired, len(classes))
             yield from _unjudged_classes(gate, sizes, left, classes)
     if tested.sources is None and gate.metric != "agreement":
         yield from _too_few_labels(int(tested.cases["label"].notna().sum()), len(tested.cases))
 
-    more_cases = "add test cases" + (f" of class {classes[label]}" if label is not None else "")
-    more_cases += " from other groups" if groups < judged.sum() else ""
-    more_cases += "" if tested.sources is None else ", or raise the generator's `count` if it leaves some out"
-    if pairs and _has_too_few_pairs(gate, pairs):
-        yield from (
-            *(masking or [_too_few(gate, pairs.paired)]),
-            *_certain_failures(gate, metric, stats, pairs, classes),
-        )
-    elif pairs:
-        yield from judge_drop(gate, pairs, classes, more_cases)
-        yield from masking or _unpaired_sources(pairs, gate.max_drop)
-    elif gate.max_drop is not None:
-        yield NO_BASELINE
-    if gate.anchor_max_drop is not None:
-        if references.anchor is None:
+    for reference, limit in gate.drop_limits.items():
+        if (own := drops.get(reference)) is None:
             yield NO_BASELINE
-            return
-        pairs = _pairs(gate, tested.shared_with(anchor := view(references.anchor)), anchor.shared_with(anchor), label)
-        if _has_too_few_pairs(gate, pairs):
-            yield _too_few(gate, pairs.paired)
+        elif _has_too_few_pairs(gate, own.pairs):
+            yield from masking or [_too_few(gate, own.pairs.paired)]
+            yield from _certain_failures(gate, metric, stats, own, classes, slices)
         else:
-            yield from judge_anchor_drop(gate, pairs, classes, more_cases)
-            yield from masking or _unpaired_sources(pairs, gate.anchor_max_drop)
+            yield from own.conditions(slices)
+            yield from masking or _unpaired_sources(own.pairs, limit)
+            yield _facts(**(_evidence(own, slices) if reference == "baseline" else {}))
 
 
-def _pairs(gate: Gate, tested: SuiteResults, earlier: SuiteResults, label: int | None) -> PairedStatistics:
-    both = (results.statistics(gate.metric) for results in (tested, earlier))
-    is_against_baseline = gate.metric in AGAINST_BASELINE
-    return PairedStatistics.of(tested.metrics[gate.metric], *both, label=label, is_against_baseline=is_against_baseline)
+def _drops(gate: Gate, tested: SuiteResults, references: References, classes: Sequence[str]) -> dict[Reference, Drops]:
+    """Return the comparison with each earlier model that the gate has a limit for, and that exists."""
+    if not (gate.drop_limits and references.baseline):
+        return {}
+    pairs = references.pairs(gate, tested, references.baseline)
+    seed, metric = references.seed_evidence(gate, tested, pairs), pairs.metric
+    more_cases = "add test cases"
+    more_cases += f" of class {classes[metric.label]}" if metric.label is not None and metric.reduce is mean else ""
+    more_cases += " from other groups" if pairs.claim == "new_groups" else ""
+    more_cases += "" if tested.sources is None else ", or raise the generator's `count` if it leaves some out"
+    found: dict[Reference, PairedStatistics] = {"baseline": pairs} if gate.max_drop is not None else {}
+    if gate.anchor_max_drop is not None and references.anchor:
+        found["anchor"] = references.pairs(gate, tested, references.anchor)
+    return {reference: Drops(gate, reference, own, seed, classes, more_cases) for reference, own in found.items()}
+
+
+def _evidence(drops: Drops, slices: SearchResult | None) -> dict[str, Any]:
+    """Return what the bounds claim, and what is known of the seed."""
+    pairs, seed = drops.pairs, drops.seed
+    on_new_groups = None
+    if pairs.claim == "these_groups" and math.isfinite(pairs.drop.observed):
+        low, high = replace(pairs, claim="new_groups").drop.bounds(ALPHA)
+        on_new_groups = (max(low, -1), min(high, 1)) if pairs.metric.is_fraction else (low, high)
+    return {
+        "claim": pairs.claim,
+        "interval_on_new_groups": on_new_groups,
+        "seed_measured_on": measured_on(seed) or None,
+        "seed_variation": seed and seed.variation(slices.spreads if slices else {}),
+    }
 
 
 def _values_on_pairs(pairs: PairedStatistics, whole: tuple[float | None, float | None]) -> tuple[float, float] | None:
@@ -238,9 +240,16 @@ def _shortfall(gate: Gate, tested: SuiteResults, judged: Mask) -> ConditionResul
 
 
 def _certain_failures(
-    gate: Gate, metric: Metric, stats: SourceStatistics, pairs: PairedStatistics | None, classes: Sequence[str]
+    gate: Gate,
+    metric: Metric,
+    stats: SourceStatistics,
+    drops: Drops | None,
+    classes: Sequence[str],
+    slices: SearchResult | None,
 ) -> Iterator[ConditionResult]:
     """Yield the conditions that fail however the unjudged sources would have turned out."""
+    if drops and slices and any(found.confirmed for found in slices.slices):
+        yield from (one for one in drops.conditions(slices) if one.subject["kind"] == "slices")
     if metric.reduce not in MONOTONIC:
         return
     best, worst_value = _extremes(metric)
@@ -250,10 +259,10 @@ def _certain_failures(
         if np.isfinite(values := _filled(stats, best_case).values).all() or metric.reduce is median:
             bound = metric.value(values)
             conditions += [] if bound is None else _limits(gate.model_copy(update={other_limit: None}), metric, bound)
-    if pairs and len(pairs.paired):
+    if drops and len((pairs := drops.pairs).paired):
         tested, baseline = _filled(pairs.tested, best), _filled(pairs.baseline, worst_value)
         if np.isfinite([tested.values, baseline.values]).all():
-            conditions += judge_drop(gate, replace(pairs, tested=tested, baseline=baseline), classes, "")
+            conditions += replace(drops, pairs=replace(pairs, tested=tested, baseline=baseline)).conditions()
     for condition in (condition for condition in conditions if condition.verdict == "fail"):
         reason = f"even with every unjudged source counted in its favour, {condition.reason}"
         yield condition._replace(reason=reason, details=None)

@@ -37,3 +37,7 @@ COVERAGE = ("coverage", "coverage_all")
 
 def is_fraction(metric: str) -> bool:
     return metric in METRICS and METRICS[metric].is_fraction
+
+
+def subject_of(suite: str, metric: str, where: str | None) -> str:
+    return f"{suite} {metric}" + (f" where {where}" if where else "")

@@ -3,6 +3,8 @@
 from pydantic import Field
 
 from dntest.core.records import FrozenModel, VersionedRecord
+from dntest.evaluation.judgement import Judgement, Reference
+from dntest.evaluation.seed_records import Spread
 
 TOO_LITTLE = 1 / 3
 
@@ -20,7 +22,7 @@ class TrainingCases(FrozenModel):
         return self.near < TOO_LITTLE * self.expected
 
 
-class SliceSummary(FrozenModel):
+class SliceSummary(Judgement):
     """A slice on which the tested model is worse than the baseline; or without a baseline, than on the whole suite."""
 
     name: str
@@ -33,18 +35,20 @@ class SliceSummary(FrozenModel):
     interval: tuple[float, float]
     """Lower and upper confidence bounds on the drop, which allow for the search that chose the slice."""
     confirmed: bool
-    """True if the drop is shown to exceed the accepted one, and is more than a new seed explains. Otherwise a hint."""
+    """True if it fails its gate: the drop is shown to exceed the accepted one, and is more than a new seed does."""
     groups: int | None = None
     """Number of groups that its cases come from, if some share one."""
     needs_groups: bool | None = None
-    """True if it lost 50 points, in more groups than chance explains but too few to confirm it. No gate passes then."""
+    """True if it lost more than a new seed usually does, in too few groups to confirm it. No gate passes then."""
     metric: str
     is_fraction: bool
     """Whether the metric is a fraction from 0 to 1."""
     value: float
     """The tested model's value of the metric on the slice."""
     baseline: float | None = None
-    """The baseline's value of the metric on the slice."""
+    """The earlier model's value of the metric on the slice."""
+    reference: Reference | None = None
+    """`anchor` if that is the earlier model, and not the baseline."""
     accepted: float | None = None
     """The accepted drop: the gate's `max_drop`, or 0.02 for slicers that no gate names."""
     gate: str | None = None
@@ -57,9 +61,8 @@ class SliceSummary(FrozenModel):
     """How much of `data.train` is like the slice."""
 
     @property
-    def may_be_the_seed(self) -> bool:
-        """Whether the drop is shown to exceed the accepted one, but a new seed could have caused it."""
-        return not self.confirmed and self.accepted is not None and self.interval[0] > self.accepted
+    def since(self) -> Reference:
+        return self.reference or "baseline"
 
 
 class FoundSlice(SliceSummary):
@@ -75,7 +78,7 @@ class FoundSlice(SliceSummary):
 
 class Slices(VersionedRecord):
     slices: list[FoundSlice] = Field(default_factory=list)
-    """The slices, worst first: those that are confirmed, and then the hints."""
+    """The slices, worst first: those that fail a gate, those that leave it undecided, and the rest."""
 
 
 class SearchResult(FrozenModel):
@@ -84,3 +87,5 @@ class SearchResult(FrozenModel):
     slices: list[FoundSlice] = Field(default_factory=list)
     searched: dict[str, int] = Field(default_factory=dict)
     """Number of slices that each slicer proposed and that could be tested."""
+    spreads: dict[str, Spread] = Field(default_factory=dict)
+    """What the tested model's gains over the baseline show of the seed."""

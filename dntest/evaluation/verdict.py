@@ -8,18 +8,17 @@ from pydantic import Field
 from dntest.core.errors import format_list
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.check_config import Check
-from dntest.evaluation.metrics import is_fraction
+from dntest.evaluation.judgement import BEST_TO_WORST, Change, Judgement, Outcome, Reference, SeedAnswer
+from dntest.evaluation.metrics import is_fraction, subject_of
+from dntest.evaluation.seed_records import SeedVariation
 from dntest.evaluation.slice_records import SliceSummary
 
-Outcome = Literal["pass", "inconclusive", "fail", "error"]
 Overall = Outcome | Literal["ungated"]
 OnInconclusive = Literal["warn", "fail_with_baseline", "fail"]
 """From the most lenient to the strictest."""
 
-BEST_TO_WORST: tuple[Outcome, ...] = ("pass", "inconclusive", "fail", "error")
 
-
-class Comparison(FrozenModel):
+class Comparison(Judgement):
     """The tested model compared with an earlier one, on the sources judged for both. A positive drop is a worsening."""
 
     pairs: int
@@ -28,8 +27,6 @@ class Comparison(FrozenModel):
     """How much worse the tested model is, in the metric's unit."""
     interval: tuple[float, float]
     """Lower and upper confidence bounds on the drop."""
-    allowance: float | None = None
-    """The drop that the training seed alone can explain."""
 
 
 class Condition(FrozenModel):
@@ -38,7 +35,7 @@ class Condition(FrozenModel):
     verdict: Outcome
     kind: Literal["min", "max", "class_min", "max_drop", "class_max_drop", "slices", "evidence"] = "evidence"
     """The gate's key that was tested. `evidence` says that the suite, or the lack of a baseline, allows no answer."""
-    reference: Literal["baseline", "anchor"] | None = None
+    reference: Reference | None = None
     """The earlier model from which a drop is measured."""
     subset: str | None = None
     """The class or the slice that did worst, where the condition is not about the whole suite."""
@@ -46,10 +43,16 @@ class Condition(FrozenModel):
     """The metric's value, or its drop."""
     limit: float | None = None
     """The value or the drop that is accepted."""
-    unconfirmed: bool | None = None
-    """True if the condition holds although a large drop was seen, since chance or the seed may explain that."""
+    change: Change | None = None
+    """Whether the model is shown to be `better`, within the limit (`accepted`), or `worse` by more than the limit."""
+    seed: SeedAnswer | None = None
+    """Whether a measured seed `explains` a drop that may be over the limit, or any seed's effect is `exceeded`."""
     reason: str
     """The same in words."""
+
+    @property
+    def is_unlucky_seed(self) -> bool:
+        return self.seed == "explains" and self.verdict == "pass"
 
 
 class GateResult(FrozenModel):
@@ -85,8 +88,20 @@ class GateResult(FrozenModel):
     """How much worse the tested model is than the baseline, on the sources judged for both."""
     interval: tuple[float, float] | None = None
     """Lower and upper confidence bounds on the drop."""
+    claim: Literal["these_groups", "new_groups"] | None = None
+    """With groups, whether the bounds are about more cases from `these_groups`, or about `new_groups`."""
+    interval_on_new_groups: tuple[float, float] | None = None
+    """The bounds for new groups, if the claim is about these."""
+    change: Change | None = None
+    """Whether the model is shown to be `better`, within the limit (`accepted`), or `worse` by more than the limit."""
+    seed: SeedAnswer | None = None
+    """Whether a measured seed `explains` a drop that may be over the limit, or any seed's effect is `exceeded`."""
     allowance: float | None = None
-    """The drop that the training seed alone can explain. For a whole suite, it needs `baseline.peers`."""
+    """The drop that a new seed usually stays within; or if that was not measured, the most that one may cause."""
+    seed_measured_on: dict[str, int] | None = None
+    """The numbers of `peers` and of past `promotions` from which the allowance comes. Without any, the pair gave it."""
+    seed_variation: SeedVariation | None = None
+    """What these two models show of the seed. A promotion keeps it."""
     outlying_peers: list[str] | None = None
     """The peers that were left out of the allowance, because they are far worse than the others."""
     anchor: Comparison | None = None
@@ -113,7 +128,7 @@ class GateResult(FrozenModel):
     @property
     def subject(self) -> str:
         """What the gate reads, as in `test recall where camera = night`."""
-        return f"{self.suite} {self.metric}" + (f" where {self.where}" if self.where else "")
+        return subject_of(self.suite, self.metric, self.where)
 
     @property
     def before_and_after(self) -> tuple[float, float] | None:

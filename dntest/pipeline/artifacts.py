@@ -147,7 +147,8 @@ class Artifacts:
 
         folders = {name: graph.suite_folder(project, name, TESTED) for name in ("test", *spec.collected_suites)}
         left_out = {name: pd.read_parquet(folder / "left_out.parquet") for name, folder in folders.items()}
-        return Experiment(spec, self.info, models, predictions, split, left_out)
+        history = (project.promotion and project.promotion.seed_history) or {}
+        return Experiment(spec, self.info, models, predictions, split, left_out, seed_history=history)
 
     def _black_box_errors(self, suite: str, role: str) -> BlackBoxErrors:
         stem = self.project.stage_folder(graph.BLACK_BOX) / f"{role}.{suite}"

@@ -17,7 +17,7 @@ from dntest.pipeline.project import REPAIR, Project
 from dntest.spec.schema import Spec
 
 WHOLE_SPEC = ""
-DATA, PREDICT, REPORT = "data", "predict", "report"
+DATA, PREDICT, COMPARE, REPORT = "data", "predict", "compare", "report"
 PREFLIGHT, BLACK_BOX, PROPERTIES, SLICE = "preflight", "black-box", "properties", "slice"
 TRAINING_SAMPLE = "data.train"
 """Stands for the measured sample of the training data among the names of suites, none of which has a dot."""
@@ -151,7 +151,7 @@ class _Graph:
             PREDICT: self.predictions(),
             "filter": self.filters(),
             "prioritize": self.priorities(),
-            "compare": chain([self.table()], self.slices()),
+            COMPARE: chain([self.table()], self.slices()),
             "explain": self.inspections(),
         }
         made = [
@@ -282,8 +282,7 @@ class _Graph:
         reads = self.union(
             map(self.output_of, [*measured, "tabulate", *[BLACK_BOX] * bool(self.spec.gradient_attacks)])
         )
-        for role in {TESTED, BASELINE} & self.project.models.keys():
-            reads |= self.predicted(role)
+        reads |= self.union(map(self.predicted, self.project.models)) | self.files("baseline.promotion")
         reads |= self.union(inputs.values()) | self.union(self.method(f"slices.{name}") for name in self.spec.slices)
         reads |= self.params(
             "slices", "filters", "generators", "data", "baseline", *(f"gates.{name}" for name in searches if name)

@@ -20,7 +20,7 @@ from dntest.core.records import VersionedRecord
 from dntest.core.yaml import Document
 from dntest.data.config import Dataset
 from dntest.data.formats.image_folder import is_hidden
-from dntest.evaluation.promotion import Promotion
+from dntest.evaluation.promotion import Promotion, Retrains
 from dntest.models.config import ModelSettings, looks_like_predictions
 from dntest.pipeline.digests import digest_dataset, digest_files
 from dntest.pipeline.file_reads import files_read
@@ -201,8 +201,11 @@ class Project:
             fallback = fallback.model_copy(update={"load": None})
         models[BASELINE] = _completed(baseline, self.promotion, fallback)
         for number, path in enumerate(baseline.peers, start=1):
-            models[f"peer{number}"] = models[BASELINE].model_copy(
-                update={"path": path, "predictions": models[BASELINE].predictions and path}
+            record = Retrains.of(path)
+            settings = ModelSettings.model_validate(record.model | {"path": path}) if record else models[BASELINE]
+            is_stored = models[BASELINE].predictions and not settings.load and not (record and settings.pixels)
+            models[f"peer{number}"] = settings.model_copy(
+                update={"path": path, "predictions": path if is_stored else None}
             )
         if baseline.anchor:
             models[ANCHOR] = _completed(baseline.anchor, Promotion.of(baseline.anchor.path), models[BASELINE])
@@ -271,6 +274,10 @@ class Project:
             files[f"{model_key(role)}.code"] = model.code_files()
         for role in self.promotions:
             files[f"{model_key(role)}.promotion"] = [Promotion.beside(str(self.models[role].path))]
+        peers = self.spec.baseline.peers if self.spec.baseline and BASELINE in self.models else ()
+        files["baseline.retrains"] = sorted(
+            {Path(peer).with_name(Retrains.FILE) for peer in peers if Retrains.of(peer)}
+        )
         if ensemble := self.spec.uncertainty.ensemble:
             files["uncertainty.ensemble.paths"] = [Path(path) for path in ensemble.paths or []]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dntest.core.errors import format_list
 from dntest.evaluation.slice_records import SliceSummary
-from dntest.evaluation.verdict import Comparison, GateResult, Verdict, format_difference, format_value
+from dntest.evaluation.verdict import Comparison, Condition, GateResult, Verdict, format_difference, format_value
 from dntest.reports import slice_texts
 from dntest.reports.tables import Metrics, headline_metric, why
 
@@ -39,20 +39,44 @@ def answer(verdict: Verdict) -> str:
         return "there is no baseline to compare with yet"
     if verdict.verdict == "pass" and verdict.is_self_comparison:
         return "every gate is met, but the model was compared only with itself"
-    if verdict.verdict == "pass" and _doubts(verdict):
-        return "every gate is met, but a drop that could not be confirmed needs a look"
+    if verdict.verdict == "pass" and _gains(verdict):
+        return "the model is better, and every gate is met"
+    if verdict.verdict == "pass" and _unlucky(verdict):
+        return "every gate is met, and what got worse is an unlucky seed"
+    if verdict.verdict == "inconclusive" and any(one.change == "worse" for one in _undecided(verdict)):
+        return "the model is worse, and that may be a regression or an unlucky seed"
     return ANSWERS[verdict.verdict]
 
 
-def _doubts(verdict: Verdict) -> dict[str, str]:
-    """Return each gate that passes although it saw a large drop, with the reason."""
-    passed = {name: gate.conditions for name, gate in verdict.gates.items() if gate.verdict == "pass"}
-    doubts = {name: [one.reason for one in conditions if one.unconfirmed] for name, conditions in passed.items()}
-    return {name: "; ".join(reasons) for name, reasons in doubts.items() if reasons}
+def _gains(verdict: Verdict) -> list[GateResult]:
+    """Return the gates on all the test data that show a gain. There are none if another of them saw a drop."""
+    gates = [gate for gate in verdict.gates.values() if gate.suite == "test" and not gate.where]
+    return [] if any(gate.seed for gate in gates) else [gate for gate in gates if gate.change == "better"]
+
+
+def _unlucky(verdict: Verdict) -> dict[str, str]:
+    """Return each gate that passes because a measured seed explains its drop, with the first such reason."""
+    reasons = {
+        name: [one.reason for one in gate.conditions if one.is_unlucky_seed] for name, gate in verdict.gates.items()
+    }
+    return {name: own[0] for name, own in reasons.items() if own}
+
+
+def _undecided(verdict: Verdict) -> list[Condition]:
+    return [one for gate in verdict.gates.values() for one in gate.conditions if one.verdict == "inconclusive"]
+
+
+def _needs_calibration(verdict: Verdict) -> bool:
+    return any(
+        condition.verdict == "inconclusive" and condition.seed == "unclear" and not gate.seed_measured_on
+        for gate in verdict.gates.values()
+        for condition in gate.conditions
+        if condition.change == "worse" or (condition.observed or 0) > 0
+    )
 
 
 def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
-    """Return why the verdict is no pass, and any doubt about a gate that passes. What says where to look is first."""
+    """Return why the verdict is no pass; or what got better, and what was put down to the seed."""
     found = [
         Finding(f'The check "{name}" fails: {check.reason}' + "." * (not check.reason.endswith("?")))
         for name, check in verdict.checks.items()
@@ -77,9 +101,20 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
         state = "could not be judged" if outcome == "error" else "cannot decide"
         found.append(Finding(f"{gates} {state}: {reason}." if reason else f"{gates} {state}. verdict.json says why."))
-    return found + [
-        Finding(f'The gate "{name}" passes, with a doubt: {text}.') for name, text in _doubts(verdict).items()
+    return found + (_on_a_pass(verdict, metrics) if verdict.verdict == "pass" else [])
+
+
+def _on_a_pass(verdict: Verdict, metrics: Metrics) -> list[Finding]:
+    found = [
+        Finding(f"On the test data, {gate.metric} {_changed(*gate.before_and_after, gate.in_percent)}.")
+        for gate in _gains(verdict)[:1]
+        if gate.before_and_after
     ]
+    by_reason = {reason: name for name, reason in reversed(_unlucky(verdict).items())}
+    for reason, name in reversed(by_reason.items()):
+        gate = verdict.gates[name]
+        found.append(Finding(f"On {_on(gate.suite, gate.where)}, {reason}.", gate_view(name, gate, metrics)))
+    return found
 
 
 def gate_view(name: str, gate: GateResult, metrics: Metrics) -> tuple[tuple[str, str], ...]:
@@ -114,19 +149,17 @@ def _slice(number: int, one: SliceSummary, gate: GateResult) -> Finding:
     change = f"{one.metric} {_changed(one.baseline, one.value, one.is_fraction)}"
     accepted = f'The gate "{one.gate}" accepts a drop of {format_difference(one.accepted, one.is_fraction)}.'
     whole = ""
-    if gate.before_and_after and not gate.where:
+    if one.since == "anchor":
+        change += " since the anchor"
+    elif gate.before_and_after and not gate.where:
         whole = f" On the whole suite it {_changed(*gate.before_and_after, one.is_fraction)}."
     text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}.{whole} {accepted}"
     return Finding(text, slice_view(number, one))
 
 
-def _is_shown(drop: Comparison | GateResult, limit: float) -> bool:
-    return drop.interval is not None and drop.interval[0] > limit and (drop.drop or 0) > (drop.allowance or 0)
-
-
 def _failed_classes(gate: GateResult) -> Iterator[tuple[str, Comparison]]:
     classes = (gate.classes or {}).items() if gate.verdict == "fail" else ()
-    return ((name, one) for name, one in classes if _is_shown(one, gate.class_limit))
+    return ((name, one) for name, one in classes if (one.outcome, one.seed) == ("fail", "exceeded"))
 
 
 def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
@@ -158,7 +191,8 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
 def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
     """Return a sentence on a failed gate, unless one on its slice or its class has said all."""
     on, lowest = f"On {_on(gate.suite, gate.where)}", gate.limits.get("min")
-    if gate.before_and_after and _is_shown(gate, limit := gate.limits.get("max_drop", 0)):
+    if gate.before_and_after and (gate.change, gate.seed) == ("worse", "exceeded"):
+        limit = gate.limits["max_drop"]
         change = _changed(*gate.before_and_after, gate.in_percent)
         change += f" on the {gate.pairs:,} cases that both models are judged on" if gate.compared else ""
         return f'{on}, {gate.metric} {change}. The gate "{name}" accepts a drop of {gate.format_difference(limit)}.'
@@ -192,8 +226,8 @@ def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
 
 
 def next_steps(spec: str | None, verdict: Verdict, metrics: Metrics, has_inputs: bool = True) -> list[NextStep]:
-    """Return what to do next. Every command needs a spec file, and all but `promote` need the inputs too."""
-    usable = () if spec is None else ("promote", "pin", "export") if has_inputs else ("promote",)
+    """Return what to do next. Every command needs a spec file, and `pin` and `export` need the inputs too."""
+    usable = () if spec is None else ("promote", "calibrate", *["pin", "export"] * has_inputs)
     steps = _next_steps(spec or "SPEC", verdict, metrics)
     return [step for step in steps if not step.command or step.command.split()[1] in usable]
 
@@ -207,8 +241,9 @@ def _next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]
     if verdict.awaits_baseline or (
         verdict.verdict == "pass" and "baseline" in verdict.inputs and not verdict.is_self_comparison
     ):
-        start = "Look at the cases of that drop. If you accept it, make" if _doubts(verdict) else "Make"
-        return [NextStep(f"{start} this model the baseline that the next one is compared with:", command("promote"))]
+        return [NextStep("Make this model the baseline that the next one is compared with:", command("promote"))]
+    if verdict.verdict == "inconclusive" and _needs_calibration(verdict):
+        return [NextStep("Measure what a new seed does to your recipe, and run again:", command("calibrate"))]
     if verdict.verdict != "fail":
         advice = {
             "pass": ""

@@ -33,14 +33,17 @@ def table(slices: Sequence[SliceSummary]) -> Table:
 
 
 def state(one: SliceSummary) -> str:
-    return "confirmed" if one.confirmed else "too few groups" if one.needs_groups else "hint"
+    if one.confirmed or one.outcome == "inconclusive":
+        word = "confirmed" if one.confirmed else "too few groups" if one.needs_groups else "may be the seed"
+        return word + " since the anchor" * (one.since == "anchor")
+    return "too few groups" if one.needs_groups else "unlucky seed" if one.is_unlucky_seed else "hint"
 
 
 def legend(slices: Sequence[SliceSummary]) -> str:
     bounds = "The bounds allow for the search, which picks the worst of many slices."
     if slices[0].baseline is None:
         return f"There is no baseline, so each slice is compared with its whole suite, and fails nothing. {bounds}"
-    hints = " A hint may be chance or the training seed, and fails nothing."
+    hints = " A hint may be chance, and fails nothing."
     return bounds + hints * any(state(one) == "hint" for one in slices)
 
 
@@ -51,9 +54,10 @@ def sentences(one: SliceSummary) -> list[str]:
         found.append("on the whole suite.")
     else:
         exceeds = f"shown to exceed the accepted {format_difference(one.accepted, one.is_fraction)}"
-        found.append(f"the baseline's {format_value(one.baseline, one.is_fraction)}.")
-        if one.may_be_the_seed:
-            found.append(f"That drop is {exceeds}, but a new training seed alone can cause it.")
+        found.append(f"the {one.since}'s {format_value(one.baseline, one.is_fraction)}.")
+        if one.change == "worse" and not one.confirmed:
+            seed = "is measured to cause as much" if one.is_unlucky_seed else "may cause as much"
+            found.append(f"That drop is {exceeds}, but a new training seed alone {seed}.")
         else:
             found.append(f"That drop is {'' if one.confirmed else 'not '}{exceeds}.")
     return [*found, *([f"The name means: {one.rule}."] if one.rule else []), *training_data(one)]

@@ -101,7 +101,7 @@ class Baseline(ModelSettings):
     first_run: bool = False
     """Allow the baseline's file to be missing until the first promotion. Every `max_drop` is then inconclusive."""
     peers: list[Peer] = Field(default_factory=list, max_length=MAX_MODELS)
-    """Retrains of the baseline that differ only in their seed. Three or more measure what a seed can cost.
+    """Retrains of the baseline that differ only in their seed. Three or more measure what a seed does.
 
     They are given as the baseline is: as files of models, or as files of predictions.
     """

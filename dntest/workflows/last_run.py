@@ -16,7 +16,7 @@ from dntest.data.frames import FRAME
 from dntest.data.label_files import PREFIX
 from dntest.data.privacy import Disclosure
 from dntest.data.suite import STRUCTURED_LABEL, Suite
-from dntest.evaluation import regressions
+from dntest.evaluation import limits
 from dntest.evaluation.cases import changes, interleave_suites, kept_errors, rows_for_model
 from dntest.evaluation.error_kinds import MISTAKES
 from dntest.evaluation.slice_records import FoundSlice, Slices
@@ -136,7 +136,7 @@ class LastRun:
             chosen = chosen[chosen["case"].isin(sureness.index)].assign(
                 sureness=lambda rows: rows["case"].map(sureness)
             )
-            chosen = chosen[chosen["sureness"] >= regressions.SURE_CONFIDENCE] if selection.sure else chosen
+            chosen = chosen[chosen["sureness"] >= limits.SURE_CONFIDENCE] if selection.sure else chosen
             if MISTAKES in chosen:
                 return interleave_suites(
                     kept_errors(changes(self.cases)).merge(chosen[["suite", "position"]]), "added"
@@ -165,7 +165,7 @@ class LastRun:
         """Return how many of these cases a healthy retrain of the baseline may get wrong."""
         baseline = self.cases[self.cases["model"] == BASELINE].drop_duplicates("case").set_index("case").reindex(ids)
         right = ~baseline["error"].fillna(True).to_numpy(dtype=bool)
-        return regressions.tolerated_errors(right, baseline["confidence"].to_numpy(dtype=float))
+        return limits.tolerated_errors(right, baseline["confidence"].to_numpy(dtype=float))
 
     def load_cases(self, cases: pd.DataFrame) -> Iterator[LoadedCase]:
         for (name, role), rows in cases.groupby(["suite", "model"], sort=False):

@@ -14,7 +14,7 @@ from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.outcomes import RecordedOutcomes
-from dntest.evaluation.promotion import Promotion
+from dntest.evaluation.promotion import Promotion, with_verdict
 from dntest.evaluation.verdict import Verdict, overall
 from dntest.models.config import ModelSettings
 from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
@@ -128,11 +128,11 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
     )
     collected = {name: cases.read([name]) for name in project.spec.collected_suites if name in gated}
     return Promotion(
-        model=_model_config(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
+        model=model_config(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
         digest=verdict.inputs["model"],
         forced=bool(objections),
         verdict=verdict.without_provenance(),
-        earlier_peers=[digest for key, digest in verdict.inputs.items() if re.fullmatch(r"baseline\.peers\.\d+", key)],
+        seed_history=with_verdict((project.promotion and project.promotion.seed_history) or {}, verdict) or None,
         outcomes=RecordedOutcomes.of(cases.read(["test"]), project.task_digest),
         collected={
             name: RecordedOutcomes.of(rows, project.task_digest)
@@ -213,7 +213,7 @@ def _other_specs_objections(project: Project, baseline: Path) -> Iterator[str]:
         yield from (f"for {path}, which shares the baseline, {one}" for one in found)
 
 
-def _model_config(project: Project, info: DatasetInfo) -> dict[str, Any]:
+def model_config(project: Project, info: DatasetInfo) -> dict[str, Any]:
     classes = info.class_names
     # Class indexes are not recorded as names, or the baseline could not match classes that get names later.
     named = None if are_indexes(classes) else classes

@@ -25,7 +25,7 @@ def noise(seed, *shape):
 
 
 def scores(seed):
-    return noise(seed, 3) + (3 - seed) * np.eye(3, dtype=np.float32)[LABELS]
+    return noise(seed, 3) + (3 - 1.5 * seed) * np.eye(3, dtype=np.float32)[LABELS]
 
 
 class Classification:

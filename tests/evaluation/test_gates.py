@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from dntest.evaluation.gate_config import Gate
-from dntest.evaluation.gates import References, evaluate_gate
+from dntest.evaluation.gates import evaluate_gate
 from dntest.evaluation.metrics import METRICS
+from dntest.evaluation.references import References
 from dntest.evaluation.suite_results import SuiteResults
 from dntest.tasks.metrics import Metric, mean
 
@@ -93,13 +94,25 @@ def test_a_class_can_fail_a_gate_that_the_whole_passes():
     assert "class 7 worsened by 5.00 points" in result.reason
 
 
-def test_a_drop_within_the_spread_of_the_peers_does_not_fail():
-    tested, baseline = outcomes(1000, wrong=range(40)), outcomes(1000)
-    lucky = verdict(tested, baseline, [outcomes(1000, wrong=range(count)) for count in (20, 40, 30)], max_drop=0.01)
-    assert lucky.verdict == "inconclusive"
-    assert lucky.allowance > lucky.drop
-    steady = verdict(tested, baseline, [outcomes(1000, wrong=range(count)) for count in (2, 4, 3)], max_drop=0.01)
-    assert steady.verdict == "fail"
+def test_a_drop_within_the_spread_of_the_peers_is_an_unlucky_seed():
+    tested, baseline = outcomes(1000, wrong=range(140)), outcomes(1000, wrong=range(100))
+    noisy, steady = ([outcomes(1000, wrong=range(100 + step * one)) for one in (-1, 1, 2, 0)] for step in (20, 1))
+    lucky = verdict(tested, baseline, noisy, max_drop=0.02)
+    assert (lucky.verdict, lucky.change, lucky.seed) == ("pass", "worse", "explains") and lucky.allowance > lucky.drop
+    assert "an unlucky seed: going by 4 peers" in lucky.reason and lucky.seed_measured_on == {"peers": 4}
+    assert verdict(tested, baseline, noisy, max_drop=0.02, unlucky_seed="fail").verdict == "fail"
+    assert verdict(tested, baseline, steady, max_drop=0.02).verdict == "fail"
+
+
+def test_seeds_earn_no_pass_on_a_test_set_that_is_too_small_for_the_limit():
+    tested, baseline, *peers = (harmless(seed, size=100) for seed in range(6))
+    result = verdict(tested, baseline, peers, max_drop=0.01)
+    assert (result.verdict, result.seed) == ("inconclusive", "explains") and "add test cases" in result.reason
+
+
+def test_a_model_that_is_shown_to_be_better_is_called_better():
+    result = verdict(outcomes(1000, wrong=range(50)), outcomes(1000, wrong=range(100)), max_drop=0.01)
+    assert (result.verdict, result.change) == ("pass", "better") and "better, by 5.00 points" in result.reason
 
 
 def test_without_a_baseline_the_floor_still_decides():
@@ -135,19 +148,19 @@ def sevens(first, last):
     return list(range(10 * first + 7, 10 * last, 10))
 
 
-def test_a_pass_names_a_class_that_lost_more_than_was_accepted():
-    tested, baseline = outcomes(2000, wrong=sevens(0, 20)), outcomes(2000, wrong=[*sevens(20, 27), *range(0, 300, 10)])
+def test_a_class_that_lost_more_than_its_limit_by_chance_passes():
+    tested, baseline = outcomes(2000, wrong=sevens(0, 16)), outcomes(2000, wrong=[*sevens(20, 27), *range(0, 300, 10)])
     result = verdict(tested, baseline, max_drop=0.01, per_class=True)
-    assert result.verdict == "pass" and "the overall drop" in result.reason
-    assert "class 7 worsened by 6.50 points, but on too few cases" in result.reason
+    assert result.verdict == "pass" and "no class is shown to have lost more than 1.00 points" in result.reason
+    assert result.classes["7"].drop == pytest.approx(0.045)
 
 
 def test_a_class_drop_that_the_seed_may_explain_neither_fails_nor_passes():
     # Class 7 loses 120 cases and wins 50, and class 0 wins as many as that costs.
-    tested = outcomes(10_000, wrong=sevens(0, 120))
-    baseline = outcomes(10_000, wrong=[*sevens(120, 170), *range(0, 700, 10)])
+    tested = outcomes(10_000, wrong=[*sevens(0, 120), *range(1000, 1500, 10)])
+    baseline = outcomes(10_000, wrong=[*sevens(120, 170), *range(0, 1200, 10)])
     result = verdict(tested, baseline, max_drop=0.01, per_class=True)
-    assert result.verdict == "inconclusive" and "`class_max_drop`" in result.reason
+    assert result.verdict == "inconclusive" and "`dntest calibrate`" in result.reason
     assert verdict(tested, baseline, max_drop=0.01, class_max_drop=0.1).verdict == "pass"
 
 
@@ -163,7 +176,7 @@ def test_a_dead_class_that_lies_in_two_groups_does_not_pass():
         return suite
 
     result = verdict(grouped(sevens(0, 20)), grouped(()), max_drop=0.9, class_max_drop=0.15)
-    assert result.verdict == "inconclusive" and "class 7 worsened by 100.00 points, but it lies in few" in result.reason
+    assert result.verdict == "inconclusive" and "too few cases or groups" in result.reason
 
 
 def harmless(seed, size=2000, also_wrong=()):
@@ -226,21 +239,23 @@ def test_a_peer_with_the_same_errors_and_a_far_higher_loss_excuses_nothing():
 
 
 @pytest.mark.parametrize("scale", [0.5, 2])
-def test_one_group_shows_nothing(scale):
+def test_one_group_shows_nothing_of_new_groups(scale):
     tested, baseline = with_losses(scale, 1, groups="site"), with_losses(1, 2, groups="site")
-    assert verdict(tested, baseline, metric="loss", max_drop=0).verdict == "inconclusive"
+    assert verdict(tested, baseline, metric="loss", max_drop=0, claim="new_groups").verdict == "inconclusive"
+    result = verdict(tested, baseline, metric="loss", max_drop=0)
+    assert (result.claim, result.change) == ("these_groups", "worse" if scale > 1 else "better")
 
 
-def test_peers_excuse_only_as_much_disagreement_as_they_show():
+def test_peers_excuse_no_disagreement():
     def disagreeing(count):
         suite = outcomes(1000)
         cases = suite.cases.assign(prediction=np.arange(1000) < count, baseline_prediction=False, baseline_error=False)
         return SuiteResults(cases, suite.kept, METRICS)
 
     result = verdict(
-        disagreeing(200), disagreeing(0), map(disagreeing, (121, 124, 127)), metric="agreement", max_drop=0.15
+        disagreeing(200), disagreeing(0), map(disagreeing, (190, 200, 210)), metric="agreement", max_drop=0.15
     )
-    assert result.verdict == "fail" and 0.127 < result.allowance < 0.16
+    assert (result.verdict, result.allowance) == ("fail", None)
 
 
 def test_an_inconclusive_verdict_names_the_settings_that_would_end_it():

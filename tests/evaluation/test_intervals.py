@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from dntest.evaluation.intervals import BootstrapInterval, TangoInterval, design_effect
-from dntest.evaluation.seed_variation import allowance
+from dntest.evaluation.seed_model import EXTREME_RISK, USUAL_RISK, Subset
+from dntest.evaluation.seed_records import Spread
 from dntest.tasks.metrics import Metric, mean
 
 
@@ -65,12 +66,13 @@ def test_the_design_effect_follows_how_alike_a_groups_members_are():
     assert design_effect(random.normal(size=20_000), groups) == pytest.approx(1, abs=0.1)
 
 
-@pytest.mark.parametrize("peers", [0, 4, 12])
-@pytest.mark.parametrize("of_this_baseline", [True, False])
-def test_one_more_seed_exceeds_the_allowance_no_more_often_than_promised(peers, of_this_baseline):
-    runs = np.random.default_rng(0).normal(0.9, 0.01, size=(3000, 2 + peers))
-    exceeded = [
-        baseline - tested > allowance(0.01 * 2**0.5, baseline if of_this_baseline else None, others, 0.05)
-        for baseline, tested, *others in runs
-    ]
-    assert 0.02 < np.mean(exceeded) < 0.06
+@pytest.mark.parametrize("peers", [0, 4, 10])
+def test_one_more_seed_exceeds_the_allowance_about_as_often_as_promised(peers):
+    """The runs differ by 0.1 in log-odds, which their family has shown on eight degrees of freedom."""
+    random, exceeded = np.random.default_rng(0), []
+    for levels in random.normal(2, 0.1, size=(3000, 2 + peers)):
+        values, spread = 1 / (1 + np.exp(-levels)), Spread(variance=2 * 0.1**2 * random.chisquare(8) / 8, degrees=8)
+        usual, extreme, _ = Subset(values, 10**6, noise=0).allowance(spread, share=1, is_measured=True)
+        exceeded.append([values[0] - values[1] > allowance for allowance in (usual, extreme)])
+    usual, extreme = np.mean(exceeded, axis=0)
+    assert USUAL_RISK / 2 < usual < 2 * USUAL_RISK and extreme < 3 * EXTREME_RISK

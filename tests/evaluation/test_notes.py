@@ -6,9 +6,7 @@ import pytest
 from dntest.comparison.notes import notes
 from dntest.evaluation.cases import generated_only
 
-PLAIN = SimpleNamespace(
-    spec=SimpleNamespace(filters={}), models={}, peers=[], is_self_comparison=False, has_earlier_peers=False
-)
+PLAIN = SimpleNamespace(spec=SimpleNamespace(filters={}), models={}, peers=[], is_self_comparison=False)
 
 
 def of_test(**figures):

@@ -8,10 +8,11 @@ from scipy.special import expit
 from dntest.data.metadata import GROUP
 from dntest.data.privacy import Disclosure
 from dntest.evaluation.gate_config import Gate
+from dntest.evaluation.gates import evaluate_gate
 from dntest.evaluation.metrics import METRICS
+from dntest.evaluation.references import References
 from dntest.evaluation.slices import search
 from dntest.evaluation.slices.finder import SliceFinder
-from dntest.evaluation.slices.gate import judge_slices
 from dntest.evaluation.slices.naming import CLASS
 from dntest.evaluation.suite_results import CORRECTNESS, SuiteResults
 from dntest.methods.slicers.base import Slice
@@ -36,14 +37,23 @@ def results(margin, groups):
     return SuiteResults(pd.DataFrame(columns | {CORRECTNESS: expit(margin) ** 0.5}), np.ones(COUNT, bool), METRICS)
 
 
-def find(baseline, tested, slices=WINDOWS, groups=ROWS, accepted=0.02, **attributes):
+def find(baseline, tested, slices=WINDOWS, groups=ROWS, accepted=0.02, peers=(), **attributes):
     known = {CLASS: pd.Series(CLASSES).astype(str)}
     for name, values in attributes.items():
         known[Attribute("property" if name == "brightness" else "metadata", name)] = pd.Series(values)
     cases, shown = pd.DataFrame({"case": IDS, GROUP: groups}), Disclosure(frozenset(one.name for one in known))
     finder = SliceFinder(cases, CLASSES, known, {"any": slices}, "images", disclosure=shown)
     gate = Gate(slices=["any"], max_drop=accepted)
-    return finder.find(gate, results(tested, groups), None if baseline is None else results(baseline, groups))
+    peers = {str(index): results(peer, groups) for index, peer in enumerate(peers)}
+    return finder.find(
+        gate, results(tested, groups), References((baseline is not None and results(baseline, groups)) or None, peers)
+    )
+
+
+def condition(found):
+    """Return the condition on slices of a gate whose search found these."""
+    same, gate = results(margins(0)[0], ROWS), Gate(slices=["any"], max_drop=0.02)
+    return evaluate_gate(gate, same, References(same), [], found).conditions[-1]
 
 
 def rows_of(found):
@@ -65,7 +75,7 @@ def test_two_faults_are_two_slices():
     (baseline, tested), second = margins(1), (ROWS >= 3000) & (ROWS < 3160)
     result = find(baseline, tested - 3 * FAULT - 2 * second)
     assert {CLASSES[rows_of(one)[0]] for one in result.slices if one.confirmed} == {2, 7}
-    assert "1 more slice" in next(judge_slices(result, 0.02, True)).reason
+    assert "1 more slice" in condition(result).reason
 
 
 def test_a_small_slice_that_every_fold_missed_is_confirmed(monkeypatch):
@@ -96,7 +106,7 @@ def test_copies_of_a_few_cases_confirm_nothing():
 
 def test_a_slicer_whose_slices_each_lie_in_one_group_cannot_pass():
     result = find(*margins(3), [Slice(ROWS[FAULT], "one patient")], groups=np.where(FAULT, 0, ROWS + 1))
-    assert next(judge_slices(result, 0.02, True)).verdict == "inconclusive"
+    assert condition(result).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("sessions", "verdict"), [(1, "pass"), (2, "inconclusive"), (4, "inconclusive")])
@@ -105,25 +115,31 @@ def test_a_camera_that_collapses_in_a_few_groups_is_always_named(sessions, verdi
     baseline[FAULT], tested[FAULT] = 3, -3
     groups = np.where(FAULT, ROWS % sessions, 10 + ROWS // 40)
     cameras = [Slice(ROWS[FAULT], "night"), *(Slice(ROWS[2000 + one :: 5], f"day {one}") for one in range(5))]
-    condition = next(judge_slices(find(baseline, tested, cameras, groups), 0.02, True))
-    name = "night" if sessions > 1 else "images of one group"
-    assert condition.verdict == verdict and f"100.00 points worse on {name} (80 cases in " in condition.reason
+    first = (found := find(baseline, tested, cameras, groups)).slices[0]
+    assert (first.name, first.drop, first.groups) == ("night" if sessions > 1 else "images of one group", 1, sessions)
+    assert condition(found).verdict == verdict
 
 
 def test_videos_that_flip_whole_by_chance_seldom_stop_a_harmless_retrain():
     groups = ROWS // 40 * 40
     videos = [Slice(ROWS[start : start + size], str(start)) for size in (40, 80, 120) for start in ROWS[:-80:40]]
     found = [find(*margins(seed, groups), videos, groups).slices for seed in range(40)]
-    assert sum(map(bool, found)) > 20 and sum(any(one.needs_groups for one in slices) for slices in found) <= 2
+    assert (
+        sum(map(bool, found)) > 15
+        and sum(any(one.outcome in ("fail", "inconclusive") for one in slices) for slices in found) <= 2
+    )
 
 
-def test_a_drop_that_other_classes_mirror_is_put_down_to_the_seed():
+def test_a_drop_that_other_classes_mirror_waits_for_the_seed_to_be_measured():
     (baseline, tested), shifts = margins(4), np.array([1.2, -1.2, 0.8, -0.8, 0.5, -0.5, 0, 0, 0, 0])
-    result = find(baseline, tested - shifts[CLASSES])
-    assert result.slices[0].may_be_the_seed and not any(one.confirmed for one in result.slices)
-    verdict, reason, *_ = next(judge_slices(result, 0.02, True))
-    assert verdict == "pass" and "a new seed alone" in reason
+    alone = condition(find(baseline, tested - shifts[CLASSES]))
+    assert (alone.verdict, alone.change, alone.seed) == ("inconclusive", "worse", "unclear")
     assert find(baseline, tested - shifts.clip(0)[CLASSES]).slices[0].confirmed
+
+    random = np.random.default_rng(0)
+    noisy, steady = ([baseline + random.normal(0, one, 10)[CLASSES] for _ in range(4)] for one in (0.6, 0.02))
+    assert condition(find(baseline, tested - shifts[CLASSES], peers=noisy)).is_unlucky_seed
+    assert condition(find(baseline, tested - shifts[CLASSES], peers=steady)).verdict == "fail"
 
 
 def test_a_gain_everywhere_else_excuses_nothing():

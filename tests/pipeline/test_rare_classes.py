@@ -140,12 +140,19 @@ def test_a_new_threshold_is_compared_with_the_one_that_was_promoted(sandbox, def
     sandbox.run()
 
 
-def test_init_says_when_a_test_set_can_catch_nothing(sandbox, defects, test):
+def test_init_says_what_two_sites_can_show_and_when_a_test_set_can_catch_nothing(sandbox, defects, test):
     np.savez("test.npz", x=test.x, y=np.where(test.y == 3, "defect", "ok"), site=np.arange(1000) // 500)
     said = " ".join(sandbox.dntest("init", *INIT, "--set", "data.group_by=site").text.split())
     gates = YAML(typ="safe").load(Path(SPEC))["gates"]
-    assert "too few independent cases to catch any drop in accuracy" in said
-    assert gates["clean"]["min"] > 0.9 and not any("max_drop" in gate for gate in gates.values())
+    assert "groups 2 independent ones, so the gates are about more cases from these" in said
+    assert gates["clean"]["max_drop"] < 0.05 and gates["clean"]["min"] > 0.7
+
+    Path(SPEC).unlink()
+    rows = np.r_[np.flatnonzero(test.y == 3)[:4], np.flatnonzero(test.y != 3)[:40]]
+    np.savez("test.npz", x=test.x[rows], y=np.where(test.y[rows] == 3, "defect", "ok"))
+    said = " ".join(sandbox.dntest("init", *INIT).text.split())
+    assert "too few independent cases to catch any drop in the recall of class defect" in said
+    assert "max_drop" not in YAML(typ="safe").load(Path(SPEC))["gates"].get("clean_recall", {})
 
 
 def test_deepfool_crosses_the_threshold(sandbox, test):

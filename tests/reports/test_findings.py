@@ -7,17 +7,18 @@ from dntest.reports import tables
 from tests.support import SPEC
 
 
-def test_a_pass_that_saw_a_large_drop_says_so_first(sandbox):
-    """Half of a class of twenty is lost, which is too few cases to confirm."""
+def test_a_drop_that_may_be_the_seed_says_so_first_and_names_the_next_step(sandbox, test):
+    """Class 7 loses cases to all the others, as it would under a new seed."""
     weights = np.load("linear.npy")
     np.save("old.npy", weights)
-    weights[:, 7] *= 0.5
+    weights[:, 7] *= 0.75
     np.save("linear.npy", weights)
-    sandbox.spec(baseline={"path": "old.npy"}, gates={"clean": {"max_drop": 0.2, "class_max_drop": 0.15}})
+    np.savez("test.npz", x=test.x, y=test.y)
+    sandbox.spec(baseline={"path": "old.npy"}, gates={"clean": {"max_drop": 0.2, "class_max_drop": 0.01}})
     text = " ".join(sandbox.dntest("run", SPEC).text.split())
-    assert "not a DVC project" in text and sandbox.verdict["verdict"] == "pass"
-    assert "PASS: every gate is met, but a drop that could not be confirmed needs a look" in text
-    assert 'The gate "clean" passes, with a doubt: accuracy of class 7 worsened' in text
+    assert "not a DVC project" in text
+    assert "INCONCLUSIVE: the model is worse, and that may be a regression or an unlucky seed" in text
+    assert "accuracy of class 7 worsened" in text and f"`dntest calibrate {SPEC}`" in text
 
 
 def test_limits_keep_their_digits():

@@ -100,6 +100,10 @@ def test_an_inconclusive_verdict_against_a_baseline_does_not_ship(sandbox):
     write_model("old.json", logits(LABELS, 0))
     write_model("new.json", logits(LABELS, ROWS % 5 < 2))
     sandbox.run(1, **OLD | {"data": DATA | {"group_by": "video"}}, gates=CLEAN)
+    assert sandbox.verdict["verdict"] == "fail"
+    sandbox.run(
+        1, **OLD | {"data": DATA | {"group_by": "video"}}, gates={"clean": CLEAN["clean"] | {"claim": "new_groups"}}
+    )
     assert sandbox.verdict["verdict"] == "inconclusive" and not (sandbox.results / "passed.json").exists()
 
 

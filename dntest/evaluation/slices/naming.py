@@ -10,7 +10,8 @@ import pandas as pd
 from dntest.core.arrays import Mask
 from dntest.data.privacy import Disclosure
 from dntest.evaluation.gate_config import ALPHA
-from dntest.evaluation.slices.search import Evidence, TestedSlice
+from dntest.evaluation.slices.evidence import Evidence
+from dntest.evaluation.slices.search import TestedSlice
 from dntest.methods.slicers.conditions import Attribute, Condition, cut_points, name_of
 
 Attributes = Mapping[Attribute, pd.Series]

@@ -12,18 +12,15 @@ own metric. There are two ways to be tested, which share the risk:
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Array, Mask, Rows, Scores
-from dntest.evaluation.comparison import COLLAPSE, PairedStatistics
-from dntest.evaluation.intervals import with_few_groups
-from dntest.evaluation.slices.seed import DEVIATIONS, MAX_NEIGHBOURHOODS, SeedVariation
+from dntest.core.arrays import Mask, Rows
+from dntest.evaluation.judgement import Judgement, Reference, Rule
+from dntest.evaluation.slices.evidence import Evidence, Proposals, SliceSeed
 from dntest.methods.slicers.base import MIN_SIZE, Slice
 
 FOLDS = 4
@@ -40,126 +37,61 @@ HINT_RISK = 0.01
 MERGED_OVERLAP = 0.5
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What the models did on the cases that the slicers saw. Each array has a row for each of those."""
-
-    pairs: PairedStatistics
-    """The metric's statistics. Without a baseline, the earlier model is one that makes no error."""
-    positions: Rows
-    """For each row of `pairs`, the row of its source among the slicers' cases, or -1."""
-    classes: Array
-    groups: Array
-    folds: Array
-    """A random number below `FOLDS`, which is the same within a group."""
-    tested: Scores
-    """The tested model's correctness."""
-    baseline: Scores | None = None
-
-    @cached_property
-    def judged(self) -> Mask:
-        positions = self.positions[self.pairs.paired & (self.positions >= 0)]
-        return np.asarray(np.bincount(positions, minlength=len(self.classes)) > 0)
-
-    @cached_property
-    def drops(self) -> Scores:
-        """How much correctness each case lost; or without a baseline, how far it lies below the mean."""
-        earlier = self.tested[self.judged].mean() if self.baseline is None else self.baseline
-        return np.asarray(np.where(self.judged, earlier - self.tested, 0))
-
-    def on(self, rows: Rows | Mask) -> PairedStatistics:
-        """Return the statistics of these cases alone."""
-        inside = np.zeros(len(self.classes) + 1, dtype=bool)
-        inside[:-1][rows] = True
-        tested, baseline = (one.take(inside[self.positions]) for one in (self.pairs.tested, self.pairs.baseline))
-        return replace(self.pairs, tested=tested, baseline=baseline)
-
-    def without(self, rows: Rows) -> Mask:
-        others = self.judged.copy()
-        others[rows] = False
-        return others
-
-    def drop(self, rows: Rows | Mask) -> float:
-        return pairs.drop.observed - self._offset if (pairs := self.on(rows)).paired.any() else math.nan
-
-    def bounds(self, rows: Rows | Mask, alpha: float) -> tuple[float, float]:
-        if not (pairs := self.on(rows)).paired.any():
-            return -math.inf, math.inf
-        low, high = with_few_groups(pairs.drop, pairs.tested.groups[pairs.paired], alpha)
-        return low - self._offset, high - self._offset
-
-    @cached_property
-    def seed(self) -> SeedVariation:
-        assert self.baseline is not None
-        # A case that was not judged counts as sure and unchanged, which gives it next to no weight.
-        baseline, tested = (np.where(self.judged, one, 1) for one in (self.baseline, self.tested))
-        return SeedVariation(baseline, tested, self.classes)
-
-    @cached_property
-    def _offset(self) -> float:
-        return self.pairs.drop.observed if self.baseline is None else 0
-
-
 class TestedSlice(NamedTuple):
     slice: Slice
     """With just the cases that were judged."""
     slicers: list[str]
     drop: float
     interval: tuple[float, float]
-    confirmed: bool
-    needs_groups: bool = False
+    judgement: Judgement
+    reference: Reference = "baseline"
 
 
-Proposals = Mapping[str, Sequence[Slice]]
-"""The slices of each slicer, by its name."""
-
-
-def testable(proposals: Proposals, evidence: Evidence) -> Proposals:
-    """Return the slices with enough judged cases. Those within one group are left out, since they can show nothing."""
-    judged, groups = evidence.judged, evidence.groups
-    total = int(judged.sum())
-    largest_group = np.bincount(groups).max()
-
-    def narrowed(slices: Sequence[Slice]) -> Iterator[Slice]:
+def testable(proposals: Proposals, evidence: Evidence) -> tuple[Proposals, Proposals]:
+    """Return the slices with enough judged cases, and apart from them the named ones that lie within one unit."""
+    judged, units = evidence.judged, evidence.units
+    total, largest_unit = int(judged.sum()), np.bincount(units).max()
+    spanning: dict[str, list[Slice]] = {name: [] for name in proposals}
+    within_one: dict[str, list[Slice]] = {name: [] for name in proposals}
+    for name, slices in proposals.items():
         for one in slices:
             rows = one.rows if total == len(judged) else one.rows[judged[one.rows]]
-            if MIN_SIZE <= len(rows) < total and (len(rows) > largest_group or np.ptp(groups[rows])):
-                yield one if rows is one.rows else one._replace(rows=rows)
+            spans_units = len(rows) > largest_unit or (len(rows) > 0 and np.ptp(units[rows]) > 0)
+            if MIN_SIZE <= len(rows) < total and (spans_units or one.is_named):
+                (spanning if spans_units else within_one)[name].append(one._replace(rows=rows))
+    return spanning, within_one
 
-    return {name: list(narrowed(slices)) for name, slices in proposals.items()}
 
+def search(
+    proposals: Proposals, evidence: Evidence, seed: SliceSeed | None, rule: Rule, alpha: float
+) -> list[TestedSlice]:
+    """Return the worst of the `testable` slices. The chance that any is wrongly shown worse is at most `alpha`."""
+    is_fraction, candidates = evidence.pairs.metric.is_fraction, candidates_of(proposals)
+    limit = max(SCORE_PER_ERROR * rule.limit * is_fraction, evidence.drops[evidence.judged].mean())
+    has_dropped = evidence.drop(evidence.judged) > rule.limit
 
-def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: float) -> list[TestedSlice]:
-    """Return the worst of the `testable` slices. The chance that any is confirmed wrongly is at most `alpha`."""
-    is_fraction = evidence.pairs.metric.is_fraction
-    limit = max(SCORE_PER_ERROR * accepted * is_fraction, evidence.drops[evidence.judged].mean())
-    candidates = candidates_of(proposals)
-
-    @cache
-    def seed_limit(slicer: str) -> float:
-        unnamed = [one.rows for one in proposals[slicer] if not one.is_named]
-        return evidence.seed.limit(unnamed[:: max(1, math.ceil(len(unnamed) / MAX_NEIGHBOURHOODS))])
-
-    def is_beyond_the_seed(slicer: str, chosen: Slice, low: float) -> bool:
-        if chosen.is_named:
-            return (is_fraction and low >= COLLAPSE) or evidence.seed.deviations(chosen.rows) > DEVIATIONS
-        return evidence.seed.deviations(chosen.rows) > seed_limit(slicer)
-
-    def tested(candidate: Candidate, fold: int | None, risk: float) -> TestedSlice:
+    def tested(candidate: Candidate, fold: int | None, risk: float) -> Iterator[TestedSlice]:
         rows = np.unique(candidate.slice.rows)
-        chosen, drop = candidate.slice._replace(rows=rows), evidence.drop(rows)
-        low, high = evidence.bounds(rows, alpha * BONFERRONI_RISK * candidate.weight)
-        if fold is not None:
-            held_out = evidence.bounds(rows[evidence.folds[rows] != fold], alpha * risk)
-            low, high = max(low, held_out[0]), min(high, held_out[1])
-        low, high = (max(low, -1), min(high, 1)) if is_fraction else (low, high)
-        is_shown = evidence.baseline is not None and min(low, drop) > accepted
-        confirmed = is_shown and is_beyond_the_seed(candidate.slicer, chosen, low)
-        return TestedSlice(chosen, [candidate.slicer], drop, (min(low, drop), max(high, drop)), confirmed)
+        drop = evidence.drop(rows)
 
-    def is_a_hint(one: TestedSlice) -> bool:
-        """Return whether a slice's drop would count if the slice had been named in advance."""
-        return one.drop > accepted and evidence.bounds(one.slice.rows, HINT_RISK)[0] > 0
+        def bounds(on_these_groups: bool) -> tuple[float, float]:
+            low, high = evidence.bounds(rows, alpha * BONFERRONI_RISK * candidate.weight, on_these_groups)
+            if fold is not None:
+                held_out = evidence.bounds(rows[evidence.folds[rows] != fold], alpha * risk, on_these_groups)
+                low, high = max(low, held_out[0]), min(high, held_out[1])
+            low, high = (max(low, -1), min(high, 1)) if is_fraction else (low, high)
+            return min(low, drop), max(high, drop)
+
+        interval = bounds(on_these_groups=False)
+        lowest = bounds(on_these_groups=True)[0] if evidence.pairs.claim == "new_groups" else interval[0]
+        # If the whole suite lost too much, a slice must add to that.
+        if has_dropped and evidence.drop(evidence.without(rows)) >= min(lowest, drop / TIMES_THE_REST):
+            return
+        judgement = Judgement()
+        if seed:
+            judgement = rule.judge(drop, interval, seed.allowance(candidate.slicer, rows, drop), lowest > rule.limit)
+        if judgement.seed or _is_a_hint(rows, drop, evidence, rule.limit):
+            yield TestedSlice(candidate.slice._replace(rows=rows), [candidate.slicer], drop, interval, judgement)
 
     on_all = _choose(candidates, _Scores(evidence, evidence.judged, limit))
     chosen: list[tuple[Candidate, int | None, float]] = [(one, None, 0) for one in islice(on_all, MAX_SLICES)]
@@ -167,15 +99,24 @@ def search(proposals: Proposals, evidence: Evidence, accepted: float, alpha: flo
         on_fold = _choose(candidates, _Scores(evidence, evidence.judged & (evidence.folds == fold), limit))
         chosen += [(one, fold, risk) for risk, one in zip(HELD_OUT_RISK, on_fold, strict=False)]
     overall = _Scores(evidence, evidence.judged, limit)
-    found = [tested(*one) for one in sorted(chosen, key=lambda one: -overall.of(one[0]))]
-    if evidence.drop(evidence.judged) > accepted:  # The gate cannot pass, and a slice must add to that to be listed.
-        found = [one for one in found if stands_out(one.slice.rows, one.drop, evidence)]
-    return merged([one for one in found if one.confirmed] + [*filter(is_a_hint, found)])
+    return [found for one in sorted(chosen, key=lambda one: -overall.of(one[0])) for found in tested(*one)]
 
 
-def stands_out(rows: Rows, drop: float, evidence: Evidence) -> bool:
-    """Return whether a slice lost clearly more than the other cases did."""
-    return drop > TIMES_THE_REST * evidence.drop(evidence.without(rows))
+def worst_within_one_group(proposals: Proposals, evidence: Evidence, limit: float) -> list[TestedSlice]:
+    """Return the named slice within one group that lost most, as a hint. It says nothing of other groups."""
+    for candidate in islice(_choose(candidates_of(proposals), _Scores(evidence, evidence.judged, 0)), 1):
+        rows = np.unique(candidate.slice.rows)
+        lowest, drop = evidence.bounds(rows, HINT_RISK, on_these_groups=True)[0], evidence.drop(rows)
+        if drop > limit and lowest > max(0, evidence.drop(evidence.without(rows))):
+            widest = 1 if evidence.pairs.metric.is_fraction else math.inf
+            found = candidate.slice._replace(rows=rows)
+            return [TestedSlice(found, [candidate.slicer], drop, (-widest, widest), Judgement())]
+    return []
+
+
+def _is_a_hint(rows: Rows, drop: float, evidence: Evidence, limit: float) -> bool:
+    """Return whether a slice's drop would count if the slice had been named in advance."""
+    return drop > limit and evidence.bounds(rows, HINT_RISK)[0] > 0
 
 
 class Candidate(NamedTuple):
@@ -211,7 +152,7 @@ class _Scores:
         excess = np.where(counted, evidence.drops - limit, 0)
         excess /= (excess[counted].std() if counted.any() else 0) or 1
         # The cases of one group say little more than one of them does.
-        weights = 1 / np.sqrt(np.bincount(evidence.groups, evidence.judged).clip(1))[evidence.groups]
+        weights = 1 / np.sqrt(np.bincount(evidence.units, evidence.judged).clip(1))[evidence.units]
         self._counted, self._values = counted, np.column_stack([excess * weights, counted]).astype(np.float32)
 
     def of(self, candidate: Candidate) -> float:
@@ -241,9 +182,9 @@ def _choose(candidates: Sequence[Candidate], scores: _Scores) -> Iterator[Candid
 
 
 def merged(slices: Sequence[TestedSlice]) -> list[TestedSlice]:
-    """Merge each slice into the first earlier one with which it shares half of the smaller one's cases. Keep five."""
+    """Keep the five worst. Each stands for the later ones with which it shares half of the smaller one's cases."""
     kept: list[TestedSlice] = []
-    for one in slices:
+    for one in sorted(slices, key=lambda found: found.judgement.severity, reverse=True):
         for index, earlier in enumerate(kept):
             sizes = len(one.slice.rows), len(earlier.slice.rows)
             if np.isin(one.slice.rows, earlier.slice.rows).sum() >= MERGED_OVERLAP * min(sizes):

@@ -8,8 +8,8 @@ import pandas as pd
 
 from dntest.core.arrays import Array, Rows, read_rows
 from dntest.evaluation.slice_records import TrainingCases
+from dntest.evaluation.slices.evidence import Evidence
 from dntest.evaluation.slices.naming import Attributes
-from dntest.evaluation.slices.search import Evidence
 from dntest.methods.slicers.conditions import Condition
 
 SAMPLE = 20_000

@@ -35,10 +35,13 @@ def dvc_error(*arguments: str) -> str | None:
 
 
 def _dvc(arguments: tuple[str, ...], quietly: bool) -> subprocess.CompletedProcess[bytes]:
-    """Run DVC with this environment's scripts first on PATH, so that its stages call this same `dntest`."""
-    environment = {"DVC_NO_ANALYTICS": "1", **os.environ}
-    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment, capture_output=quietly)
+    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment(), capture_output=quietly)
+
+
+def environment() -> dict[str, str]:
+    """Return the variables of a stage. This Python's scripts are first on PATH, so that it calls this same `dntest`."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    return {"DVC_NO_ANALYTICS": "1", **os.environ, "PATH": path}
 
 
 def dvc_ignores(path: Path) -> bool:

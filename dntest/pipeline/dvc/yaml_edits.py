@@ -36,6 +36,17 @@ def set_entry(text: str, keys: Keys, value: Any) -> str:
     return _replace_lines(text, key.start_mark.line if own else end, end, entry, key.start_mark.column)
 
 
+def set_value(text: str, keys: Keys, value: Any) -> str:
+    """As `set_entry`, but a value that has no line of its own, as in `{min: 0.9}`, is changed where it stands."""
+    parent, old = _node(text, keys[:-1]), _node(text, keys)
+    if old is not None and not _is_block(old) and old.value != "":
+        return text[: old.start_mark.index] + inline_yaml(value) + text[old.end_mark.index :]
+    if old is None and isinstance(parent, nodes.MappingNode) and parent.flow_style and parent.value:
+        end = parent.value[-1][1].end_mark.index
+        return f"{text[:end]}, {keys[-1]}: {inline_yaml(value)}{text[end:]}"
+    return set_entry(text, keys, value)
+
+
 def item_lines(text: str, keys: Keys) -> list[str]:
     """Return the first line of each item in a list, or an empty string for each item of a flow-style list."""
     node, lines = _node(text, keys), text.split("\n")

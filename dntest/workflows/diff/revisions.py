@@ -13,12 +13,12 @@ from dntest.core.records import VersionedRecord
 from dntest.core.yaml import Document
 from dntest.evaluation.promotion import Promotion
 from dntest.pipeline.dvc.root_stage import ROOT_FILE
+from dntest.pipeline.dvc.stage_files import Pipelines, read_pipelines
 from dntest.pipeline.project import OWNER, Owner, Project
 from dntest.spec.discovery import SUFFIXES, looks_like_spec
 from dntest.spec.loading import validate
 from dntest.workflows.diff.spec_diff import Change, compare
 from dntest.workflows.diff.stage_diff import Enforcement, compare_enforcement
-from dntest.workflows.diff.stage_files import Pipelines, read_pipelines
 
 AnyRecord = TypeVar("AnyRecord", bound=VersionedRecord)
 

@@ -98,6 +98,8 @@ GATE = {
     "where": ChangeRule(_always("weakens"), "the old cases lose this gate"),
     "slices": ChangeRule(_slicers, "a drop in their slices no longer fails the gate"),
     "per_class": ChangeRule(_weak_at(False), "one class can no longer fail the gate"),
+    "unlucky_seed": ChangeRule(_weak_at("pass"), "a drop that a measured seed explains now passes"),
+    "claim": ChangeRule(_always("may weaken"), "the bounds make another claim about groups"),
     "cases": ChangeRule(_weak_at("kept"), "errors that a filter drops no longer count"),
     "suite": ChangeRule(_always("weakens"), "the old suite loses this gate"),
     "metric": ChangeRule(_always("weakens"), "the old metric loses this gate"),
@@ -106,7 +108,7 @@ BASELINE = {
     "path": ChangeRule(_always("weakens"), "another baseline"),
     "load": ChangeRule(_always("weakens"), "another baseline"),
     "predictions": ChangeRule(_always("other")),  # Its `path` shows the effect.
-    "peers": ChangeRule(_peers, "a drop within the peers' spread does not fail"),
+    "peers": ChangeRule(_peers, "a drop within the peers' spread passes as an unlucky seed"),
     "first_run": ChangeRule(_weak_at(True), "the baseline may be missing"),
 }
 ANCHOR = {

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from dntest.core.errors import format_list
 from dntest.pipeline.dvc.root_stage import ROOT_FILE, stage_name
+from dntest.pipeline.dvc.stage_files import Pipelines, Stage, overlap
 from dntest.pipeline.project import Project
 from dntest.pipeline.results import PASSED
 from dntest.reports.files import VERDICT
 from dntest.workflows.diff.spec_diff import Change
-from dntest.workflows.diff.stage_files import Pipelines, Stage, overlap
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,10 @@ def _text(path: Path, sections: Sections, inspection: Inspection) -> str:
     transforms = {name: GATED[name] | ({"count": ANNOTATED_COUNT} if is_annotated else {}) for name in names}
     suites = {name: inspection.on_generated(name, _generator(written)) for name, written in transforms.items()}
     slicers = suggestions.suggest_slicers(test, task, has_embedding=True)
-    gates = suggestions.suggest_gates(task, info, {"test": inspection.on_test} | suites, list(slicers))
+    gated = task.model_copy(update={"positive": settings["positive"]}) if "positive" in settings else task
+    gates = suggestions.suggest_gates(
+        gated.for_model(info.class_names), info, {"test": inspection.on_test} | suites, list(slicers)
+    )
     if not tested:  # Nothing can be promoted, so there will be no baseline.
         keys = ("suite", "metric", "min", "class_min", "classes")
         gates = {name: {key: gate[key] for key in keys if key in gate} for name, gate in gates.items() if "min" in gate}

@@ -22,6 +22,8 @@ class Stage:
     """The stage's dependencies, including its params files."""
     outs: Mapping[Path, Any]
     """The stage's outputs, metrics and plots, each with its options, such as `cache`."""
+    params: Mapping[Path, frozenset[str]]
+    """The keys that it reads of each params file. An empty key stands for the whole file."""
     frozen: bool
     always_changed: bool
 
@@ -31,6 +33,9 @@ class Stage:
 
     def reads(self, paths: Iterable[Path]) -> bool:
         return overlap(self.deps, paths)
+
+    def reads_parameter(self, file: Path, key: str) -> bool:
+        return any(not own or f"{key}.".startswith(f"{own}.") for own in self.params.get(file, ()))
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,17 @@ def read_pipelines(files: Iterable[Path], commit: str | None) -> Pipelines:
         try:
             resolver = DataResolver(repository, file.parent.as_posix(), load_yaml(file.as_posix(), fs=system))
             expanded = [entry for name in resolver.get_keys() for entry in resolver.resolve_one(name).items()]
-            found.stages.extend([_stage(file, name, content) for name, content in expanded])
+            found.stages.extend(
+                [_stage(file, name, own, resolver.tracked_vars.get(name, {})) for name, own in expanded]
+            )
         except Exception as error:  # The resolver expects a checked file, and fails in many ways on any other.
             found.unreadable[file] = short_message(error)
     return found
 
 
-def _stage(file: Path, name: str, content: Mapping[str, Any]) -> Stage:
+def _stage(file: Path, name: str, content: Mapping[str, Any], interpolated: Mapping[str, Iterable[str]]) -> Stage:
+    """`interpolated` holds the keys that the stage uses as `${key}`, by the path of their file from the root."""
+
     def from_root(path: str) -> Path:
         joined = posixpath.join(file.parent.as_posix(), content.get("wdir", "."), path)
         return Path(os.path.normpath(joined))
@@ -96,6 +105,11 @@ def _stage(file: Path, name: str, content: Mapping[str, Any]) -> Stage:
                 for path, options in (entry if isinstance(entry, Mapping) else {bare: None}).items():
                     yield from_root(path), options
 
+    params = {Path(os.path.normpath(path)): frozenset(keys) for path, keys in interpolated.items()}
+    for entry in content.get("params") or []:
+        for path, keys in (entry if isinstance(entry, Mapping) else {"params.yaml": [entry]}).items():
+            params[from_root(path)] = params.get(from_root(path), frozenset()) | {*map(str, keys or [""])}
+
     command = content["cmd"]
     return Stage(
         file=file,
@@ -104,6 +118,7 @@ def _stage(file: Path, name: str, content: Mapping[str, Any]) -> Stage:
         wdir=from_root("."),
         deps=frozenset(path for path, _ in entries("deps", "params")),
         outs=dict(entries("outs", "metrics", "plots")),
+        params=params,
         frozen=bool(content.get("frozen")),
         always_changed=bool(content.get("always_changed")),
     )
