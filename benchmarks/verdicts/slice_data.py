@@ -106,8 +106,8 @@ def head(x, y, seed, decays=True, epochs=8):
 class Cifar:
     """CIFAR-100's 20 classes. Each hides five fine classes, of 1% of the test set each."""
 
-    def __init__(self, path, development=False):
-        self._data = dict(np.load(path))
+    def __init__(self, path, development=False, encoders=True):
+        self._data, self._has_encoder = dict(np.load(path)), encoders
         self._train, self._test = ("test", "train") if development else ("train", "test")
         self.y, self.labels = (self._data[f"y_{split}"].astype(int) for split in (self._train, self._test))
         self.train_fine, self.fine = (self._data[f"fine_{split}"] for split in (self._train, self._test))
@@ -140,7 +140,7 @@ class Cifar:
             self._data["classes"].tolist(),
             pd.DataFrame(mixed(self._properties), columns=self._properties("day").columns),
             pd.DataFrame(metadata),
-            self._encoded() if camera == "day" else None,
+            self._encoded() if camera == "day" and self._has_encoder else None,
         )
         return test, mixed(lambda one: self.features(self._test, one)), taken
 
@@ -171,7 +171,7 @@ class News:
 
     TOPICS = ("oil", "iraq", "microsoft", "olympic", "google", "president", "sox", "profit", "palestinian", "space")
 
-    def __init__(self, path):
+    def __init__(self, path, encoders=True):
         table = pd.read_csv(path)
         labels, classes = pd.factorize(table["label"], sort=True)
         is_test, texts = np.random.default_rng(0).permutation(len(table)) < 4000, as_batch(table["text"])
@@ -181,6 +181,8 @@ class News:
         self.x, self.x_test, self.y = features[~is_test], features[is_test], labels[~is_test]
         about = {word: table["text"].str.contains(rf"(?i)\b{word}").to_numpy(bool) for word in self.TOPICS}
         self.about = {word: (mask[~is_test], mask[is_test]) for word, mask in about.items()}
-        encoded = unit_length(cached("minilm-news", lambda: open_encoder(MINILM).embed(texts)))[is_test]
+        encoded = (
+            unit_length(cached("minilm-news", lambda: open_encoder(MINILM).embed(texts)))[is_test] if encoders else None
+        )
         properties = pd.DataFrame(measure_properties(texts[is_test]))
         self.test = TestSet(labels[is_test], list(map(str, classes)), properties, properties[[]], encoded)

@@ -136,7 +136,8 @@ class Trial:
         test = self.test
         tables = (table.iloc[rows].reset_index(drop=True) for table in (test.properties, test.metadata))
         models = (Answers(*(one[rows] for one in answers)) for answers in (baseline, self.answers))
-        return Trial(TestSet(test.labels[rows], test.classes, *tables, test.encoded[rows]), *models, self.planted[rows])
+        encoded = None if test.encoded is None else test.encoded[rows]
+        return Trial(TestSet(test.labels[rows], test.classes, *tables, encoded), *models, self.planted[rows])
 
 
 ENCODED = {}
@@ -156,8 +157,9 @@ def mislabelled(labels, rows, rng):
 class Trials:
     """Each method yields the rows of one trial."""
 
-    def __init__(self, data, development):
-        self.cifar, self._data = Cifar(data / "cifar100.npz", development), data
+    def __init__(self, data, development, encoders):
+        self.cifar, self._data = Cifar(data / "cifar100.npz", development, encoders), data
+        self.embeddings = [("own", False), *[("encoder", True)] * encoders]
         self.test = self.cifar.test_set()[0]
         self.good = lru_cache(4)(self.good)
 
@@ -171,7 +173,8 @@ class Trials:
     def harmless(self, number):
         trial = Trial(self.test, self.good(number), self.good(number, 1))
         yield {"fault": "none", "embedding": "own"} | trial.outcome() | trial.facts()
-        yield {"fault": "none", "embedding": "encoder"} | trial.outcome(encoder=True)
+        for embedding, encoder in self.embeddings[1:]:
+            yield {"fault": "none", "embedding": embedding} | trial.outcome(encoder=encoder)
 
     def noisy(self, number):
         trial = Trial(self.test, self.good(number, 2, False), self.good(number, 3, False))
@@ -186,8 +189,9 @@ class Trials:
         for fault, tested in (("missing", self.lacking(fine, number, 4)), ("mislabelled", wrong)):
             trial = Trial(self.test, baseline, tested, planted)
             row = {"fault": fault} | trial.facts()
-            for embedding, encoder in (("own", False), ("encoder", True)):
-                rivals = trial.rivals(encoder) if number < len(cifar.planted) and fault == "missing" else {}
+            for embedding, encoder in self.embeddings:
+                is_compared = self.embeddings[1:] and number < len(cifar.planted) and fault == "missing"
+                rivals = trial.rivals(encoder) if is_compared else {}
                 yield (
                     row
                     | {"embedding": embedding}
@@ -242,13 +246,13 @@ class Trials:
         yield {"fault": "none, texts", "embedding": "own"} | Trial(news.test, baseline, harmless).outcome()
         trial = Trial(news.test, baseline, faulty, planted)
         of_class = f"class {news.test.classes[np.bincount(news.test.labels[planted]).argmax()]}"
-        for embedding, encoder in (("own", False), ("encoder", True)):
+        for embedding, encoder in self.embeddings:
             outcome = trial.outcome(lambda name: of_class in name, encoder=encoder)
             yield {"fault": "topic", "embedding": embedding} | trial.facts() | outcome | trial.rivals(encoder)
 
     @cached_property
     def news(self):
-        return News(self._data / "ag_news_test.csv")
+        return News(self._data / "ag_news_test.csv", encoders=len(self.embeddings) > 1)
 
 
 COUNTS = {"subclass": 100, "harmless": 100, "cameras": 20, "texts": 30, "noisy": 30}
@@ -296,10 +300,12 @@ def show(results):
 def main(
     data: Annotated[Path, typer.Argument(help="The folder with cifar100.npz and ag_news_test.csv.")],
     development: bool = False,
+    encoders: Annotated[bool, typer.Option(help="Also slice by pretrained encoders, and run the rivals.")] = True,
     only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(COUNTS)}.")] = None,
     share: Annotated[float, typer.Option(help="The share of the trials to run. Finished ones are kept.")] = 1.0,
 ):
-    trials, folder, files = Trials(data, development), CACHE / ("development" if development else "trials"), []
+    trials, files = Trials(data, development, encoders), []
+    folder = CACHE / (("development" if development else "trials") + " without encoders" * (not encoders))
     folder.mkdir(parents=True, exist_ok=True)
     for kind in only or COUNTS:
         for number in range(round(share * COUNTS[kind])):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 COMMAND = "The training command, with {seed} and {output}. By default, the DVC stage that makes the model."
+SAME_RECIPE = "Go on although the training's code or parameters changed since the promotion."
 NEEDS = "A file or folder that the training reads, which Git ignores and no stage lists. May be repeated."
 
 
@@ -26,6 +27,7 @@ def calibrate(
     param: Annotated[str | None, typer.Option(help="The stage's seed, such as train.seed. By default found.")] = None,
     command: Annotated[str | None, typer.Option(help=COMMAND)] = None,
     needs: Annotated[list[Path] | None, typer.Option(exists=True, help=NEEDS)] = None,
+    same_recipe: Annotated[bool, typer.Option("--same-recipe", help=SAME_RECIPE)] = False,
     keep_peers: Annotated[bool, typer.Option("--keep-peers", help="Train nothing: use `baseline.peers`.")] = False,
     keep_limits: Annotated[bool, typer.Option("--keep-limits", help="Show the limits, and do not write them.")] = False,
 ) -> None:
@@ -35,6 +37,7 @@ def calibrate(
     from dntest.pipeline.project import from_root
     from dntest.reports.tables import Table
     from dntest.workflows.calibrate import peers
+    from dntest.workflows.calibrate.recipe_changes import require_baselines_recipe
     from dntest.workflows.calibrate.retraining import Retraining
 
     if sum(map(bool, (param, command, keep_peers))) > 1:
@@ -42,14 +45,19 @@ def calibrate(
     needed = [from_root(path, spec) for path in needs or ()]
     with open_for_change(spec, import_plugins=True) as project:
         peers.require_comparison(project)
-        if command is not None:
-            project = peers.renew_peers(project, Retraining.by_command(project, command, needed), seeds)
-        elif not keep_peers:
-            project = peers.renew_peers(project, Retraining.by_stages(project, param, needed), seeds)
+        if not keep_peers:
+            retraining = (
+                Retraining.by_stages(project, param, needed)
+                if command is None
+                else Retraining.by_command(project, command, needed)
+            )
+            if not same_recipe:
+                require_baselines_recipe(project, retraining)
+            project = peers.renew_peers(project, retraining, seeds)
         gates = peers.measure(project)
         show_table(Table("What a new seed does", [_row(gate) for gate in gates]))
         echo("\nSeed: the standard deviation of the drop between two seeds. Class: the one with the median value.")
-        echo("Caught: about the least drop that stops a retrain, with the proposed limits.")
+        echo("Caught: a drop that stops a retrain. A smaller one may pass as an unlucky seed, even if over its limit.")
         if any(gate.is_noisy for gate in gates):
             echo("\nThis recipe is noisy. A learning rate that decays to zero usually lets smaller drops be caught.")
         if (is_edited := any(gate.proposed for gate in gates)) and not keep_limits:

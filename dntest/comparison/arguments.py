@@ -85,10 +85,29 @@ def likely_task(labels: Any) -> str:
         return "detection"
     if any(np.ndim(label) > 1 for label in known):
         return "segmentation"
+    if not known and (values := np.asarray(labels)).dtype.kind == "f" and (values % 1 > 0).any():
+        return "regression"
     is_one_class = (
         np.size(label) == 1 or (np.asarray(label).dtype.kind in "biuf" and np.sum(label) < 1.5) for label in known
     )
     return "classification" if all(is_one_class) and len({np.size(label) for label in known}) < 2 else "multilabel"
+
+
+def aligned(name: str, value: Any, labels: Any) -> Any:
+    """Return a pandas object in the order of the labels, if both have the same index in another order."""
+    if not all(isinstance(one, pd.Series | pd.DataFrame) for one in (value, labels)) or value.index.equals(
+        labels.index
+    ):
+        return value
+    if not (value.index.is_unique and len(value) == len(labels) and value.index.isin(labels.index).all()):
+        return value
+    # After a shuffle, 0, 1, 2 and so on may be ids, or may just count the rows.
+    if any(one.index.equals(pd.RangeIndex(len(one))) for one in (value, labels)):
+        raise DntestError(
+            f"{name}: its index and that of the labels hold the same numbers in different orders. To match by index, "
+            "call `sort_index()` on both. To match by position, call `reset_index(drop=True)`."
+        )
+    return value.loc[labels.index]
 
 
 def read_labels(labels: Any, task: Task) -> pd.Series:
@@ -105,6 +124,8 @@ def read_labels(labels: Any, task: Task) -> pd.Series:
     if not len(known):
         return task.target_format.read(np.full(len(rows), np.nan))
     if rows.dtype != object:
+        if task.has_classes and set(np.unique(rows).tolist()) == {-1, 1}:
+            raise DntestError("-1 means no label, which leaves only the class 1. Give the two classes as 0 and 1.")
         targets = task.target_format.read(rows[known])
     elif isinstance(rows[known[0]], str | Mapping):
         targets = task.target_format.read([item if isinstance(item, str) else _as_json(item) for item in rows[known]])

@@ -35,10 +35,10 @@ class GateCalibration(NamedTuple):
 
 
 def calibrate_gates(experiment: Experiment, table: CaseTable) -> list[GateCalibration]:
-    """Size the limits of each gate that has a `max_drop`, from the baseline and its peers."""
+    """Size the limits of each gate that has a `max_drop` or a `min`, from the baseline and its peers."""
     found, filters = [], experiment.spec.model_independent_filters
     for name, gate in experiment.spec.gates.items():
-        if gate.max_drop is None:
+        if (gate.max_drop is None and gate.min is None) or not experiment.spec.metrics(gate.suite)[gate.metric].reduce:
             continue
         rows = randomly_labelled(table.for_metrics(gate.suite, experiment.models))
         models = {role: suite_results(experiment, table, rows, gate.suite, role, filters) for role in experiment.models}
@@ -67,15 +67,17 @@ def _calibrate(name: str, gate: Gate, seed: SeedEvidence) -> GateCalibration:
     if gate.class_limit is not None and len(pairs.labels):
         by_class = [replace(whole, pairs=pairs.of_class(label)) for label in pairs.labels]
         of_class = by_class[np.argsort([sizing.value or 0 for sizing in by_class])[len(by_class) // 2]]
+    if gate.unlucky_seed == "fail":  # Limits that are wide enough for an unlucky seed would undo that.
+        return GateCalibration(name, gate, pairs.metric.is_fraction, whole.deviation, None, None, None, False, {})
     limits = {key: limits.get(key, limit) for key, limit in gate.limits.items()}
-    class_limit = limits.get("class_max_drop", limits["max_drop"])
+    class_limit = limits.get("class_max_drop", limits.get("max_drop", 0))
     return GateCalibration(
         name,
         gate,
         pairs.metric.is_fraction,
         whole.deviation,
         of_class and of_class.deviation,
-        whole.caught(limits["max_drop"]),
+        whole.caught(limits["max_drop"]) if "max_drop" in limits else None,
         of_class and of_class.caught(class_limit, share=1 / len(pairs.labels)),
         seed.model.of_class(0).variance > 2**2 * PRIOR.variance,
         {key: limit for key, limit in limits.items() if limit != gate.limits[key]},

@@ -23,7 +23,7 @@ from dntest.comparison.stored_model import StoredModel, modality_without_model, 
 from dntest.comparison.tabulation import tabulate
 from dntest.core.arrays import Array, flatten
 from dntest.core.digests import digest_value
-from dntest.core.errors import DntestError, error_context
+from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.seeding import derive_seed
 from dntest.data.checks import check_splits, input_table
 from dntest.data.formats.csv import column_key
@@ -85,7 +85,16 @@ def compare(
     """
     given = {TESTED: tested, BASELINE: baseline} | {f"peer{number}": peer for number, peer in enumerate(peers, start=1)}
     _require_separate_files(given)
-    past = _seed_history(history)
+    given = {role: arguments.aligned(role, model, labels) for role, model in given.items()}
+    metadata, group_by, inputs, embeddings = (
+        arguments.aligned(name, value, labels)
+        for name, value in (
+            ("metadata", metadata),
+            ("group_by", group_by),
+            ("inputs", inputs),
+            ("embeddings", embeddings),
+        )
+    )
     for name, value in (("inputs", inputs), ("embeddings", embeddings)):
         if value is not None and hasattr(labels, "__len__") and len(value) != len(labels):
             raise DntestError(f"{name}: there are {len(value):,}, but {len(labels):,} labels.")
@@ -144,6 +153,7 @@ def compare(
         gates = suggestions.with_a_comparison(gates, spec.task)
     written: dict[str, Any] = slicers | _named_slicers(gates, available)
     written |= {"similar": GivenEmbedding()} if "similar" in written else {}
+    past = _seed_history(history, experiment.info.class_names)
     experiment = replace(experiment, spec=spec_of(content | {"slices": written, "gates": gates}), seed_history=past)
     return _judge(experiment, scan, embeddings)
 
@@ -165,9 +175,15 @@ def _require_separate_files(given: Mapping[str, Any]) -> None:
             )
 
 
-def _seed_history(results: Sequence[Result]) -> SeedHistory:
+def _seed_history(results: Sequence[Result], classes: Sequence[str]) -> SeedHistory:
     if not isinstance(results, Sequence) or not all(isinstance(result, Result) for result in results):
         raise DntestError("history: must be a list of results, as `dntest.compare` and `Result.load` return them.")
+    for result in results:
+        if others := sorted(set(result.record.class_accuracy or ()) - set(classes)):
+            raise DntestError(
+                f"history: a result has the class {format_list(others, limit=3)}, which these models lack. "
+                "Give only the results of this model's own earlier versions."
+            )
     history: SeedHistory = {}
     # A result that is given twice is no more evidence.
     for record in {digest_value(result.record.inputs): result.record for result in results}.values():

@@ -34,7 +34,7 @@ class Result:
     """A verdict, with the metrics, slices and cases behind it. A notebook shows it as the report."""
 
     record: Verdict
-    """All that `verdict.json` holds, such as the `checks` and the `notes`."""
+    """All that `verdict.json` holds, as attributes such as `checks` and `notes`."""
     metrics: dict[str, Any]
     """All that `metrics.json` holds, as in `metrics["suites"]["test"]["accuracy"]`."""
     slices: Sequence[FoundSlice]
@@ -115,6 +115,7 @@ class Result:
         lines = findings.summary_lines(self.record, metrics)
         if len(lines) == 1:
             lines += [f'- The gate "{name}": {gate.reason}.' for name, gate in self.gates.items()]
+        lines += [f"Warning: {check.reason}." for check in self.record.checks.values() if check.verdict == "warn"]
         return "\n".join([*lines, *findings.limits(self.record, metrics)])
 
     def _repr_html_(self) -> str:

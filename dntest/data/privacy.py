@@ -20,6 +20,7 @@ MAX_VALUES, MIN_COMMON_FRACTION = 20, 0.9
 SAMPLE_SIZE = 2000
 PERSONAL = (
     r"patient|person|subject|participant|customer|client|user|speaker|author|employee|student|birth|mail|phone|addres"
+    r"|doctor|physician|surgeon|nurse|clinician|radiologist|annotator|labeller|labeler|reviewer|driver|owner"
     r"|^(dob|mrn|ssn|(first|last|full|sur|family|given)?name)$"
 )
 """Matches the `column_key` of a column about people, since counting cannot tell a dozen patients from a dozen sites."""

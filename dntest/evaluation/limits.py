@@ -81,15 +81,15 @@ class Sizing:
         return ({"min": math.floor(100 * floor) / 100} if floor >= 0.01 and metric.higher_is_better else {}) | limits
 
     def caught(self, limit: float, share: float = 1) -> float | None:
-        """Return about the least observed drop that stops a retrain. A class has a `share` of the classes' risk."""
+        """Return an observed drop that stops a retrain. A class has a `share` of the classes' risk."""
         subset, drop = self._subset(self.pairs.on_these_groups), self._retrains(self.pairs).drop
         risk = seed_model.USUAL_RISK * share
         excused = self._drop_by(
             subset, float(seed_model.margin(subset.level_noise, self.spread.variance, self.spread.degrees, risk))
         )
-        # The whole suite must be shown to be within its limit, and a class only not be shown to exceed it.
-        margin = drop.bounds(ALPHA * share)[1] - drop.observed
-        least = max(excused, limit + margin * (1 if share < 1 else -1))
+        excused = max(excused, self.pairs.allowance(self.seed, share, self.cancels).usual)  # The baseline may be lucky.
+        # A class must be shown to exceed its limit.
+        least = max(excused, limit + (drop.bounds(ALPHA * share)[1] - drop.observed) * (share < 1))
         return least if least < (1 if self.pairs.metric.is_fraction else math.inf) else None
 
     def class_limit(self) -> float:

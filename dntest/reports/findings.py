@@ -55,11 +55,9 @@ def _gains(verdict: Verdict) -> list[GateResult]:
 
 
 def _unlucky(verdict: Verdict) -> dict[str, str]:
-    """Return each gate that passes because a measured seed explains its drop, with the first such reason."""
-    reasons = {
-        name: [one.reason for one in gate.conditions if one.is_unlucky_seed] for name, gate in verdict.gates.items()
-    }
-    return {name: own[0] for name, own in reasons.items() if own}
+    """Return each gate that passes because a measured seed explains its drop, with the largest such drop."""
+    excused = {name: [one for one in gate.conditions if one.is_unlucky_seed] for name, gate in verdict.gates.items()}
+    return {name: max(own, key=lambda one: one.observed or 0).reason for name, own in excused.items() if own}
 
 
 def _undecided(verdict: Verdict) -> list[Condition]:
@@ -100,7 +98,7 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     for (outcome, reason), names in sorted(undecided.items(), key=lambda entry: entry[0][0]):
         gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
         state = "could not be judged" if outcome == "error" else "cannot decide"
-        found.append(Finding(f"{gates} {state}: {reason}." if reason else f"{gates} {state}. verdict.json says why."))
+        found.append(Finding(f"{gates} {state}: {reason}." if reason else f"{gates} {state}."))
     return found + (_on_a_pass(verdict, metrics) if verdict.verdict == "pass" else [])
 
 

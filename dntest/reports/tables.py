@@ -135,7 +135,8 @@ def gate_cells(gate: GateResult) -> Row:
 
 
 def why(gate: GateResult) -> str:
-    if gate.verdict == "inconclusive" and gate.cases_to_settle and gate.smallest_detectable_drop is not None:
+    lacks_cases = gate.cases_to_settle and all(condition.change != "worse" for condition in gate.conditions)
+    if gate.verdict == "inconclusive" and lacks_cases and gate.smallest_detectable_drop is not None:
         smallest = gate.format_difference(gate.smallest_detectable_drop)
         return f"{gate.reason}. This suite fails outright from a drop of {smallest}"
     return gate.reason

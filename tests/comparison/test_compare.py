@@ -118,7 +118,7 @@ def test_a_regression_keeps_a_label_of_minus_one():
     result = dntest.compare(truth + 0.6 * noise[0], truth + 0.2 * noise[1], truth, task="regression")
     assert result.verdict == "fail" and result.gates["clean"].pairs == 400
     assert result.gates["clean"].value == pytest.approx(0.6 * np.abs(noise[0]).mean())
-    dntest.compare(truth + 0.2 * noise[0], truth + 0.2 * noise[1], truth, task="regression").assert_passes()
+    dntest.compare(truth + 0.2 * noise[0], truth + 0.2 * noise[1], truth).assert_passes()
 
 
 def test_groups_widen_the_interval_and_stay_private():
@@ -129,7 +129,7 @@ def test_groups_widen_the_interval_and_stay_private():
     named = dntest.compare(new, OLD, LABELS, metadata=table, gates=gates, group_by="who")
     listed = dntest.compare(new, OLD, LABELS, metadata=table[["site"]], gates=gates, group_by=patients)
     assert named.gates["clean"].groups == 20 and named.gates["clean"].interval == listed.gates["clean"].interval
-    assert np.ptp(named.gates["clean"].interval) > np.ptp(alone.interval)
+    assert np.ptp(named.gates["clean"].interval_on_new_groups) > np.ptp(alone.interval)
     named.save("out")
     leaking = [file.name for file in Path("out").glob("*.*") if b"Zorblat" in file.read_bytes()]
     assert leaking == ["cases.parquet"] and "Zorblat" not in repr(named)
@@ -258,3 +258,20 @@ def test_arrays_import_no_framework_and_no_pipeline():
     )
     assert "dntest.comparison.judging" in modules
     assert not modules & {"tensorflow", "keras", "torch", "onnxruntime", "dvc", "great_expectations", "dntest.pipeline"}
+
+
+def test_pandas_arguments_are_matched_by_their_index_and_an_ambiguous_order_is_refused():
+    index, rows = np.random.default_rng(0).permutation(600) + 1000, np.arange(600)
+    labels, sites = pd.Series(rows % 2, index), pd.DataFrame({"site": np.where(rows < 150, "east", "west")}, index)
+    tested, gates = labels.where(rows >= 60, 1 - labels), {"east": {"where": {"site": "east"}, "max_drop": 0.05}}
+    for metadata in (sites, sites.sort_index()):
+        assert dntest.compare(tested, labels, labels, metadata=metadata, gates=gates).gates["east"].drop == 0.4
+    counted = labels.reset_index(drop=True)
+    with pytest.raises(DntestError, match="tested: its index and that of the labels hold the same numbers"):
+        dntest.compare(counted[::-1], counted, counted)
+
+
+def test_labels_of_minus_one_and_one_are_not_taken_for_one_class():
+    labels = np.arange(100) % 2 * 2 - 1
+    with pytest.raises(DntestError, match="Give the two classes as 0 and 1"):
+        dntest.compare(np.ones(100, int), labels, labels)

@@ -71,6 +71,12 @@ def project(sandbox):
     return sandbox
 
 
+def commit():
+    identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for command in (["add", "."], [*identity, "commit", "--quiet", "--message=a"]):
+        subprocess.run(["git", *command], check=True)
+
+
 def users_files():
     paths = (path for path in Path().rglob("*") if path.parts[0] not in (".git", "results", "baselines", "specs"))
     return {path: path.read_bytes() for path in paths if path.is_file()}
@@ -81,9 +87,7 @@ def test_calibrating_settles_a_drop_that_may_be_the_seed(project, how):
     Path("dvc.yaml").write_text(STAGES)
     first = project.dntest("run", SPEC)
     assert (first.code, project.verdict["verdict"]) == (1, "inconclusive") and f"dntest calibrate {SPEC}" in first.text
-    commit = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "--quiet", "--message=a"]
-    for command in (["git", "add", "."], commit):
-        subprocess.run(command, check=True)
+    commit()
 
     before, done = users_files(), project.dntest("calibrate", SPEC, *COMMAND * (how == "command"))
     assert done.code == 0 and users_files() == before, done.text
@@ -110,7 +114,9 @@ def test_peers_are_renewed_and_nothing_else_is_replaced(project):
     Path("baselines/check-peers/notes.txt").write_text("mine")
     refused = project.dntest("calibrate", SPEC, *COMMAND)
     assert (
-        refused.code == 2 and "notes.txt, which dntest did not write" in refused.text and "Retrain" not in refused.text
+        refused.code == 2
+        and "did not write baselines/check-peers/notes.txt" in refused.text
+        and "Retrain" not in refused.text
     )
     assert project.dntest("calibrate", SPEC, "--keep-peers").code == 0
 
@@ -131,6 +137,25 @@ def test_a_retrain_that_goes_wrong_changes_nothing(project):
     assert {path.name for path in Path("baselines").iterdir()} == {"scores.npy", "scores.npy.promotion.json"}
     Path("dvc.yaml").write_text(STAGES.replace("outs: [data]", "outs: [data, test.csv]"))
     assert "changes the test data too" in project.dntest("calibrate", SPEC, "--param", "prepare.seed").text
+
+
+@pytest.mark.parametrize("how", ["stages", "command"])
+def test_a_changed_recipe_cannot_excuse_itself(project, how):
+    Path("dvc.yaml").write_text(STAGES.replace("    outs: [raw.npy]", "    params: [train]\n    outs: [raw.npy]"))
+    commit()
+    Path("params.yaml").write_text("prepare: {seed: 1}\ntrain: {seed: 4, rate: 0.1}\n")
+    Path("train.py").write_text(TRAIN.replace("0.3, 10", "0.9, 10"))
+    arguments = ("calibrate", SPEC, *COMMAND * (how == "command"))
+    refused = project.dntest(*arguments)
+    assert refused.code == 2 and "promoted, in train.rate, train.py." in " ".join(refused.text.split())
+    assert project.dntest(*arguments, "--same-recipe").code == 0
+
+
+def test_a_floor_alone_is_sized_too_and_a_gate_that_rejects_unlucky_seeds_keeps_its_limit(project):
+    Path(SPEC).write_text(TEXT + "  floor: {metric: f1, min: 0.9}\n  strict: {max_drop: 0.01, unlucky_seed: fail}\n")
+    assert project.dntest("calibrate", SPEC, *COMMAND).code == 0
+    gates = YAML(typ="safe").load(Path(SPEC))["gates"]
+    assert 0.8 < gates["floor"]["min"] < 0.88 and gates["strict"]["max_drop"] == 0.01
 
 
 def test_promotions_measure_the_seed_by_themselves(project):

@@ -123,6 +123,8 @@ def test_history_learns_nothing_from_failures_repeats_or_a_steady_gain():
     assert judged(failures) == judged(gains[:1] * 8) == ("fail", None)
     with pytest.raises(DntestError, match="history: must be a list of results"):
         judged([baseline])
+    with pytest.raises(DntestError, match="history: a result has the class 3, 4, 5"):
+        dntest.compare(retrain(1, labels=LABELS % 3), retrain(0, labels=LABELS % 3), LABELS % 3, history=gains)
 
 
 def test_a_metadata_slice_of_a_noisy_site_is_excused_by_the_peers_own_values():

@@ -80,7 +80,7 @@ def _require_own(folder: Path) -> None:
     others = {Retrains.FILE, ".gitignore", *(f"{name}.dvc" for name in digests)} if record else ()
     for path in folder.iterdir() if folder.is_dir() else [folder] * folder.exists():
         if path.name not in others and digests.get(path.name) != digest_files([path]):
-            raise DntestError(f"new peers would replace {path}, which dntest did not write. Move it elsewhere.")
+            raise DntestError(f"new peers replace the whole of {folder}, and dntest did not write {path}. Move it.")
 
 
 def _edit(project: Project, values: Mapping[tuple[str, ...], Any]) -> Project:

@@ -41,7 +41,9 @@ class Retraining:
         if "{seed}" not in command:
             raise DntestError(f"--command must hold {{seed}}, where each retrain's seed goes, as in {EXAMPLE}.")
         model = _model_path(project)
-        return cls(model, [*_data(project), *needs], [model], command)
+        makers = [stage for stage in _stages() if overlap(stage.outs, [model])]
+        inputs = [*_data(project), *needs, *(path for stage in makers for path in stage.deps)]
+        return cls(model, inputs, [model, *(path for stage in makers for path in stage.outs)], command)
 
     @classmethod
     def by_stages(cls, project: Project, parameter: str | None, needs: Sequence[Path]) -> Self:
@@ -158,22 +160,26 @@ def _stages() -> list[Stage]:
     return read_pipelines([file for file in _files_of_git() if file.name == "dvc.yaml" and file.exists()], None).stages
 
 
+def parameters(values: Any, above: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of a params file, with its dotted key."""
+    if isinstance(values, Mapping):
+        yield from (found for name, own in values.items() for found in parameters(own, f"{above}{name}."))
+    else:
+        yield above.removesuffix("."), values
+
+
 def _seed_parameters(stage: Stage, wanted: str | None) -> list[tuple[Path, str]]:
     """Return the whole-number parameters of a stage that have the `wanted` name, or else that of a seed."""
     from dvc.utils.serialize import LOADERS
-
-    def numbers(values: Any, key: str) -> Iterator[str]:
-        if isinstance(values, Mapping):
-            yield from (found for name, own in values.items() for found in numbers(own, f"{key}{name}."))
-        elif type(values) is int:
-            yield key.removesuffix(".")
 
     return [
         (file, key)
         for file in stage.params
         if file.is_file()
-        for key in numbers(LOADERS[file.suffix.lower()](str(file)), "")
-        if stage.reads_parameter(file, key) and (wanted in (key, f"{file}:{key}") if wanted else SEED_KEY.search(key))
+        for key, value in parameters(LOADERS[file.suffix.lower()](str(file)))
+        if type(value) is int
+        and stage.reads_parameter(file, key)
+        and (wanted in (key, f"{file}:{key}") if wanted else SEED_KEY.search(key))
     ]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset
 from dntest.data.formats.arrays import open_npz
+from dntest.data.formats.label_tables import kind_of_inputs, list_labels
 from dntest.data.labels import number
 from dntest.tasks.multilabel.stored_labels import class_columns, mark, split_cell
 
@@ -31,7 +32,8 @@ def likely_tasks(test: Dataset) -> list[str]:
         if test.format_as() in ("coco", "yolo", "voc"):
             return ["detection"]
         if not test.array_format:
-            found = test.list_images()
+            has_images = kind_of_inputs(test.location(), test.format_as()) == "images"
+            found = test.list_images() if has_images else list_labels(test.location())
             cells = {cell for cell in found.labels if cell and not found.class_folders}
             if found.masks or found.read_boxes or any(cell.startswith('{"') for cell in cells):
                 return ["segmentation" if found.masks else "detection"]

@@ -13,6 +13,7 @@ from dntest.core.yaml import Document
 from dntest.data.config import path_as_map
 from dntest.methods.generators import GENERATORS
 from dntest.methods.generators.base import Generator
+from dntest.models.config import looks_like_predictions
 from dntest.pipeline.dvc import commands, root_stage, stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import validate
@@ -56,6 +57,11 @@ def write_first_spec(path: Path, sections: Sections) -> tuple[Project, Inspectio
     if path.exists():
         raise DntestError(f"{path} exists, and `dntest init` never overwrites. Name another file with --spec.")
     _require_spec_name(path)
+    if not sections["model"].get("load") and looks_like_predictions(Path(sections["model"].get("path", ""))):
+        raise DntestError(
+            "`dntest init` needs a model, and this looks like a file of predictions. Compare two of those with "
+            "`dntest compare`, or give one in a spec as `model: {predictions: FILE}`. For a model, set `model.load`."
+        )
     draft = _draft(path, sections, sections.get("task", {}).get("method"))
     if path.is_relative_to(draft.folder):
         raise DntestError(f"{draft.folder} will hold this spec's results. Name a file outside it with --spec.")
