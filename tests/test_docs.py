@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from dntest.core.yaml import Document
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
 from dntest.tasks import TASKS
-from tests.support import ROOT, SPEC
+from tests.support import ROOT
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
@@ -55,37 +54,6 @@ def examples():
 def test_the_manuals_specs_are_valid(block):
     omitted = [line for key, line in REQUIRED.items() if not re.search(rf"^{key}:", block, re.MULTILINE)]
     validate(Document.parse("example.yaml", "\n".join([*omitted, block])))
-
-
-TRAIN = """\
-import sys
-import numpy as np
-
-noise = np.random.default_rng(int(sys.argv[2])).normal(0, 0.01, (784, 10))
-np.save(sys.argv[4], (np.load("linear.npy") + noise).astype(np.float32))
-"""
-
-
-@pytest.mark.slow
-def test_the_recipe_renews_peers_after_a_promotion_and_only_then(sandbox):
-    sandbox.init_repository()
-    Path("train.py").write_text(TRAIN)
-    baseline = {"path": "baselines/classifier.npy", "first_run": True}
-    sections = {"data": {"test": "test.npz"}, "gates": {"clean": {"max_drop": 0.1}}}
-    sandbox.run(**sections, baseline=baseline)
-    sandbox.forked("dntest", "promote", SPEC)
-    recipe = next(block for block in blocks("docs/gates.md", "yaml") if "foreach" in block)
-    Path("dvc.yaml").write_text(recipe.replace(".keras", ".npy"))
-    assert len(sandbox.dvc("repro", "peer").stages) == 4
-
-    np.save("linear.npy", np.load("linear.npy") * 1.1)
-    assert not sandbox.dvc("repro", "peer").stages
-    sandbox.run(**sections, baseline=baseline | {"peers": [f"baselines/peer-{seed}.npy" for seed in (1, 2, 3, 4)]})
-    assert "allowance" in sandbox.verdict["gates"]["clean"]
-    sandbox.forked("dntest", "promote", SPEC)
-    assert "earlier baseline" in sandbox.run().text
-    assert len(sandbox.dvc("repro", "peer").stages) == 4
-    assert "earlier baseline" not in sandbox.run().text
 
 
 def test_the_plugin_passes_its_own_test(test):

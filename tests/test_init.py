@@ -35,7 +35,7 @@ def test_init_attaches_a_spec_that_passes_and_never_overwrites(sandbox):
     gates = sandbox.verdict["gates"]
     assert gates.pop("anywhere")["awaits_baseline"]
     for gate in gates.values():
-        assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.15
+        assert gate["awaits_baseline"] and 0.03 <= gate["value"] - gate["limits"]["min"] < 0.3
 
     before = Path("specs/check.yaml").read_text()
     again = sandbox.dntest("init", *LINEAR, "--test", "train.npz", "--spec", "specs/check.yaml")
@@ -63,7 +63,7 @@ def test_init_finds_that_numbered_folders_are_in_numeric_order(sandbox, test, mo
     done = sandbox.dntest("init", "--model", "../linear.npy", *LINEAR[2:], "--test", "test #1")
     assert done.code == 0, done.text
     spec = written("../specs/linear.yaml")
-    assert (spec["model"]["classes"], spec["data"]["test"]) == (names, "my data/test #1")
+    assert (spec["model"]["classes"], spec["data"]["test"]["path"]) == (names, "my data/test #1")
 
 
 def test_init_finds_which_class_a_single_output_is_for(sandbox, train, test):

@@ -93,10 +93,10 @@ def notes(experiment: Experiment, gates: Mapping[str, GateResult], metrics: Mapp
         yield f"Too few peers are usable ({usable}), so all are ignored. `baseline.peers` needs {MIN_PEERS} or more."
     for name, gate in [(name, gate) for name, gate in gates.items() if gate.interval_on_new_groups][:1]:
         low, high = map(gate.format_difference, gate.interval_on_new_groups or ())
-        can_tell = np.isfinite(gate.interval_on_new_groups or ()).all()
+        can_tell = np.ptp(gate.interval_on_new_groups or ()) < (1 if gate.in_percent else np.inf)
         yield (
-            f"The bounds are about more cases from the same {gate.groups:,} groups. On new groups, the drop of "
-            f"the gate {name} {f'could lie between {low} and {high}' if can_tell else 'is unknown'}. "
+            f"The bounds are about more cases from the same {gate.groups or gate.judged:,} groups. On new groups, "
+            f"the drop of the gate {name} {f'could lie between {low} and {high}' if can_tell else 'is unknown'}. "
             "A gate with `claim: new_groups` judges that."
         )
     if reading := [name for name, method in experiment.spec.filters.items() if method.drop and method.reads_model]:

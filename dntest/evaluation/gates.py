@@ -103,7 +103,8 @@ def _conditions(
         yield ConditionResult("error", f"the suite has no labelled case{kind}, so {gate.metric} is undefined")
         return
 
-    drops = _drops(gate, tested, usable := references.without_outlying_peers(gate, tested), classes)
+    usable = references.without_outlying_peers(gate, tested) if gate.drop_limits else references
+    drops = _drops(gate, tested, usable, classes)
     yield _facts(outlying_peers=[name for name in references.peers if name not in usable.peers] or None)
     if last := drops.get("baseline"):
         yield _facts(compared=_values_on_pairs(last.pairs, (before, value)))

@@ -2,11 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from ruamel.yaml import YAML
 
 from dntest.methods.generators.generative.gan import Acgan
 from dntest.testing import MethodHarness
-from tests.support import SPEC
 
 
 def test_worked_losses(keras):
@@ -33,9 +31,10 @@ def test_samples_are_unlabelled_and_a_larger_count_trains_nothing_again(sandbox)
     drawn = sandbox.cases.query("suite == 'drawn'")
     assert drawn["error"].isna().all() and drawn["hint"].notna().all()
     assert "meant as" in (sandbox.results / "report.html").read_text()
-    sandbox.dntest("sync", SPEC)
-    fit = str(YAML(typ="safe").load(sandbox.results / "dvc.yaml")["stages"]["fit-generator-drawn"])
-    assert "drawn.steps" in fit and "count" not in fit and "linear.npy" not in fit
+    np.save("linear.npy", np.load("linear.npy") * 1.1)
+    for steps, count, is_trained in ((2, 40, False), (3, 40, True)):
+        done = sandbox.run(generators={"drawn": {"method": "acgan", "steps": steps, "count": count}})
+        assert ("fit-generator-drawn" in done.steps) == is_trained and "generate-drawn" in done.steps
 
 
 def test_a_users_own_generator(sandbox, keras):

@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from ruamel.yaml import YAML
 
 from dntest.methods.generators import runner
 from dntest.methods.generators.attacks.carlini_wagner import CarliniWagner
@@ -13,7 +12,6 @@ from dntest.methods.generators.generative.sinvad import Sinvad, evolve
 from dntest.methods.generators.search.deepxplore import DeepXplore
 from dntest.methods.generators.search.dlfuzz import DlFuzz
 from dntest.testing import MethodHarness
-from tests.support import SPEC
 
 
 def search(method, digits, model, **options):
@@ -167,6 +165,5 @@ def test_in_a_run_a_rejected_error_is_never_robust_and_a_model_reading_filter_mo
 @pytest.mark.slow
 def test_a_new_model_does_not_fit_sinvads_vae_again(sandbox):
     sandbox.run(generators={"latent": {"method": "sinvad", "count": 5, "epochs": 1, "generations": 1}})
-    sandbox.dntest("sync", SPEC)
-    stages = YAML(typ="safe").load(sandbox.results / "dvc.yaml")["stages"]
-    assert "linear.npy" in set(stages["generate-latent"]["deps"]) - set(stages["fit-generator-latent"]["deps"])
+    np.save("linear.npy", np.load("linear.npy") * 1.1)
+    assert {"generate-latent", "fit-generator-latent"} & sandbox.run().steps == {"generate-latent"}

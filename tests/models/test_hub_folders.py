@@ -66,7 +66,8 @@ def test_a_timm_folder_brings_its_preprocessing_and_classes_and_init_writes_them
 
     done = sandbox.dntest("init", "--model", "model", "--test", "test.csv", "--spec", "specs/first.yaml")
     data = YAML(typ="safe").load(Path("specs/first.yaml"))["data"]
-    assert data == {"test": "test.csv", "resize": "bicubic", "aspect": "crop", "crop_fraction": 0.9, "loader": "pillow"}
+    assert data.pop("test") == {"path": "test.csv", "format": "csv"}
+    assert data == {"resize": "bicubic", "aspect": "crop", "crop_fraction": 0.9, "loader": "pillow"}
     assert "100.00% on 30 test inputs" in done.text
 
 

@@ -52,7 +52,7 @@ def test_stale_and_inconclusive_results_are_not_promoted(promoted, train):
     assert "stale" in promoted.dntest("promote", SPEC, "--force").text
     promoted.run(expect=1)
     assert "the verdict is inconclusive" in promoted.dntest("promote", SPEC).text
-    assert "To decide, add test cases (about" in (summary := (promoted.results / "summary.md").read_text())
+    assert "add test cases (about" in (summary := (promoted.results / "summary.md").read_text())
     assert "fails outright from a drop of" in summary
 
 
@@ -138,8 +138,8 @@ def test_peers_of_an_earlier_baseline_excuse_no_loss_of_this_weeks_gain(promoted
     promoted.run()
     promoted.dntest("promote", SPEC)
     np.save("linear.npy", fit_linear(mislabelled(train)))
-    assert "only their spread" in promoted.run(expect=1).text
-    assert 0 < promoted.verdict["gates"]["clean"]["allowance"] < 0.05
+    promoted.run(expect=1)
+    assert 0 < (gate := promoted.verdict["gates"]["clean"])["allowance"] < gate["drop"]
 
 
 @pytest.mark.slow

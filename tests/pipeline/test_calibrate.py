@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from dntest.pipeline.dvc.yaml_edits import set_value
 from tests.support import SPEC
 
 TRAIN = """\
@@ -194,3 +195,47 @@ def test_the_anchor_stops_a_site_that_loses_a_little_each_week(sandbox):
     first = sandbox.verdict["slices"][0]
     assert (first["name"], first["reference"], first["accepted"]) == ("cases with site = A", "anchor", 0.06)
     assert "since the anchor" in " ".join(verdicts[-1].text.split()).partition("FAIL")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: {b: 1}  # Ours.\n", "a: {b: [x, y]}  # Ours.\n"),
+        ("a: {c: 1,}\n", "a: {c: 1, b: [x, y],}\n"),
+        ("a:\n    b: 1  # Ours.\n    c: 2\n", "a:\n    b: [x, y]  # Ours.\n    c: 2\n"),
+        ("a:\n  b:\n  - z\n  c: 2\n", "a:\n  b:\n    - x\n    - y\n  c: 2\n"),
+        ('{"a": {"c": "é"}}', '{"a": {"c": "é", b: [x, y]}}'),
+    ],
+)
+def test_an_edit_leaves_the_rest_of_the_text(text, expected):
+    assert set_value(text, ["a", "b"], ["x", "y"]) == expected
+
+
+RIDGE = """\
+import sys
+import numpy as np
+
+data = np.load("train.npz")
+rows = np.random.default_rng(int(sys.argv[1])).permutation(len(data["y"]))[:500]
+x, y = data["x"][rows].reshape(500, -1) / 255, np.eye(10)[data["y"][rows]]
+np.save("linear.npy", 10 * np.linalg.solve(x.T @ x + 10 * np.eye(784), x.T @ y).astype("f4"))
+"""
+
+
+@pytest.mark.slow
+def test_peers_are_models_that_dvc_versions_and_they_outlive_a_change_of_scaling(sandbox):
+    sandbox.init_repository()
+    Path("train.py").write_text(RIDGE)
+    sections = {"baseline": {"path": "baselines/linear.npy", "first_run": True}, "gates": {"clean": {"max_drop": 0.1}}}
+    sandbox.run(**sections)
+    for command in (["promote"], ["sync", "--attach"], ["calibrate", "--command", "python train.py {seed}"]):
+        assert (done := sandbox.dntest(command[0], SPEC, *command[1:])).code == 0, done.text
+    assert len([*Path("baselines/check-peers").glob("seed-*.npy.dvc")]) == 4
+
+    np.save("linear.npy", np.load("linear.npy") / 255)
+    Path(SPEC).write_text(Path(SPEC).read_text().replace("0-1", "0-255"))
+    for _ in range(2):
+        sandbox.dvc("repro")
+        assert sandbox.verdict["gates"]["clean"]["seed_measured_on"] == {"peers": 4}
+        assert sandbox.dntest("promote", SPEC).code == 0
+        np.save("linear.npy", np.load("linear.npy") * 1.1)

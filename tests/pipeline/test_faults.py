@@ -34,6 +34,7 @@ def sound(sandbox):
 
 def test_after_a_kill_nothing_passes_and_the_next_run_keeps_the_finished_stages(sandbox, sound):
     sandbox.init_repository()
+    shutil.rmtree(sandbox.results / "stages")
     Path("stall").touch()
     stalled(process := sandbox.start("dntest", "run", SPEC))
     os.killpg(process.pid, signal.SIGKILL)
@@ -73,6 +74,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_half_of_an_output(sandbox, test):
 
 
 def test_a_second_run_waits_for_the_first(sandbox, sound):
+    shutil.rmtree(sandbox.results / "stages")
     Path("stall").touch()
     stalled(first := sandbox.start("dntest", "run", SPEC, "--no-dvc"))
     second = sandbox.start("dntest", "run", SPEC, "--no-dvc")

@@ -97,7 +97,7 @@ def test_an_unknown_column_under_data_is_refused(sandbox, manifest, key):
 @pytest.mark.slow
 def test_copies_are_no_evidence_and_groups_widen_every_interval(sandbox, manifest, train):
     np.save("linear.npy", fit_linear(train.first(450)))
-    gates = {name: {"metric": name, "max_drop": 0.005} for name in ("accuracy", "log_loss")}
+    gates = {name: {"metric": name, "max_drop": 0.005, "claim": "new_groups"} for name in ("accuracy", "log_loss")}
 
     def widths(table, **data):
         table.to_csv("test.csv", index=False)

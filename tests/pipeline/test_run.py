@@ -71,6 +71,7 @@ def test_neither_another_generator_nor_the_batch_size_changes_a_case(sandbox, mo
     alone = turned()
     monkeypatch.setattr(images, "BATCH_VALUES", 7 * 784)
     monkeypatch.setattr(suite_files, "SHARD_BYTES", 10 * 784)
+    shutil.rmtree(sandbox.results / "stages")
     sandbox.run(generators={"noisy": {"method": "noise"}} | TURNED)
     assert turned() == alone
     assert len(list(sandbox.results.glob("stages/generate/generate-turned.*/*.npy"))) > 2

@@ -205,6 +205,8 @@ def test_a_promotion_that_is_killed_at_any_point_leaves_one_baseline_with_its_re
     old, baseline = promote(sandbox, train, "good"), Path(BASELINE["path"])
     if start == "placed by hand":
         RECORD.unlink()
+        owner = json.loads((file := sandbox.results / "owner.json").read_text())
+        file.write_text(json.dumps(owner | {"promoted": None}))
         sandbox.run()
     np.save("linear.npy", weights("bad", train))
     sandbox.run(expect=1)

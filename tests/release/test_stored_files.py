@@ -102,7 +102,8 @@ def test_a_released_promotion_describes_its_baseline_and_can_be_followed(sandbox
     assert sandbox.verdict["gates"]["clean"]["baseline"] == promoted["verdict"]["gates"]["clean"]["value"]
 
     command(sandbox, "promote", SPEC)
-    assert read_json("baselines/model.json") == SIMILAR and read_json(RECORD).keys() >= promoted.keys()
+    assert read_json("baselines/model.json") == SIMILAR
+    assert read_json(RECORD).keys() >= promoted.keys() - {"earlier_peers"}
 
 
 def test_a_released_promotion_guards_its_file(sandbox, released):
