@@ -57,13 +57,23 @@ class Shifts(NamedTuple):
         precision = 1 / np.square((flips + flips.mean() / sizes.mean()) / weights + PRIOR.variance)
         return cls(log_odds(before, sizes) - log_odds(after, sizes), flips / weights, precision)
 
-    def spread(self, only_gains: bool = False) -> Spread:
-        """Estimate the family's spread. What most subsets gained together is not the seed's doing."""
-        squares, degrees = np.square(self.shift), self.precision.sum() ** 2 / np.square(self.precision).sum()
-        if only_gains:
-            common = min(0, np.quantile(self.shift, 0.5, method="higher"))
-            squares, degrees = 2 * np.square((self.shift - common).clip(max=0)), 0.4 * degrees
+    @property
+    def common_gain(self) -> float:
+        """What most subsets gained together, which is not the seed's doing."""
+        return max(0, -float(np.quantile(self.shift, 0.5, method="higher")))
+
+    def spread(self) -> Spread:
+        """Estimate the family's spread, from two models that differ only in their seed."""
+        return self._spread(np.square(self.shift), counted=1)
+
+    def spread_of_gains(self, common_gain: float | None = None) -> Spread:
+        """Estimate it from two models of which the second may have a fault. Only about half the subsets count then."""
+        gains = (self.shift + (self.common_gain if common_gain is None else common_gain)).clip(max=0)
+        return self._spread(2 * np.square(gains), counted=0.4)
+
+    def _spread(self, squares: Array, counted: float) -> Spread:
         variance = np.average(squares - self.noise, weights=self.precision)
+        degrees = counted * self.precision.sum() ** 2 / np.square(self.precision).sum()
         return Spread(variance=round(max(0, variance), 6), degrees=round(degrees, 1))
 
 
@@ -206,7 +216,7 @@ class SeedModel:
 
     @classmethod
     def learn(cls, families: Mapping[str, Family], peers: int, past: Sequence[Mapping[str, Spread]]) -> "SeedModel":
-        seen = {name: shifts(EARLIER, TESTED).spread(only_gains=True) for name, shifts in families.items()}
+        seen = {name: shifts(EARLIER, TESTED).spread_of_gains() for name, shifts in families.items()}
         measured: dict[str, Spread] = {}
         for name in {*families, *(name for week in past for name in week)}:
             found = [_among_peers(families[name], peers)] if peers >= MIN_PEERS and name in families else []

@@ -135,3 +135,12 @@ def test_a_metadata_slice_of_a_noisy_site_is_excused_by_the_peers_own_values():
     )
     assert dntest.compare(tested, baseline, LABELS, metadata=site, peers=peers).verdict == "pass"
     assert dntest.compare(tested, baseline, LABELS, metadata=site).verdict != "pass"
+
+
+def test_a_rare_class_that_a_seed_trades_for_the_common_one_is_no_failing_slice():
+    labels = (np.arange(COUNT) % 10 == 0).astype(int)
+    embeddings = np.random.default_rng(3).normal(0, 1, (COUNT, 8)) + 6 * labels[:, None]
+    baseline, tested = (retrain(seed, 0, labels, skill=1.5) + np.array([bias, 0]) for seed, bias in enumerate([1, 3]))
+    gates = {"anywhere": {"max_drop": 0.05, "slices": ["similar"]}}
+    first = dntest.compare(tested, baseline, labels, embeddings=embeddings, gates=gates).slices[0]
+    assert first.drop > 0.2 and (first.change, first.outcome) == ("worse", "inconclusive")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from dntest.core.arrays import Array, Mask, Rows, Scores
 from dntest.evaluation import seed_model
@@ -14,7 +15,7 @@ from dntest.evaluation.judgement import Allowance
 from dntest.evaluation.pairs import PairedStatistics
 from dntest.evaluation.seed_model import CLASSES, GROUPS, SeedModel, Subset, concentration, members_of, partition
 from dntest.evaluation.seed_records import Spread
-from dntest.methods.slicers.base import Slice
+from dntest.methods.slicers.base import MIN_SIZE, Slice
 
 MAX_SAMPLED_SLICES = 4000
 """How many of a slicer's slices the seed is learnt from."""
@@ -97,6 +98,8 @@ class SliceSeed:
 
     evidence: Evidence
     model: SeedModel
+    members: Mapping[str, sparse.csr_array]
+    """The subsets of each family."""
 
     @classmethod
     def learn(cls, evidence: Evidence, proposals: Proposals, past: Sequence[Mapping[str, Spread]]) -> "SliceSeed":
@@ -107,28 +110,36 @@ class SliceSeed:
             if sample := slices[:: max(1, math.ceil(len(slices) / MAX_SAMPLED_SLICES))]:
                 members[f"slices.{slicer}"] = members_of([one.rows for one in sample], len(evidence.classes))
         families = {name: seed_model.family_of(own, evidence.scores) for name, own in members.items()}
-        return cls(evidence, SeedModel.learn(families, len(evidence.scores) - seed_model.FIRST_PEER, past))
+        return cls(evidence, SeedModel.learn(families, len(evidence.scores) - seed_model.FIRST_PEER, past), members)
 
     def allowance(self, slicer: str, rows: Rows, drop: float) -> Allowance:
         """Return the drops that a seed causes on a slice, scaled from its correctness to the metric's `drop`."""
-        evidence = self.evidence
+        evidence, family = self.evidence, f"slices.{slicer}"
         values = np.array([scores[rows].mean() for scores in evidence.scores])
         flips = seed_model.flips_in(members_of([rows], len(evidence.drops)), evidence.drops)[0]
         groups = concentration(evidence.groups[rows]) if evidence.pairs.claim else 0
         subset, share = Subset(values, len(rows), math.sqrt(flips) / len(rows)), len(rows) / evidence.judged.sum()
         classes = concentration(evidence.classes[rows])
-        usual, extreme, is_measured = self._apart_from(rows).of_slice(
-            f"slices.{slicer}", subset, share, classes, groups
-        )
+        usual, extreme, is_measured = self._apart_from(family, rows).of_slice(family, subset, share, classes, groups)
         if (lost := evidence.drops[rows].mean()) <= 0:  # The metric saw something that correctness does not.
             return Allowance(0, math.inf, is_measured=False)
         most = 1 if evidence.pairs.metric.is_fraction else math.inf
         return Allowance(min(most, usual * drop / lost), min(most, extreme * drop / lost), is_measured)
 
-    def _apart_from(self, rows: Rows) -> SeedModel:
-        """A fault that sends a slice's cases to one class makes that class gain there, which is no sign of a seed."""
-        if CLASSES in self.model.measured or not (others := self.evidence.without(rows)).any():
+    def _apart_from(self, family: str, rows: Rows) -> SeedModel:
+        """Return what the gains outside a slice show, if the seed is not measured.
+
+        A fault makes the class that it favours gain inside the slice, and hides what the model gained everywhere else.
+        """
+        if family in self.model.measured:
             return self.model
-        elsewhere = seed_model.family_of(partition(self.evidence.classes, others), self.evidence.scores)
-        spreads = {**self.model.spreads, **SeedModel.learn({CLASSES: elsewhere}, 0, ()).spreads}
+        evidence, pair = self.evidence, (seed_model.EARLIER, seed_model.TESTED)
+        others = evidence.without(rows)
+        by_class = partition(np.where(others, evidence.classes, -2), evidence.judged)  # The slice counts as a class.
+        classes = seed_model.family_of(by_class, evidence.scores)(*pair)
+        spreads = {**self.model.spreads, CLASSES: classes.spread_of_gains()}
+        outside = self.members[family].multiply(others).tocsr()
+        if (is_left := outside.sum(axis=1) >= MIN_SIZE).any():
+            slices = seed_model.family_of(outside[is_left], evidence.scores)(*pair)
+            spreads[family] = slices.spread_of_gains(classes.common_gain)
         return replace(self.model, spreads=spreads)

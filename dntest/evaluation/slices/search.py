@@ -89,7 +89,9 @@ def search(
             return
         judgement = Judgement()
         if seed:
-            judgement = rule.judge(drop, interval, seed.allowance(candidate.slicer, rows, drop), lowest > rule.limit)
+            is_suspect = max(lowest, interval[0]) > rule.limit
+            allowance = seed.allowance(candidate.slicer, rows, drop) if is_suspect else None
+            judgement = rule.judge(drop, interval, allowance, is_suspect)
         if judgement.seed or _is_a_hint(rows, drop, evidence, rule.limit):
             yield TestedSlice(candidate.slice._replace(rows=rows), [candidate.slicer], drop, interval, judgement)
 
