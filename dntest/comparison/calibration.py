@@ -59,6 +59,8 @@ def calibrate_gates(experiment: Experiment, table: CaseTable) -> list[GateCalibr
 
 def _calibrate(name: str, gate: Gate, seed: SeedEvidence) -> GateCalibration:
     pairs, whole = seed.pairs, Sizing(seed.pairs, seed.model, seed.cancels)
+    if gate.unlucky_seed == "fail":  # Limits that are wide enough for an unlucky seed would undo that.
+        return GateCalibration(name, gate, pairs.metric.is_fraction, whole.deviation, None, None, None, False, {})
     limits, of_class = whole.limits(), None
     if gate.slices and "max_drop" in limits and pairs.metric.is_fraction:
         limits["max_drop"] = max(limits["max_drop"], SLICE_MAX_DROP)
@@ -67,8 +69,6 @@ def _calibrate(name: str, gate: Gate, seed: SeedEvidence) -> GateCalibration:
     if gate.class_limit is not None and len(pairs.labels):
         by_class = [replace(whole, pairs=pairs.of_class(label)) for label in pairs.labels]
         of_class = by_class[np.argsort([sizing.value or 0 for sizing in by_class])[len(by_class) // 2]]
-    if gate.unlucky_seed == "fail":  # Limits that are wide enough for an unlucky seed would undo that.
-        return GateCalibration(name, gate, pairs.metric.is_fraction, whole.deviation, None, None, None, False, {})
     limits = {key: limits.get(key, limit) for key, limit in gate.limits.items()}
     class_limit = limits.get("class_max_drop", limits.get("max_drop", 0))
     return GateCalibration(

@@ -88,6 +88,13 @@ def write_text(path: Path, text: str) -> None:
         draft.write_bytes(text.encode(errors="surrogateescape"))
 
 
+def rewrite_text(path: Path, text: str) -> None:
+    """Write a user's file, and keep the line endings and the byte order mark that it has."""
+    stored = path.read_bytes() if path.exists() else b""
+    start = "\ufeff" if stored.startswith("\ufeff".encode()) else ""
+    write_text(path, start + (text.replace("\n", "\r\n") if b"\r\n" in stored else text))
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

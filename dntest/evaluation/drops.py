@@ -80,7 +80,7 @@ class Drops:
         if not (math.isfinite(low) or math.isfinite(high) or pairs.claim == "new_groups"):
             return None
         high = pairs.drop.bounds(ALPHA)[1] if rule.must_be_safe else high  # A pass needs no correction.
-        interval = (max(low, -1), min(high, 1)) if pairs.metric.is_fraction else (low, high)
+        interval = pairs.possible(low, high)
         has_noise = math.isfinite(pairs.on_these_groups.drop.standard_error)
         allowance = pairs.allowance(self.seed.model, share, self.seed.cancels) if self.seed and has_noise else None
         is_suspect = pairs.on_these_groups.drop.bounds(ALPHA)[0] > rule.limit

@@ -163,8 +163,7 @@ def _evidence(drops: Drops, slices: SearchResult | None) -> dict[str, Any]:
     pairs, seed = drops.pairs, drops.seed
     on_new_groups = None
     if pairs.claim == "these_groups" and math.isfinite(pairs.drop.observed):
-        low, high = replace(pairs, claim="new_groups").drop.bounds(ALPHA)
-        on_new_groups = (max(low, -1), min(high, 1)) if pairs.metric.is_fraction else (low, high)
+        on_new_groups = pairs.possible(*replace(pairs, claim="new_groups").drop.bounds(ALPHA))
     return {
         "claim": pairs.claim,
         "interval_on_new_groups": on_new_groups,

@@ -58,12 +58,11 @@ class Sizing:
     @property
     def deviation(self) -> float:
         """The standard deviation of the drop between two seeds."""
-        subset = self._subset(self.pairs.on_these_groups)
-        return self._drop_by(subset, math.sqrt(subset.level_noise + self.spread.variance))
+        return self._drop_by(self._on_these_cases, math.sqrt(self._on_these_cases.level_noise + self.spread.variance))
 
     def limits(self) -> dict[str, float]:
         """Return `min` and `max_drop`. A limit that next to nothing could fail is left out."""
-        metric, value, subset = self.pairs.metric, self.value, self._subset(self.pairs)
+        metric, value, subset = self.pairs.metric, self.value, self._as_claimed
         if not value or not math.isfinite(subset.noise):
             return {}
         unlucky = self._drop_by(subset, DEVIATIONS * math.sqrt(subset.level_noise + self.spread.variance))
@@ -73,20 +72,12 @@ class Sizing:
         room = value if metric.higher_is_better else 1 - value
         limits = {"max_drop": round_up(drop)} if drop + margin < min(MAX_DROP, room) else {}
         # A floor has no bounds and no excuse, so it allows for the worst that a seed does to these very cases.
-        subset = self._subset(self.pairs.on_these_groups)
-        worst = seed_model.margin(
-            subset.level_noise, self.spread.variance, self.spread.degrees, seed_model.EXTREME_RISK
-        )
-        floor = value - max(MIN_FLOOR_MARGIN, limits.get("max_drop", 0), self._drop_by(subset, float(worst)))
+        floor = value - max(MIN_FLOOR_MARGIN, limits.get("max_drop", 0), self._drop_at(seed_model.EXTREME_RISK))
         return ({"min": math.floor(100 * floor) / 100} if floor >= 0.01 and metric.higher_is_better else {}) | limits
 
     def caught(self, limit: float, share: float = 1) -> float | None:
         """Return an observed drop that stops a retrain. A class has a `share` of the classes' risk."""
-        subset, drop = self._subset(self.pairs.on_these_groups), self._retrains(self.pairs).drop
-        risk = seed_model.USUAL_RISK * share
-        excused = self._drop_by(
-            subset, float(seed_model.margin(subset.level_noise, self.spread.variance, self.spread.degrees, risk))
-        )
+        excused, drop = self._drop_at(seed_model.USUAL_RISK * share), self._retrains(self.pairs).drop
         excused = max(excused, self.pairs.allowance(self.seed, share, self.cancels).usual)  # The baseline may be lucky.
         # A class must be shown to exceed its limit.
         least = max(excused, limit + (drop.bounds(ALPHA * share)[1] - drop.observed) * (share < 1))
@@ -105,6 +96,22 @@ class Sizing:
             values = (members @ np.nan_to_num(pairs.baseline.values[:, 0]) + 1) / (members.sum(axis=1) + 2)
         variance = min(PRIOR.variance, self.seed.of_class(0).variance)
         return round_up(CLASS_DEVIATIONS * math.sqrt(variance) * (values * (1 - values)).max(initial=0))
+
+    @cached_property
+    def _as_claimed(self) -> Subset:
+        return self._subset(self.pairs)
+
+    @cached_property
+    def _on_these_cases(self) -> Subset:
+        pairs = self.pairs.on_these_groups
+        return self._as_claimed if pairs is self.pairs else self._subset(pairs)
+
+    def _drop_at(self, risk: float) -> float:
+        """Return the drop on these very cases that a seed exceeds with this probability."""
+        subset, spread = self._on_these_cases, self.spread
+        return self._drop_by(
+            subset, float(seed_model.margin(subset.level_noise, spread.variance, spread.degrees, risk))
+        )
 
     def _drop_by(self, subset: Subset, shift: float) -> float:
         return subset.drop_to(subset.levels[seed_model.EARLIER] - shift) * self.pairs.unit

@@ -95,6 +95,10 @@ class PairedStatistics:
     def on_these_groups(self) -> "PairedStatistics":
         return replace(self, claim="these_groups") if self.claim == "new_groups" else self
 
+    def possible(self, low: float, high: float) -> tuple[float, float]:
+        """Cut bounds on the drop to what the metric can lose or gain."""
+        return (max(low, -1), min(high, 1)) if self.metric.is_fraction else (low, high)
+
     def take(self, rows: Mask) -> "PairedStatistics":
         baseline, tested, *peers = (run.take(rows) for run in self.runs)
         return replace(self, tested=tested, baseline=baseline, peers=peers)

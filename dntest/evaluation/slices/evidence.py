@@ -115,14 +115,14 @@ class SliceSeed:
     def allowance(self, slicer: str, rows: Rows, drop: float) -> Allowance:
         """Return the drops that a seed causes on a slice, scaled from its correctness to the metric's `drop`."""
         evidence, family = self.evidence, f"slices.{slicer}"
+        if (lost := evidence.drops[rows].mean()) <= 0:  # The metric saw something that correctness does not.
+            return Allowance(0, math.inf, is_measured=False)
         values = np.array([scores[rows].mean() for scores in evidence.scores])
         flips = seed_model.flips_in(members_of([rows], len(evidence.drops)), evidence.drops)[0]
         groups = concentration(evidence.groups[rows]) if evidence.pairs.claim else 0
         subset, share = Subset(values, len(rows), math.sqrt(flips) / len(rows)), len(rows) / evidence.judged.sum()
         classes = concentration(evidence.classes[rows])
         usual, extreme, is_measured = self._apart_from(family, rows).of_slice(family, subset, share, classes, groups)
-        if (lost := evidence.drops[rows].mean()) <= 0:  # The metric saw something that correctness does not.
-            return Allowance(0, math.inf, is_measured=False)
         most = 1 if evidence.pairs.metric.is_fraction else math.inf
         return Allowance(min(most, usual * drop / lost), min(most, extreme * drop / lost), is_measured)
 

@@ -79,7 +79,7 @@ def search(
             if fold is not None:
                 held_out = evidence.bounds(rows[evidence.folds[rows] != fold], alpha * risk, on_these_groups)
                 low, high = max(low, held_out[0]), min(high, held_out[1])
-            low, high = (max(low, -1), min(high, 1)) if is_fraction else (low, high)
+            low, high = evidence.pairs.possible(low, high)
             return min(low, drop), max(high, drop)
 
         interval = bounds(on_these_groups=False)

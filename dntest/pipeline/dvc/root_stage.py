@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 
 from dntest.core.errors import DntestError, short_message
-from dntest.core.files import locked, write_text
+from dntest.core.files import locked, rewrite_text
 from dntest.data.formats.csv import read_text
 from dntest.pipeline.dvc import yaml_edits
 from dntest.pipeline.dvc.commands import has_dvc
@@ -159,9 +159,7 @@ def _edit(project: Project, stage: dict[str, Any] | None, edit: Callable[[str], 
         if stage:
             remedy = f"Put this under `stages` yourself:\n{to_yaml({name: stage})}"
         raise DntestError(f"{ROOT_FILE} is formatted in a way that dntest cannot safely edit. {remedy}")
-    stored = ROOT_FILE.read_bytes() if ROOT_FILE.exists() else b""
-    start = "\ufeff" if stored.startswith("\ufeff".encode()) else ""
-    write_text(ROOT_FILE, start + (after.replace("\n", "\r\n") if b"\r\n" in stored else after))
+    rewrite_text(ROOT_FILE, after)
 
 
 def _words(command: Any) -> list[str]:

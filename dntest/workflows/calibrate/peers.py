@@ -9,7 +9,7 @@ from dntest.comparison.calibration import GateCalibration, calibrate_gates
 from dntest.comparison.experiment import BASELINE
 from dntest.core.console import format_duration, log
 from dntest.core.errors import DntestError
-from dntest.core.files import atomic_write, remove, write_text
+from dntest.core.files import atomic_write, remove, rewrite_text
 from dntest.core.yaml import Document
 from dntest.evaluation.promotion import Retrains
 from dntest.pipeline.artifacts import Artifacts
@@ -94,7 +94,7 @@ def _edit(project: Project, values: Mapping[tuple[str, ...], Any]) -> Project:
     if document.content != expected:
         raise DntestError(f"{project.path} shares these settings through a YAML alias. {_by_hand(values)}")
     edited = Project(project.path, document, validate(document, import_plugins=True))
-    write_text(project.path, text.replace("\n", "\r\n") if b"\r\n" in project.path.read_bytes() else text)
+    rewrite_text(project.path, text)
     root_stage.refresh(edited)
     return edited
 
