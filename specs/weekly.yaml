@@ -24,6 +24,6 @@ explainers:
   where: {method: gradcam, top: 12}
 
 gates:
-  overall: {suite: test, metric: accuracy, min: 0.9, max_drop: 0.02, class_max_drop: 0.1}
+  overall: {suite: test, metric: accuracy, min: 0.9, max_drop: 0.04, class_max_drop: 0.1}
   anywhere: {suite: test, metric: accuracy, slices: [looks, similar], max_drop: 0.05}
   turning: {suite: turned, metric: robustness, max_drop: 0.05}

@@ -7,11 +7,12 @@ os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = os.enviro
 import numpy as np
 import pytest
 
+from dntest.core import file_memo
 from example.prepare import bundled_digits
 from tests import reviews
 from tests.support import Digits, Sandbox
 
-os.environ |= {"CI": "true", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+os.environ |= {"DNTEST_DETAILS": "1", "CI": "true", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "dntest tests", f"GIT_{role}_EMAIL": "tests@example.invalid"}
 
@@ -72,6 +73,7 @@ def sandbox(train, test, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path.parent / "dvc-site"))
+    monkeypatch.setattr(file_memo, "user_cache_path", lambda name: tmp_path.parent / "memos")
     yield Sandbox(train.first(600), test.first(200))
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dntest.data.formats.csv import write_csv
+from dntest.data.formats.csv_io import write_csv
 
 TELLING = (["awful", "boring", "clumsy"], ["great", "lovely", "clever"])
 RARE = {

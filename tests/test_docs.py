@@ -1,7 +1,9 @@
 """The examples in the README and the manual work, and the links lead somewhere."""
 
 import re
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,8 @@ from dntest.core.yaml import Document
 from dntest.spec.loading import validate
 from dntest.spec.schema import Spec
 from dntest.tasks import TASKS
-from tests.support import ROOT
+from tests.few_labels.test_verdicts import models
+from tests.support import ROOT, fit_linear, save_images
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
@@ -40,6 +43,45 @@ def test_the_first_example_in_python_runs(page, tmp_path, monkeypatch):
         np.save(name, np.eye(3)[(rows + wrong) % 3] * 3)
     exec(code := blocks(page, "python")[0], names := {})
     assert names["result"].verdict == "pass" and (page != "README.md" or len(code.splitlines()) == 5)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_names_the_supplier(tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(ROOT / "docs/compare.ipynb", 4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    *_, first, (cause, report), (labelled,) = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    assert (
+        first[0].text.startswith("FAIL") and "supplier cobalt" in cause.text and "<iframe" in report.data["text/html"]
+    )
+    assert "labels show that on these inputs" in labelled.text
+
+
+def test_the_loop_that_asks_for_labels_ends_in_a_verdict():
+    truth, new, old = models(0.055)
+    exec(blocks("docs/labelling.md", "python")[0], names := {"new": new, "old": old, "ask_a_person": truth.item})
+    assert names["result"].verdict == "fail" and names["labels"].count(None) >= len(truth) - 80
+
+
+@pytest.mark.slow
+def test_the_commands_for_a_verdict_on_production_data(sandbox, train, test, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save_images("data/production", test, names=[""] * 10)
+    np.save("old.npy", np.load("linear.npy"))
+    np.save("linear.npy", fit_linear(train.first(60)))
+    sandbox.spec(spec := Path("specs/classifier.yaml"))
+    spec.write_text(spec.read_text() + re.sub(r"baselines/[\w.]+", "old.npy", blocks("docs/labelling.md", "yaml")[0]))
+    lines = blocks("docs/labelling.md", "console")[0].splitlines()
+    run, sheet, _, label, run_again = (shlex.split(line, comments=True)[2:] for line in lines)
+    assert "labels should decide" in " ".join(sandbox.dntest(*run).text.split())
+    assert re.findall(r"\S+sheet.html", lines[2])[0] in sandbox.dntest(*sheet).text
+    picks = pd.read_csv("labelling/classifier/production-1/sheet.csv")[:60]
+    Path("Downloads").mkdir()
+    picks.assign(label=[test.y[int(Path(file).stem)] for file in picks["file"]]).to_csv(label[-1])
+    assert sandbox.dntest(*label).code == 0
+    assert "FAIL" in (done := sandbox.dntest(*run_again)).text and "predict-production" not in done.steps
 
 
 def examples():

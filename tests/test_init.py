@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hatchling.builders.wheel import WheelBuilder
+from PIL import ExifTags, Image
 from ruamel.yaml import YAML
 
 from tests import photographs
@@ -96,7 +97,7 @@ def test_init_finds_the_channel_order_and_the_crop(sandbox, test):
     arguments = ("--set", "model.load=blue:load", "--set", "data.size=[28, 28]")
     done = sandbox.dntest("init", "--model", "blue.npy", "--test", "test", *arguments)
     spec = written("specs/blue.yaml")
-    assert (spec["model"]["pixels"]["order"], spec["data"]["aspect"]) == ("bgr", "crop"), done.text
+    assert (spec["model"]["pixels"]["order"], spec["model"]["aspect"]) == ("bgr", "crop"), done.text
     assert spec["model"]["pixels"]["std"] == [255] and spec["gates"]["clean"]["min"] > 0.6
 
 
@@ -133,11 +134,11 @@ def test_a_nested_mobilenet_on_jpeg_folders(sandbox, keras, train, test):
     spec = written("specs/check.yaml")
     assert spec["model"]["pixels"] == "0-255"
     spec["generators"] = {name: one | {"count": 3} for name, one in spec["generators"].items()}
-    spec["generators"]["attacked"]["steps"] = 2
+    spec["generators"]["attacked"] = {"method": "pgd", "epsilon": "2/255", "steps": 2, "count": 3}
     spec["prioritizers"], spec["gates"] = {}, {"clean": spec["gates"]["clean"]}
     sandbox.run(**spec)
     assert 0.5 < sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx(evaluated)
-    assert '"caption":"where"' in (sandbox.results / "report.html").read_text()
+    assert '"caption":"heat map of this model (where)"' in (sandbox.results / "report.html").read_text()
 
 
 @pytest.mark.slow
@@ -154,7 +155,8 @@ def test_the_wheel_works_outside_the_checkout(sandbox):
     installed("-m", "dntest", "run", "specs/linear.yaml", "--no-dvc")
     assert json.loads(Path("results/linear/verdict.json").read_text())["verdict"] == "inconclusive"
     page = Path("results/linear/report.html").read_text()
-    assert all((ROOT / f"dntest/reports/templates/report.{end}").read_text().strip() in page for end in ("css", "js"))
+    templates = ROOT / "dntest/reports/templates"
+    assert all((templates / name).read_text().strip() in page for name in ("marks.css", "report.js"))
 
 
 def test_labels_with_fractions_get_a_regressions_spec(sandbox, keras, test):
@@ -178,3 +180,42 @@ def test_labels_with_fractions_get_a_regressions_spec(sandbox, keras, test):
         assert (done := sandbox.dntest(command, SPEC)).code == 0, done.text
     save(1.1)
     assert sandbox.dntest("run", SPEC).code == 1 and sandbox.verdict["gates"]["clean"]["verdict"] == "fail"
+
+
+def init_and_run(sandbox, *arguments):
+    """Return the spec that `init` writes, after checking that a run of it has the accuracy that `init` printed."""
+    done = sandbox.dntest("init", *arguments, "--spec", "specs/check.yaml")
+    assert done.code == 0, done.text
+    sandbox.run()
+    assert f"accuracy   {sandbox.metrics['suites']['test']['accuracy']:.2%} on" in done.text
+    return written("specs/check.yaml")
+
+
+def test_init_serves_texts(sandbox):
+    Path("words.py").write_text("def load(path):\n    return lambda texts: [[4 * t.count('fine'), 2] for t in texts]\n")
+    rows = [
+        f"film {number} is {'fine' if number % 2 or number % 7 == 0 else 'poor'},{['bad', 'good'][number % 2]}"
+        for number in range(300)
+    ]
+    Path("test.csv").write_text("\n".join(["text,label", *rows]))
+    spec = init_and_run(sandbox, "--model", "linear.npy", "--set", "model.load=words:load", "--test", "test.csv")
+    assert spec["data"]["kind"] == "texts" and spec["model"]["classes"] == ["good", "bad"]
+    assert spec["gates"]["typed"]["suite"] == "typed" and sandbox.metrics["suites"]["test"]["accuracy"] == 278 / 300
+
+
+def test_init_serves_a_file_of_predictions(sandbox, test):
+    np.save("scores.npy", test.first(200).pixels.reshape(200, -1) @ np.load("linear.npy"))
+    spec = init_and_run(sandbox, "--model", "scores.npy", "--test", "test.npz")
+    assert spec["model"] == {"predictions": "scores.npy"} and "max_drop" in spec["gates"]["clean"]
+    assert sandbox.dntest("promote", "specs/check.yaml").code == 0 and Path(spec["baseline"]["predictions"]).exists()
+
+
+@pytest.mark.parametrize("is_stored_sideways", [True, False])
+def test_init_turns_photographs_upright_only_if_that_helps(sandbox, test, is_stored_sideways):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for file in save_images("test", test.first(100))[::3]:
+        Image.fromarray(np.rot90(Image.open(file), is_stored_sideways)).save(file, exif=exif)
+    spec = init_and_run(sandbox, *LINEAR, "--test", "test")
+    assert spec["data"].get("exif") == ("apply" if is_stored_sideways else None)
+    assert sandbox.metrics["suites"]["test"]["accuracy"] > 0.7

@@ -122,7 +122,7 @@ def test_a_huge_array_in_a_manifest_is_unreadable(sandbox, tmp_path):
 
 def test_a_model_is_never_fed_more_than_data_size_allows():
     assert ImageModality(shape=(5000, 5000, 3)).batch_size == 2
-    with pytest.raises(DntestError, match=r"5001 x 5000.*`data\.size"):
+    with pytest.raises(DntestError, match=r"5001 x 5000.*`size"):
         ImageModality(shape=(5001, 5000, 3))
 
 

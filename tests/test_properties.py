@@ -9,10 +9,14 @@ from pathlib import Path
 import pytest
 
 from dntest.core.errors import DntestError
-from dntest.data.label_files import read_labels
+from dntest.data.label_files import parse_labels, read_labels
 from dntest.pipeline.dvc import stages
 from dntest.pipeline.project import Project
 from dntest.spec.loading import read_document
+from dntest.tasks import TASKS
+from dntest.tasks.given_structures import structure_cells
+from dntest.workflows.label_studio import read_export
+from tests.few_labels.test_label_studio import TASKS as ANSWERS
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -102,3 +106,21 @@ def test_the_label_reader(classes, tmp_path):
         for _ in range(2000)
     )
     assert min(found["read"], found["refused"]) >= 100
+
+
+@pytest.mark.parametrize("task", ANSWERS)
+def test_the_readers_of_label_studios_export_and_of_its_stored_labels(task, tmp_path):
+    _, classes, _, answer = ANSWERS[task]
+    cells, chance = structure_cells(TASKS[task]().for_model(classes)), random.Random(0)
+    data = {"case": "id-0123456789abcdef", "pick": "deciding", "size": [96, 192]}
+    sound, path = [{"id": 1, "data": data, "annotations": [{"result": answer((48, 96))}]}], tmp_path / "export.json"
+
+    def read(path):
+        return parse_labels(read_export(path, cells)[0], None, cells.read)
+
+    found = Counter(outcome(read, path, with_a_strange_value(sound, chance)) for _ in range(400))
+    assert min(found["read"], found["refused"]) >= 10
+    path.write_text(json.dumps(sound))
+    cell = json.loads(read(path).given["0123456789abcdef"].label)
+    strange = (with_a_strange_value(cell, chance) for _ in range(300))
+    assert "refused" in {outcome(lambda path: cells.read(path.read_text()), path, one) for one in strange}

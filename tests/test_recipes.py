@@ -34,6 +34,28 @@ def test_a_newer_run_of_a_request_cancels_the_older():
     assert recipe("github/pull-request.yml")["concurrency"]["cancel-in-progress"] is True
 
 
+def test_each_copy_of_the_github_recipe_is_told_to_name_its_job():
+    workflow = recipe("github/pull-request.yml")
+    assert Path(workflow["env"]["SPEC"]).stem in workflow["jobs"]["dntest"]["name"]
+
+
+@pytest.mark.parametrize(
+    ("source", "variables", "starts"),
+    [
+        ("merge_request_event", ["CI_OPEN_MERGE_REQUESTS"], True),
+        ("push", ["CI_COMMIT_BRANCH", "CI_OPEN_MERGE_REQUESTS"], False),
+        ("push", ["CI_COMMIT_BRANCH"], True),
+        ("push", ["CI_COMMIT_TAG"], True),
+        ("schedule", ["CI_COMMIT_BRANCH", "CI_OPEN_MERGE_REQUESTS"], True),
+    ],
+)
+def test_gitlab_starts_one_pipeline_for_a_merge_request_and_all_the_others_as_before(source, variables, starts):
+    true = {f'$CI_PIPELINE_SOURCE == "{source}"', *(f"${name}" for name in variables), ""}
+    rules = recipe("gitlab/dntest.yml")["workflow"]["rules"]
+    first = next(rule for rule in rules if true.issuperset(rule.get("if", "").split(" && ")))
+    assert (first.get("when") != "never") == starts
+
+
 def list_images(*folders):
     files = sorted(file for folder in folders for file in Path(folder).rglob("*.png"))
     Path("test.csv").write_text("file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in files))

@@ -11,7 +11,7 @@ from dntest.data.images import content_id
 from dntest.data.label_files import read_labels
 from dntest.evaluation.label_sampling import hash_order
 from dntest.evaluation.promotion import Promotion
-from dntest.evaluation.verdict import Verdict
+from dntest.evaluation.verdict_records import Verdict
 from dntest.pipeline.project import Owner, Project
 
 V1 = Path(__file__).parent / "release/formats/v1"
@@ -31,7 +31,7 @@ def test_the_spec_keeps_its_digest():
 
 
 def test_labels():
-    assert [given[1:] for given in read_labels(V1 / "labels.csv", list("abcdefghij")).given.values()] == [
+    assert [given[1:4] for given in read_labels(V1 / "labels.csv", list("abcdefghij")).given.values()] == [
         (0, None, "ranked"),
         (1, True, "ranked"),
         (None, False, "ranked"),

@@ -89,6 +89,7 @@ def test_the_report_shows_a_case_as_the_task_draws_it(project):
         ({"prioritizers": {"other": {"method": "dissent"}}}, "moves pixels"),
         ({"gates": {"typo": {"metric": "ious", "min": 0.5}}}, "Did you mean 'iou'"),
         ({"gates": {"percent": {"metric": "iou", "min": 50}}}, "write 0.5"),
+        ({"labels": "test.npz"}, "this task's targets are none of those"),
     ],
 )
 def test_what_would_be_wrong_is_refused(sections, message, project):

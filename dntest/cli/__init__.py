@@ -31,9 +31,9 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Test a neural network inside a DVC pipeline.
+    """Find out whether a new neural network is worse than the last, on which inputs, and why.
 
-    Exit codes: 0 passed, 1 a gate failed, 2 could not run.
+    Exit codes: 0 passed, or there is no baseline yet; 1 a gate failed, or cannot decide; 2 could not run.
     """
 
 
@@ -54,7 +54,7 @@ def _message(error: Exception) -> str:
     if isinstance(error, DntestError):
         return str(error)
     if isinstance(error, MemoryError):
-        return "the memory ran out. Lower `data.size`, or a generator's `count`."
+        return "the memory ran out. Lower the model's `size`, or a generator's `count`."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError):  # NumPy and Arrow leave out the cause.

@@ -33,7 +33,7 @@ def calibrate(
 ) -> None:
     """Retrain with other seeds, to measure what a new seed does. Propose limits as an edit of the spec."""
     from dntest.cli.terminal import show_table
-    from dntest.pipeline.gate import open_for_change
+    from dntest.pipeline.enforcement import open_for_change
     from dntest.pipeline.project import from_root
     from dntest.reports.tables import Table
     from dntest.workflows.calibrate import peers
@@ -69,7 +69,7 @@ def calibrate(
 
 
 def _row(found: "GateCalibration") -> dict[str, str]:
-    from dntest.evaluation.verdict import format_difference, format_value
+    from dntest.evaluation.verdict_records import format_difference, format_value
     from dntest.reports.tables import NOTHING
 
     def size(drop: float | None) -> str:

@@ -44,8 +44,8 @@ def pin(
     ] = None,
 ) -> None:
     """Add errors, or a slice, to a permanent regression suite, which no stage overwrites."""
-    from dntest.pipeline.dvc.stages import inline_yaml
-    from dntest.pipeline.gate import open_for_change
+    from dntest.core.yaml import inline_yaml
+    from dntest.pipeline.enforcement import open_for_change
     from dntest.pipeline.project import from_root
     from dntest.workflows import export
     from dntest.workflows.last_run import LastRun, Selection
@@ -105,7 +105,7 @@ def _pin_slice(last_run: "LastRun", wanted: str, top: int | None, folder: Path |
 
 def _suggest_gate(last_run: "LastRun", index: Path, ids: list[str], name: str, metric: str) -> None:
     """Say how to gate a pinned suite on a mean over its cases, unless the spec reads it already."""
-    from dntest.pipeline.dvc.stages import inline_yaml
+    from dntest.core.yaml import inline_yaml
     from dntest.workflows import export
 
     if not any(index in paths for paths in last_run.project.files.values()):

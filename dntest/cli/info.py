@@ -67,7 +67,7 @@ def report(spec: SpecPath) -> None:
     """Open the report in a browser."""
     import webbrowser
 
-    from dntest.pipeline.gate import current_results
+    from dntest.pipeline.enforcement import current_results
     from dntest.pipeline.project import open_project
 
     with open_project(spec) as project:

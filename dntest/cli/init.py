@@ -22,7 +22,9 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    model: Annotated[Path, typer.Option(help="A model's file or folder, or module:function.")],
+    model: Annotated[
+        Path, typer.Option(help="A model's file or folder, a file of its predictions, or module:function.")
+    ],
     test: Annotated[Path, typer.Option(help="The test data: arrays, folders, a CSV, COCO JSON or a YOLO YAML.")],
     train: Annotated[Path | None, typer.Option(help="The training data.")] = None,
     spec: Annotated[Path | None, typer.Option(help="The file to write. By default specs/MODEL.yaml.")] = None,
@@ -35,7 +37,8 @@ def init(
 ) -> None:
     """Look at a model and its data, write a first spec, and add its gate to dvc.yaml."""
     from dntest.comparison.first_gates import rare_classes
-    from dntest.pipeline.dvc import commands, root_stage, stages
+    from dntest.core.git import has_dvc
+    from dntest.pipeline.dvc import root_stage, stages
     from dntest.pipeline.project import find_root, from_root, spec_name
     from dntest.workflows.init.template import with_settings, write_first_spec
 
@@ -52,7 +55,7 @@ def init(
         positive, clean = getattr(project.spec.task, "positive", None), project.spec.gates.get("clean")
         subjects = {"clean": clean.metric if clean else project.spec.task.main_metric}
         _show(inspection)
-        if inspection.info.classes and rare_classes(inspection.test.labels, inspection.model.width):
+        if inspection.info.classes and rare_classes(inspection.test.labels, len(inspection.info.classes)):
             subjects["clean_recall"] = f"the recall of class {positive}" if positive else "the mean recall over classes"
         if columns := inspection.shown_columns:
             shown, private = ([name for name in columns if columns[name] == wanted] for wanted in (True, False))
@@ -64,7 +67,7 @@ def init(
         for sentence in _what_the_gates_catch(project.spec, subjects):
             echo(sentence)
         echo(f"\nWrote {path}.")
-        if not commands.has_dvc():
+        if not has_dvc():
             echo(f"Next: `dntest run {typed}`. For a pipeline: `dvc init`, then `dntest sync {typed} --attach`.")
             return
         stages.sync(project)
@@ -100,29 +103,24 @@ def _show(inspection: "Inspection") -> None:
 
     groups = groups_of(inspection.test)
     are_few = bool(inspection.spec.data.group_by) and default_claim(groups) == "these_groups"
-    (chosen, *runners_up), classes, task = inspection.plausible, inspection.info.class_names, inspection.task
-    if len(inspection.trials) > 1:
+    trials, classes, task = inspection.found.trials, inspection.info.class_names, inspection.task
+    if len(trials) > 1:
         rows = [
             {"Scaling": trial.name, column_title(task.main_metric): f"{trial.score:.1%}"}
             if trial.losses is None
             else {"Scaling": trial.name, "Accuracy": f"{trial.accuracy:.1%}", "Loss": f"{trial.loss:.3f}"}
-            for trial in inspection.trials
+            for trial in trials
         ]
-        show_table(Table(f"Pixel scalings, on {len(chosen.right):,} test inputs", rows))
+        show_table(Table(f"Pixel scalings, on {len(trials[0].right):,} test inputs", rows))
         echo("")
-    as_good = f" (about as good: {format_list([trial.name for trial in runners_up])})" if runners_up else ""
-    resizing = ", ".join(f"{key}: {value}" for key, value in inspection.resizing.items())
     lines = {
         "task": task.method,
-        "input": " x ".join(map(str, inspection.test.one(0).shape)),
-        "scaling": chosen.name + as_good,
-        "resizing": resizing or "stretched, where the sizes differ",
+        **_of_images(inspection),
         **({"classes": f"{len(classes)}: {format_list(classes)}"} if classes else {}),
-        "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
         "groups": f"{len(set(groups)):,} independent ones" + ", so the gates are about more cases from these" * are_few,
         **(_of_classifier(inspection) if inspection.info.classes else _of_metrics(inspection)),
     }
-    for value in inspection.task_settings.get("ignore", ()):
+    for value in inspection.found.task.get("ignore", ()):
         lines["ignored"] = (
             f"the mask value {value}, which is no class of the model's. If it is a real class, the model lacks it"
         )
@@ -130,16 +128,31 @@ def _show(inspection: "Inspection") -> None:
         echo(f"{name:<10} {value}")
 
 
+def _of_images(inspection: "Inspection") -> dict[str, str]:
+    from dntest.data.images import ImageModality
+    from dntest.workflows.init.trials import plausible
+
+    if not (inspection.model and isinstance(form := inspection.info.form, ImageModality)):
+        return {}
+    chosen, *runners_up = plausible(inspection.found.trials)
+    as_good = f" (about as good: {format_list([trial.name for trial in runners_up])})" if runners_up else ""
+    return {
+        "input": form.description,
+        "scaling": chosen.name + as_good,
+        "CAM layer": inspection.cam_layer or "none with gradients, so the spec explains by occlusion",
+    }
+
+
 def _of_classifier(inspection: "Inspection") -> dict[str, str]:
     import numpy as np
 
     from dntest.comparison.first_gates import are_right
 
-    classes, right = inspection.info.class_names, are_right(inspection.task, inspection.on_test)
+    classes, right = inspection.info.class_names, are_right(inspection.task, inspection.suites["test"])
     counts = np.bincount(inspection.test.labels, minlength=len(classes))
     rarest_first, absent = counts.argsort(kind="stable"), int((counts == 0).sum())
     return {
-        "output": inspection.model.head or str(inspection.model.reader.kind),
+        **({"output": model.head or str(model.reader.kind)} if (model := inspection.model) else {}),
         "test data": format_list([f"{counts[index]:,} of class {classes[index]}" for index in rarest_first[absent:]])
         + (f"; {absent:,} classes have none, which the spec allows" if absent else ""),
         "accuracy": f"{right.mean():.2%} on {len(right):,} test inputs; always guessing class "
@@ -150,7 +163,7 @@ def _of_classifier(inspection: "Inspection") -> dict[str, str]:
 def _of_metrics(inspection: "Inspection") -> dict[str, str]:
     from dntest.comparison.first_gates import Sizings
 
-    sizings = Sizings(inspection.task, inspection.on_test, is_test_data=True)
+    sizings = Sizings(inspection.task, inspection.suites["test"], is_test_data=True)
     values = {name: sizings.of(name).value for name in sizings.metrics}
     return {
         "test data": f"{len(inspection.test):,} labelled inputs",

@@ -26,7 +26,7 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Promote whatever the verdict. This is recorded.")] = False,
 ) -> None:
     """Make the tested model the baseline."""
-    from dntest.pipeline.gate import open_for_change
+    from dntest.pipeline.enforcement import open_for_change
     from dntest.workflows import promote
 
     with open_for_change(spec, import_plugins=True) as project:
@@ -37,7 +37,7 @@ def promote(
 @app.command()
 def anchor(spec: SpecPath) -> None:
     """Make the baseline the anchor. This forgives every drop since the old anchor."""
-    from dntest.pipeline.gate import open_for_change
+    from dntest.pipeline.enforcement import open_for_change
     from dntest.workflows import promote
 
     with open_for_change(spec, import_plugins=True) as project:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dntest.cli.arguments import SpecPath, SpecPaths
-from dntest.core.console import echo, log
+from dntest.cli.arguments import Details, SpecPath, SpecPaths
+from dntest.core.console import echo, log, shows_details
 from dntest.core.errors import DntestError, suggest
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def _check(spec: Path) -> None:
 def _sync(spec: Path, attach: bool, detach: bool) -> None:
     from dntest.pipeline.baseline_files import finish_promotion
     from dntest.pipeline.dvc import root_stage, stages
-    from dntest.pipeline.gate import open_for_change, remove_pass_file
+    from dntest.pipeline.enforcement import open_for_change, remove_pass_file
 
     with open_for_change(spec, import_plugins=not detach) as project:
         gate_name = f"the gate '{root_stage.stage_name(project)}'"
@@ -116,10 +116,11 @@ def run(
         str | None,
         typer.Option(metavar="ADDRESS", envvar="DNTEST_SCHEDULER", help="Spread the work over a Dask cluster."),
     ] = None,
+    details: Details = False,
 ) -> None:
     """Sync, reproduce the stages with DVC, and gate. Never edits the root dvc.yaml."""
-    from dntest.pipeline.dvc.commands import has_dvc
-    from dntest.pipeline.gate import PASS
+    from dntest.core.git import has_dvc
+    from dntest.pipeline.enforcement import PASS
     from dntest.pipeline.runner import run_spec
 
     with run_spec(spec, not no_dvc, scheduler) as project:
@@ -129,9 +130,9 @@ def run(
 
 
 @app.command()
-def gate(spec: SpecPath) -> None:
+def gate(spec: SpecPath, details: Details = False) -> None:
     """Print the verdict of the current results, and exit by it."""
-    from dntest.pipeline.gate import CANNOT_RUN, remove_pass_file
+    from dntest.pipeline.enforcement import CANNOT_RUN, remove_pass_file
     from dntest.pipeline.project import open_project
 
     remove_pass_file(spec)
@@ -141,12 +142,12 @@ def gate(spec: SpecPath) -> None:
 
 def _enforce(project: "Project", ungated: int) -> int:
     from dntest.cli.terminal import show_results
-    from dntest.pipeline.gate import enforce
+    from dntest.pipeline.enforcement import enforce
     from dntest.pipeline.timings import end_run
-    from dntest.reports.findings import next_steps
+    from dntest.reports.next_steps import next_steps
 
     current, code = enforce(project)
-    if times := end_run(project):
+    if (times := end_run(project)) and shows_details():
         log(times, "dim")
     verdict, spec = current.verdict, project.spec
     remarks = []
@@ -162,9 +163,15 @@ def _enforce(project: "Project", ungated: int) -> int:
 @app.command(hidden=True, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 def step(spec: SpecPath, phase: str) -> None:
     """Run one stage, for DVC. A stage file of another release, whatever it passes, gets the advice to sync."""
+    from dntest.pipeline.dvc.done_stages import mark_done, take_mark
+
+    if take_mark(spec, phase):
+        if phase == "report":  # DVC may have skipped some of the others.
+            mark_done(spec, ())
+        return
     from dntest.pipeline import graph, runner
     from dntest.pipeline.dvc import stages
-    from dntest.pipeline.gate import remove_pass_file
+    from dntest.pipeline.enforcement import remove_pass_file
     from dntest.pipeline.project import open_project
 
     remove_pass_file(spec)  # Before the spec is read, which may fail.

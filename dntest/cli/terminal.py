@@ -7,9 +7,10 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from dntest.core.console import echo, one_line, results_console
-from dntest.evaluation.verdict import Verdict
+from dntest.core.console import echo, one_line, results_console, shows_details
+from dntest.evaluation.verdict_records import Verdict
 from dntest.reports import findings, glossary, method_tables, slice_texts, tables
+from dntest.reports.next_steps import NextStep
 from dntest.reports.tables import Table
 from dntest.tasks import Task
 
@@ -21,12 +22,30 @@ def show_results(
     verdict: Verdict,
     metrics: tables.Metrics,
     folder: Path,
-    steps: Sequence[findings.NextStep],
+    steps: Sequence[NextStep],
     remarks: Sequence[str] = (),
     task: Task | None = None,
 ) -> None:
-    """Print the tables, and then the verdict, so that it is at the end of a CI log."""
+    """Print the verdict in a few lines. With the details, the tables come first, so that it ends a CI log."""
     metrics = tables.as_gates_count(metrics)
+    if shows_details():
+        _show_details(verdict, metrics, task)
+        (headline, *lines), asides, left_out = findings.summary_lines(verdict, metrics), list[str](), 0
+    else:
+        lines, asides, left_out = findings.in_brief(verdict, metrics)
+        headline, lines = findings.headline(verdict), [f"- {line}" for line in lines]
+    echo(f"\n{headline}", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
+    for line in (*lines, *remarks):
+        echo(one_line(line))
+    for line in asides:
+        echo(one_line(line), "dim")
+    if steps:
+        echo(one_line("Next: " + " ".join(step.text + f" `{step.command}`" * bool(step.command) for step in steps)))
+    more = f" (with {left_out} more note{'s' * (left_out > 1)}, which --details prints)"
+    echo(f"Report: {folder / 'report.html'}{more * bool(left_out)}")
+
+
+def _show_details(verdict: Verdict, metrics: tables.Metrics, task: Task | None) -> None:
     ranked = next(iter(metrics.get("prioritizers", {}).values()), ())
     pools = [pool for pool in ranked if pool not in metrics["suites"]]
     shown = [
@@ -53,14 +72,6 @@ def show_results(
     legends = [*glossary.legend(shown), slice_texts.legend(verdict.slices) if verdict.slices else ""]
     for text in filter(None, [*legends, tables.not_compared(metrics), *findings.limits(verdict, metrics)]):
         echo(one_line(text), "dim")
-
-    headline, *lines = findings.summary_lines(verdict, metrics)
-    echo(f"\n{headline}", f"bold {COLOURS.get(verdict.verdict, UNDECIDED)}")
-    for line in (*lines, *remarks):
-        echo(one_line(line))
-    if steps:
-        echo(one_line("Next: " + " ".join(step.text + f" `{step.command}`" * bool(step.command) for step in steps)))
-    echo(f"Report: {folder / 'report.html'}")
 
 
 def show_table(content: Table) -> None:

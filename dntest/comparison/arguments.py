@@ -178,6 +178,10 @@ def _are_images(values: Array) -> bool:
     return values.ndim == 4 and (values.shape[3] in (1, 3) or (values.shape[1] in (1, 3) and values.shape[3] > 4))
 
 
+def is_model(given: Any) -> bool:
+    return not looks_like_predictions(Path(given)) if isinstance(given, str | os.PathLike) else callable(given)
+
+
 def given_predictions(model: Any, inputs: Any, task: Task) -> GivenPredictions:
     """Return the predictions that were handed over, or those of a model that was."""
     if isinstance(model, str | os.PathLike):

@@ -16,11 +16,12 @@ from dntest.data.labels import are_indexes
 from dntest.data.suite import LABEL_CONTENT, LABEL_HASH
 from dntest.evaluation import drift
 from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.label_sampling import without_deciding_labels
 from dntest.evaluation.label_views import UNCORRECTED
 from dntest.evaluation.outcomes import Matches, Outcome, RecordedOutcomes, match_outcomes, outcomes_of
 from dntest.evaluation.promotion import Promotion
 from dntest.evaluation.suite_results import BROKEN_BY
-from dntest.evaluation.verdict import GateResult, are_one_file
+from dntest.evaluation.verdict_records import GateResult, are_one_file
 from dntest.tasks import sanity_checks
 
 MIN_CLASS_CASES = 5
@@ -39,7 +40,7 @@ def prediction_checks(experiment: Experiment, cases: CaseTable, earlier: Mapping
 def metric_checks(experiment: Experiment, metrics: Mapping[str, Any]) -> dict[str, Check]:
     """Check by the task's main metric that the spec describes each model rightly, where errors alone cannot show it."""
     name, labels = experiment.spec.task.main_metric, experiment.split("test").labelled().labels
-    if not len(labels) or (chance := experiment.task().chance_level(labels)) is None:
+    if experiment.labelled_on_demand or not len(labels) or (chance := experiment.task().chance_level(labels)) is None:
         return {}
     models = {"model": metrics} | ({BASELINE: metrics[BASELINE]} if BASELINE in metrics else {})
     checks = {
@@ -112,7 +113,7 @@ def _output_checks(experiment: Experiment, cases: CaseTable, role: str) -> Itera
 
 
 def _model_checks(experiment: Experiment, cases: CaseTable, role: str) -> Iterator[tuple[str, Check]]:
-    task, key, test = experiment.spec.task, model_key(role), cases.read(["test"], [role])
+    task, key, test = experiment.spec.task, model_key(role), without_deciding_labels(cases.read(["test"], [role]))
     if test["label"].isna().all():
         return
     own = test[~test["label"].isin(experiment.lacked_classes(role))] if task.has_classes else test
@@ -204,7 +205,7 @@ def _copy_checks(experiment: Experiment, checks: Mapping[str, Check]) -> Iterato
     """Find the models that give exactly the tested model's outputs, although their files may differ from its own."""
     models, inputs = {role: model.settings for role, model in experiment.models.items()}, experiment.digests
     tested = experiment.predictions("test", TESTED)
-    copies = [role for role in models if role != TESTED and _are_equal(experiment.predictions("test", role), tested)]
+    copies = [role for role in models if role != TESTED and are_equal(experiment.predictions("test", role), tested)]
     if BASELINE not in copies:
         for role in (role for role in copies if role in experiment.peers):
             reason = f"{models[role].name} is the tested model, and would excuse its own drop"
@@ -216,7 +217,7 @@ def _copy_checks(experiment: Experiment, checks: Mapping[str, Check]) -> Iterato
         yield NOT_LOADED, Check(verdict="warn", reason=reason)
 
 
-def _are_equal(first: Predictions, second: Predictions) -> bool:
+def are_equal(first: Predictions, second: Predictions) -> bool:
     """Allow for rounding, since a framework may use other kernels for a pass that gives activations too."""
     ours, theirs, parts = first.outputs, second.outputs, batch_slices(len(first.outputs), first.batch_size)
     return ours.shape == theirs.shape and all(np.allclose(ours[part], theirs[part], 1e-5, 1e-5) for part in parts)
@@ -230,5 +231,8 @@ def _drift_check(experiment: Experiment, promotion: Promotion, matches: Matches 
     is_comparable = promotion.verdict.inputs.get("data.test") == experiment.digests["data.test"]
     if then and then.observed and score and is_comparable and not (promotion.outcomes and is_accuracy):
         return drift.score_check(then.observed, score.observed or 0, higher_is_better=is_accuracy)
-    reason = "the task or the test data has changed since the promotion, so a fault that both models share would"
-    return Check(verdict="warn", reason=f"{reason} go unseen. Give a gate a `min`; `dntest promote` renews the record")
+    reason = (
+        "the task, the size at which boxes or masks are compared, or the test data has changed since the promotion, so "
+        "a fault that both models share would go unseen. Give a gate a `min`; `dntest promote` renews the record"
+    )
+    return Check(verdict="warn", reason=reason)

@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dntest.core.errors import DntestError, format_list
-from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes, are_names, class_names, find_class, numbers_are_indexes
-from dntest.data.no_inputs import NoInputs
+from dntest.data.modality import Modality
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import STRUCTURED_LABEL
-from dntest.data.texts import TextModality
 from dntest.tasks import Task
 
 Scanned = tuple[DatasetSource, pd.DataFrame]
@@ -29,10 +27,12 @@ class ModelClasses(NamedTuple):
     """Those that its own files name."""
     number: int | None
     """How many its outputs show. Detections and predicted classes show none."""
+    reduce_labels: bool = False
+    """Whether its own files say that its masks count from 1."""
 
 
 def describe_data(
-    form: ImageModality | TextModality | NoInputs,
+    form: Modality,
     task: Task,
     splits: Sequence[Scanned],
     model: ModelClasses,
@@ -44,9 +44,11 @@ def describe_data(
     """
     declared = [name for origin, _ in splits for name in origin.class_folders]
     if not task.has_classes:
-        return DatasetInfo(form=form, structure_classes=_structure_classes(task, splits, declared, model))
+        inner = _structure_classes(task, splits, declared, model)
+        return DatasetInfo(form=form, structure_classes=inner, reduce_labels=model.reduce_labels)
     labels = [table["label"] for _, table in splits]
-    names = class_names(declared, labels, model.number or 0)
+    numbered = next((origin.class_folders for origin, _ in splits if origin.has_class_order), None)
+    names = numbered or class_names(declared, labels, model.number or 0)
     # If only some of the data's names are the model's, reading the labels names the others.
     if model.published and (not names or any(find_class(name, model.published) is not None for name in names)):
         names = list(model.published)

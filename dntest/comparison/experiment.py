@@ -10,10 +10,11 @@ import numpy as np
 from dntest.core.arrays import Array, ArrayFile
 from dntest.core.digests import digest_value
 from dntest.data.info import DatasetInfo
+from dntest.data.modality import Modality
 from dntest.data.suite import Suite
-from dntest.evaluation.promotion import Promotion
+from dntest.evaluation.promotion import GateValues, Promotion
 from dntest.evaluation.seed_records import SeedHistory
-from dntest.evaluation.verdict import are_one_file
+from dntest.evaluation.verdict_records import are_one_file
 from dntest.models.config import ModelSettings
 from dntest.spec.schema import Spec
 from dntest.tasks import Task
@@ -70,6 +71,8 @@ class ComparedModel:
     has_scores: bool = True
     """False if only the predicted class of each case is known."""
     promotion: Promotion | None = None
+    form: Modality | None = None
+    """How it was fed, if it was run."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ class Experiment:
     digests: Mapping[str, str] = field(default_factory=dict)
     """The digests of what was tested, by spec key."""
     seed_history: SeedHistory = field(default_factory=dict)
+    past_gates: Sequence[GateValues] = ()
+    """The gates of the models that were accepted before, the oldest first."""
+    labelled_on_demand: Sequence[str] = ()
+    """The suites that may lack most labels, besides those that are collected."""
 
     def task(self, role: str = TESTED) -> Task:
         """Return the spec's task, for one model's classes and threshold."""
@@ -118,15 +125,20 @@ class Experiment:
 
     @cached_property
     def is_self_comparison(self) -> bool:
-        """Whether the baseline is a copy of the tested model's file, with the same loader, scaling and threshold."""
+        """Whether the baseline is a copy of the tested model's file, with the same loader, input and threshold."""
         if not are_one_file(self.digests):
             return False
         tested, baseline = (
-            (model.settings.load, model.settings.pixels, model.decision_rule)
+            (model.settings.load, model.settings.pixels, model.decision_rule, model.form and model.form.model_dump())
             for model in (self.models[TESTED], self.models[BASELINE])
         )
         return tested == baseline
 
     @property
     def task_digest(self) -> str:
-        return digest_value(self.spec.task.error_rule())
+        return task_digest(self.spec.task, self.info)
+
+
+def task_digest(task: Task, info: DatasetInfo) -> str:
+    """Return the digest of what counts as an error. For boxes and masks, that includes the frame of the comparison."""
+    return digest_value(task.error_rule() | ({"frame": info.whole.shape[:2]} if info.whole else {}))

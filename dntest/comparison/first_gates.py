@@ -90,7 +90,7 @@ def classifier_gates(task: Task, suites: Mapping[str, Predictions], classes: int
         name, metric = ("clean", "accuracy") if suite == "test" else (suite, "robustness")
         sizings, right = Sizings(task, predictions, suite == "test"), are_right(task, predictions)
         if suite != "test":
-            right &= [right_sources[source] for source in predictions.suite.labelled().ids]
+            right &= [right_sources[source] for source in predictions.suite.labelled().table["source"]]
         limits = (sizing := sizings.of_answers(right)).limits()
         if task.has_classes and "max_drop" in limits and not (has_rare_classes and classes == 2):
             limits["class_max_drop"] = max(limits["max_drop"], sizing.class_limit())

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,30 +12,36 @@ import numpy as np
 import pandas as pd
 
 from dntest.comparison import arguments, suggestions
+from dntest.comparison.causes import Suspects
 from dntest.comparison.classes import describe_data
 from dntest.comparison.experiment import BASELINE, TESTED, ComparedModel, Experiment, Predictions, model_key
 from dntest.comparison.first_gates import Written
-from dntest.comparison.judging import Observations, judge
+from dntest.comparison.given_training_data import search_training_data
 from dntest.comparison.model_checks import class_check
 from dntest.comparison.result import Result
 from dntest.comparison.slices import Measurements, Searches, search_slices, with_label_properties
 from dntest.comparison.stored_model import StoredModel, modality_without_model, size_of
 from dntest.comparison.tabulation import tabulate
+from dntest.comparison.unlabelled import MIN_LABELLED
+from dntest.comparison.verdict import Observations, judge
 from dntest.core.arrays import Array, flatten
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.core.seeding import derive_seed
 from dntest.data.checks import check_splits, input_table
-from dntest.data.formats.csv import column_key
+from dntest.data.formats.csv_io import column_key
 from dntest.data.formats.manifest import FILE_COLUMNS, ID_COLUMNS
+from dntest.data.formats.predictions import read_predictions
 from dntest.data.joining import ID, in_order_of
+from dntest.data.label_files import DECIDING
 from dntest.data.metadata import GROUP, find_column
 from dntest.data.properties import measure_properties
 from dntest.data.scan import DatasetScan, scan_arrays
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, suite_table
 from dntest.evaluation.case_table import CaseTable
-from dntest.evaluation.promotion import with_verdict
+from dntest.evaluation.limits import MIN_DROP
+from dntest.evaluation.promotion import GateValues, with_verdict
 from dntest.evaluation.seed_records import SeedHistory
 from dntest.methods.context import Context
 from dntest.methods.slicers.embedding import GivenEmbedding, stored
@@ -52,7 +58,7 @@ SLICERS = {"columns": ("column", "metadata"), "looks": ("properties", "inputs"),
 def compare(
     tested: Any,
     baseline: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     task: str | Mapping[str, Any] | Task | None = None,
     classes: Sequence[str | int] | None = None,
@@ -61,6 +67,8 @@ def compare(
     show: Sequence[str] | None = None,
     inputs: Any = None,
     embeddings: Any = None,
+    train: Sequence[Any] | None = None,
+    baseline_train: Sequence[Any] | None = None,
     peers: Sequence[Any] = (),
     history: Sequence[Result] = (),
     gates: Mapping[str, Mapping[str, Any]] | None = None,
@@ -71,20 +79,25 @@ def compare(
         tested: The new model's scores, of shape (n, classes), or its predicted classes; or for another task, what its
             function would return. It may be a file of those too. With `inputs`, it may be the model or its file.
         baseline: The same, for the model to compare with.
-        labels: The label of each case. None, NaN or a class of -1 is no label.
-        task: As in a spec. By default it follows from the form of the labels, and a regression must be named.
+        labels: The label of each case. None, NaN or a class of -1 is no label. If over a tenth have none, the gates
+            count the models' disagreements, and `Result.cases_to_label` says which to label.
+        task: As in a spec. By default it follows from the labels, and fractions mean a regression. Unless it is
+            stated, a regression's `tolerance` is half the labels' standard deviation.
         classes: The class of each column of scores.
         metadata: A DataFrame with a row for each case. Gates can be narrowed by its columns, and slices found.
         group_by: The column that says which cases are not independent, such as a patient's id; or its values.
         show: The columns whose values may appear in the report. By default those that many cases share.
         inputs: What the models take. They are fed as they are. Images and texts are also shown, and sliced.
         embeddings: Features of shape (n, k), in which slices of similar cases are searched.
+        train: The tested model's training data, as `(inputs, labels)` or `(inputs, labels, metadata)`.
+        baseline_train: The same for the baseline. With both, and `inputs`, the cause of a drop is sought in their diff.
         peers: Retrains of the baseline that differ only in their seed, each given as it is.
         history: The results with which earlier models were accepted, the oldest first. They show what a seed does.
         gates: As in a spec. By default those that `dntest init` would write for the baseline.
     """
     given = {TESTED: tested, BASELINE: baseline} | {f"peer{number}": peer for number, peer in enumerate(peers, start=1)}
     _require_separate_files(given)
+    labels = [None] * _count(tested, inputs) if labels is None else labels
     given = {role: arguments.aligned(role, model, labels) for role, model in given.items()}
     metadata, group_by, inputs, embeddings = (
         arguments.aligned(name, value, labels)
@@ -126,6 +139,8 @@ def compare(
             find_column(name, list(columns))
     scan = scan_arrays(shown.values, targets, columns, spec.data.reading, spec.task)
     scanned = scan.origin, _numbered(suite_table(scan))
+    if is_partly_labelled := (has_label := scanned[1]["label"].notna()).mean() < MIN_LABELLED:
+        scanned[1]["pick"] = pd.Series(DECIDING, has_label.index, "string").where(has_label)
     form, stored_models = modality_without_model(scanned), {}
     for role, model in given.items():
         with error_context(names[role]):
@@ -143,8 +158,11 @@ def compare(
     experiment = _experiment(spec, scan, scanned[1], stored_models, shown.values)
 
     test, available = experiment.split("test"), {"metadata": columns, "inputs": shown.values, "embeddings": embeddings}
-    slicers = suggestions.suggest_slicers(test, spec.task, embeddings is not None)
-    if gates is None:
+    slicers = {} if is_partly_labelled else suggestions.suggest_slicers(test, spec.task, embeddings is not None)
+    if is_partly_labelled:
+        experiment = replace(experiment, labelled_on_demand=["test"])
+        gates = {"clean": {"metric": spec.task.case_metric, "max_drop": MIN_DROP}} if gates is None else gates
+    elif gates is None:
         if settings_of_task := suggestions.suggest_task_settings(spec.task, test, experiment.info.class_names):
             content["task"] = spec.task.model_copy(update=settings_of_task)
             experiment = replace(experiment, spec=spec_of(content))
@@ -155,7 +173,21 @@ def compare(
     written |= {"similar": GivenEmbedding()} if "similar" in written else {}
     past = _seed_history(history, experiment.info.class_names)
     experiment = replace(experiment, spec=spec_of(content | {"slices": written, "gates": gates}), seed_history=past)
-    return _judge(experiment, scan, embeddings)
+    experiment = replace(experiment, past_gates=[GateValues.of(result.record) for result in history])
+    suspects = Suspects()
+    if train is not None or baseline_train is not None:
+        experiment, suspects = search_training_data(
+            experiment, given[BASELINE], stored_models[BASELINE], train, baseline_train
+        )
+    return _judge(experiment, scan, embeddings, suspects)
+
+
+def _count(tested: Any, inputs: Any) -> int:
+    """Return the number of cases, where no labels show it."""
+    if inputs is None and (arguments.is_model(tested) or not isinstance(tested, Sized | os.PathLike)):
+        raise DntestError("give `labels`, or the `inputs` that the models take.")
+    is_file = inputs is None and isinstance(tested, str | os.PathLike)
+    return len(read_predictions(Path(tested)).values if is_file else tested if inputs is None else inputs)
 
 
 def _name(role: str, model: Any) -> str:
@@ -261,16 +293,23 @@ def _named_slicers(gates: Mapping[str, Mapping[str, Any]], available: Mapping[st
     return slicers
 
 
-def _judge(experiment: Experiment, scan: DatasetScan, embeddings: Any) -> Result:
+def _judge(experiment: Experiment, scan: DatasetScan, embeddings: Any, suspects: Suspects) -> Result:
     spec, test, task = experiment.spec, experiment.split("test"), experiment.task()
     checks = check_splits({"test": scan}, input_table({"test": scan}), spec.data.checks)
     checks |= class_check(test, experiment.info, task, scan.origin, "warn")
+    properties = {}
+    if experiment.labelled_on_demand:  # That labels are missing is no fault then.
+        checks, properties = {}, {"test": _measure(test, task, None).properties}
     structures = tabulate(experiment, content := io.BytesIO())
     cases, searches = CaseTable(content), Searches()
     if spec.slices:
         contexts = {name: Context(task, test.form, derive_seed(spec.seed, f"slices.{name}")) for name in spec.slices}
         searches = search_slices(experiment, cases, {"test": _measure(test, task, embeddings)}, contexts)
-    return judge(experiment, cases, Observations(checks=checks, searches=searches, structures=structures))
+    return judge(
+        experiment,
+        cases,
+        Observations(checks=checks, properties=properties, searches=searches, suspects=suspects, structures=structures),
+    )
 
 
 def _measure(test: Suite, task: Task, embeddings: Any) -> Measurements:

@@ -8,12 +8,13 @@ import pandas as pd
 
 from dntest.comparison.experiment import BASELINE, TESTED, Experiment
 from dntest.comparison.suite_results import suite_results
+from dntest.data.label_files import DECIDING
 from dntest.evaluation import error_kinds, filter_agreement, label_sampling
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import changes_on, kept_by
 from dntest.evaluation.corruptions import by_severity
 from dntest.evaluation.metrics import AGAINST_BASELINE
-from dntest.evaluation.ranking import Ranking, priorities
+from dntest.evaluation.prioritizer_metrics import Ranking, priorities
 from dntest.methods.generators.corruptions.corruption import Corruption
 from dntest.spec.schema import Spec
 
@@ -61,7 +62,8 @@ def _model_metrics(experiment: Experiment, cases: CaseTable, role: str) -> dict[
     dropping = [name for name, method in spec.filters.items() if method.drop]
     task, suites, by_class, corruptions, kinds, gated = experiment.task(role), {}, {}, {}, {}, {}
     for suite in spec.suites:
-        results = suite_results(experiment, cases, cases.for_metrics(suite, {role, BASELINE}), suite, role, dropping)
+        rows = label_sampling.without_deciding_labels(cases.for_metrics(suite, {role, BASELINE}))
+        results = suite_results(experiment, cases, rows, suite, role, dropping)
         own_classes = results.shared_with(results)
         values = own_classes.values().items()
         suites[suite] = {name: value for name, value in values if role == TESTED or name not in AGAINST_BASELINE}
@@ -109,7 +111,7 @@ def _labelling(spec: Spec, cases: pd.DataFrame) -> dict[str, dict[str, float]]:
     return {
         suite: label_sampling.estimate_accuracy(rows, [priorities(rows, name) for name in spec.prioritizers])
         for suite, rows in kept.groupby("suite", sort=False)
-        if rows["pick"].notna().any()
+        if (rows["pick"].dropna() != DECIDING).any()
     }
 
 

@@ -1,6 +1,5 @@
 """Checks that a model fits the data and the spec's methods. They need only a few inputs, and so can come first."""
 
-from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -9,11 +8,9 @@ from dntest.comparison.loaded_model import depends_on_batch, sample
 from dntest.core.arrays import flatten
 from dntest.core.errors import DntestError, error_context, format_list
 from dntest.data.check_config import Check, Severity
-from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import find_class
 from dntest.data.metadata import metadata_columns, require_matches
-from dntest.data.modality import Modality
 from dntest.data.privacy import Disclosure
 from dntest.data.scan import DatasetSource
 from dntest.data.suite import Suite
@@ -69,50 +66,6 @@ def class_check(
         return {}
     reason = f"the test split has no input of class {format_list(absent)}; `data.checks.classes: warn` allows that"
     return {"data:test_classes": Check(verdict=severity, reason=reason)}
-
-
-def feeding_checks(model: Model, key: str, form: Modality, spec: Spec, test: DatasetSource) -> dict[str, Check]:
-    """Check that the resizing which all models share suits the one under this spec key."""
-    stated = spec.data.model_fields_set
-    checks = _resizing_check(model, key, form, stated) | _processor_check(model, key, stated)
-    _require_same_loader(model, form, test)
-    return checks
-
-
-def _resizing_check(model: Model, key: str, form: Modality, stated: Collection[str]) -> dict[str, Check]:
-    """Check that a model gets its own config's crop and interpolation. Raise if not, unless the spec chose so."""
-    own = model.network.published.resizing
-    other = {name: getattr(form, name) for name in own if getattr(form, name) != own[name]}
-    other = other if "aspect" not in other else {name: other[name] for name in other if name != "crop_fraction"}
-    if not other:
-        return {}
-    wanted, given = (", ".join(f"`{name}: {values[name]}`" for name in other) for values in (own, other))
-    reason = f"its config asks for {wanted}, but all models get {given}, which can make it look worse than it is"
-    if not other.keys() <= set(stated):
-        raise DntestError(f"{reason}. State under `data` what all of them should get.")
-    return {f"{key}:resizing": Check(verdict="warn", reason=reason)}
-
-
-def _processor_check(model: Model, key: str, stated: Collection[str]) -> dict[str, Check]:
-    """Check that a model whose own processor is not used gets a resizing that the spec chose."""
-    if not (processor := model.network.published.unknown_processor):
-        return {}
-    reason = f"dntest cannot imitate its {processor}, so it is fed as the spec says"
-    if {"aspect", "resize"} <= set(stated):
-        return {f"{key}:processor": Check(verdict="warn", reason=reason)}
-    remedy = "State `data.aspect` and `data.resize`, or call the processor in a function under `load`"
-    return {f"{key}:processor": Check(verdict="fail", reason=f"{reason}, which may not suit it. {remedy}")}
-
-
-def _require_same_loader(model: Model, form: Modality, test: DatasetSource) -> None:
-    """Raise if a model's framework would resize the test images otherwise than that of the tested model does."""
-    if not isinstance(form, ImageModality) or test.size == form.shape[:2] or test.reading.loader:
-        return
-    if model.network.loader not in (None, form.loader):
-        raise DntestError(
-            f"its framework resizes as `loader: {model.network.loader}` does, but the tested model gets "
-            f"`{form.loader}`. The wrong one can make a model look worse than it is. State `data.loader`."
-        )
 
 
 def output_checks(model: Model, key: str, test: Suite, task: Task) -> dict[str, Check]:

@@ -9,7 +9,7 @@ from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, Experiment
 from dntest.core.errors import format_list
 from dntest.evaluation import error_kinds
 from dntest.evaluation.seed_model import MIN_PEERS
-from dntest.evaluation.verdict import GateResult, LabelReview, Overall
+from dntest.evaluation.verdict_records import GateResult, LabelReview, Overall
 from dntest.methods.generators.attacks.worst_case import WITHOUT_GRADIENTS
 
 WITHHELD_FILES = (
@@ -101,7 +101,7 @@ def notes(experiment: Experiment, gates: Mapping[str, GateResult], metrics: Mapp
         )
     if reading := [name for name, method in experiment.spec.filters.items() if method.drop and method.reads_model]:
         yield (
-            f"Filters that read the model ({format_list(reading)}) affect metrics.json and the rankings, "
+            f"Filters that read the model ({format_list(reading)}) affect the rankings, "
             "but no gate and no table of suites."
         )
     for name, members in metrics.get("uncertainty", {}).items():

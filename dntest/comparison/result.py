@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +19,13 @@ from dntest.core.arrays import Rows
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, format_list
 from dntest.evaluation import label_sampling
+from dntest.evaluation.causes.records import Cause, Causes
+from dntest.evaluation.few_labels.disagreements import Disagreements
 from dntest.evaluation.slice_records import FoundSlice, Slices
-from dntest.evaluation.verdict import GateResult, Overall, Verdict
+from dntest.evaluation.verdict_records import GateResult, Overall, Verdict
 from dntest.reports import files, findings, tables
 from dntest.reports.data import ReportData
+from dntest.reports.next_steps import next_steps
 
 OWNER = "owner.json"
 """The file that marks the results folder of a spec."""
@@ -41,15 +44,24 @@ class Result:
     """The subsets on which the tested model got worse, worst first, each with the ids of its `cases`."""
     _read_cases: Callable[[], pd.DataFrame]
     _write_files: Callable[[Path], None]
-    causes: Sequence[Any] = field(default=(), init=False)
-    """The changes that caused a drop. dntest does not search for any, so this is empty."""
+    causes: Sequence[Cause] = ()
+    """What changed since the baseline, the likeliest cause of a drop first. Only a `confirmed` one is shown to be."""
+    _disagreements: Callable[[str], Disagreements | None] = lambda gate: None
 
     @classmethod
-    def of(cls, report: ReportData) -> "Result":
+    def of(cls, report: ReportData, disagreements: Callable[[str], Disagreements | None]) -> "Result":
         def read_cases() -> pd.DataFrame:
             return report.cases.read(models=("tested", "baseline")).drop(columns="position")
 
-        return cls(report.verdict, report.metrics, report.slices, read_cases, partial(files.render, report))
+        return cls(
+            report.verdict,
+            report.metrics,
+            report.slices,
+            read_cases,
+            partial(files.render, report),
+            report.causes.causes,
+            disagreements,
+        )
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Result":
@@ -57,6 +69,7 @@ class Result:
         path = Path(folder).absolute()
         record = Verdict.read(path / files.VERDICT, RESTORE)
         slices = Slices.read(path / files.SLICES, RESTORE).slices if record.slices else []
+        causes = Causes.read(path / files.CAUSES, RESTORE).causes if record.causes else []
         try:
             metrics, cases = json.loads((path / files.METRICS).read_bytes()), (path / files.CASES).read_bytes()
         except (OSError, ValueError):
@@ -69,7 +82,7 @@ class Result:
                 raise DntestError(f"{folder} holds a later result now, and the report of this one is gone.")
             files.publish(path, target)
 
-        return cls(record, metrics, slices, lambda: pd.read_parquet(io.BytesIO(cases)), write_files)
+        return cls(record, metrics, slices, lambda: pd.read_parquet(io.BytesIO(cases)), write_files, causes)
 
     @property
     def verdict(self) -> Overall:
@@ -93,15 +106,22 @@ class Result:
             raise AssertionError(str(self))
 
     def cases_to_label(self, count: int) -> Rows:
-        """Return the row numbers of up to `count` test cases that have no label.
+        """Return the row numbers of up to `count` cases that have no label, in the order in which to label them.
 
-        They are a random sample, which is the same each time. Labels of cases that were picked as likely errors would
-        bias the gates.
+        They are those that soonest decide the first gate which waits for labels, and the rows are its suite's. A result
+        that was loaded or run knows the next 100. Without such a gate, they are a random sample of the test data.
         """
-        test = self.cases[(self.cases["suite"] == "test") & (self.cases["model"] == "tested")]
-        order = np.asarray(label_sampling.hash_order(test["case"].tolist()), dtype=np.intp)
-        unlabelled: Rows = order[np.asarray(test["label"].isna())[order]]
-        return unlabelled[: max(count, 0)]
+        name = next(iter(self.record.waiting_for_labels), None)
+        suite = self.cases[(self.cases["suite"] == (self.gates[name].suite if name else "test"))]
+        suite = suite[suite["model"] == "tested"].reset_index(drop=True)
+        if name is None:
+            rows = suite.iloc[label_sampling.hash_order(suite["case"].tolist())].query("label.isna()").index
+        elif found := self._disagreements(name):
+            rows = found.cases["position"][found.is_open]
+        else:
+            firsts = suite.drop_duplicates("case").reset_index().set_index("case")["index"]
+            rows = firsts[self.record.waiting_for_labels[name].next_cases]
+        return np.asarray(rows, dtype=np.intp)[: max(count, 0)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the same files as a run does. They replace an earlier result's, and never a file of the user's."""
@@ -113,10 +133,9 @@ class Result:
     def __repr__(self) -> str:
         metrics = tables.as_gates_count(self.metrics)
         lines = findings.summary_lines(self.record, metrics)
-        if len(lines) == 1:
-            lines += [f'- The gate "{name}": {gate.reason}.' for name, gate in self.gates.items()]
         lines += [f"Warning: {check.reason}." for check in self.record.checks.values() if check.verdict == "warn"]
-        return "\n".join([*lines, *findings.limits(self.record, metrics)])
+        steps = [f"Next: {step.text}" for step in next_steps(None, self.record, metrics)]
+        return "\n".join([*lines, *findings.limits(self.record, metrics), *steps])
 
     def _repr_html_(self) -> str:
         with self._rendered() as rendered:
@@ -147,6 +166,7 @@ def require_room(folder: Path, has_slices: bool = True) -> None:
     except DntestError:
         pass
     taken += [folder / files.SLICES] * (has_slices and files.is_users_file(folder, files.SLICES))
+    taken += [folder / files.CAUSES] * files.is_users_file(folder, files.CAUSES)
     if taken:
         raise DntestError(
             f"saving would replace {format_list(taken)}, which dntest did not write. Name another folder."

@@ -1,6 +1,7 @@
 """Search the slices of each gate that has some, and of the test data for the slicers that no gate names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,9 +84,9 @@ def search_slices(
     table: CaseTable,
     measured: Mapping[str, Measurements],
     contexts: Mapping[str, Context],
-    training: Measurements | None = None,
+    training: Callable[[], Measurements] | None = None,
 ) -> Searches:
-    """Search the suites that were `measured`. `training` holds the measurements of the `training_sample`."""
+    """Search the suites that were `measured`. `training` measures the `training_sample`."""
     spec = experiment.spec
     finders = {suite: _finder(experiment, table, suite, measured[suite], contexts, training) for suite in measured}
     columns = [name for name in table.columns if not name.startswith((*NOT_FOR_METRICS, "label_name", "confidence"))]
@@ -115,7 +116,7 @@ def _finder(
     suite: str,
     measured: Measurements,
     contexts: Mapping[str, Context],
-    of_training: Measurements | None,
+    of_training: Callable[[], Measurements] | None,
 ) -> SliceFinder:
     spec, slicers = experiment.spec, experiment.spec.slicers_of(suite)
     cases = table.read(
@@ -133,17 +134,16 @@ def _finder(
         with method_errors(f"slices.{name}"):
             proposals[name] = checked_slices(spec.slices[name].slices(data, contexts[name]), len(data))
 
-    training, neighbours = None, {}
-    if of_training and len(cases):
-        sample = training_sample(experiment.split("train")).table
-        own_properties, own_features = of_training.properties, {name: of_training.features[name] for name in features}
-        attributes = _attributes(experiment, sample, own_properties, own_features)
-        if sample["label"].notna().any():
-            own_classes = _classes(experiment, sample["label"], cases["label"])
-            training = TrainingSample(len(experiment.split("train")), own_classes, attributes)
-            neighbours = {
-                name: TrainingNeighbours(training, own_features[name], features[name], classes) for name in features
-            }
+    @cache
+    def training() -> tuple[TrainingSample, dict[str, TrainingNeighbours]] | None:
+        sample = training_sample(train := experiment.split("train")).table
+        if of_training is None or sample["label"].isna().all():
+            return None
+        own = {name: of_training().features[name] for name in features}
+        attributes = _attributes(experiment, sample, of_training().properties, own)
+        found = TrainingSample(len(train), _classes(experiment, sample["label"], cases["label"]), attributes)
+        return found, {name: TrainingNeighbours(found, own[name], features[name], classes) for name in features}
+
     return SliceFinder(
         cases=cases[["case", GROUP]],
         classes=classes,
@@ -151,8 +151,7 @@ def _finder(
         proposals=proposals,
         noun="cases" if spec.data.kind == "none" else spec.data.kind,
         features=features,
-        training=training,
-        neighbours=neighbours,
+        training=training if of_training else None,
         case_metric=spec.task.case_metric,
         disclosure=Disclosure.of(cases, spec.data, spec.sliced_columns),
     )

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from dntest.comparison.classes import ModelClasses, Scanned, own_classes
-from dntest.core.arrays import Array, Outputs, batch_slices
+from dntest.core.arrays import Array, Outputs, batch_slices, evenly_spaced
 from dntest.core.errors import DntestError
 from dntest.data.formats.predictions import GivenPredictions
+from dntest.data.frames import SIZE_COLUMNS
 from dntest.data.images import ImageModality
 from dntest.data.labels import find_class
+from dntest.data.modality import Modality
 from dntest.data.no_inputs import NoInputs
 from dntest.data.suite import STRUCTURED_LABEL, Suite
-from dntest.data.suite_files import SIZE_COLUMNS
 from dntest.data.texts import TextModality
 from dntest.models.backend import Backend
 from dntest.models.config import ModelSettings
@@ -76,11 +77,18 @@ class StoredModel:
         rows, task = test.table["input"].to_numpy(), self.task.for_model(tested)
         if not self.has_scores:
             return task.output_format.read_answers(np.asarray(self.given.values[rows]), own, tested, test)
-        adapter = self._adapter.reordered(own, tested) if tested else self._adapter
-        pieces = (adapter.read(self._scores(rows[part])) for part in batch_slices(len(rows), self._batch_size))
-        outputs = np.concatenate([task.output_format.pack(np.asarray(piece, dtype=np.float32)) for piece in pieces])
-        task.predictions(outputs[:1])  # Raises on outputs of the wrong width.
+        first = self.read(self.given.values[rows[:1]], own, tested)
+        task.predictions(first)  # Raises on outputs of the wrong width.
+        outputs = np.empty((len(rows), *first.shape[1:]), first.dtype)
+        for part in batch_slices(len(rows), self._batch_size):
+            outputs[part] = self.read(self.given.values[rows[part]], own, tested)
         return outputs
+
+    def read(self, scores: Array, own: Sequence[str], tested: Sequence[str]) -> Outputs:
+        """Return the task's outputs, from scores that this model gave for any inputs."""
+        adapter = self._adapter.reordered(own, tested) if tested else self._adapter
+        outputs = np.asarray(adapter.read(np.asarray(scores, dtype=np.float32)), dtype=np.float32)
+        return self.task.for_model(tested).output_format.pack(outputs)
 
     @property
     def _batch_size(self) -> int:
@@ -92,7 +100,7 @@ class StoredModel:
     @cached_property
     def _adapter(self) -> OutputAdapter:
         count, settings = len(self.given.values), self.settings
-        sample = self._scores(np.linspace(0, count - 1, min(count, self._batch_size), dtype=np.intp))
+        sample = self._scores(evenly_spaced(count, self._batch_size))
         finite = sample[np.isfinite(sample)]
         if not len(finite):
             raise DntestError("it holds nothing but NaN or infinity. Did the model's training diverge?")
@@ -108,16 +116,19 @@ def modality_without_model(test: Scanned) -> ImageModality | TextModality | NoIn
     origin, table = test
     if origin.reading.kind == "texts":
         return TextModality()
-    sizes = table.reindex(columns=SIZE_COLUMNS).dropna().to_numpy(dtype=float)
-    usual = np.median(sizes, axis=0) if len(sizes) else np.ones(2)
-    height, width = (
-        origin.reading.size or origin.size or np.ceil(usual * min(1, MAX_SIDE / usual.max())).astype(int).tolist()
-    )
+    height, width = origin.reading.size or origin.size or usual_size(table)
     if origin.reading.kind == "none":
         return NoInputs(has_inputs=False, size=(height, width) if STRUCTURED_LABEL in table else (1, 1))
     resizing = origin.reading.model_dump(include={"resize", "aspect", "crop_fraction", "loader"}, exclude_none=True)
     return ImageModality(shape=(height, width, origin.channels), eight_bit=origin.eight_bit, **resizing)
 
 
-def size_of(form: ImageModality | TextModality | NoInputs) -> Sequence[int]:
+def usual_size(images: pd.DataFrame) -> list[int]:
+    """Return the median height and width of some images, shrunk to `MAX_SIDE`."""
+    sizes = images.reindex(columns=SIZE_COLUMNS).dropna().to_numpy(dtype=float)
+    usual = np.median(sizes, axis=0) if len(sizes) else np.ones(2)
+    return [int(side) for side in np.ceil(usual * min(1, MAX_SIDE / usual.max()))]
+
+
+def size_of(form: Modality) -> Sequence[int]:
     return (1, 1) if isinstance(form, TextModality) else form.map_shape

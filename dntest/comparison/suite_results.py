@@ -111,10 +111,10 @@ def _statistics(experiment: Experiment, name: str, role: str, cases: pd.DataFram
     known = np.flatnonzero(cases["label"].notna())
     # The table has the labels that people added since the suite was made.
     labels = suite.labels if STRUCTURED_LABEL in suite.table else cases["label"].fillna(0).to_numpy(suite.labels.dtype)
-    batches = (known[rows] for rows in batch_rows(len(known), predictions.batch_size))
-    pieces = [np.asarray(compute(outputs[rows], labels[rows]), dtype=float) for rows in batches]
-    found = np.full((len(cases), pieces[0].shape[1] if pieces else 1), np.nan)
-    if pieces:
+    found = np.full((len(cases), 1), np.nan)
+    for number, rows in enumerate(known[part] for part in batch_rows(len(known), predictions.batch_size)):
+        piece = np.asarray(compute(outputs[rows], labels[rows]), dtype=float)
+        found = found if number else np.full((len(cases), piece.shape[1]), np.nan)
         # NaN would mean a case that was not judged. Infinity makes the metric undefined, which no gate passes.
-        found[known] = np.nan_to_num(np.concatenate(pieces), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        found[rows] = np.where(np.isnan(piece), np.inf, piece)
     return found

@@ -15,10 +15,10 @@ from dntest.comparison.experiment import Experiment
 from dntest.core.arrays import Array, ArrayFile, Rows, Scores, batch_rows
 from dntest.core.errors import DntestError
 from dntest.data.frames import FRAME
-from dntest.data.label_files import DOUBTED, HumanLabel
+from dntest.data.label_files import DOUBTED, UNSURE, HumanLabel
 from dntest.data.metadata import GROUP, PREFIX, metadata_of
 from dntest.data.suite import STRUCTURED_LABEL, Suite
-from dntest.data.suite_files import SIZE_COLUMNS
+from dntest.data.suite_files import READING_COLUMNS
 from dntest.evaluation import error_kinds
 from dntest.evaluation.case_table import sample_of, write_case_table
 from dntest.evaluation.label_doubt import LABEL_DOUBT, REVIEWED, label_doubt
@@ -26,6 +26,7 @@ from dntest.evaluation.label_views import UNCORRECTED
 from dntest.evaluation.suite_results import BROKEN_BY, CORRECTNESS
 from dntest.methods.generators.base import Generator
 from dntest.tasks import Task
+from dntest.tasks.given_structures import structure_cells
 
 PREDICTED_STRUCTURE = "structured_prediction"
 UNDEFINED, TRUNCATED = "not_a_number", "truncated"
@@ -51,7 +52,6 @@ def tabulate(
     given: HumanLabels | None = None,
 ) -> pd.DataFrame | None:
     """Write the table of cases. Return the same rows' targets and predictions, if those are lists or maps."""
-    given = None if given is None else _by_current_id(experiment, given)
     doubts, samples, structures, parts = _label_doubts(experiment, given), [], [], []
     for suite, role in product(experiment.spec.suites, experiment.models):
         table = _cases(experiment, suite, role, scores(suite, role), given)
@@ -68,13 +68,17 @@ def tabulate(
     return pd.concat(structures) if structures else None
 
 
-def _by_current_id(experiment: Experiment, given: HumanLabels) -> HumanLabels:
+def by_current_id(experiment: Experiment, given: HumanLabels) -> HumanLabels:
     """Return the labels by today's ids. One that was stored under another decoding finds its case."""
     suites = [experiment.suite(name) for name in experiment.spec.suites]
     if not (unmatched := given.keys() - {case for suite in suites for case in suite.ids}):
         return given
     moved = {case: given[old] for suite in suites for old, case in suite.current_ids().items() if old in unmatched}
     return {**moved, **given}
+
+
+def structures_in(given: HumanLabels) -> dict[str, str]:
+    return {case: one.label for case, one in given.items() if isinstance(one.label, str)}
 
 
 def _stored_structures(task: Task, cases: pd.DataFrame) -> pd.DataFrame:
@@ -99,7 +103,7 @@ def _with_common_types(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [table.astype(dict.fromkeys(texts.intersection(table), "string")) for table in tables]
 
 
-def _corrections(experiment: Experiment, given: HumanLabels | None) -> dict[str, float]:
+def _corrections(experiment: Experiment, given: HumanLabels | None) -> dict[str, float | str]:
     """Return the reviewed labels of the test cases, by id, where they differ from the data's."""
     reviewed = {case: one.label for case, one in (given or {}).items() if one.pick == DOUBTED and one.label is not None}
     if not reviewed:
@@ -128,14 +132,22 @@ def _with_labels(experiment: Experiment, name: str, suite: Suite, given: HumanLa
     """
     if given is None:
         return suite
-    table = suite.table
-    unlabelled = table["case"].where(table["label"].isna())
+    unlabelled = suite.table["case"].where(suite.table["label"].isna())
     labelled = {case: one for case, one in given.items() if one.label is not None}
-    labels = unlabelled.map({case: one.label for case, one in labelled.items()}).astype(table["label"].dtype)
+    cells = structure_cells(experiment.task())
+    table = (cells.applied(suite, structures_in(given)) if cells else suite).table
+    numbers = {} if cells else {case: one.label for case, one in labelled.items()}
+    labels = unlabelled.map(numbers).astype(table["label"].dtype)
     picks = unlabelled.map({case: one.pick for case, one in labelled.items()}).astype("string")
     # A case that someone labelled, and did not mark invalid, counts as valid.
-    valid = table["case"].map({case: one.valid is not False for case, one in given.items()}).astype("boolean")
+    valid = (
+        table["case"]
+        .map({case: one.valid is not False for case, one in given.items() if not one.is_unsure})
+        .astype("boolean")
+    )
     table = table.assign(label=table["label"].fillna(labels), pick=picks, valid=valid)
+    if unsure := [case for case, one in given.items() if one.is_unsure]:
+        table[UNSURE] = table["case"].isin(unsure)
     table[REVIEWED] = table["case"].isin([case for case, one in given.items() if one.pick == DOUBTED])
     if name not in experiment.spec.training_suites and (corrected := _corrections(experiment, given)):
         labels = table["source"].map(corrected).astype(table["label"].dtype)
@@ -192,7 +204,7 @@ def _cases(experiment: Experiment, name: str, role: str, scores: CaseScores, giv
         table.insert(index, column, judged.pop(column))
     unused = [flag for flag in (UNDEFINED, TRUNCATED) if not judged[flag].any()]
     table = table.join(judged.drop(columns=unused))
-    table = table.join(suite.table.drop(columns=[*table, "row", "input", *SIZE_COLUMNS], errors="ignore"))
+    table = table.join(suite.table.drop(columns=[*table, *READING_COLUMNS], errors="ignore"))
     if len(corrected := np.flatnonzero(table.reindex(columns=[f"{UNCORRECTED}label"]).notna())):
         uncorrected = replace(suite, table=suite.table.assign(label=table[f"{UNCORRECTED}label"]))
         table = table.join(

@@ -121,3 +121,8 @@ def softmax(logits: Array) -> Array:
 @np.errstate(invalid="ignore")
 def log_softmax(logits: Array) -> Array:
     return np.asarray(scipy.special.log_softmax(logits.astype(np.float64), axis=-1))
+
+
+def evenly_spaced(count: int, size: int) -> Rows:
+    """Return up to `size` of `count` indexes, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, min(size, count), dtype=np.intp))

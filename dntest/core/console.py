@@ -16,11 +16,17 @@ from rich.progress import track as track_with_bar
 
 Item = TypeVar("Item")
 
+DETAILS = "DNTEST_DETAILS"
 LOG_WIDTH = 150
 SECONDS_BETWEEN_LINES = 15
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 results_console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
+
+
+def shows_details() -> bool:
+    """Return whether to print every step and the tables. The setting is in the environment, for DVC's stages to see."""
+    return bool(os.environ.get(DETAILS))
 
 
 def printable(text: str) -> str:

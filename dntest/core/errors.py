@@ -40,8 +40,10 @@ def short_message(error: BaseException) -> str:
     """Return the type and the most useful line of another library's exception, to quote in an error message."""
     text = re.sub(r"\x1b\[\d+m", "", str(error)).strip()
     lines = re.split(r"\s*\n\s*", re.split(r"\s*(?:Call a|A)rguments received by", text)[0])
-    # TensorFlow and Keras put the cause below a traceback of their own.
-    line = lines[-1] if text.startswith(("in user code", "Exception encountered")) else lines[0]
+    if text.startswith(("in user code", "Exception encountered")):
+        line = lines[-1]  # TensorFlow and Keras put the cause below a traceback of their own.
+    else:
+        line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]  # A heading alone says nothing.
     return f"{type(error).__name__}: {line[:300]}"
 
 

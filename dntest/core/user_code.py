@@ -7,8 +7,8 @@ import py_compile
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from importlib.machinery import PathFinder
+from contextlib import chdir, contextmanager, suppress
+from importlib.machinery import NamespaceLoader, PathFinder
 from importlib.util import cache_from_source
 from pathlib import Path
 from traceback import extract_tb
@@ -22,7 +22,7 @@ REFERENCE = rf"{MODULE}:[A-Za-z_]\w*"
 
 # Copied before any user code has run, so that every command finds the same files.
 _SEARCH_PATH, _FINDERS = list(sys.path), list(sys.meta_path)
-_LIBRARIES = (f"{Path(__file__).parent}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}")
+_LIBRARIES = (f"{Path(__file__).parents[1]}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}")
 
 
 def import_module(name: str) -> ModuleType:
@@ -47,6 +47,43 @@ def resolve(reference: str) -> Any:
         public = [one for one in vars(module) if not one.startswith("_")]
         raise DntestError(f"the module '{module_name}' has no '{name}'. {suggest(name, public)}")
     return getattr(module, name)
+
+
+@contextmanager
+def imported_from(root: Path | None) -> Iterator[None]:
+    """Within the block, the project's modules and files are those of another checkout of it, if one is given."""
+    if root is None:
+        yield
+        return
+    with fresh_modules(root := root.absolute()), chdir(root):
+        sys.path[:0] = str(root), str(root / "src")
+        yield
+
+
+@contextmanager
+def fresh_modules(root: Path) -> Iterator[None]:
+    """Within the block, the modules of the repository and of this folder are imported anew, as in a new process."""
+    folders = tuple(os.path.join(folder, "") for folder in (repository_root(), root.absolute()))  # noqa: PTH118
+
+    def take_modules() -> dict[str, ModuleType]:
+        places = {name: _place_of(module) for name, module in list(sys.modules.items()) if name != "__main__"}
+        own = (name for name, place in places.items() if place.startswith(folders))
+        return {name: sys.modules.pop(name) for name in own if not is_library(places[name])}
+
+    modules, search_path = take_modules(), sys.path[:]
+    try:
+        yield
+    finally:
+        take_modules()
+        sys.modules.update(modules)
+        sys.path[:] = search_path
+
+
+def _place_of(module: ModuleType) -> str:
+    """Return a module's file, or a folder of a package that has no file. A lazy module is not made to load."""
+    attributes = getattr(module, "__dict__", {})
+    is_package = isinstance(attributes.get("__loader__"), NamespaceLoader)
+    return str(next(iter(attributes["__path__"]), "") if is_package else attributes.get("__file__") or "")
 
 
 @contextmanager

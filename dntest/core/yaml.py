@@ -1,5 +1,6 @@
 """YAML 1.2, as DVC reads it, with limits on its size and the line of every key."""
 
+import io
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -123,3 +124,10 @@ def _check_size(name: str, text: str) -> None:
             raise DntestError(f"{where}: nested deeper than the limit of {MAX_DEPTH} levels.")
         if total > MAX_VALUES:
             raise DntestError(f"{where}: more than the limit of {MAX_VALUES:,} values, with aliases expanded.")
+
+
+def inline_yaml(value: Any) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, 1_000_000
+    yaml.dump({"value": value}, text)  # In a list, a map of one key would lose its braces.
+    return text.getvalue().strip().removeprefix("{value: ").removesuffix("}")

@@ -93,12 +93,17 @@ class BuiltInChecks(Settings):
     """Severity of the check that no file is left out for its suffix, and no label file for lack of its image."""
     label_files: Severity | None = None
     """Severity of the check that every YOLO image has a label file. By default it warns, and fails beyond 10%."""
+    new_labels: Severity = "warn"
+    """The audit finds no batch of wrong labels among the training rows that were added since the baseline."""
     changes: Severity = "fail"
     """Severity of the checks that no test case, label or class that the baseline got right has changed or gone."""
     boxes: Severity = "warn"
     """Severity of the checks that no box is empty or reaches outside its image. Empty ones are always left out."""
     annotations: Severity = "fail"
-    """Severity of the checks that boxes have declared classes, labels fit their images, and masks share a palette."""
+    """Severity of the checks that shapes have an area and a declared class, and that labels fit their images.
+
+    Also of those that masks share a palette, and that the annotations of one input agree.
+    """
 
 
 class Check(FrozenModel):

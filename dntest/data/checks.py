@@ -29,6 +29,16 @@ LABEL_FAULTS = {
         "every label is for its image's size",
         "images have a mask, or boxes, for another size. Were they resized, or rotated (see `data.exif`)?",
     ),
+    "other_shapes": (
+        "annotations",
+        "every shape has an area and a class",
+        "images have a point, a line, or a shape without exactly one class, which is left out",
+    ),
+    "disputed": (
+        "annotations",
+        "no annotations disagree",
+        "inputs have annotations that disagree, and so no label. Delete the wrong ones, or mark one as ground truth",
+    ),
     "other_palette": (
         "annotations",
         "each value has the same colour in every mask",
@@ -36,7 +46,7 @@ LABEL_FAULTS = {
         "with one palette",
     ),
 }
-"""What `TargetFormat.faults` may find: each with its key under `data.checks`, and the two messages of its check."""
+"""What a reader or `TargetFormat.faults` may find: each with its key under `data.checks`, and its two messages."""
 
 Checks = Iterator[tuple[str, Check]]
 

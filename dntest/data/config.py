@@ -13,7 +13,8 @@ from dntest.data.formats import manifest
 from dntest.data.formats.image_folder import FileList, Location
 from dntest.data.formats.registry import FORMATS, guess_format
 from dntest.data.modality import MAX_INPUT_PIXELS, Kind
-from dntest.data.resizing import Aspect, Interpolation, Loader
+from dntest.data.resizing import Aspect, Exif, Interpolation, Loader
+from dntest.data.texts import PAIR
 
 ARRAY_FORMATS = [name for name, known in FORMATS.items() if known.read is None]
 
@@ -57,28 +58,37 @@ ImageSize = Annotated[
 ]
 
 
+def _pair_as_text(written: Any) -> Any:
+    is_pair = isinstance(written, list) and len(written) == 2 and all(isinstance(name, str) for name in written)
+    return PAIR.join(written) if is_pair else written
+
+
+InputColumns = Annotated[str, BeforeValidator(_pair_as_text, json_schema_input_type=str | list[str])]
+
+
 class Dataset(Settings):
     """An `.npz`, `.npy` or IDX file, a folder of images or of class folders, or a CSV of files and labels.
 
     Boxes come as COCO JSON, a YOLO YAML or a Pascal VOC folder, and masks in a folder beside their images.
-    Texts come in a CSV or in JSON Lines.
+    Texts come in a CSV or in JSON Lines. The exports of CVAT, Label Studio, LabelMe and doccano are read too, and so is
+    Parquet as Hugging Face stores it.
     """
 
     path: ProjectPath
     """Path of the file or folder, relative to the project's root."""
     format: FormatName | None = None
     """How the data is stored. `csv` is any table, also JSON Lines or Parquet. By default it is guessed."""
-    inputs: str | None = None
-    """The `.npz` key or CSV column that holds the inputs. Needed only if it has none of the usual names."""
+    inputs: InputColumns | None = None
+    """The `.npz` key or CSV column that holds the inputs, if not a usual name. For pairs of texts, two columns."""
     labels: str | None = None
     """The `.npz` key or CSV column that holds the labels, if not a usual name.
 
-    For `.npy` and IDX it is the labels' file, and for a folder, that of the masks.
+    For `.npy` and IDX it is the labels' file, for a folder that of the masks, and for Label Studio a tag's name.
     """
     folder: ProjectPath | None = None
-    """The folder of the images that a CSV or COCO JSON lists. By default, the one near that file which holds them."""
+    """The folder of the images that a CSV, JSON or XML file lists. By default, the one near it which holds them."""
     split: str | None = None
-    """The split to read, of a YOLO, VOC or mask data set, or of a table with a column `split`.
+    """The split to read, of a data set that has several, or of a table with a column `split`.
 
     By default `train` for training, and `test` or else `val`.
     """
@@ -121,13 +131,15 @@ class Dataset(Settings):
         found = self.list_images(role=role)
         return list(map(Path, found.files + found.label_files + found.skipped))
 
-    def files(self, holding: Kind, role: str = "test") -> list[Path]:
-        """Return every file and folder that is read, including those that hold the images which a file lists."""
+    def files(self, holding: Kind, role: str = "test", listed: list[Path] | None = None) -> list[Path]:
+        """Return every file and folder that is read, including those that hold the `listed_files`."""
         path = Path(self.path)
         others = [self.labels_file] if self.labels_file else []
-        if holding == "images" and (listed := self.listed_files(role)) is not None:
+        if holding == "images" and (listed := listed or self.listed_files(role)) is not None:
             path = manifest.find(self.location(role)) or path
-            others = _covering_paths([file for file in listed if not file.is_relative_to(path)], path.parent)
+            others = _covering_paths(
+                [file for file in listed if file.parts[: len(path.parts)] != path.parts], path.parent
+            )
         for other in others:
             refuse_special_file(other)
         return [path, *others]
@@ -137,7 +149,7 @@ def _covering_paths(files: list[Path], csv_folder: Path) -> list[Path]:
     """Return a few paths that contain all the files, but never the project's root, which also holds the results."""
     root = Path.cwd()
     paths: set[Path] = set()
-    for folder in {file.parent for file in files}:
+    for folder in (Path(*parts) for parts in {file.parts[:-1] for file in files}):
         relative = Path(os.path.relpath(folder, csv_folder)).parts
         path = csv_folder / relative[0] if relative and relative[0] != ".." else folder
         if root.is_relative_to(os.path.realpath(path)):
@@ -168,7 +180,10 @@ ColumnNames = Annotated[list[str], BeforeValidator(as_list, json_schema_input_ty
 
 
 class ReadOptions(Settings):
-    """What the inputs are, how stored images become pixels in 0-1, and which metadata is read."""
+    """What the inputs are, how stored images become pixels in 0-1, and which metadata is read.
+
+    `size`, `resize`, `aspect`, `crop_fraction`, `loader` and `exif` are defaults, for a model that has no such key.
+    """
 
     kind: Kind = "images"
     """The kind of input that the model takes, or `none` if only the labels are at hand.
@@ -190,7 +205,7 @@ class ReadOptions(Settings):
 
     By default `pillow` for a model that comes from PyTorch, and `keras` for any other.
     """
-    exif: Literal["ignore", "apply"] | None = None
+    exif: Exif | None = None
     """Whether to rotate photographs upright according to their EXIF tag.
 
     By default `apply` where the labels are boxes or masks, which labelling tools draw on the upright picture, unless

@@ -1,20 +1,31 @@
 """The image modality: the shape of images, how they are quantized and stored, and the distance between two."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from dntest.core.arrays import Array, Inputs, Scores, flatten
 from dntest.core.errors import DntestError
+from dntest.core.records import FrozenModel
+from dntest.data.image_transform import ImageTransform
 from dntest.data.modality import MAX_INPUT_PIXELS, Modality, Norm, digest
-from dntest.data.resizing import Aspect, Loader, fit_image, resized
+from dntest.data.resizing import Aspect, Exif, Frame, Loader, fit_image, frame_of, resized
 
 BATCH_VALUES = 2**22
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+class TransformRecord(FrozenModel):
+    """What is stored of a model's own transform."""
+
+    digest: str
+    probe_size: tuple[int, int]
+    takes_grey: bool
 
 
 class ImageModality(Modality):
@@ -27,14 +38,44 @@ class ImageModality(Modality):
     aspect: Aspect = "stretch"
     loader: Loader = "keras"
     crop_fraction: float = 1.0
+    exif: Exif | None = None
+    """By default, as the data set is read."""
+    transform: TransformRecord | None = None
+    """The model's own transform, which then does all the resizing."""
+    _open_transform: Callable[[], ImageTransform] | None = PrivateAttr(default=None)
 
     def model_post_init(self, context: Any) -> None:
         height, width, _ = self.shape
         if height * width > MAX_INPUT_PIXELS:
             raise DntestError(
                 f"it would be fed images of {height} x {width}, and the limit is {MAX_INPUT_PIXELS:,} pixels. "
-                "Shrink them with `data.size: [height, width]`."
+                "Shrink them with `size: [height, width]`."
             )
+
+    def with_transform(self, open_transform: Callable[[], ImageTransform]) -> Self:
+        """Return a copy that can call its transform. `open_transform` is called whenever that is needed."""
+        form = self.model_copy()
+        form._open_transform = open_transform
+        return form
+
+    @property
+    def own_transform(self) -> ImageTransform:
+        assert self._open_transform is not None
+        return self._open_transform()
+
+    @property
+    def takes_grey(self) -> bool:
+        """Whether files are decoded to grey."""
+        return self.transform.takes_grey if self.transform else self.shape[2] == 1
+
+    @property
+    def description(self) -> str:
+        fitting = {"stretch": "stretched", "crop": "cropped", "pad": "padded", "letterbox": "in a letterbox"}[
+            self.aspect
+        ]
+        fitting += f" to {self.crop_fraction:g} of the shorter side" * (self.crop_fraction != 1)
+        how = "from its own transform" if self.transform else f"{fitting}, {self.resize} as in {self.loader.title()}"
+        return f"{' x '.join(map(str, self.shape))}, {how}" + ", turned upright by EXIF" * (self.exif == "apply")
 
     @property
     def batch_size(self) -> int:
@@ -105,8 +146,27 @@ class ImageModality(Modality):
     def preprocess(self, image: Array) -> Array:
         """Bring one of the user's images in 0-1 to `shape`, as the loader of the model's training data would."""
         height, width, _ = self.shape
+        if self.transform:
+            return self.own_transform.pixels(image, (height, width))
         settings = self.resize, self.aspect, self.loader, self.crop_fraction
         return np.broadcast_to(fit_image(self._with_channels(image), height, width, *settings), self.shape)
+
+    def batch(self, images: Iterable[Array], are_fitted: Iterable[bool]) -> Inputs:
+        """Preprocess images. One that was saved as a model's input has had its crop or padding, and is only resized."""
+        pairs = zip(images, are_fitted, strict=False)
+        done = [(self.conform if is_fitted else self.preprocess)(image) for image, is_fitted in pairs]
+        return np.array(done, dtype=np.float32).reshape(-1, *self.shape)
+
+    def keeps(self, shape: tuple[int, ...]) -> bool:
+        """Return whether `preprocess` leaves an image of this shape as it is."""
+        return shape == self.shape and self.crop_fraction == 1 and not self.transform
+
+    def frame(self, rows: int, columns: int) -> Frame | None:
+        """Return the frame of what `preprocess` makes of an image of this size, if that can be known."""
+        height, width, _ = self.shape
+        if self.transform:
+            return self.own_transform.frame((rows, columns), (height, width))
+        return frame_of((rows, columns), height, width, self.aspect, self.loader, self.crop_fraction)
 
     def _with_channels(self, image: Array) -> Array:
         return (image @ LUMA)[..., None] if image.shape[2] == 3 and self.shape[2] == 1 else image

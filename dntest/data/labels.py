@@ -66,6 +66,11 @@ def find_class(name: str, classes: Sequence[str]) -> int | None:
     return None
 
 
+def are_in_place(names: Sequence[str], classes: Sequence[str]) -> bool:
+    """Return whether each of these names that is a class has that class's index."""
+    return all(find_class(name, classes) in (None, index) for index, name in enumerate(names))
+
+
 def are_indexes(classes: Sequence[str]) -> bool:
     return list(classes) == [str(index) for index in range(len(classes))]
 

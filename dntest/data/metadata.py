@@ -11,7 +11,7 @@ import regex
 from dntest.core.arrays import Array, Mask
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.config import Bounds, Where
-from dntest.data.formats.csv import column_key
+from dntest.data.formats.csv_io import column_key
 from dntest.data.labels import folded, number, whole_number
 
 PREFIX = "meta."

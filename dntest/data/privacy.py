@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.data.config import ReadOptions
-from dntest.data.formats.csv import column_key
+from dntest.data.formats.csv_io import column_key
 from dntest.data.labels import folded
 from dntest.data.metadata import GROUP, metadata_columns
 
@@ -54,6 +54,10 @@ class Disclosure:
 
     def shows(self, column: str, value: Any) -> bool:
         return (key := column_key(column)) in self.named or value in self.common.get(key, ())
+
+    def shown(self, column: str, values: pd.Series) -> pd.Series:
+        """Return a column without its private values."""
+        return values.where(values.isin([value for value in values.dropna().unique() if self.shows(column, value)]))
 
     def shows_column(self, column: str) -> bool:
         """Return whether any of a column's values may be shown."""

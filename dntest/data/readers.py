@@ -2,18 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import product, repeat
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Rows, release
+from dntest.core.arrays import Array, Inputs, Mask, Rows, release
 from dntest.core.errors import DntestError
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.arrays import open_array, open_npz
 from dntest.data.formats.images import Decoded, decode, require_image_shape
+from dntest.data.formats.parquet_images import image_source
 from dntest.data.images import ImageModality, content_id
 from dntest.data.resizing import Loader
 
@@ -23,6 +25,9 @@ MAX_RESIDENT_BYTES = 64 * 2**20
 
 
 class Reader(ABC):
+    settings: Sequence[object] = ()
+    """What `stored` depends on, besides the files."""
+
     @abstractmethod
     def stored(self, row: int) -> Decoded:
         """Return one image at its original size, with the pixel values as stored."""
@@ -52,7 +57,7 @@ class ArrayReader(Reader):
         batch = scaled(np.asarray(self.inputs[rows]), self._reading)
         if self.inputs.nbytes > MAX_RESIDENT_BYTES:
             release(self.inputs)
-        return batch if batch.shape[1:] == form.shape else _preprocessed(batch, form)
+        return batch if form.keeps(batch.shape[1:]) else form.batch(batch, repeat(False))
 
 
 def open_arrays(dataset: Dataset, split: str) -> tuple[Array, Array | None]:
@@ -63,33 +68,34 @@ def open_arrays(dataset: Dataset, split: str) -> tuple[Array, Array | None]:
 
 
 class FileReader(Reader):
-    def __init__(self, files: Sequence[str], reading: ReadOptions, is_export: bool = False) -> None:
+    def __init__(self, files: Sequence[str], reading: ReadOptions, are_fitted: Mask | None = None) -> None:
         self._files = files
-        self._is_export = is_export
+        self._are_fitted = np.zeros(len(files), dtype=bool) if are_fitted is None else are_fitted
         self._applies_exif = reading.exif == "apply"
         self._stated_loader = reading.loader or "keras"
+        self.settings = self._applies_exif, self._stated_loader, *map(version, ("pillow", "simplejpeg"))
 
     def stored(self, row: int) -> Decoded:
         """Decode without regard to the model's framework, so that case ids stay when a model is converted."""
-        return self._decode(row, self._stated_loader)
+        return decode(image_source(self._files[row]), self._applies_exif, loader=self._stated_loader)
 
     def original(self, row: int, form: ImageModality) -> Array:
-        return scaled(self._decode(row, form.loader).pixels, None)
+        return self._decode(row, form, grey=False)
 
     def possible_ids(self, row: int) -> set[str]:
         """Return the id that one image gets under each setting of `data.loader` and `data.exif`."""
         images = [self.stored(row)]
         for loader, applies_exif in product(get_args(Loader), (False, True) if images[0].turned else (False,)):
             if images[0].turned or (images[0].is_jpeg and loader != self._stated_loader):
-                images.append(decode(Path(self._files[row]), applies_exif, loader=loader))
+                images.append(decode(image_source(self._files[row]), applies_exif, loader=loader))
         return {content_id(scaled(image.pixels, None)) for image in images}
 
     def read(self, rows: Rows, form: ImageModality) -> Inputs:
-        images = (self._decode(int(row), form.loader, grey=form.shape[2] == 1).pixels for row in rows)
-        return _preprocessed((scaled(image, None) for image in images), form, self._is_export)
+        return form.batch((self._decode(int(row), form, form.takes_grey) for row in rows), self._are_fitted[rows])
 
-    def _decode(self, row: int, loader: Loader, grey: bool = False) -> Decoded:
-        return decode(Path(self._files[row]), self._applies_exif, grey, loader)
+    def _decode(self, row: int, form: ImageModality, grey: bool) -> Array:
+        applies_exif = form.exif == "apply" if form.exif else self._applies_exif
+        return scaled(decode(image_source(self._files[row]), applies_exif, grey, form.loader).pixels, None)
 
 
 def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tuple[float, float]:
@@ -104,12 +110,6 @@ def value_range(dtype: np.dtype[np.generic], reading: ReadOptions | None) -> tup
 def scaled(stored: Array, reading: ReadOptions | None) -> Array:
     black, white = value_range(stored.dtype, reading)
     return (stored.astype(np.float32) - np.float32(black)) / np.float32(white - black)
-
-
-def _preprocessed(images: Iterable[Array], form: ImageModality, is_export: bool = False) -> Inputs:
-    # A generated case that was pinned has the model's size, and must not be cropped again.
-    done = [(form.conform if is_export and one.shape[:2] == form.shape[:2] else form.preprocess)(one) for one in images]
-    return np.array(done, dtype=np.float32).reshape(-1, *form.shape)
 
 
 def _as_images(inputs: Array, path: str, size: list[int] | None) -> Array:

@@ -13,6 +13,9 @@ from dntest.core.arrays import Array
 Interpolation = Literal["bilinear", "nearest", "area", "bicubic"]
 Aspect = Literal["stretch", "crop", "pad", "letterbox"]
 Loader = Literal["keras", "pillow"]
+Exif = Literal["ignore", "apply"]
+Frame = tuple[float, float, float, float]
+"""The left, top, right and bottom of a model's input, in the pixels of the image that it was made from."""
 
 PADDING = {"pad": 0, "letterbox": 114 / 255}
 """The colour around a padded image: TensorFlow's black, or YOLO's grey."""
@@ -46,8 +49,8 @@ def fit_image(
 
 def frame_of(
     old: Sequence[int], height: int, width: int, aspect: Aspect, loader: Loader, crop_fraction: float
-) -> tuple[float, float, float, float]:
-    """Return the left, top, right and bottom of what `fit_image` gives, in the pixels of an image of size `old`."""
+) -> Frame:
+    """Return the frame of what `fit_image` makes of an image of size `old`."""
     kept, placed = _windows(old, height, width, aspect, loader, crop_fraction)
     down, across = kept.rows / placed.rows, kept.columns / placed.columns
     left, top = kept.left - placed.left * across, kept.top - placed.top * down
@@ -79,11 +82,11 @@ def _windows(
 
 
 def resized(image: Array, height: int, width: int, method: str = "bilinear") -> Array:
-    """Resize a (height, width, channels) image as `tf.image.resize` does. Bicubic overshoot is clipped to 0-1."""
+    """Resize a (height, width, channels) image as `tf.image.resize` does, which lets bicubic overshoot 0-1."""
     if image.shape[:2] == (height, width):
         return image
     if method == "bicubic":
-        return np.asarray(np.clip(_cubic(_cubic(image, height, axis=0), width, axis=1), 0, 1))
+        return _cubic(_cubic(image, height, axis=0), width, axis=1)
     result = image
     # OpenCV averages areas only if both sides shrink or both grow, so each side takes a turn.
     for size in [(image.shape[1], height)] * (method == "area") + [(width, height)]:
@@ -94,7 +97,8 @@ def resized(image: Array, height: int, width: int, method: str = "bilinear") -> 
 def _cubic(image: Array, size: int, axis: int) -> Array:
     """Resize along one axis with Keys' kernel (a = -0.5). OpenCV's has a = -0.75, and repeats the edge."""
     old = image.shape[axis]
-    centres = (np.arange(size) + 0.5) * old / size - 0.5
+    centres = (np.arange(size, dtype=np.float32) + 0.5) * (np.float32(old) / size) - 0.5
+    centres = np.rint(centres.astype(np.float64) * 1024) / 1024  # TensorFlow looks its weights up in a table.
     taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
     gaps = np.abs(taps - centres[:, None])
     weights = np.where(gaps <= 1, (1.5 * gaps - 2.5) * gaps**2 + 1, ((2.5 - 0.5 * gaps) * gaps - 4) * gaps + 2)
@@ -106,8 +110,10 @@ def _cubic(image: Array, size: int, axis: int) -> Array:
 
 def _resized_by_pillow(image: Array, height: int, width: int, method: str) -> Array:
     """Resize with Pillow, which smooths an image as it shrinks it, and rounds an 8-bit one after each direction."""
+    if image.shape[:2] == (height, width):
+        return np.asarray(image.clip(0, 1), dtype=np.float32)
     levels = np.rint(image * 255)
-    scale, stored = (255, levels.astype(np.uint8)) if np.allclose(levels, image * 255, atol=1e-3) else (1, image)
+    scale, stored = (255, levels.astype(np.uint8)) if np.abs(levels - image * 255).max() < 2e-3 else (1, image)
     planes = (Image.fromarray(stored[..., channel]) for channel in range(image.shape[2]))
     resample = Image.Resampling[PILLOW_FILTERS[method]]
     result = np.dstack([np.asarray(plane.resize((width, height), resample)) for plane in planes])

@@ -1,25 +1,34 @@
 """Scanning a user's data set once, to build a table with a row of statistics for each input."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array
+from dntest.core.arrays import Array, batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context, format_list
+from dntest.core.file_memo import Recall, file_memo
 from dntest.core.records import FrozenModel
 from dntest.data import metadata
 from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.arrays import npz_array, npz_columns, open_array
-from dntest.data.formats.csv import column_key
+from dntest.data.formats.csv_io import column_key
 from dntest.data.formats.image_folder import FileList
 from dntest.data.formats.label_tables import list_labels
+from dntest.data.formats.manifest import with_one_label
+from dntest.data.formats.references import ELSEWHERE
+from dntest.data.formats.registry import FORMATS, exported_table
 from dntest.data.formats.texts import list_texts
+from dntest.data.frames import FITTED
 from dntest.data.images import content_id, is_eight_bit
 from dntest.data.joining import ID
 from dntest.data.modality import digest
@@ -44,6 +53,7 @@ STATISTICS = {
     "words": "Int64",
 }
 ROWS_AT_ONCE = 5000
+SCANNERS = min(8, os.cpu_count() or 1)
 
 
 class DatasetSource(FrozenModel):
@@ -53,7 +63,9 @@ class DatasetSource(FrozenModel):
     split: str
     reading: ReadOptions
     class_folders: list[str]
-    """The classes that the data declares, as its folders or in a file of boxes."""
+    """The classes that the data declares, as its folders or in a file of boxes. For masks, that of each value."""
+    has_class_order: bool = False
+    """Whether the data numbers its classes, in that order."""
     is_export: bool = False
     """Whether `dntest pin` or `dntest export` wrote it."""
     in_file_names: Sequence[str] = ()
@@ -129,11 +141,16 @@ def _assemble(dataset: Dataset, split: str, inputs: "_Inputs", task: ReadsTarget
         raise DntestError(f"{dataset.path} has no splits, so all of it would be read. Remove `split`.")
 
     table.insert(0, "file", pd.Series(found.files, dtype="string"))
+    for fault, rows in found.faults.items():
+        table[fault] = table.index.isin(rows)
     if labels.dtype == object:
+        labels = labels.where(~labels.index.isin(found.unlabelled), None)
         table[STRUCTURED_LABEL], known = labels, labels.dropna()
         labels = pd.Series(task.target_format.summarise(known.to_numpy()), known.index, "Float64").reindex(labels.index)
         table = table.join(_label_faults(table, task))
     table.insert(1, "label", labels)
+    if found.are_fitted is not None and reading.kind == "images":
+        table[FITTED] = list(found.are_fitted)
     if found.ids is not None:
         table[ID] = pd.Series(found.ids, dtype="string")
 
@@ -155,6 +172,7 @@ def _assemble(dataset: Dataset, split: str, inputs: "_Inputs", task: ReadsTarget
         split=split,
         reading=inputs.reading,
         class_folders=found.class_folders,
+        has_class_order=found.has_class_order,
         is_export=found.is_export,
         in_file_names=sorted({*from_pattern, *columns_in_file_names(found.files, columns)}) if has_files else (),
         size=tuple(sizes.iloc[0]) if len(sizes) == 1 else None,
@@ -180,15 +198,20 @@ def _named_columns(reading: ReadOptions) -> list[str]:
 
 def _read_listed(dataset: Dataset, split: str, reading: ReadOptions, task: ReadsTargets, needs_labels: bool) -> _Inputs:
     needs_column, skips = needs_labels and not task.has_structure, reading.unreadable == "skip"
+    data_format = dataset.format_as(split, may_have_masks=task.has_structure)
+    location, is_table = dataset.location(split, needs_labels=needs_column), data_format == "csv"
     if reading.kind == "texts":
-        path, is_table = Path(dataset.path), dataset.format_as(split) == "csv"
-        found, texts = list_texts(path, dataset.inputs, dataset.labels, is_table, needs_column, dataset.split, split)
-    elif reading.kind == "none" and dataset.format_as(split) == "csv":
-        found = list_labels(dataset.location(split, needs_labels=needs_column))
+        path, exported = Path(dataset.path), exported_table(location, data_format)
+        found, texts = list_texts(
+            path, dataset.inputs, dataset.labels, is_table, needs_column, dataset.split, split, exported
+        )
+    elif reading.kind == "none" and (is_table or (FORMATS[data_format].table and not task.has_positions)):
+        found = list_labels(location, data_format)
     else:
-        if reading.kind == "none":  # The files that it names need not exist.
-            dataset = dataset.model_copy(update={"folder": "."})
+        if reading.kind == "none":
+            dataset = dataset.model_copy(update={"folder": ELSEWHERE})
         found = dataset.list_images(needs_column, split, with_masks=task.has_structure)
+    found = found if task.has_structure else with_one_label(found)
     with error_context(dataset.path):
         labels, classes, used = task.target_format.read_listed(found, _named_columns(reading), needs_labels)
     columns = {name: cells for name, cells in found.columns.items() if name not in used}
@@ -269,28 +292,22 @@ def _measure_images(
     rows: list[tuple[Any, ...]] = []
     tables, unreadable = [], []
     lowest, highest, in_range, black, white = np.inf, -np.inf, True, 0.0, 1.0
-    for row, file in enumerate(track(files, f"Reading {dataset.path}")):
-        if len(rows) == ROWS_AT_ONCE:  # A tuple takes several times the memory of a table's row.
-            tables.append(_statistics_table(rows))
-            rows = []
-        try:
-            stored, turned, _ = reader.stored(row)
-        except DntestError as error:
-            unreadable.append(f"{file}: {error}")
-            rows.append((row, False, True, False, True, *[None] * 7))
-            continue
-        image = scaled(stored, reading)
-        low, high = float(stored.min()), float(stored.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            rows.append((row, True, False, turned, True, *image.shape, *[None] * 4))
-            continue
-        black, white = value_range(stored.dtype, reading)
-        slack = 1e-4 * (white - black)
-        in_range &= black - slack <= low and high <= white + slack
-        lowest, highest = min(lowest, low), max(highest, high)
-        eight_bit = (stored.dtype.kind in "iu" and (black, white) == (0, 255)) or is_eight_bit(image)
-        statistics = (image.mean(), image.std(), content_id(image, eight_bit), None)
-        rows.append((row, True, True, turned, eight_bit, *image.shape, *statistics))
+    with file_memo("scans", dataset.path, dataset.split, reader.settings) as recall:
+        for row, found in enumerate(
+            track(_measured(reader, files, reading, recall), f"Reading {dataset.path}", len(files))
+        ):
+            if len(rows) == ROWS_AT_ONCE:  # A tuple takes several times the memory of a table's row.
+                tables.append(_statistics_table(rows))
+                rows = []
+            if isinstance(found, DntestError):
+                unreadable.append(f"{files[row]}: {found}")
+                rows.append((row, False, True, False, True, *[None] * 7))
+                continue
+            low, high, black, white, *statistics = found
+            rows.append((row, True, *statistics, None))
+            if math.isfinite(low) and math.isfinite(high):
+                in_range &= black - (slack := 1e-4 * (white - black)) <= low and high <= white + slack
+                lowest, highest = min(lowest, low), max(highest, high)
 
     if unreadable and not skip_unreadable:
         raise DntestError(
@@ -309,6 +326,46 @@ def _measure_images(
             f"Give the range that they are stored in, as in {{path: {dataset.path}, range: 0-1}}."
         )
     return pd.concat([*tables, _statistics_table(rows)], ignore_index=True)
+
+
+def _measured(
+    reader: Reader, files: list[str], reading: ReadOptions | None, recall: Recall
+) -> Iterator[Sequence[Any] | DntestError]:
+    """Yield each image's `_statistics`, or why it cannot be read. Files are decoded on every core, and only once."""
+
+    def measure(row: int) -> Sequence[Any] | DntestError:
+        try:
+            own = partial(_statistics, reader, row, reading)
+            return recall(files[row], own) if isinstance(reader, FileReader) else own()
+        except DntestError as error:
+            return error
+
+    # Decoding changes the filters of warnings for a moment, which several threads can leave in disorder.
+    with warnings.catch_warnings(), ThreadPoolExecutor(SCANNERS if isinstance(reader, FileReader) else 1) as pool:
+        for rows in pool.map(lambda own: [*map(measure, own.tolist())], batch_rows(len(files), 32)):
+            yield from rows
+
+
+def _statistics(reader: Reader, row: int, reading: ReadOptions | None) -> list[Any]:
+    """Return an image's lowest and highest value, those of black and white, and its `STATISTICS` up to its hash."""
+    stored, turned, _ = reader.stored(row)
+    image, ends = (
+        scaled(stored, reading),
+        [float(stored.min()), float(stored.max()), *value_range(stored.dtype, reading)],
+    )
+    if not np.isfinite(ends).all():
+        return [*ends, False, turned, True, *image.shape, None, None, None]
+    eight_bit = bool((stored.dtype.kind in "iu" and ends[2:] == [0, 255]) or is_eight_bit(image))
+    return [
+        *ends,
+        True,
+        turned,
+        eight_bit,
+        *image.shape,
+        float(image.mean()),
+        float(image.std()),
+        content_id(image, eight_bit),
+    ]
 
 
 def _statistics_table(rows: list[tuple[Any, ...]]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Labels, Rows, batch_rows
+from dntest.core.arrays import Array, Inputs, Labels, Rows, batch_rows, evenly_spaced
 from dntest.core.errors import require_memory
 from dntest.data.modality import Modality
 
@@ -30,7 +30,7 @@ READERS = min(4, max(1, (os.cpu_count() or 1) // 4))
 @dataclass(frozen=True)
 class Suite:
     table: "pd.DataFrame"
-    """The columns `case`, `source`, `label` and `row`.
+    """The columns `case`, `source`, `label` and `row`. Images have the `height` and `width` of their originals.
 
     A user's data also has `file`, and `input` for its place there. Generated cases have `distance`. Texts are stored in
     the table itself, in the column `text`.
@@ -108,7 +108,7 @@ class Suite:
 
     def evenly_spaced_rows(self, size: int) -> Rows:
         """Return up to `size` row indexes. They span the suite, since data is often sorted by class."""
-        return np.unique(np.linspace(0, len(self) - 1, min(size, len(self)), dtype=np.intp))
+        return evenly_spaced(len(self), size)
 
     def draw(self, size: int, random: np.random.Generator) -> Inputs:
         """Return `size` random inputs, drawn with replacement."""

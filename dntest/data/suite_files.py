@@ -12,11 +12,11 @@ import pandas as pd
 from dntest.core.arrays import Array, Inputs, Rows, append_rows
 from dntest.core.errors import DntestError, error_context
 from dntest.core.records import VersionedRecord
-from dntest.data.frames import FRAME, Placement, frames_of
+from dntest.data.frames import FITTED, FRAME, SIZE_COLUMNS, Placement, frames_of, whole_frames
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
 from dntest.data.joining import ID
-from dntest.data.labels import encode
+from dntest.data.labels import are_in_place, are_names, encode
 from dntest.data.metadata import GROUP, GROUP_VALUE, group_ids, metadata_of
 from dntest.data.modality import Modality, digest
 from dntest.data.no_inputs import NoInputs, refuse
@@ -26,8 +26,8 @@ from dntest.data.suite import LABEL_CONTENT, LABEL_HASH, STRUCTURED_LABEL, Suite
 from dntest.data.targets import ReadsTargets
 
 SHARD_BYTES = 64 * 2**20
-SIZE_COLUMNS = ["height", "width"]
-"""The size of each of the user's images before any resizing."""
+READING_COLUMNS = ["row", "input", "turned", FITTED, *SIZE_COLUMNS]
+"""The columns of a suite that serve only to read its inputs."""
 
 
 class SuiteRecord(VersionedRecord):
@@ -40,7 +40,7 @@ def suite_table(found: DatasetScan) -> pd.DataFrame:
     """Return the table of cases for a scanned data set, in which each input is its own source."""
     usable = found.usable
     table = usable.filter(["hash", "label", STRUCTURED_LABEL, "row", "file", "text"]).rename(columns={"hash": "case"})
-    table = table if "text" in table else table.join(usable[SIZE_COLUMNS])
+    table = table if "text" in table else table.join(usable.filter([*SIZE_COLUMNS, "turned", FITTED]))
     if STRUCTURED_LABEL in table:
         table[LABEL_HASH] = [digest(repr(label).encode()) for label in table[STRUCTURED_LABEL]]
         table[LABEL_CONTENT] = [digest(repr(_content(label)).encode()) for label in table[STRUCTURED_LABEL]]
@@ -112,16 +112,18 @@ def open_dataset(
 
     `images` are those of a data set that is in memory.
     """
+    if isinstance(info.form, ImageModality):
+        table = _as_decoded(table, origin, info.form)
     with error_context(origin.dataset.path):
-        table = table.assign(label=encode(table["label"], info.classes, info.by_index))
+        table = table.assign(label=encode(_as_model_names(table["label"], origin, info), info.classes, info.by_index))
         if task and STRUCTURED_LABEL in table:
-            table = _with_placed_targets(table, info.form, origin.is_export, task)
+            table = _with_placed_targets(table, info, origin, task)
     if isinstance(form := info.form, NoInputs):
         return Suite(table, form, refuse)
     if not isinstance(form, ImageModality):
         return text_suite(table, form)
     if origin.in_files:
-        files = FileReader(table["file"].tolist(), origin.reading, origin.is_export)
+        files = FileReader(table["file"].tolist(), origin.reading, table[FITTED].to_numpy())
         table = table.assign(row=np.arange(len(table)))
         return Suite(
             table, form, partial(files.read, form=form), partial(files.original, form=form), files.possible_ids
@@ -135,16 +137,42 @@ def open_dataset(
     return Suite(table, form, lambda rows: arrays().read(rows, form), lambda row: arrays().original(row, form))
 
 
-def _with_placed_targets(table: pd.DataFrame, form: Modality, is_export: bool, task: ReadsTargets) -> pd.DataFrame:
+def _as_model_names(labels: pd.Series, origin: DatasetSource, info: DatasetInfo) -> pd.Series:
+    """Return numbered classes under the model's names, if that has others for the same places."""
+    declared, classes = origin.class_folders, info.classes or ()
+    if (
+        origin.has_class_order
+        and are_names(labels)
+        and len(declared) == len(classes)
+        and are_in_place(declared, classes)
+    ):
+        return labels.map(dict(zip(declared, classes, strict=True))).astype("string")
+    return labels
+
+
+def _as_decoded(table: pd.DataFrame, origin: DatasetSource, form: ImageModality) -> pd.DataFrame:
+    """Return the table with each image's size as this model decodes it, and with the column `FITTED`."""
+    if form.exif and origin.in_files and (form.exif == "apply") != (origin.reading.exif == "apply"):
+        table, turned = table.copy(), table["turned"].to_numpy()
+        table.loc[turned, SIZE_COLUMNS] = table.loc[turned, SIZE_COLUMNS[::-1]].to_numpy()
+    has_input_size = (table[SIZE_COLUMNS].to_numpy(dtype=int) == form.shape[:2]).all(axis=1)
+    return table.assign(**{FITTED: table.get(FITTED, False) | (has_input_size & origin.is_export)})
+
+
+def _with_placed_targets(
+    table: pd.DataFrame, info: DatasetInfo, origin: DatasetSource, task: ReadsTargets
+) -> pd.DataFrame:
+    form = info.form
     sizes, frames, shape = np.zeros((len(table), 2), dtype=int), np.zeros((len(table), 4)), (0, 0)
     if isinstance(form, ImageModality):
         sizes, shape = table[SIZE_COLUMNS].to_numpy(dtype=int), form.shape[:2]
-        frames = frames_of(sizes, form, is_export)
+        frames = frames_of(table, form, exact=True) if task.has_positions else whole_frames(sizes)
     elif isinstance(form, NoInputs):  # Boxes in an image of unknown size stay in pixels.
         sizes, shape = table[SIZE_COLUMNS].fillna(1).to_numpy(dtype=int), form.size
-        frames[:, 2:] = sizes[:, ::-1]
+        frames = whole_frames(sizes)
     known, targets = table["label"].notna().to_numpy(), np.full(len(table), None)
-    placement = Placement(table["file"][known].tolist(), sizes[known], frames[known], shape, is_export)
+    files, declared = table["file"][known].tolist(), origin.class_folders
+    placement = Placement(files, sizes[known], frames[known], shape, origin.is_export, declared, info.reduce_labels)
     targets[known] = task.target_format.place(table[STRUCTURED_LABEL].to_numpy()[known], placement)
     table = table.assign(**{STRUCTURED_LABEL: pd.Series(targets, table.index, object), FRAME: list(frames)})
     table.loc[known, "label"] = task.target_format.summarise(targets[known])

@@ -18,6 +18,8 @@ UNKNOWN = "[UNK]"
 MAX_WORDS = 256
 """Word-level methods read only this many words from the start of a text."""
 MASK_STRIDE = 8
+PAIR = " \u241f "
+"""Joins a pair of texts into one string. The symbol for a unit separator is no word, so no method changes it."""
 
 
 class TokenizedText:
@@ -74,6 +76,12 @@ class TextModality(Modality):
 
 def as_batch(texts: Iterable[str]) -> Inputs:
     return np.fromiter(texts, dtype=object)
+
+
+def split_pair(text: str) -> str | tuple[str, str]:
+    """Return the two texts of a pair, or a single text as it is."""
+    first, separator, second = text.partition(PAIR)
+    return (first, second) if separator else text
 
 
 def normalize_text(text: str) -> str:

@@ -9,9 +9,9 @@ import pandas as pd
 from dntest.core.arrays import Mask
 from dntest.core.seeding import hash_uniform
 from dntest.evaluation.case_table import CaseTable
-from dntest.evaluation.error_kinds import MISTAKES
-from dntest.evaluation.ranking import argsort_desc
-from dntest.evaluation.verdict import ClassChange
+from dntest.evaluation.error_kinds import MISSED, MISTAKES
+from dntest.evaluation.prioritizer_metrics import argsort_desc
+from dntest.evaluation.verdict_records import ClassChange
 
 MAX_BROKEN = 12
 MAX_CLASSES = 5
@@ -69,7 +69,7 @@ def changes(cases: pd.DataFrame) -> pd.DataFrame:
     `error` is true for a newly broken case, and false for a newly fixed one. Where a case can have several mistakes,
     one that both models get wrong is broken if it has more of them, and fixed if it has fewer. `added` says how many.
     """
-    columns = ["suite", "position", "case", "prediction", "confidence", "error", MISTAKES]
+    columns = ["suite", "position", "case", "prediction", "confidence", "error", MISTAKES, MISSED]
     baseline = rows_for_model(cases, "baseline").filter(columns)
     both = rows_for_model(cases, "tested").merge(baseline, on=["suite", "position", "case"], suffixes=("", "_baseline"))
     broken, fixed = newly_broken_and_fixed(
@@ -81,10 +81,13 @@ def changes(cases: pd.DataFrame) -> pd.DataFrame:
 
 
 def newly_broken_and_fixed(tested: pd.DataFrame, baseline: pd.DataFrame) -> tuple[Mask, Mask]:
-    """Return which cases got worse and which got better, from both models' rows on the same cases."""
+    """Return which cases got worse and which got better, from both models' rows on the same cases.
+
+    A case that misses more than it did is never fixed, however many other mistakes it has shed.
+    """
     now, before = (one["error"].fillna(False).to_numpy(dtype=bool) for one in (tested, baseline))
-    added = (tested[MISTAKES] - baseline[MISTAKES]).to_numpy() if MISTAKES in tested else np.zeros(len(now))
-    return now & (~before | (added > 0)), before & (~now | (added < 0))
+    added, missed = ((tested[one] - baseline[one]).to_numpy() if one in tested else 0 for one in (MISTAKES, MISSED))
+    return now & (~before | (added > 0)), before & (~now | (added < 0)) & (missed <= 0)
 
 
 def changes_on(table: CaseTable, suite: str, filters: list[str] | None = None) -> pd.DataFrame:
@@ -95,6 +98,7 @@ def changes_on(table: CaseTable, suite: str, filters: list[str] | None = None) -
         "prediction",
         "confidence",
         MISTAKES,
+        MISSED,
         *(f"filter.{name}.kept" for name in filters or ()),
     ]
     cases = table.read([suite], ("tested", "baseline"), columns)

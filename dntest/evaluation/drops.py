@@ -7,15 +7,17 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from dntest.core.errors import format_list
+from dntest.evaluation.drop_rule import Judgement, Outcome, Reference, Rule
 from dntest.evaluation.gate_config import ALPHA, Gate
-from dntest.evaluation.judgement import Judgement, Outcome, Reference, Rule
 from dntest.evaluation.pairs import PairedStatistics, SeedEvidence
 from dntest.evaluation.seed_model import MIN_PEERS, MIN_PROMOTIONS
 from dntest.evaluation.slice_records import SearchResult, SliceSummary
-from dntest.evaluation.verdict import Comparison, Condition, format_difference
+from dntest.evaluation.verdict_records import Comparison, Condition, format_difference
 
 MAX_CLASSES_SHOWN = 10
-CALIBRATE = "measure what a seed does, with `dntest calibrate` or with peers"
+MAX_MORE_CASES = 5000
+"""No message asks for more labels than this."""
+CALIBRATE = "measure what a new seed does to your recipe"
 
 
 class ConditionResult(NamedTuple):
@@ -113,7 +115,8 @@ class Drops:
 
     def _how_to_settle(self, whole: Comparison, needed: int | None) -> str:
         counted = f"about {needed or 0:,} cases are needed, and {whole.pairs:,} are usable now"
-        remedies = [f"{self.more_cases} ({counted})" if needed else "retrain, since more cases are unlikely to help"]
+        needed = needed if needed and needed - whole.pairs <= MAX_MORE_CASES else None
+        remedies = [f"{self.more_cases} ({counted})" if needed else "retrain, since it would take too many more cases"]
         if whole.seed == "unclear" and whole.interval[1] - whole.drop <= self._limit:
             can_excuse = self.gate.unlucky_seed == "pass" and not measured_on(self.seed)
             remedies = [CALIBRATE if can_excuse else "retrain with another seed", *remedies[: bool(needed)]]
@@ -138,10 +141,12 @@ class Drops:
         if judged.change == "unclear":
             return "more than a new seed usually costs, but on too few cases or groups to be sure. Add such test cases"
         if judged.seed == "explains":
-            return f"{over}, and {usual}. This test set cannot resolve so small a limit, so raise it or add cases"
+            return (
+                f"{over}, and {usual}. This test set cannot resolve so small a limit. Add test cases, or else raise it"
+            )
         if counts and judged.allowance is not None:
             return f"{over}, and {usual}, and rarely more. To decide, retrain with another seed"
-        return f"{over}, but a new seed alone may do that. To decide, {CALIBRATE}"
+        return f"{over}, but a new seed alone may do that"
 
     def _classes(self, limit: float) -> ConditionResult:
         by_class = {self.classes[label]: self.pairs.of_class(label) for label in self.pairs.labels}

@@ -11,6 +11,7 @@ PREFIX = "errors."
 """Begins the name of the column that counts each case's errors of one kind."""
 MISTAKES = "mistakes"
 """The column that holds their sum."""
+MISSED = f"{PREFIX}missed"
 
 
 def totals(cases: "pd.DataFrame") -> dict[str, int]:

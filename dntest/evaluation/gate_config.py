@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from dntest.core.config import Fraction, Settings, invalid
 from dntest.data.config import Where
-from dntest.evaluation.judgement import Reference, Rule
+from dntest.evaluation.drop_rule import Reference, Rule
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS, subject_of
 from dntest.models.config import ClassName
 from dntest.tasks.classification_metrics import DESCRIPTIONS
@@ -52,7 +52,8 @@ class Gate(Settings):
     claim: GroupClaim | None = None
     """With `data.group_by`, whether the bounds are about more cases from `these_groups`, or about `new_groups`.
 
-    By default `new_groups`, if the groups are worth at least 50 of equal size.
+    By default `new_groups`, if the groups are worth at least 50 of equal size. A suite that lacks labels is judged for
+    just its own inputs, unless this is stated.
     """
     cases: Literal["kept", "all"] = "kept"
     """Which cases count: those that the filters `kept`, or `all` of them."""
@@ -62,6 +63,12 @@ class Gate(Settings):
     @property
     def limits(self) -> dict[str, float]:
         return self.model_dump(include=set(LIMITS), exclude_none=True)
+
+    @property
+    def sampled_limits(self) -> list[str]:
+        """The keys that the two models' disagreements cannot judge."""
+        others = [key for key in ("per_class", "slices") if getattr(self, key)]
+        return [key for key in (*self.limits, *others) if key != "max_drop"]
 
     @property
     def drop_limits(self) -> dict[Reference, float]:

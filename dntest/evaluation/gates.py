@@ -2,10 +2,10 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,30 @@ from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.labels import find_class
 from dntest.data.metadata import describe, lacks_values, require_matches
 from dntest.data.privacy import Disclosure
+from dntest.evaluation.drop_rule import Reference
 from dntest.evaluation.drops import ConditionResult, Drops, measured_on
+from dntest.evaluation.few_labels.condition import drop_condition
+from dntest.evaluation.few_labels.disagreements import Disagreements
 from dntest.evaluation.gate_config import ALPHA, Gate
-from dntest.evaluation.judgement import Reference
+from dntest.evaluation.label_sampling import MIN_SAMPLED
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.pairs import PairedStatistics
 from dntest.evaluation.references import References
 from dntest.evaluation.slice_records import SearchResult
 from dntest.evaluation.suite_results import SourceStatistics, SuiteResults, is_judged
-from dntest.evaluation.verdict import GateResult, format_value, worst
+from dntest.evaluation.verdict_records import GateResult, format_value, worst
 from dntest.tasks.metrics import MONOTONIC, Metric, mean, median
 
-MIN_SAMPLED = 20
-"""Minimum number of randomly labelled cases with which a partly labelled suite can pass a gate."""
 MAX_CASES_NAMED = 100
 NO_BASELINE = ConditionResult("inconclusive", "there is no baseline yet. `dntest promote` makes one")
+
+
+class Unlabelled(NamedTuple):
+    """What stands in for the labels that a suite lacks."""
+
+    disagreements: Callable[[], Disagreements | None]
+    needs_sample: bool
+    """Whether the gate states a limit that only a random sample of labels can judge."""
 
 
 def evaluate_gate(
@@ -38,11 +47,13 @@ def evaluate_gate(
     classes: Sequence[str],
     slices: SearchResult | None = None,
     disclosure: Disclosure | None = None,
+    unlabelled: Unlabelled | None = None,
 ) -> GateResult:
     """Return a gate's result. If it has `slices`, those are what its search found."""
     conditions = list(_narrowing(gate, tested, disclosure or Disclosure()))
     if not any(condition.verdict == "error" for condition in conditions):
-        conditions += _conditions(gate, tested.for_gate(gate), references.for_gate(gate), classes, slices)
+        own = _conditions(gate, tested.for_gate(gate), references.for_gate(gate), classes, slices)
+        conditions += _without_labels(gate, tested, references, own, unlabelled) if unlabelled else own
     verdict = worst(condition.verdict for condition in conditions)
     fields: dict[str, Any] = {key: value for one in conditions for key, value in (one.details or {}).items()}
     if NO_BASELINE in conditions and worst(one.verdict for one in conditions if one != NO_BASELINE) == "pass":
@@ -65,6 +76,28 @@ def evaluate_gate(
         is_fraction=bool(metric.statistics and metric.is_fraction) or None,
         **fields,
     )
+
+
+def _without_labels(
+    gate: Gate, tested: SuiteResults, references: References, on_sample: Iterator[ConditionResult], suite: Unlabelled
+) -> Iterator[ConditionResult]:
+    """Decide `max_drop` by the disagreements, and any other limit on the labels that are a random sample."""
+    found, tested = suite.disagreements(), tested.for_gate(gate)
+    has_sample = tested.cases["label"].notna().any()
+    if found and (shortfall := _shortfall(gate, tested, tested.kept)):
+        yield shortfall
+    if found is None and (gate.metric == "agreement" or not tested.metrics[gate.metric].reduce or has_sample):
+        yield from on_sample
+    elif has_sample and suite.needs_sample:
+        replaced = {"kind": "max_drop", "reference": "baseline"}.items()
+        yield from (one for one in on_sample if not replaced <= one.subject.items())
+    elif suite.needs_sample or (found is None and references.baseline):
+        keys = format_list([f"`{key}`" for key in gate.sampled_limits] or [f"a drop of `{gate.metric}`"])
+        reason = f"{keys} cannot be judged without labels that are picked at random"
+        yield ConditionResult("inconclusive" if found else "error", reason).about(kind="sample")
+    elif found is None:
+        yield NO_BASELINE
+    yield from [drop_condition(found)] if found else ()
 
 
 def _narrowing(gate: Gate, tested: SuiteResults, disclosure: Disclosure) -> Iterator[ConditionResult]:

@@ -5,20 +5,19 @@ for each source, and sources with the same number are not independent.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import Protocol
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from dntest.core.arrays import Array, Rows
+from dntest.core.arrays import Array, Rows, batch_slices
 from dntest.core.seeding import rng_for
 from dntest.tasks.metrics import Metric, mean, total
 
-RESAMPLES, AT_ONCE = 1000, 200
+RESAMPLES, AT_ONCE, VALUES_AT_ONCE = 1000, 200, 4_000_000
 MAX_CASES = 10_000_000
 
 
@@ -143,16 +142,24 @@ def _bisect(holds: Callable[[float], bool], low: float, high: float, tolerance: 
     return high
 
 
-def resampled(metric: Metric, statistics: Array, groups: Array) -> Array:
-    """Return a metric's signed value in each resample of the groups. The same groups always give the same resamples."""
+def resampled(metric: Metric, models: Sequence[Array], groups: Array) -> Array:
+    """Return the metric's signed value on each model's statistics in each resample, as (models, resamples).
+
+    The same groups always give the same resamples.
+    """
     rng, (distinct, groups) = rng_for("bootstrap"), np.unique(groups, return_inverse=True)
-    count, rows = len(distinct), np.arange(len(groups))
-    times_drawn = (np.bincount(rng.integers(count, size=count), minlength=count)[groups] for _ in range(RESAMPLES))
-    if metric.weighted is None:
-        return np.array([metric.signed_value(statistics[np.repeat(rows, times)]) for times in times_drawn])
-    evaluate = metric.weighted(statistics)
-    batches = (np.column_stack([*islice(times_drawn, AT_ONCE)]).astype(np.float64) for _ in range(RESAMPLES // AT_ONCE))
-    return np.asarray(np.concatenate([*map(evaluate, batches)]) * (1 if metric.higher_is_better else -1))
+    count, rows, values = len(distinct), np.arange(len(groups)), np.empty((len(models), RESAMPLES))
+    prepared = [metric.weighted(statistics) for statistics in models] if metric.weighted else None
+    for part in batch_slices(RESAMPLES, max(1, min(AT_ONCE, VALUES_AT_ONCE // len(groups)))):
+        draws = (rng.integers(count, size=count) for _ in range(RESAMPLES)[part])
+        times = np.array([np.bincount(drawn, minlength=count)[groups] for drawn in draws])
+        if prepared:
+            weights, sign = times.T.astype(np.float64, order="C"), 1 if metric.higher_is_better else -1
+            values[:, part] = [sign * evaluate(weights) for evaluate in prepared]
+        else:
+            resamples = (np.repeat(rows, own) for own in times)
+            values[:, part].T[:] = [[metric.signed_value(one[taken]) for one in models] for taken in resamples]
+    return values
 
 
 @dataclass(frozen=True)
@@ -200,7 +207,7 @@ class BootstrapInterval:
         """The lower and the upper standard error, derived from the 5% and 95% quantiles of the resampled drops."""
         if not np.ptp(self.groups):  # One group shows nothing of how groups differ.
             return math.inf, math.inf
-        baseline, tested = (resampled(self.metric, one, self.groups) for one in (self.baseline, self.tested))
+        baseline, tested = resampled(self.metric, (self.baseline, self.tested), self.groups)
         with np.errstate(invalid="ignore"):
             drops = baseline - tested
 

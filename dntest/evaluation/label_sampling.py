@@ -13,9 +13,12 @@ import pandas as pd
 
 from dntest.core.arrays import Mask, Rows, Scores
 from dntest.core.seeding import hash_uniform
-from dntest.evaluation.ranking import argsort_desc
+from dntest.data.label_files import DECIDING
+from dntest.evaluation.prioritizer_metrics import argsort_desc
 
 Z = 1.959964
+MIN_SAMPLED = 20
+"""Minimum number of randomly labelled cases with which a partly labelled suite can pass a gate."""
 MIN_RESPONSE = 0.8
 """Fraction of the picks so far that must be labelled for them to count. Gaps widen the interval to the worst case."""
 
@@ -71,7 +74,9 @@ def estimate_accuracy(cases: pd.DataFrame, rankings: Sequence[Scores]) -> dict[s
 def uniform_sample(cases: pd.DataFrame) -> Mask:
     """Return a mask of the random sample: the first cases in hash order, as far as they are labelled."""
     is_random = (cases["pick"].fillna("") == "random").to_numpy(dtype=bool)
-    return _labelled_prefix(hash_order(cases["case"].tolist()), cases["error"].notna().to_numpy(), is_random)
+    sample = _labelled_prefix(hash_order(cases["case"].tolist()), cases["error"].notna().to_numpy(), is_random)
+    # The first few cases may have been labelled for another reason, and would then be a sample only by chance.
+    return sample if (sample & is_random).any() or sample.sum() >= min(MIN_SAMPLED, len(cases)) else sample & False
 
 
 def randomly_labelled(cases: pd.DataFrame) -> pd.DataFrame:
@@ -87,6 +92,14 @@ def randomly_labelled(cases: pd.DataFrame) -> pd.DataFrame:
         for among in (rows[rows["kept"]], rows):
             biased &= ~((cases["suite"] == suite) & cases["case"].isin(among["case"][uniform_sample(among)]))
     return cases.assign(label=cases["label"].mask(biased), error=cases["error"].mask(biased))
+
+
+def without_deciding_labels(cases: pd.DataFrame) -> pd.DataFrame:
+    """Return the cases without the labels that were picked for a disagreement. Both models do badly on those."""
+    if "pick" not in cases or not (picked := cases["pick"].eq(DECIDING).fillna(False)).any():
+        return cases
+    sample = randomly_labelled(cases)
+    return cases.assign(**{name: cases[name].mask(picked, sample[name]) for name in ("label", "error")})
 
 
 def _labelled_prefix(order: Rows, labelled: Mask, picked: Mask) -> Mask:

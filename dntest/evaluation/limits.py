@@ -130,7 +130,7 @@ class Sizing:
             repeats = design_effect(math.sqrt(FLIPS) * values[:, 0], pairs.units)
             noise = math.sqrt(FLIPS * rate * (1 - rate) * repeats / len(values)) * pairs.unit
         else:
-            drawn = resampled(pairs.metric, values, pairs.units)
+            (drawn,) = resampled(pairs.metric, [values], pairs.units)
             noise = math.sqrt(FLIPS) * float(np.nanstd(drawn)) if np.isfinite(drawn).any() else math.inf
         return pairs.subset._replace(values=pairs.subset.values[[0, 0]], noise=noise / pairs.unit)
 

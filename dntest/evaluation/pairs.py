@@ -11,9 +11,9 @@ import pandas as pd
 
 from dntest.core.arrays import Array, Mask
 from dntest.evaluation import seed_model
+from dntest.evaluation.drop_rule import Allowance
 from dntest.evaluation.gate_config import GroupClaim
 from dntest.evaluation.intervals import PairedDifference, TangoInterval, group_size, paired_difference
-from dntest.evaluation.judgement import Allowance
 from dntest.evaluation.seed_model import CLASSES, GROUPS, Family, SeedModel, Subset, concentration, partition
 from dntest.evaluation.seed_records import SeedVariation, Spread
 from dntest.evaluation.suite_results import SourceStatistics, is_judged
@@ -105,7 +105,10 @@ class PairedStatistics:
 
     def of_class(self, label: int) -> "PairedStatistics":
         if self.metric.of_class:
-            return replace(self, metric=self.metric.of_class(label), is_one_class=True)
+            own = replace(self, metric=(metric := self.metric.of_class(label)), is_one_class=True)
+            return (
+                own.take(np.any([metric.concerns(run.values) for run in self.runs], axis=0)) if metric.concerns else own
+            )
         return replace(self.take(self.tested.labels == label), is_one_class=True)
 
     @cached_property

@@ -20,7 +20,7 @@ from scipy import sparse
 from scipy.special import expit, logit, ndtri, stdtrit
 
 from dntest.core.arrays import Array, Mask, Rows
-from dntest.evaluation.judgement import Allowance
+from dntest.evaluation.drop_rule import Allowance
 from dntest.evaluation.seed_records import SeedVariation, Spread
 
 PRIOR = Spread(variance=0.2**2, degrees=2)
@@ -84,7 +84,9 @@ Family = Callable[[int, int], Shifts]
 def members_of(subsets: Sequence[Rows], count: int) -> sparse.csr_array:
     """Return a matrix with a row for each subset, which holds a 1 for each of its cases."""
     starts = np.cumsum([0, *map(len, subsets)])
-    return sparse.csr_array((np.ones(starts[-1], np.float32), np.concatenate(subsets), starts), (len(subsets), count))
+    index = np.int32 if max(starts[-1], count) < 2**31 else np.int64
+    content = np.ones(starts[-1], np.float32), np.concatenate(subsets, dtype=index), starts.astype(index)
+    return sparse.csr_array(content, (len(subsets), count))
 
 
 def partition(keys: Array, counted: Mask) -> sparse.csr_array:

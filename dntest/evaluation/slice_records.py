@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from dntest.core.records import FrozenModel, VersionedRecord
-from dntest.evaluation.judgement import Judgement, Reference
+from dntest.evaluation.drop_rule import Judgement, Reference
 from dntest.evaluation.seed_records import Spread
 
 TOO_LITTLE = 1 / 3
@@ -58,7 +58,7 @@ class SliceSummary(Judgement):
     rule: str | None = None
     """The conditions behind the name, with their numbers."""
     training: TrainingCases | None = None
-    """How much of `data.train` is like the slice."""
+    """How much of `data.train` is like the slice, unless the slice passes."""
 
     @property
     def since(self) -> Reference:

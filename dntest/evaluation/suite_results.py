@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -181,14 +182,17 @@ class SuiteResults:
             return self._by_source(name, wrong)
         metric, wrong = self.metrics[name], wrong | self._of_source(BROKEN_BY)
         is_untested = ~wrong & np.any([self._of_source(flag) for flag in UNTESTED], axis=0)
-        seen = np.where(is_untested[:, None], np.nan, self._case_statistics(name, wrong))
-        is_set_aside = ~self.kept | (~wrong & self._of_source(REJECTED))
-        values = np.where(is_set_aside[:, None], np.nan, seen) if is_set_aside.any() else seen
+        seen = _without(self._case_statistics(name, wrong), is_untested)
+        values = _without(seen, ~self.kept | (~wrong & self._of_source(REJECTED)))
         labels = self.cases["label"].to_numpy(dtype=float, na_value=np.nan)
-        stats = SourceStatistics(values, labels, wrong, _groups(self.cases), self.cases["source"].array, seen)
+        stats = SourceStatistics(values, labels, wrong, self._case_groups, self.cases["source"].array, seen)
         if metric.label is not None and metric.reduce is mean:
             return stats.take(labels == metric.label)
         return stats if name == "agreement" else stats.take(~np.isnan(labels))
+
+    @cached_property
+    def _case_groups(self) -> Array:
+        return _groups(self.cases)
 
     def _case_statistics(self, name: str, wrong: Mask) -> Array:
         if name in ("accuracy", "errors"):
@@ -237,6 +241,11 @@ class SuiteResults:
         values = np.where((in_doubt & ~broken)[:, None], np.nan, seen)
         labels = sources["label"].to_numpy(dtype=float)
         return SourceStatistics(values, labels, broken, _groups(sources), sources["source"].array, seen)
+
+
+def _without(statistics: Array, rows: Mask) -> Array:
+    """Return the statistics with NaN in these rows. They are copied only if there are any, since they may be large."""
+    return np.where(rows[:, None], np.nan, statistics) if rows.any() else statistics.astype(float, copy=False)
 
 
 def _flags(table: pd.DataFrame, column: str) -> Mask:

@@ -19,7 +19,7 @@ from dntest.models.model import LayerOutput, Model
 BLOCK_QUERIES = 128
 """Queries per block. Fewer slow the matrix product down; with more, the distances overflow the CPU cache."""
 GROUP = 8
-"""Size of the groups of distances that `_top_k` first reduces to their minimum."""
+"""Size of the groups of distances that `top_k` first reduces to their minimum."""
 MAX_VALUES = 2**26
 """Maximum number of reference activation values (256 MB)."""
 
@@ -93,7 +93,7 @@ class NeighborIndex:
     def nearest_indexes(self, queries: Array, rank: int = 1) -> Array:
         """Return the indexes in `points` of the neighbours that `nearest` returns."""
         rank, block = min(rank, len(self.points)), self.squared_distances(queries)
-        return np.asarray(block.argmin(axis=1) if rank == 1 else _top_k(block, rank)[:, -1])
+        return np.asarray(block.argmin(axis=1) if rank == 1 else top_k(block, rank)[:, -1])
 
 
 def parallel_map(searches: Sequence[tuple[Callable[[Array], Array], Array]]) -> list[Array]:
@@ -118,13 +118,13 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _top_k(block: Array, count: int) -> Array:
+def top_k(block: Array, count: int) -> Array:
     """Return the indexes of the `count` smallest values in each row, with the largest of them last."""
     # They must lie in the `count` groups with the smallest minima.
     (rows, width), groups = block.shape, block.shape[1] // GROUP
     if groups <= count:
         return np.argpartition(block, count - 1, axis=1)[:, :count]
-    best = _top_k(block[:, : groups * GROUP].reshape(rows, GROUP, groups).min(axis=1), count)
+    best = top_k(block[:, : groups * GROUP].reshape(rows, GROUP, groups).min(axis=1), count)
     rest = np.tile(np.arange(groups * GROUP, width), (rows, 1))
     candidates = np.hstack([*(best + groups * member for member in range(GROUP)), rest])
     values = block.take(candidates + width * np.arange(rows)[:, None])

@@ -11,6 +11,7 @@ import numpy as np
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.data.resizing import Loader
+from dntest.data.texts import split_pair
 from dntest.models.detections import MAX_DETECTIONS, are_detections, pack_detections
 from dntest.models.layers import Layer
 
@@ -49,11 +50,11 @@ class Published(NamedTuple):
     """As a spec's `pixels` would give it."""
     classes: Sequence[str] = ()
     resizing: Mapping[str, Any] = MappingProxyType({})
-    """Values for the keys under `data` that say how images are resized."""
+    """Values for the keys of a model that say how images are resized, such as `size` and `aspect`."""
     task: str | None = None
     """The task that the model was made for, if that is not classification."""
-    unknown_processor: str | None = None
-    """The name of the model's own image processor, if dntest cannot give the pixels that it does."""
+    reduce_labels: bool = False
+    """Whether it was trained on masks that count from 1, with 0 for unlabelled pixels."""
 
 
 class Posterior(Protocol):
@@ -84,6 +85,12 @@ class Backend(ABC):
     """How many of a detector's detections are kept for an image."""
     output_step: float = 0
     """The distance between two neighbouring output values, if they are quantised."""
+    layout: Mapping[str, str] = MappingProxyType({})
+    """What a detector's own file says about its raw output, as a spec's `layout` would give it."""
+    takes_pairs: ClassVar[bool] = False
+    """Whether it hands the two texts of a pair to the model separately."""
+    device: str | None = None
+    """The value of a spec's `device` that it obeys."""
     reopen: Callable[[], "Backend"]
     """Loads the same model again. Whoever loads a backend sets this."""
 
@@ -92,7 +99,7 @@ class Backend(ABC):
         """Return the outputs, in inference mode."""
 
     def expose_logits(self, x: Array) -> Head | None:
-        """Remove a final softmax or sigmoid if that can be done, and return which it was."""
+        """Remove a final softmax, log-softmax or sigmoid if that can be done, and return which it was."""
         return None
 
     def has(self, capability: Capability) -> bool:
@@ -166,20 +173,22 @@ class CallableBackend(Backend):
     """Any function from a batch to scores or detections, such as the client of a remote service."""
 
     kind = "a Python callable"
+    takes_pairs = True
 
-    def __init__(self, function: Callable[[Array], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
     def forward(self, x: Array) -> Array:
         texts = x.dtype == object
         try:
-            returned = self._function(x.tolist() if texts else x.copy())
+            returned = self._function(list(map(split_pair, x)) if texts else x.copy())
             returned = pack_detections(returned, self.max_detections) if are_detections(returned) else returned
             scores = np.asarray(returned, dtype=np.float32)
         except DntestError:
             raise
         except Exception as error:
-            given = f"a list of {len(x)} strings" if texts else f"a float32 batch of shape {x.shape}"
+            items = "pairs of strings" if texts and isinstance(split_pair(x[0]), tuple) else "strings"
+            given = f"a list of {len(x)} {items}" if texts else f"a float32 batch of shape {x.shape}"
             raise DntestError(
                 f"the callable failed on {given} ({short_message(error)}). It must take that, and return a NumPy array."
             ) from error

@@ -1,11 +1,14 @@
 """How a spec describes a model."""
 
 from collections import Counter
+from collections.abc import Collection
+from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from unicodedata import normalize
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from dntest.core import user_code
 from dntest.core.config import (
@@ -21,7 +24,15 @@ from dntest.core.config import (
     invalid,
 )
 from dntest.core.errors import format_list
+from dntest.data.config import ImageSize, ReadOptions
+from dntest.data.resizing import Aspect, Exif, Interpolation, Loader
 from dntest.models.backend import Capability
+
+RESIZING_KEYS = ("size", "resize", "aspect", "crop_fraction", "loader")
+"""The settings that a model's own transform replaces. With `exif`, they have defaults under `data`."""
+FEEDING_KEYS = {*RESIZING_KEYS, "exif", "transform"}
+MODEL_CONFIG_KEYS = {"load", "pixels", "classes", "outputs", "layout", "imports", "allow_code", *FEEDING_KEYS}
+"""The settings, other than `path`, that say how to load and run a model. A promotion record keeps them."""
 
 PerChannel = Annotated[
     Annotated[list[PixelValue], Field(min_length=1)],
@@ -47,6 +58,16 @@ class Scaling(Settings):
             mean, std = ([round(255 * value, 3) for value in values] for values in (self.mean, self.std))
             raise invalid(f"`mean` and `std` are on the scale 0-255. Did you mean {{mean: {mean}, std: {std}}}?")
         return self
+
+    def as_written(self) -> Any:
+        """Return the shortest way to write this as a spec's `pixels`."""
+        rounded = {"mean": np.round(self.mean, 3).tolist(), "std": np.round(self.std, 3).tolist()}
+        names = (name for name, scaling in NAMED_SCALINGS.items() if scaling == self)
+        return next(names, rounded | ({"order": "bgr"} if self.order == "bgr" else {}))
+
+    def is_close_to(self, other: "Scaling") -> bool:
+        pairs = ((self.mean, other.mean), (self.std, other.std))
+        return self.order == other.order and all(np.allclose(*pair, rtol=1e-3, atol=0.1) for pair in pairs)
 
 
 NAMED_SCALINGS = {"0-1": Scaling(std=[255.0]), "0-255": Scaling()}
@@ -77,6 +98,22 @@ Pixels = Annotated[Scaling, PlainValidator(_scaling, json_schema_input_type=Lite
 ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | int)]
 Classes = Annotated[list[ClassName], Field(min_length=1), AfterValidator(_distinct)]
 OutputKind = Literal["logits", "probabilities"]
+Reference = Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")]
+
+
+class BoxLayout(Settings):
+    """How a detector's raw output holds its boxes. What is left out comes from its metadata, or is guessed."""
+
+    rows: Literal["final", "yolov8", "yolov5", "detr"] | None = None
+    """The shape of one image's output.
+
+    `final` is a row of box, score and class for each detection. `yolov8` is (4 + classes, anchors), and `yolov5` is
+    (anchors, 5 + classes). `detr` is (queries, 4 + classes), of which none is suppressed.
+    """
+    boxes: Literal["corners", "centres"] | None = None
+    """Whether a box is two corners, or a centre and a size. By default `corners` for `final` rows alone."""
+    units: Literal["pixels", "fractions"] | None = None
+    """Whether a box is in the pixels of the model's input, or in fractions of its sides."""
 
 
 class ModelFile(Settings):
@@ -84,17 +121,40 @@ class ModelFile(Settings):
 
     path: ProjectPath | None = None
     """A `.keras`, `.h5`, `.onnx`, `.tflite` or `.pt2` file, or a model's folder. With `load`, what that is given."""
-    load: Annotated[str, Field(pattern=rf"^{user_code.REFERENCE}$")] | None = None
+    load: Reference | None = None
     """`module:function`, which returns a Keras model, a PyTorch module, or a callable that gives scores or boxes."""
     pixels: Pixels | None = None
     """The pixel scaling that the model expects: `0-1`, `0-255`, or `{mean: [...], std: [...]}` on 0-255.
 
-    A timm or Hugging Face folder has its own.
+    A timm or Hugging Face folder has its own, as has a `transform` that scales.
     """
+    transform: Reference | None = None
+    """`module:name` of your own function from a PIL image to the model's input, such as a torchvision transform."""
     imports: list[Annotated[str, Field(pattern=rf"^{user_code.MODULE}$")]] = Field(default_factory=list)
     """Modules that define the model's custom layers and functions."""
     allow_code: bool = False
     """Whether the Python code in a Lambda layer may run."""
+    device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] | None = None
+    """Where a PyTorch model runs: `cpu`, `cuda`, `cuda:1` or `mps`.
+
+    By default on the GPU that its loader put it on, or else with CUDA if there is one.
+    """
+    _code_root: Path | None = PrivateAttr(default=None)
+
+    @property
+    def code_root(self) -> Path | None:
+        """Another checkout of the project, if the model's code comes from there."""
+        return self._code_root
+
+    def with_code_from(self, root: Path | None) -> Self:
+        settings = self.model_copy()
+        settings._code_root = root
+        return settings
+
+    @property
+    def code(self) -> list[str]:
+        """The user's modules and functions that the model needs."""
+        return [*self.imports, *filter(None, [self.load, self.transform])]
 
     @property
     def name(self) -> str:
@@ -106,8 +166,8 @@ class ModelFile(Settings):
         return self.load is None and Path(self.name).suffix.lower() not in (".keras", ".h5", ".onnx", ".tflite", ".pt2")
 
     def code_files(self) -> list[Path]:
-        modules = [*self.imports, *([self.load] if self.load else [])]
-        return sorted({file for module in modules for file in user_code.source_files(module)})
+        with chdir(root := self.code_root or Path()):
+            return sorted({root / file for module in self.code for file in user_code.source_files(module)})
 
 
 class ModelSettings(ModelFile):
@@ -119,6 +179,41 @@ class ModelSettings(ModelFile):
     """The class of each output, in order. By default the data's class names, sorted as Keras sorts them."""
     outputs: OutputKind | None = None
     """Whether the model returns logits or probabilities. By default this is detected from its last layer or values."""
+    layout: BoxLayout | None = None
+    """How a detector's raw output holds its boxes. By default this is read from its metadata, or guessed."""
+    size: ImageSize | None = None
+    """Height and width of its input. By default `data.size`, or else the size that the model's file states."""
+    resize: Interpolation | None = None
+    """The interpolation by which images are resized for it. By default `data.resize`."""
+    aspect: Aspect | None = None
+    """How an image of other proportions gets those of its input. By default `data.aspect`."""
+    crop_fraction: Annotated[Fraction, Field(ge=0.1)] | None = None
+    """With `aspect: crop`, how much of the shorter side the crop keeps. By default `data.crop_fraction`."""
+    loader: Loader | None = None
+    """Whose decoding and resizing it gets. By default `data.loader`."""
+    exif: Exif | None = None
+    """Whether photographs are turned upright for it by their EXIF tag. By default `data.exif`."""
+
+    def with_defaults(self, data: ReadOptions) -> Self:
+        """Add the keys that `data` states and the model does not. Writing `null` under the model keeps one out."""
+        keys = {"exif", *(() if self.transform else RESIZING_KEYS)} & data.model_fields_set - self.model_fields_set
+        is_fed_images = data.kind == "images" and not self.predictions
+        return self.model_copy(update={key: getattr(data, key) for key in keys if is_fed_images})
+
+    def without(self, keys: Collection[str]) -> "ModelSettings":
+        kept = {key: getattr(self, key) for key in self.model_fields_set & {*ModelSettings.model_fields} - {*keys}}
+        return ModelSettings.model_construct(**kept).with_code_from(self.code_root)
+
+    @property
+    def feeding(self) -> dict[str, Any]:
+        """The settings that say how it is loaded, and how an image becomes its input."""
+        return {key: getattr(self, key) for key in ("load", "pixels", *sorted(FEEDING_KEYS))}
+
+    @model_validator(mode="after")
+    def _resized_once(self) -> Self:
+        if self.transform and (stated := [key for key in RESIZING_KEYS[1:] if getattr(self, key)]):
+            raise invalid("has no effect beside `transform`, which does the resizing. Remove it.", at=stated[:1])
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -128,7 +223,7 @@ class ModelSettings(ModelFile):
             return written
         if others := [
             key
-            for key in ("path", "load", "pixels", "imports")
+            for key in ("path", "load", "pixels", "imports", "device", *sorted(FEEDING_KEYS))
             if written.get(key) not in (None, [], written["predictions"])
         ]:
             raise invalid("is for running a model, and has no meaning beside `predictions`. Remove it.", at=others[:1])

@@ -1,5 +1,6 @@
 """From a spec's description of a model to its backend."""
 
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -25,7 +26,7 @@ class Framework(Protocol):
     def open_file(self, path: Path, settings: ModelFile) -> Backend | None:
         """Load a model's file or folder, or return None if it is another framework's."""
 
-    def wrap(self, loaded: Any, path: str | None) -> Backend | None:
+    def wrap(self, loaded: Any, path: str | None, device: str | None) -> Backend | None:
         """Wrap what a user's loader returned for a path, or return None if it is another framework's."""
 
 
@@ -37,8 +38,10 @@ PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt")
 
 def open_backend(settings: ModelFile) -> Backend:
     """Load a model afresh, so that the caller may edit it."""
-    if settings.load is not None:
-        backend = _from_function(settings.load, settings.path)
+    if settings.code_root and settings.code:
+        backend = _with_code_of_checkout(settings)
+    elif settings.load is not None:
+        backend = _from_function(settings.load, settings.path, settings.device)
     elif Path(settings.name).suffix.lower() in PICKLES:
         raise DntestError(
             "a file like this is a pickle, which can run any code as it loads, so dntest does not open it. Name a "
@@ -46,26 +49,50 @@ def open_backend(settings: ModelFile) -> Backend:
         )
     else:
         backend = next(filter(None, (one.open_file(Path(settings.name), settings) for one in FRAMEWORKS)))
+    if settings.device not in (None, backend.device):
+        raise DntestError(
+            f"`device: {settings.device}` is for PyTorch, and dntest does not choose where {backend.kind} runs. "
+            "Write `device: null` for this model."
+        )
     backend.reopen = partial(open_backend, settings)
     return backend
 
 
+def _with_code_of_checkout(settings: ModelFile) -> Backend:
+    path = settings.path and str(Path(settings.path).absolute())
+    # Keras has one register of custom layers, in which the checkout's would replace the workspace's.
+    registered = sys.modules["keras"].saving.get_custom_objects() if "keras" in sys.modules else {}
+    own = dict(registered)
+    try:
+        with user_code.imported_from(settings.code_root):
+            if settings.load is None:
+                return open_backend(settings.model_copy(update={"path": path}).with_code_from(None))
+            return _from_function(settings.load, path, settings.device, has_own_modules=True)
+    finally:
+        registered.update(own)
+
+
 def as_backend(loaded: Any) -> Backend:
     """Wrap a model that is in memory already."""
-    return _own_backend(loaded, None) or CallableBackend(loaded)
+    return _own_backend(loaded, None, None) or CallableBackend(loaded)
 
 
-def _own_backend(loaded: Any, path: str | None) -> Backend | None:
+def _own_backend(loaded: Any, path: str | None, device: str | None) -> Backend | None:
     if isinstance(loaded, Backend):
         return loaded
-    return next(filter(None, (framework.wrap(loaded, path) for framework in FRAMEWORKS)), None)
+    return next(filter(None, (framework.wrap(loaded, path, device) for framework in FRAMEWORKS)), None)
 
 
-def _from_function(reference: str, path: str | None) -> Backend:
+def _from_function(reference: str, path: str | None, device: str | None, has_own_modules: bool = False) -> Backend:
+    """Call a user's loader. If its modules were imported for this call alone, no later call can change the result."""
     for framework in FRAMEWORKS:
         framework.prepare(user_code.imported_packages(reference))
     loaded = _call_loader(reference, path)
-    return _own_backend(loaded, path) or LoadedCallable(loaded, reference, path)
+    if backend := _own_backend(loaded, path, device):
+        return backend
+    backend = CallableBackend(loaded) if has_own_modules else LoadedCallable(loaded, reference, path)
+    backend.loader = "pillow" if PYTORCH & user_code.imported_packages(reference) else None
+    return backend
 
 
 def _call_loader(reference: str, path: str | None) -> Any:
@@ -92,7 +119,6 @@ class LoadedCallable(CallableBackend):
 
     def __init__(self, function: Any, reference: str, path: str | None) -> None:
         super().__init__(function)
-        self.loader = "pillow" if PYTORCH & user_code.imported_packages(reference) else None
         self._source = self._checked_after = reference, path
         self._probe: tuple[Array, Array] | None = None
 

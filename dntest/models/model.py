@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from dntest.core.arrays import Array, Inputs, Outputs, batch_slices, flatten
 from dntest.core.errors import DntestError
 from dntest.data.images import ImageModality
 from dntest.data.modality import Modality
-from dntest.models.backend import Backend, Capability, Head, Pooling
+from dntest.data.texts import PAIR
+from dntest.models.backend import Backend, CallableBackend, Capability, Head, Pooling
 from dntest.models.config import ModelSettings, Scaling
 from dntest.models.layers import Layer, as_maps, cam_layer, embedding_layer, encoder_layer, hidden_layers
-from dntest.models.outputs import ReadsOutputs, probe_outputs
+from dntest.models.outputs import ReadsOutputs, probe_outputs, sums_to_one
 from dntest.models.preprocessing import ImagePreprocessor, TextPreprocessor
 
 Objective = Callable[[Outputs], Outputs]
@@ -23,11 +24,14 @@ Objective = Callable[[Outputs], Outputs]
 
 CAPABILITIES: dict[str, tuple[Capability, ...]] = {
     "activations": ("activations",),
+    "dropout": ("dropout",),
+    "flipout": ("flipout",),
     "gradients": ("gradients",),
     "layers": ("activations", "gradients"),
     "training": ("training",),
 }
 """The backend capabilities that each of a method's `needs` requires."""
+DROPOUT_TRIALS = 30
 
 
 class Gradient(NamedTuple):
@@ -68,6 +72,18 @@ class KnownBatch(NamedTuple):
     activations: Mapping[LayerOutput, Array]
 
 
+def _scaling(backend: Backend, settings: ModelSettings, form: ImageModality) -> Scaling:
+    if settings.transform and form.own_transform.scales:
+        own, stated = Scaling.model_validate(form.own_transform.scaling), settings.pixels
+        if stated and not own.is_close_to(stated):
+            raise DntestError(f"{settings.transform} does the scaling, and `pixels` states another. Remove `pixels`.")
+        return own
+    if not (pixels := settings.pixels or backend.published.pixels):
+        why = f"{settings.transform} does no scaling" if settings.transform else "it does not say how it is fed"
+        raise DntestError(f"{why}, so it needs `pixels`. `dntest init` can find out.")
+    return Scaling.model_validate(pixels)
+
+
 class Model:
     """A model in inference mode, which takes pixels in 0-1 or strings. A classifier always returns logits."""
 
@@ -75,17 +91,22 @@ class Model:
         self, backend: Backend, settings: ModelSettings, form: Modality, probe: Inputs, task: ReadsOutputs
     ) -> None:
         """Wrap a backend. `probe` is a few real inputs, which are used to detect the kind of output and the layers."""
-        self.network, self._form = backend, form
+        self.network, self.form = backend, form
         self._known: KnownBatch | None = None
         self.classes: Sequence[str] = ()
         """The model's own classes, in the order of its raw outputs."""
         self.feeder: ImagePreprocessor | TextPreprocessor = TextPreprocessor(backend.input_shape)
+        self.scaling: Scaling | None = None
         if isinstance(form, ImageModality):
-            if not (pixels := settings.pixels or backend.published.pixels):
-                processor = backend.published.unknown_processor
-                why = f"dntest cannot imitate its {processor}" if processor else "it does not say how it is fed"
-                raise DntestError(f"{why}, so it needs `pixels`. `dntest init` can find out.")
-            self.feeder = ImagePreprocessor(Scaling.model_validate(pixels), form.shape, backend.input_shape)
+            if form.transform and isinstance(backend, CallableBackend) and form.own_transform.levels.channels_first:
+                backend.input_shape = form.shape[2], None, None
+            self.scaling = _scaling(backend, settings, form)
+            self.feeder = ImagePreprocessor(self.scaling, form.shape, backend.input_shape)
+        elif not backend.takes_pairs and any(PAIR in text for text in probe):
+            raise DntestError(
+                f"the data holds pairs of texts, and {backend.kind} takes one text. Name a function under `load` "
+                "that hands it both, or name the one column that it reads under the data's `inputs`."
+            )
         self._probe = self.feeder.feed(probe)
         self.reader = task.output_format.adapter(backend, self._probe, settings)
         self._raw = probe_outputs(backend, self._probe)[:1].copy()
@@ -106,7 +127,7 @@ class Model:
 
     @property
     def has_gradients(self) -> bool:
-        return self.network.has("gradients") and isinstance(self._form, ImageModality)
+        return self.network.has("gradients") and isinstance(self.form, ImageModality)
 
     def meets(self, needs: Iterable[str]) -> bool:
         return all(self.network.has(one) for need in needs for one in CAPABILITIES.get(need, ()))
@@ -115,14 +136,37 @@ class Model:
         """Raise `DntestError` unless the backend can meet these needs of a method."""
         for capability in sorted({one for need in needs for one in CAPABILITIES.get(need, ())}):
             self.network.require(capability)
+            if capability == "dropout" and not self._varies_with_dropout():
+                raise DntestError(
+                    "the model's dropout changes none of its outputs, as when it lies in a branch that runs only in "
+                    "training. Use `shifts` or `ensemble` instead."
+                )
+
+    def _varies_with_dropout(self) -> bool:
+        first = self.network.sample_dropout(self._probe, 0)
+        others = (self.network.sample_dropout(self._probe, seed) for seed in range(1, DROPOUT_TRIALS))
+        return any(not np.array_equal(first, other, equal_nan=True) for other in others)
+
+    @cached_property
+    def gives_log_probabilities(self) -> bool:
+        """Whether a classifier keeps a softmax or log-softmax that cannot be removed, which hides its logits' sum."""
+        if self.reader.kind is None or self.reader.is_dense or self._raw.size == 1:
+            return False
+        raw = flatten(self.network.forward(self._probe))
+        if self.reader.kind == "probabilities":
+            return sums_to_one(raw, self.network.output_step)
+        return np.allclose(np.logaddexp.reduce(raw, axis=1), 0, atol=1e-3)
 
     def require_logits(self) -> None:
-        # A log-softmax has lost the sum of the logits, as a softmax has.
-        is_log_softmax = np.allclose(
-            np.logaddexp.reduce(flatten(self.network.forward(self._probe)), axis=1), 0, atol=1e-3
-        )
-        if self.reader.kind != "logits" or self._raw.size == 1 or is_log_softmax:
+        if self.reader.kind != "logits" or self._raw.size == 1 or self.gives_log_probabilities:
             raise DntestError("needs a logit for each class, which this model does not give. Use `deepknn` or `vae`.")
+
+    def has_weights_of(self, other: "Model") -> bool:
+        """Return whether the two networks give the same outputs on the same values, however each is usually fed."""
+        with suppress(DntestError):
+            takes_them = self.network.input_shape == other.network.input_shape
+            return takes_them and np.array_equal(self.network.forward(x := other._probe), other.network.forward(x))
+        return False
 
     def reopen(self) -> Backend:
         return self.network.reopen()
@@ -142,7 +186,7 @@ class Model:
     def predict(self, inputs: Inputs) -> Outputs:
         if known := self._recall(inputs, ()):
             return known.outputs.copy()
-        batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
+        batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self.form.batch_size))
         pieces = [self._read(self.network.forward(x)) for x in batches] or [self.reader.read(self._raw)[:0]]
         return np.concatenate(pieces, dtype=np.float32)
 
@@ -199,7 +243,7 @@ class Model:
         """Return the gradients of weighted sums of the outputs, as (n, count, ...) for weights (n, count, outputs)."""
         count = weights.shape[1]
         gradients = np.empty((len(inputs), count, *inputs.shape[1:]), dtype=np.float32)
-        for rows in batch_slices(len(inputs), max(2, 2 * self._form.batch_size // count)):
+        for rows in batch_slices(len(inputs), max(2, 2 * self.form.batch_size // count)):
 
             def cotangents(raw: Array, own: Array = weights[rows]) -> Array:
                 return np.stack([self.reader.pull(raw, own[:, index]) for index in range(count)], axis=1)
@@ -227,6 +271,13 @@ class Model:
         """Return the full name of a layer to take activations from: by default, the input to the last weights."""
         return embedding_layer(self._layers, self._or_encoder(wanted))
 
+    @cached_property
+    def embedding_layer(self) -> LayerOutput | None:
+        """The default of `trace_layer`, or None for a model that shows no hidden layer."""
+        with suppress(DntestError):
+            return LayerOutput(self.trace_layer()) if self.meets(["activations"]) else None
+        return None
+
     def _or_encoder(self, wanted: str | None) -> str | None:
         return encoder_layer(self._layers) if wanted is None and self.reader.is_dense else wanted
 
@@ -238,7 +289,7 @@ class Model:
         wanted = [LayerOutput(name, scaled) for name in layers]
         if known := self._recall(inputs, wanted):
             return Activations(known.outputs.copy(), np.hstack([known.activations[one] for one in wanted]))
-        batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self._form.batch_size))
+        batches = (self.feeder.feed(inputs[rows]) for rows in batch_slices(len(inputs), self.form.batch_size))
         pooling: Pooling = "scaled" if scaled else "mean"
         found = [self.network.activations(x, layers, pooling) for x in (batches if len(inputs) else [self._probe])]
         raw, values = np.concatenate([one[0] for one in found]), np.block([list(one[1]) for one in found])

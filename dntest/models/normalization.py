@@ -32,6 +32,16 @@ def candidate_normalizations(sample: Suite) -> dict[str, Any]:
     return PLAIN | PUBLISHED.get(len(mean), {}) | {DATA_STATISTICS: own}
 
 
+def candidates_with_bgr(sample: Suite) -> dict[str, Any]:
+    """Return the usual scalings; and for colour images, each also for a model that is fed BGR, as OpenCV reads them."""
+    candidates = candidate_normalizations(sample)
+    for name, pixels in list(candidates.items()) if sample.one(0).shape[-1] == 3 else ():
+        scaling = ModelSettings.model_validate({"pixels": pixels}).pixels
+        if scaling and scaling.order == "rgb":
+            candidates[f"{name}, as BGR"] = {"mean": scaling.mean[::-1], "std": scaling.std[::-1], "order": "bgr"}
+    return candidates
+
+
 def set_normalization(model: Model, test: Suite, pixels: object) -> None:
     """Set a model's preprocessing to this value of a spec's `pixels`."""
     scaling = ModelSettings.model_validate({"pixels": pixels}).pixels

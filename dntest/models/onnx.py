@@ -1,8 +1,6 @@
 """The backend for ONNX files, which gives predictions and activations but no gradients."""
 
-import ast
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +10,17 @@ import numpy as np
 from dntest.core.arrays import Array, flatten
 from dntest.core.errors import DntestError, short_message
 from dntest.data.resizing import Loader
-from dntest.models.backend import Backend, Head, Pooling, Published
+from dntest.models.axes import Axes, AxisTracker
+from dntest.models.backend import Backend, Head, Pooling
 from dntest.models.config import ModelFile
 from dntest.models.exported import as_input, import_runtime, in_fixed_batches, require_one
 from dntest.models.layers import Layer, LayerKind
+from dntest.models.ultralytics import read_export
 
 EXTRA = "onnx", "onnx onnxruntime"
-HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
+HEADS: dict[str, Head] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
+AFTER_HEADS = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Log", "Exp")
+"""The nodes after a head that are removed with it."""
 LOADERS: dict[str, Loader] = {"pytorch": "pillow", "tf2onnx": "keras"}
 """By the tool that exported the file."""
 KINDS: dict[str, LayerKind] = {
@@ -44,7 +46,7 @@ def open_file(path: Path, settings: ModelFile) -> Backend | None:
     return OnnxBackend(files[0], is_alone=False) if files else None
 
 
-def wrap(loaded: Any, path: str | None) -> None:
+def wrap(loaded: Any, path: str | None, device: str | None) -> None:
     """Return None: a loader that makes a session returns a function that runs it."""
 
 
@@ -52,12 +54,13 @@ class Step(NamedTuple):
     """A node of the graph whose result depends on the input."""
 
     node: Any
-    channel_axis: int
-    """Where the channels lie if the result is a batch of images."""
+    axes: Axes
+    """They apply if the result is a batch of images."""
 
 
 class OnnxBackend(Backend):
     kind = "an ONNX model"
+    device = "cpu"
 
     def __init__(self, path: Path, is_alone: bool) -> None:
         self._onnx, self._runtime = (import_runtime(module, *EXTRA) for module in ("onnx", "onnxruntime"))
@@ -73,17 +76,19 @@ class OnnxBackend(Backend):
             )
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [value for value in graph.input if value.name not in self._weights]
-        for kind, values in (("input", inputs), ("output", graph.output)):
+        export = read_export({entry.key: entry.value for entry in self._model.metadata_props})
+        for kind, values in (("input", inputs), ("output", graph.output[: 1 if export.has_masks else None])):
             require_one(kind, [value.name for value in values])
         self._input, self._output, tensor = inputs[0].name, graph.output[0].name, inputs[0].type.tensor_type
         self._dtype = self._onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         sides = [side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim]
-        self._batch_size, self.input_shape = next(iter(sides), None), tuple(sides[1:])
+        self._batch_size, self.input_shape = next(iter(sides), None) or export.batch_size, tuple(sides[1:])
         self._sessions: dict[tuple[str, ...], Any] = {}
-        metadata = {entry.key: entry.value for entry in self._model.metadata_props}
-        self.published = _published(metadata)
-        # Ultralytics resizes with OpenCV, which like Keras does not smooth.
-        self.loader = "keras" if "imgsz" in metadata else LOADERS.get(self._model.producer_name)
+        self.published, self.layout = export.published, export.layout
+        self.loader = export.loader or LOADERS.get(self._model.producer_name)
+        for node in graph.node:
+            if node.op_type == "DequantizeLinear" and self._output in node.output and node.input[1] in self._weights:
+                self.output_step = float(self._onnx.numpy_helper.to_array(self._weights[node.input[1]]).max())
 
     def forward(self, x: Array) -> Array:
         return np.asarray(self._run(x, [self._output])[0], dtype=np.float32)
@@ -91,7 +96,7 @@ class OnnxBackend(Backend):
     def expose_logits(self, x: Array) -> Head | None:
         producers = {name: node for node in self._model.graph.node for name in node.output}
         node = producers.get(self._output)
-        while node is not None and node.op_type in ("Identity", "Cast"):
+        while node is not None and node.op_type in AFTER_HEADS:
             node = producers.get(node.input[0])
         if node is None or node.op_type not in HEADS:
             return None
@@ -123,16 +128,25 @@ class OnnxBackend(Backend):
     def _steps(self) -> dict[str, Step]:
         """The nodes that compute something from the input, in order, by name."""
         axes, steps = {self._input: 1 if self.input_shape[:1] in ((1,), (3,)) else 3}, {}
+        tracker = AxisTracker(self._input, axes[self._input])
         for node in self._model.graph.node:
             known = [axes[name] for name in node.input if name in axes]
             if not known or node.op_type == "Shape" or (node.op_type in HEADS and self._output in node.input):
                 continue
-            axis = 1 if node.op_type == "Conv" else known[0]
-            if node.op_type == "Transpose" and len(order := list(_attribute(node, "perm").ints)) == 4:
-                axis = order.index(axis)
+            axis = known[0]
+            if node.op_type == "Conv":
+                tracker.convolve(node.input[0], node.output[0], axis := 1)
+            elif node.op_type == "Transpose":
+                tracker.transpose(node.input[0], node.output[0], order := list(_attribute(node, "perm").ints))
+                axis = order.index(axis) if len(order) == 4 else axis
+            elif node.op_type not in ("Reshape", "Unsqueeze", "Einsum"):
+                for output in node.output:
+                    tracker.keep(node.input, output)
             axes |= dict.fromkeys(node.output, axis)
             name = node.name.strip("/")
-            steps[name if name and name not in steps else node.output[0]] = Step(node, axis)
+            steps[name if name and name not in steps else node.output[0]] = Step(
+                node, tracker.axes(node.output[0], axis or 1)
+            )
         return steps
 
     def _means(self, node: Any) -> Array | None:
@@ -172,22 +186,13 @@ class OnnxBackend(Backend):
         return self._sessions[key]
 
 
-def _published(metadata: Mapping[str, str]) -> Published:
-    """Return what Ultralytics writes into the export of a detector: its classes, and that it takes a letterbox."""
-    with suppress(KeyError, ValueError, SyntaxError, TypeError):
-        if metadata["task"] == "detect":
-            names = [str(name) for _, name in sorted(dict(ast.literal_eval(metadata["names"])).items())]
-            return Published(classes=names, resizing={"aspect": "letterbox"}, task="detection")
-    return Published()
-
-
 def _attribute(node: Any, name: str) -> Any:
     """Return a node's attribute, or one that holds zero and empty lists."""
     return next((one for one in node.attribute if one.name == name), type(node)().attribute.add())
 
 
 def _channels_last(values: Array, step: Step) -> Array:
-    return np.moveaxis(values, step.channel_axis, -1) if values.ndim == 4 else values
+    return values.transpose(step.axes) if values.ndim == 4 else values
 
 
 def _pooled(values: Array, pooling: Pooling) -> Array:

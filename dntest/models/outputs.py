@@ -63,6 +63,11 @@ def probe_outputs(backend: Backend, x: Array) -> Array:
     return raw if is_finite.all() else raw[is_finite]
 
 
+def sums_to_one(scores: Array, step: float) -> bool:
+    """Return whether scores sum to one along the last axis, but for rounding each to a multiple of `step`."""
+    return np.allclose(scores.sum(axis=-1), 1, atol=0.02 + step * scores.shape[-1] / 2)
+
+
 def remove_head(backend: Backend, x: Array, by_class: Callable[[Array], Array] = flatten) -> Head | None:
     """Remove a final softmax or sigmoid, and return which it was. `by_class` puts the outputs' classes last.
 
@@ -73,8 +78,10 @@ def remove_head(backend: Backend, x: Array, by_class: Callable[[Array], Array] =
     served = probe_outputs(backend, x)
     if (head := backend.expose_logits(x)) == "softmax":
         scores = by_class(served)
-        sums_to_one = any(np.allclose(one.sum(axis=-1), 1, atol=0.02) for one in (scores, np.exp(scores.clip(max=1))))
-        if not sums_to_one or scores.shape[-1] == 1:
+        if (
+            not any(sums_to_one(one, backend.output_step) for one in (scores, np.exp(scores.clip(max=1))))
+            or scores.shape[-1] == 1
+        ):
             raise DntestError(
                 "its final softmax does not run over two or more classes, so its probabilities mean nothing. "
                 "Mend the softmax's axis, or leave the softmax out."

@@ -43,8 +43,8 @@ class ImagePreprocessor:
             fits = all(side in (None, ours) for side, ours in zip(image_shape(input_shape), shape, strict=True))
         if not fits:
             raise DntestError(
-                f"the model takes inputs of shape {input_shape}, but the test data has {shape}. "
-                "Check that they belong together; `data.size` resizes the data."
+                f"the model takes inputs of shape {input_shape}, but would be fed {shape}. "
+                "Check that it belongs with the test data, and state its own `size: [height, width]`."
             )
         for name, values in (("mean", scaling.mean), ("std", scaling.std)):
             if len(values) not in (1, shape[2]):

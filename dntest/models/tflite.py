@@ -12,6 +12,7 @@ from dntest.core.errors import DntestError, short_message
 from dntest.models.backend import Backend
 from dntest.models.config import ModelFile
 from dntest.models.exported import as_input, import_runtime, in_fixed_batches, require_one
+from dntest.models.ultralytics import appended_metadata, read_export
 
 
 def prepare(packages: Collection[str]) -> None:
@@ -22,7 +23,7 @@ def open_file(path: Path, settings: ModelFile) -> Backend | None:
     return TfliteBackend(path) if path.suffix.lower() == ".tflite" else None
 
 
-def wrap(loaded: Any, path: str | None) -> None:
+def wrap(loaded: Any, path: str | None, device: str | None) -> None:
     """Return None: a loader that makes an interpreter returns a function that runs it."""
 
 
@@ -30,6 +31,7 @@ class TfliteBackend(Backend):
     """Runs a model at the batch size that it was exported with. Quantised inputs and outputs are converted."""
 
     kind = "a TFLite model"
+    device = "cpu"
 
     def __init__(self, path: Path) -> None:
         runtime = import_runtime("ai_edge_litert.interpreter", "tflite", "ai-edge-litert")
@@ -40,6 +42,9 @@ class TfliteBackend(Backend):
         except (ValueError, RuntimeError) as error:
             raise DntestError(f"LiteRT cannot load this file ({short_message(error)}). Export it again.") from error
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        export = read_export(appended_metadata(path))
+        self.published, self.layout, self.loader = export.published, export.layout, export.loader
+        outputs = [tensor for tensor in outputs if not (export.has_masks and len(tensor["shape"]) == 4)]
         for kind, tensors in (("input", inputs), ("output", outputs)):
             require_one(kind, [tensor["name"] for tensor in tensors])
         self._input, self._output = inputs[0], outputs[0]

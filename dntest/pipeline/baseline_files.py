@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.core.files import locked, remove, write_text
-from dntest.core.git import git
+from dntest.core.files import atomic_write, locked, remove, write_text
+from dntest.core.git import git, has_dvc
 from dntest.evaluation.promotion import Promotion
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.dvc import commands
@@ -50,10 +50,17 @@ def replace_baseline(baseline: Path, model: Path, promotion: Promotion) -> Path 
     return backup if backup.exists() else None
 
 
+def install_training_record(baseline: Path, record: Path) -> str | None:
+    """Put the record of its training data beside the baseline. Return DVC's message if it cannot add that."""
+    with atomic_write(target := Promotion.training_record(baseline)) as draft:
+        shutil.copyfile(record, draft)
+    return _add_to_dvc(target)
+
+
 def finish_promotion(project: Project) -> None:
     """Complete a promotion that was killed after it wrote its record, and discard one that was killed before."""
     for settings in (project.spec.baseline, project.spec.anchor):
-        if settings and settings.path:
+        if settings and settings.path and not getattr(settings, "rev", None):
             _finish(Path(settings.path))
 
 
@@ -79,13 +86,13 @@ def _swap(baseline: Path, backup: Path) -> None:
 def _is_versioned(baseline: Path) -> bool:
     """Return whether DVC's cache holds this baseline, under a `.dvc` file that is committed."""
     pointer = f"{baseline}.dvc"
-    if not (commands.has_dvc() and baseline.exists() and Path(pointer).exists()) or _add_to_dvc(baseline):
+    if not (has_dvc() and baseline.exists() and Path(pointer).exists()) or _add_to_dvc(baseline):
         return False
     return git("cat-file", "blob", f"HEAD:./{pointer}") == Path(pointer).read_text()
 
 
 def _add_to_dvc(baseline: Path) -> str | None:
-    if not commands.has_dvc():
+    if not has_dvc():
         return None
     with commands.dvc_lock():
         return commands.dvc_error("add", "--", str(baseline))

@@ -5,8 +5,9 @@ reads. A model's role is no part of it, so what a model gave as the tested one i
 phase keeps only the results of its latest run, and its `index.json` says which of them belongs to which step.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dntest.core.digests import digest_value
@@ -14,7 +15,7 @@ from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, remove
 from dntest.core.records import VersionedRecord
 from dntest.data.formats.image_folder import visible_files
-from dntest.evaluation.verdict import StepProvenance
+from dntest.evaluation.verdict_records import StepProvenance
 from dntest.pipeline import graph
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
@@ -58,7 +59,7 @@ class Cache:
     def __init__(self, project: Project) -> None:
         self.project, self.steps = project, graph.steps(project)
         self._digests = Digests(project)
-        self._timestamps: dict[str, list[int]] = {}
+        self._timestamps: dict[str, dict[str, int]] = {}
         self._contents: dict[str, dict[str, str]] = {}
         self._inputs: dict[str, dict[str, str]] = {}
         self._folders: dict[str, Path] = {}
@@ -67,7 +68,8 @@ class Cache:
         """Return the digests of all that the graph says a step reads, by their keys in the provenance."""
         reads = step.reads
         for key in reads.files - self._timestamps.keys():
-            self._timestamps[key] = _timestamps(self.project.files[key])
+            self.project.require_files([key])  # This fetches a baseline from `baseline.rev`.
+            self._timestamps[key] = _timestamps(_files_in(self.project.files[key]))
         settings = ["spec" if key == WHOLE_SPEC else SETTING + key for key in reads.keys]
         inputs = {key: self._digests[key] for key in ("release", *sorted(settings), *sorted(reads.files))}
         if step.name == graph.PREFLIGHT:
@@ -105,7 +107,10 @@ class Cache:
             with files_read(ignored=[project.folder, *(path for key in keys for path in project.files[key])]) as seen:
                 yield draft
             # A digest would miss a file that was changed, and changed back.
-            if any(_timestamps(project.files[key]) != self._timestamps[key] for key in keys):
+            files = {
+                key: _files_in(project.files[key]) if key in step.reads.files else self._timestamps[key] for key in keys
+            }
+            if any(_timestamps(files[key]) != self._timestamps[key] for key in keys):
                 raise DntestError(f"a file that '{step.name}' reads was changed while it ran. Start the run again.")
             project.opened_files.update(seen)
             opened = [] if step.name == REPORT else [FILE + path.as_posix() for path in project.undeclared_files]
@@ -167,6 +172,13 @@ def _write_index(path: Path, results: dict[str, str]) -> None:
         Index(results=dict(sorted(results.items()))).write(path)
 
 
-def _timestamps(paths: list[Path]) -> list[int]:
-    files = (file for path in paths for file in (visible_files(path) if path.is_dir() else [path]) if file.exists())
-    return [hash((status.st_mtime_ns, status.st_size)) for status in map(Path.stat, files)]
+def _files_in(paths: list[Path]) -> Iterator[str]:
+    return (str(file) for path in paths for file in (visible_files(path) if path.is_dir() else [path]))
+
+
+def _timestamps(files: Iterable[str]) -> dict[str, int]:
+    found = {}
+    for file in files:
+        with suppress(OSError):
+            found[file] = hash(((status := os.stat(file)).st_mtime_ns, status.st_size))  # noqa: PTH116
+    return found

@@ -18,9 +18,8 @@ from dntest.spec.schema import Spec
 
 WHOLE_SPEC = ""
 DATA, PREDICT, COMPARE, REPORT = "data", "predict", "compare", "report"
-PREFLIGHT, BLACK_BOX, PROPERTIES, SLICE = "preflight", "black-box", "properties", "slice"
-TRAINING_SAMPLE = "data.train"
-"""Stands for the measured sample of the training data among the names of suites, none of which has a dot."""
+CHECK, PREFLIGHT, BLACK_BOX, PROPERTIES, SLICE = "check", "preflight", "black-box", "properties", "slice"
+TRAINING_DATA, PREPROCESSING = "training-data", "preprocessing"
 STEP_METRICS = "figures.json"
 """The file in which a step stores the metrics that it adds to `metrics.json`."""
 
@@ -80,7 +79,7 @@ def suite_folder(project: Project, suite: str, role: str) -> Path:
 
 
 def split_folder(project: Project, split: str) -> Path:
-    return project.stage_folder("check") / split
+    return project.stage_folder(CHECK) / split
 
 
 def predict_step(suite: str, role: str) -> str:
@@ -88,8 +87,8 @@ def predict_step(suite: str, role: str) -> str:
 
 
 def measure_step(slicer: str, suite: str) -> str:
-    """Return the name of the step that stores a slicer's features of one suite, or of the training sample."""
-    return f"measure-{slicer}" + {"test": "", TRAINING_SAMPLE: "+train"}.get(suite, f"+suite-{suite}")
+    """Return the name of the step that stores a slicer's features of one suite."""
+    return f"measure-{slicer}" + f"+suite-{suite}" * (suite != "test")
 
 
 def fit_step(project: Project, key: str, role: str = TESTED) -> str:
@@ -151,7 +150,7 @@ class _Graph:
             PREDICT: self.predictions(),
             "filter": self.filters(),
             "prioritize": self.priorities(),
-            COMPARE: chain([self.table()], self.slices()),
+            COMPARE: chain([self.table()], self.slices(), self.causes()),
             "explain": self.inspections(),
         }
         made = [
@@ -164,7 +163,7 @@ class _Graph:
         yield Step(REPORT, "report.report", everything | read)
 
     def checks(self) -> Iterator[Step]:
-        yield Step("check", "check.check", self.params("data") | self.files("data"))
+        yield Step(CHECK, "check.check", self.params("data") | self.files("data"))
 
         # What a method needs follows from its name, so no other setting has to repeat the preflight.
         method_needs = self.union(
@@ -263,20 +262,22 @@ class _Graph:
         return Step("tabulate", "compare.tabulate", reads | self.params("filters", "labels") | self.files("labels"))
 
     def slices(self) -> Iterator[Step]:
-        if not (searches := self.spec.slice_searches):
+        searches, slicers = self.spec.slice_searches, {suite: self.spec.slicers_of(suite) for suite in self.spec.suites}
+        inputs = {
+            suite: self.suite(suite, TESTED)
+            for suite in slicers
+            if slicers[suite] or suite in self.spec.surveyed_suites
+        }
+        if not inputs:
             return
-        slicers = {suite: self.spec.slicers_of(suite) for suite in self.spec.suites}
-        inputs = {suite: self.suite(suite, TESTED) for suite in slicers if slicers[suite]}
-        if self.spec.data.train:
-            slicers[TRAINING_SAMPLE], inputs[TRAINING_SAMPLE] = list(self.spec.slices), self.split("train")
         yield Step(PROPERTIES, "measure.properties", self.union(inputs.values()) | self.info, tuple(inputs))
+        if not searches:
+            return
         measured = [PROPERTIES]
-        # One step for each suite, so that an encoder's features of the test data outlast new training data.
         for suite in inputs:
             for name in (name for name in slicers[suite] if self.spec.slices[name].is_measured):
                 measured.append(measure_step(name, suite))
-                reads = self.method(f"slices.{name}") | inputs[suite]
-                reads |= Dependencies() if suite == TRAINING_SAMPLE else self.stored_pass(f"slices.{name}")
+                reads = self.method(f"slices.{name}") | inputs[suite] | self.stored_pass(f"slices.{name}")
                 yield Step(measured[-1], "measure.features", reads, (name, suite))
 
         reads = self.union(
@@ -284,10 +285,23 @@ class _Graph:
         )
         reads |= self.union(map(self.predicted, self.project.models)) | self.files("baseline.promotion")
         reads |= self.union(inputs.values()) | self.union(self.method(f"slices.{name}") for name in self.spec.slices)
+        reads |= self.split("train") if self.spec.data.train else Dependencies()
         reads |= self.params(
             "slices", "filters", "generators", "data", "baseline", *(f"gates.{name}" for name in searches if name)
         )
         yield Step(SLICE, "compare.search_slices", reads)
+
+    def causes(self) -> Iterator[Step]:
+        project, roles = self.project, [role for role in (TESTED, BASELINE) if role in self.project.models]
+        reads = self.union(self.model(role) | self.output_of(predict_step("test", role)) for role in roles)
+        reads |= self.files("baseline.promotion")
+        if project.diffs_training_data:
+            own = self.params("causes", "data", "report", "slices", "baseline.train") | self.split("train")
+            own |= self.union(map(self.files, ("causes", "baseline.training", "baseline.train")))
+            yield Step(TRAINING_DATA, "causes.training_data", reads | own)
+        is_fed_images = self.spec.data.kind == "images" and not self.spec.model.predictions
+        if BASELINE in roles and is_fed_images and self.spec.causes.search:
+            yield Step(PREPROCESSING, "causes.preprocessing", reads)
 
     def inspections(self) -> Iterator[Step]:
         """Yield the steps that read the finished table of cases: explain, cover, defend and repair."""
@@ -366,7 +380,7 @@ class _Graph:
 
     def split(self, split: str) -> Dependencies:
         """Return a dependency on a split's table, which holds every input's hash and so stands in for the data."""
-        return self.output_of("check", split)
+        return self.output_of(CHECK, split)
 
     @property
     def info(self) -> Dependencies:

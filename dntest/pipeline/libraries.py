@@ -28,7 +28,7 @@ def installed_libraries(project: Project) -> dict[str, str]:
     A package outside the project that no distribution installed has a digest alone. Nothing is imported.
     """
     spec, models = project.spec, project.models.values()
-    references = [name for model in models for name in (model.load, *model.imports) if name]
+    references = [name for model in models for name in model.code]
     references += [one.method for _, one in [("task", spec.task), *spec.methods()] if ":" in one.method]
     imported = {name.partition(":")[0].partition(".")[0] for name in references}
     imported |= {package for name in references for package in user_code.imported_packages(name)}

@@ -18,21 +18,22 @@ from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, error_context, suggest
 from dntest.core.records import VersionedRecord
 from dntest.core.yaml import Document
-from dntest.data.config import Dataset
+from dntest.data.config import Dataset, ReadOptions
 from dntest.data.formats.image_folder import is_hidden
 from dntest.evaluation.promotion import Promotion, Retrains
-from dntest.models.config import ModelSettings, looks_like_predictions
+from dntest.models.config import FEEDING_KEYS, ModelSettings
 from dntest.pipeline.digests import digest_dataset, digest_files
+from dntest.pipeline.earlier_models import borrowed, completed, could_run_alone, has_own_config
 from dntest.pipeline.file_reads import files_read
+from dntest.pipeline.revision import Revision
 from dntest.spec.loading import read_document, validate
 from dntest.spec.schema import Baseline, Spec
+from dntest.tasks import Task
 
 REPAIR, INDEX = "repair", "index.json"
 OWNER = "owner.json"
 IN_RUN = "DNTEST_IN_RUN"
 """Set in the environment of `dntest run` and of its stages."""
-MODEL_CONFIG_KEYS = {"load", "pixels", "classes", "outputs", "imports", "allow_code"}
-"""The settings, other than `path`, that say how to load and run a model."""
 
 
 class Owner(VersionedRecord):
@@ -148,7 +149,7 @@ class Project:
 
     @cached_property
     def loaded(self) -> dict[str, Any]:
-        """The models that this process has open, by role. The steps of one run share them."""
+        """The models that this process has open, by role, and what they are fed with. A run's steps share them."""
         return {}
 
     def require_own_folder(self) -> None:
@@ -164,8 +165,39 @@ class Project:
             raise DntestError(f"{self.folder} holds files that dntest did not write. {remedy}")
 
     @cached_property
+    def revision(self) -> Revision | None:
+        return Revision.named(self.spec.baseline.rev) if self.spec.baseline and self.spec.baseline.rev else None
+
+    @cached_property
+    def _baseline_path(self) -> str | None:
+        """Where the baseline lies: at its `path`, or with `baseline.rev`, at that path in a checkout."""
+        path = self.spec.baseline and self.spec.baseline.path
+        return (self.revision.root / path).as_posix() if path and self.revision else path or None
+
+    @cached_property
+    def _spec_at_revision(self) -> Spec | None:
+        """The spec that describes the baseline, if that comes from a revision and has no promotion record there."""
+        return self.revision.spec(self.path) if self.revision and not self.promotion else None
+
+    @cached_property
     def promotion(self) -> Promotion | None:
-        return Promotion.of(self.spec.baseline.path) if self.spec.baseline else None
+        return Promotion.of(self._baseline_path)
+
+    @cached_property
+    def training_record(self) -> Path | None:
+        """The record of the baseline's training data, if it is at hand and is the one that was promoted."""
+        if not (self.promotion and self._baseline_path and self.spec.searches_training_data):
+            return None
+        path = Promotion.training_record(self._baseline_path)
+        return path if path.is_file() and digest_files([path]) == self.promotion.training_data else None
+
+    @property
+    def diffs_training_data(self) -> bool:
+        """Whether something may say what the baseline was trained on."""
+        baseline = self.spec.baseline
+        return bool(
+            baseline and self.spec.searches_training_data and (self.training_record or baseline.train or baseline.rev)
+        )
 
     @cached_property
     def promotions(self) -> dict[str, Promotion]:
@@ -186,56 +218,85 @@ class Project:
 
     def decision_rule(self, role: str) -> dict[str, Any]:
         """Return the settings that turn a model's outputs into predictions: those of its record, or else the spec's."""
-        record = self.promotions.get(role) or self.promotion
-        return record.decision_rule if record and role != TESTED else self.spec.task.decision_rule()
+        if role != TESTED and (record := self.promotions.get(role) or self.promotion):
+            return record.decision_rule
+        then = self._spec_at_revision if role != TESTED else None
+        has_same_task = then and isinstance(then.task, Task) and then.task.method == self.spec.task.method
+        return (then if then and has_same_task else self.spec).task.decision_rule()
 
     @cached_property
     def models(self) -> dict[str, ModelSettings]:
         """The settings of each model, by role: `tested`, `baseline`, `peer1`, `peer2` and so on, and `anchor`."""
-        models = {TESTED: self.spec.model}
-        baseline = self.spec.baseline
+        models, baseline = {TESTED: self.spec.model.with_defaults(self.spec.data)}, self.spec.baseline
         if baseline is None or self._awaits_promotion(baseline):
             return models
-        fallback = self.spec.model
-        if self.loader_would_make_a_copy and _has_own_config(baseline):
-            fallback = fallback.model_copy(update={"load": None})
-        models[BASELINE] = _completed(baseline, self.promotion, fallback)
+        models[BASELINE] = self._baseline(baseline)
         for number, path in enumerate(baseline.peers, start=1):
             record = Retrains.of(path)
             settings = ModelSettings.model_validate(record.model | {"path": path}) if record else models[BASELINE]
             is_stored = models[BASELINE].predictions and not settings.load and not (record and settings.pixels)
-            models[f"peer{number}"] = settings.model_copy(
-                update={"path": path, "predictions": path if is_stored else None}
-            )
-        if baseline.anchor:
-            models[ANCHOR] = _completed(baseline.anchor, Promotion.of(baseline.anchor.path), models[BASELINE])
+            own = {"path": path, "predictions": path if is_stored else None, "device": models[BASELINE].device}
+            models[f"peer{number}"] = settings.model_copy(update=own)
+        if anchor := baseline.anchor:
+            promotion = Promotion.of(anchor.path)
+            inherited = promotion.settings(self.spec.data) if promotion else models[BASELINE]
+            inherited = inherited if promotion else borrowed(anchor, inherited, ReadOptions())
+            models[ANCHOR] = completed(anchor, inherited, models[BASELINE])
         return models
+
+    def _baseline(self, baseline: Baseline) -> ModelSettings:
+        later, data, record = self.spec.model, self.spec.data, self.promotion
+        written = baseline.model_copy(update={"path": self._baseline_path}).without(self.outdated_baseline_keys)
+        if record:
+            inherited = record.settings(data)
+        elif then := self._spec_at_revision:
+            inherited = then.model.with_defaults(then.data)
+        else:
+            runs_alone = self.loader_would_make_a_copy and has_own_config(written)
+            inherited = borrowed(written, later.without({"load"}) if runs_alone else later, data)
+        # Code that the spec names for the baseline is the workspace's.
+        has_old_code = self.revision and (record or self._spec_at_revision) and not written.code
+        return completed(written, inherited, later).with_code_from(
+            self.revision.root if self.revision and has_old_code else None
+        )
+
+    @property
+    def outdated_baseline_keys(self) -> list[str]:
+        """The keys under `baseline` that still describe the model which the last promotion replaced."""
+        outdated = self.promotion.outdated if self.promotion and self.spec.baseline else {}
+        return [key for key, value in outdated.items() if self.document.get(f"baseline.{key}") == value]
 
     @cached_property
     def loader_would_make_a_copy(self) -> bool:
         """Whether the tested model's loader would turn a baseline that can run without one into the tested model."""
         model, baseline = self.spec.model, self.spec.baseline
-        if not (baseline and model.path and model.load and _could_run_alone(baseline)) or self.promotion:
+        if (
+            not (baseline and model.path and model.load and could_run_alone(baseline))
+            or self.promotion
+            or self.revision
+        ):
             return False
         files = [Path(baseline.name), Path(model.path)]
         return all(map(Path.exists, files)) and digest_files(files[:1]) == digest_files(files[1:])
 
     def runs_as_tested(self, role: str) -> bool:
-        """Return whether an earlier model has the tested model's loader, pixel scaling and threshold."""
-        ours, theirs = (
-            (self.models[one].load, self.models[one].pixels, self.decision_rule(one)) for one in (TESTED, role)
-        )
-        return ours == theirs
+        """Return whether an earlier model has the tested model's loader, resizing, pixel scaling and threshold."""
+        ours, theirs = (self.models[one].feeding | self.decision_rule(one) for one in (TESTED, role))
+        return ours == (theirs | {"size": ours["size"]} if ours["transform"] else theirs)
 
     @property
     def inherited_model_keys(self) -> list[str]:
-        """The keys that a baseline without a promotion record inherits from `model`, and that may be wrong for it."""
-        baseline = self.spec.baseline
-        if not baseline or BASELINE not in self.models or self.promotion or _has_own_config(self.models[BASELINE]):
+        """The keys that a baseline without a record inherits from `model`, and that may be wrong for it."""
+        baseline, own = self.spec.baseline, self.models.get(BASELINE)
+        if not (baseline and own) or self.promotion or self._spec_at_revision or has_own_config(own):
             return []
-        keys = ("pixels", "classes", *["load"] * _could_run_alone(baseline))
-        keys = ("classes",) if self.models[BASELINE].predictions else keys
-        return [key for key in keys if getattr(self.spec.model, key) and not getattr(baseline, key)]
+        resizing = sorted(FEEDING_KEYS - self.spec.data.model_fields_set)
+        keys = (
+            ("classes",) if own.predictions else ("pixels", "classes", *resizing, *["load"] * could_run_alone(baseline))
+        )
+        return [
+            key for key in keys if getattr(self.spec.model, key) and getattr(own, key) and not getattr(baseline, key)
+        ]
 
     @property
     def promoted_digest(self) -> str | None:
@@ -247,12 +308,14 @@ class Project:
         return None
 
     def _awaits_promotion(self, baseline: Baseline) -> bool:
-        return baseline.first_run and baseline.path is not None and self.known_baseline is None
+        if not (baseline.first_run and baseline.path):
+            return False
+        return not self.revision.has(baseline.path) if self.revision else self.known_baseline is None
 
     @property
     def known_baseline(self) -> str | None:
         """The baseline's path if a model is or was there, going by the file, its `.dvc` file or dntest's records."""
-        if self.spec.baseline is None or (path := self.spec.baseline.path) is None:
+        if self.spec.baseline is None or self.spec.baseline.rev or (path := self.spec.baseline.path) is None:
             return None
         if any(os.path.lexists(one) for one in (path, f"{path}.dvc", str(Promotion.beside(path)))):
             return path
@@ -274,6 +337,10 @@ class Project:
             files[f"{model_key(role)}.code"] = model.code_files()
         for role in self.promotions:
             files[f"{model_key(role)}.promotion"] = [Promotion.beside(str(self.models[role].path))]
+        files["baseline.training"] = [self.training_record] if self.training_record else []
+        files["causes.encoder"] = self.spec.causes.encoder.files if self.spec.causes.encoder else []
+        if self.revision and self._spec_at_revision and BASELINE in self.models:
+            files["baseline.spec"] = [self.revision.root / self.path]
         peers = self.spec.baseline.peers if self.spec.baseline and BASELINE in self.models else ()
         files["baseline.retrains"] = sorted(
             {Path(peer).with_name(Retrains.FILE) for peer in peers if Retrains.of(peer)}
@@ -293,10 +360,17 @@ class Project:
                 files[f"{key}.code"] = user_code.source_files(choice.method)
         return {key: paths for key, paths in files.items() if paths}
 
+    def for_dvc(self, files: Iterable[Path]) -> list[Path]:
+        """Leave out what no DVC stage can depend on: the files of `baseline.rev`, and a record that may be absent."""
+        own = (file for file in files if not (self.revision and file.is_relative_to(self.revision.root)))
+        return [file for file in own if file != self.training_record]
+
     @cached_property
     def datasets(self) -> dict[str, Dataset]:
         """Every dataset in the spec, by the key that names it."""
         splits = {f"data.{split}": dataset for split, dataset in self.spec.data.splits.items()}
+        if self.spec.baseline and self.spec.baseline.train and not self.training_record:
+            splits["baseline.train"] = self.spec.baseline.train
         methods = self.spec.methods()
         return splits | {f"{key}.{name}": one for key, method in methods for name, one in method.datasets().items()}
 
@@ -321,11 +395,9 @@ class Project:
     def spec_digest(self) -> str:
         return digest_value(self.document.content)
 
-    @property
-    def task_digest(self) -> str:
-        return digest_value(self.spec.task.error_rule())
-
     def require_files(self, keys: Iterable[str]) -> None:
+        if "baseline" in (keys := list(keys)) and self.revision and self.spec.baseline:
+            self.revision.fetch(self.spec.baseline.name)
         missing = [(key, path) for key in keys for path in self.files[key] if not path.exists()]
         if missing:
             raise DntestError("\n".join(self._describe_missing(key, path) for key, path in missing[:20]))
@@ -351,34 +423,4 @@ class Project:
 
 def _role(key: str) -> str:
     """Return the split as which the data set under this spec key is read."""
-    return key.removeprefix("data.") if key.startswith("data.") else "test"
-
-
-def _has_own_config(settings: ModelSettings) -> bool:
-    """Return whether a model is a timm or Hugging Face folder that dntest loads itself, and so describes itself."""
-    return settings.load is None and any(Path(settings.name).glob("*.safetensors"))
-
-
-def _could_run_alone(settings: ModelSettings) -> bool:
-    """Return whether a model's settings say nothing of a loader, and dntest can open a file of its kind."""
-    return "load" not in settings.model_fields_set and (_has_own_config(settings) or not settings.may_be_a_folder)
-
-
-def _completed(settings: ModelSettings, promotion: Promotion | None, fallback: ModelSettings) -> ModelSettings:
-    """Return an earlier model's settings, with those that the spec omits taken from its record or the fallback."""
-    inherited = ModelSettings.model_validate(promotion.model) if promotion else fallback
-    written = {key: getattr(settings, key) for key in settings.model_fields_set & MODEL_CONFIG_KEYS}
-    if not promotion and _has_own_config(inherited.model_copy(update={**written, "path": settings.path})):
-        inherited = inherited.model_copy(update={"pixels": None, "classes": None})
-    written["pixels"] = settings.pixels or inherited.pixels
-    completed = inherited.model_copy(update={**written, "path": settings.path, "predictions": None})
-    if settings.predictions or (
-        completed.load is None and settings.path and _holds_predictions(settings.path, fallback)
-    ):
-        return completed.model_copy(update={"predictions": settings.path, "load": None, "pixels": None, "imports": []})
-    return completed
-
-
-def _holds_predictions(path: str, later: ModelSettings) -> bool:
-    """Return whether an earlier model's `path` is a file of predictions, as that of the model after it is."""
-    return bool(later.predictions) and looks_like_predictions(Path(path))
+    return key.partition(".")[2] if key.startswith(("data.", "baseline.")) else "test"

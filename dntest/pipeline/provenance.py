@@ -17,7 +17,7 @@ from dntest import __version__
 from dntest.comparison.experiment import ANCHOR
 from dntest.core.digests import digest_value
 from dntest.core.errors import format_list
-from dntest.evaluation.verdict import StepProvenance
+from dntest.evaluation.verdict_records import StepProvenance
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.project import Project
 
@@ -83,7 +83,9 @@ def replaced_by_promotion(project: Project, tested: Mapping[str, str], current: 
     models = ["baseline", *(["baseline.anchor"] if is_first_anchor and "baseline" not in tested else [])]
     # The baseline now has the tested model's code, but a change to any code is a change.
     has_same_code = current["baseline.code"] == current["model.code"]
-    return {model + end for model in models for end in ("", ".promotion", *[".code"] * has_same_code)}
+    return {
+        model + end for model in models for end in ("", ".promotion", ".training", ".train", *[".code"] * has_same_code)
+    }
 
 
 def format_keys(keys: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from dntest.pipeline.graph import REPORT
 from dntest.pipeline.project import OWNER, REPAIR, Owner, Project
 from dntest.pipeline.timings import TIMINGS
 from dntest.reports import files
-from dntest.reports.files import FIGURES, LARGE, RANKING_PLOTS, SLICES, STRUCTURES
+from dntest.reports.files import CAUSES, FIGURES, LARGE, RANKING_PLOTS, SLICES, STRUCTURES
 from dntest.tasks import Task
 
 PASSED = "passed.json"
@@ -37,7 +37,8 @@ def kept_by_dvc(project: Project) -> list[Path]:
 
 
 def _optional_results(project: Project) -> list[str]:
-    return [*(RANKING_PLOTS if project.spec.prioritizers else ()), *([SLICES] if project.spec.slices else [])]
+    spec = project.spec
+    return [*RANKING_PLOTS * bool(spec.prioritizers), *[SLICES] * bool(spec.slices), *[CAUSES] * bool(spec.baseline)]
 
 
 def claim_folder(project: Project) -> None:

@@ -9,19 +9,23 @@ from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from dntest.core.console import log
+from dntest.core.console import log, shows_details
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, remove
+from dntest.core.git import has_dvc
 from dntest.pipeline import results, timings
 from dntest.pipeline.baseline_files import finish_promotion
 from dntest.pipeline.cache import Cache
 from dntest.pipeline.dvc import commands, stages
+from dntest.pipeline.dvc.done_stages import mark_done
+from dntest.pipeline.enforcement import current_results, remove_pass_file
 from dntest.pipeline.executor import use_scheduler
-from dntest.pipeline.gate import current_results, remove_pass_file
-from dntest.pipeline.graph import DATA, PREFLIGHT, REPORT, Step
+from dntest.pipeline.graph import DATA, PREFLIGHT, REPORT, Step, phases
 from dntest.pipeline.libraries import installed_libraries
 from dntest.pipeline.project import IN_RUN, Project, open_project
 from dntest.pipeline.provenance import LIBRARY, format_keys
+
+NOTABLE_SECONDS = 10
 
 
 @contextmanager
@@ -32,17 +36,17 @@ def run_spec(spec: Path, with_dvc: bool = True, scheduler: str | None = None) ->
         project.require_own_folder()
         with locked(project.folder / "run", f"Another run is writing to {project.folder}"):
             finish_promotion(project)
-            if with_dvc and not commands.has_dvc():
+            if with_dvc and not has_dvc() and shows_details():
                 log("This is not a DVC project, so every step runs in this process.", "dim")
             os.environ[IN_RUN] = "1"
             try:
-                yield _reproduce(project) if with_dvc and commands.has_dvc() else run_phases(project)
+                yield _reproduce(project) if with_dvc and has_dvc() else run_phases(project)
             finally:
                 del os.environ[IN_RUN]
 
 
 def run_phases(project: Project, until: str = REPORT) -> Project:
-    """Run in this process every step whose result the cache lacks, up to the end of a phase."""
+    """Run in this process every step whose result the cache lacks, up to the end of a phase or a step."""
     project.require_files(project.files)
     results.claim_folder(project)
     _update(project, until, starts_run=True)
@@ -50,9 +54,14 @@ def run_phases(project: Project, until: str = REPORT) -> Project:
 
 
 def run_stage(project: Project, phase: str) -> None:
-    """Run one of DVC's stages. If DVC has missed a change that concerns an earlier phase, this makes up for it."""
+    """Run one of DVC's stages. The first does the work of all, and the others then only have their outputs versioned.
+
+    One that is run by itself also makes up for any change that concerns an earlier phase.
+    """
+    mark_done(project.path, ())
     if not _awaits_next_model(project):
-        _update(project, phase, starts_run=phase == DATA)
+        _update(project, REPORT if phase == DATA else phase, starts_run=phase == DATA)
+    mark_done(project.path, phases(project)[1:] if phase == DATA else ())
 
 
 def _update(project: Project, until: str, starts_run: bool) -> None:
@@ -69,6 +78,8 @@ def _update(project: Project, until: str, starts_run: bool) -> None:
                 if (starts_run and _always_runs(project, step)) or not cache.find(step):
                     _run_step(cache, step)
                 cache.record(step)
+                if step.name == until != phase:
+                    return
             cache.prune(phase)
             if phase == until:
                 break
@@ -78,7 +89,7 @@ def _update(project: Project, until: str, starts_run: bool) -> None:
 
 def _always_runs(project: Project, step: Step) -> bool:
     """No digest covers all that a user's loader may read, so such a model is tried on a few cases in every run."""
-    return step.name == PREFLIGHT and any(model.load or model.imports for model in project.models.values())
+    return step.name == PREFLIGHT and any(model.code for model in project.models.values())
 
 
 def _run_step(cache: Cache, step: Step) -> None:
@@ -89,7 +100,7 @@ def _run_step(cache: Cache, step: Step) -> None:
     with cache.making(step) as draft:
         action(project, draft, *arguments)
     timings.record(project, step.name, seconds := time.monotonic() - started)
-    if project.is_saved:
+    if project.is_saved and (seconds >= NOTABLE_SECONDS or shows_details()):
         log(f"[{cache.steps.index(step) + 1}/{len(cache.steps)}] {step.name} ({seconds:.1f} s)", style="dim")
 
 
@@ -132,7 +143,7 @@ class State(NamedTuple):
 def states(project: Project) -> dict[str, State]:
     """Return for each step whether the next run would repeat it, and why. This changes nothing."""
     cache, found = Cache(project), dict[str, State]()
-    if commands.has_dvc() and _awaits_next_model(project):
+    if has_dvc() and _awaits_next_model(project):
         return {step.name: State(step.phase, "current") for step in cache.steps}
     for step in cache.steps:
         earlier = sorted({output.partition("/")[0] for output in step.reads.outputs})

@@ -34,6 +34,8 @@ def confusion_matrix(table: CaseTable) -> Matrix | None:
         return parts.groupby(keys)["cases"].sum()
 
     cells = pd.DataFrame({"now": counts("tested"), "before": counts("baseline")}).fillna(0).astype(int).reset_index()
+    if cells.empty:
+        return None
     cells["change"] = cells["now"] - cells["before"] if (has_baseline := cells["before"].any()) else 0
     cells["weight"] = cells["change"].abs() if has_baseline else cells["now"]
     wrong = cells[cells["label_name"] != cells["prediction_name"]]
@@ -41,12 +43,11 @@ def confusion_matrix(table: CaseTable) -> Matrix | None:
     ranked = wrong.sort_values(["weight", "now"], ascending=False, kind="stable")[keys[1:]].to_numpy().ravel()
     chosen = list(dict.fromkeys([*ranked, *every]))[:MAX_CLASSES]
     names = [name for name in every if name in chosen] + [name for name in chosen if name not in every]
-    found, largest = cells.set_index(keys[1:]), max(1, wrong["weight"].max() if len(wrong) else 0)
+    largest = max(1, wrong["weight"].max() if len(wrong) else 0)
+    found = {(row[0], row[1]): row[2:] for row in cells[[*keys[1:], "now", "change", "weight"]].to_numpy().tolist()}
 
     def cell(label: str, prediction: str) -> Cell:
-        if (label, prediction) not in found.index:
-            return Cell(prediction, 0, 0, "")
-        now, change, weight = found.loc[(label, prediction), ["now", "change", "weight"]].tolist()
+        now, change, weight = found.get((label, prediction), (0, 0, 0))
         is_better = change > 0 if label == prediction else change < 0
         strength = min(3, int(3 * weight / max(largest, 6) + 0.8)) if has_baseline or label != prediction else 0
         return Cell(prediction, now, change, f"{'better' if is_better else 'worse'}{strength}" if strength else "")

@@ -7,15 +7,17 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from dntest.core.arrays import Array, ArrayFile
+from dntest.core.arrays import Array, ArrayFile, Mask
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.info import DatasetInfo
 from dntest.data.privacy import Disclosure
 from dntest.data.suite import Suite
 from dntest.evaluation.case_table import CaseTable
+from dntest.evaluation.causes.records import Causes
+from dntest.evaluation.promotion import GateValues
 from dntest.evaluation.slice_records import FoundSlice
-from dntest.evaluation.verdict import Verdict
-from dntest.reports.findings import NextStep, next_steps
+from dntest.evaluation.verdict_records import Verdict
+from dntest.reports.next_steps import NextStep, next_steps
 from dntest.spec.schema import Spec
 from dntest.tasks import Task
 
@@ -68,11 +70,18 @@ class ReportData:
     baseline_outputs: Mapping[str, Array | ArrayFile]
     """The baseline's outputs, on the suites whose cases both models saw."""
     slices: Sequence[FoundSlice]
+    causes: Causes
+    training_rows: pd.DataFrame | None
+    """The rows behind the causes and the audit, each with its `row` in the training data."""
+    training_data: Callable[[], Suite]
     disclosure: Disclosure
     """Which values of the metadata may be shown."""
     names_files: bool
     """Whether the paths of the inputs' files may be shown."""
     illustrations: Illustrations
+    differing: Callable[[str], Mask]
+    """Returns the cases of a suite on which the tested model would be wrong, if the baseline gave the labels."""
+    past_gates: Sequence[GateValues]
     commit: str | None = None
     """The Git commit that was checked out. The run may have used changes that came after it."""
 

@@ -19,19 +19,21 @@ LARGE = (CASES, PAGE, "junit.xml", FIGURES, "plots/suites.csv")
 METRICS, SUMMARY, VERDICT = SMALL = ("metrics.json", "summary.md", "verdict.json")
 """What every result has, and Git keeps."""
 RANKING_PLOTS = ("plots/detection.csv", "plots/curves.csv")
-SLICES = "slices.json"
+SLICES, CAUSES = "slices.json", "causes.json"
 STRUCTURES = "stages/tabulate/structures.parquet"
 OPTIONAL = dict.fromkeys(RANKING_PLOTS, rb"[^\n]*share inspected") | {
     SLICES: rb'{\s+"version": \d+,\s+"slices": \[',
+    CAUSES: rb'{\s+"version": \d+,\s+"causes": \[',
     STRUCTURES: rb"PAR1",
 }
 """The files that only some results have, each with a pattern for the first bytes of one that dntest wrote."""
-FIGURE_NAME = r"(suites|drops|detection|(corruptions|detection|filter)-[\w-]+)\.png"
+FIGURE_NAME = r"(suites|drops)\.svg|(suites|drops|detection|(corruptions|detection|filter)-[\w-]+)\.png"
+"""The figures that dntest writes, and those that earlier releases wrote."""
 
 
 def render(run: "ReportData", folder: Path) -> None:
     """Write a result's files into an empty folder."""
-    from dntest.reports import html, junit, markdown, plots  # Matplotlib is slow to import, and the gate needs none.
+    from dntest.reports import charts, html, junit, markdown, plots  # The gate needs none of these.
 
     verdict = run.verdict
     run.cases.copy(folder / CASES, ("tested", "baseline"), version=1)
@@ -41,12 +43,14 @@ def render(run: "ReportData", folder: Path) -> None:
     write_text(folder / METRICS, json.dumps(run.metrics, indent=2, allow_nan=False) + "\n")
     if run.spec.slices:
         Slices(slices=run.slices).write(folder / SLICES)
+    if run.spec.baseline:
+        run.causes.write(folder / CAUSES)
     verdict.write(folder / VERDICT)
     write_text(folder / SUMMARY, markdown.summary(run.name, verdict, run.metrics, run.next_steps))
     stops = verdict.stops_the_pipeline(run.spec.on_inconclusive)
     write_text(folder / "junit.xml", junit.document(run.name, verdict, stops))
-    plots.write(run, folder / "plots")
-    write_text(folder / PAGE, html.page(run, folder / "plots"))
+    plots.write(run, curves := charts.detection_curves(run), folder / "plots")
+    write_text(folder / PAGE, html.page(run, curves))
 
 
 def publish(source: Path, target: Path) -> None:

@@ -1,16 +1,24 @@
-"""A verdict in plain sentences: may I ship, what got worse and where, and what do I do next.
+"""A verdict in plain sentences: may I ship, and what got worse and where.
 
 The terminal, the pull-request comment and the report all lead with these.
 """
 
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from dntest.core.errors import format_list
+from dntest.evaluation.causes.records import NEW_LABELS, NOT_RETRAINED, Causes
+from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.slice_records import SliceSummary
-from dntest.evaluation.verdict import Comparison, Condition, GateResult, Verdict, format_difference, format_value
-from dntest.reports import slice_texts
+from dntest.evaluation.verdict_records import (
+    Comparison,
+    Condition,
+    GateResult,
+    Verdict,
+    format_difference,
+    format_value,
+)
+from dntest.reports import cause_texts, slice_texts
 from dntest.reports.tables import Metrics, headline_metric, why
 
 ANSWERS = {
@@ -21,17 +29,22 @@ ANSWERS = {
     "ungated": "the spec has no gates, so nothing was decided",
 }
 MAX_CLASSES = 3
+BRIEF_FINDINGS, BRIEF_ASIDES = 3, 2
 
 
 class Finding(NamedTuple):
     text: str
     view: tuple[tuple[str, str], ...] = ()
     """The settings under which the report's case browser lists the cases behind it."""
+    is_cause: bool = False
 
 
-class NextStep(NamedTuple):
-    text: str
-    command: str = ""
+class Brief(NamedTuple):
+    findings: list[str]
+    asides: list[str]
+    """Warnings and caveats."""
+    left_out: int
+    """The number of findings and asides that are only in the report."""
 
 
 def answer(verdict: Verdict) -> str:
@@ -64,15 +77,6 @@ def _undecided(verdict: Verdict) -> list[Condition]:
     return [one for gate in verdict.gates.values() for one in gate.conditions if one.verdict == "inconclusive"]
 
 
-def _needs_calibration(verdict: Verdict) -> bool:
-    return any(
-        condition.verdict == "inconclusive" and condition.seed == "unclear" and not gate.seed_measured_on
-        for gate in verdict.gates.values()
-        for condition in gate.conditions
-        if condition.change == "worse" or (condition.observed or 0) > 0
-    )
-
-
 def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     """Return why the verdict is no pass; or what got better, and what was put down to the seed."""
     found = [
@@ -81,14 +85,16 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         if check.verdict == "fail"
     ]
     slices = [(number, one) for number, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate]
-    found += [_slice(number, one, verdict.gates[str(one.gate)]) for number, one in slices]
-    found += _classes(verdict, metrics)
+    of_slices = [(one.rule, _slice(number, one, verdict.gates[str(one.gate)])) for number, one in slices]
+    # A class says more than a slice of which it is known only that its cases are similar.
+    found += [finding for rule, finding in of_slices if rule] + (of_classes := _classes(verdict, metrics))
+    found += [finding for rule, finding in of_slices if not rule]
     undecided: dict[tuple[str, str], list[str]] = {}
     said: set[str] = set()
     for name, gate in verdict.gates.items():
-        is_explained = any(one.gate == name for _, one in slices) or any(_failed_classes(gate))
+        is_explained = any(one.gate == name for _, one in slices) or any(failed_classes(gate))
         if gate.verdict == "fail" and (text := _whole_suite(name, gate, is_explained)):
-            if not (is_explained and text.replace(f'"{name}"', "") in said):
+            if text.replace(f'"{name}"', "") not in said:
                 found.append(Finding(text, gate_view(name, gate, metrics)))
             said.add(text.replace(f'"{name}"', ""))
         elif gate.verdict in ("inconclusive", "error") and not gate.awaits_baseline:
@@ -99,19 +105,66 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         gates = f"The gate{'s' * (len(names) > 1)} {format_list(names, limit=5)}"
         state = "could not be judged" if outcome == "error" else "cannot decide"
         found.append(Finding(f"{gates} {state}: {reason}." if reason else f"{gates} {state}."))
-    return found + (_on_a_pass(verdict, metrics) if verdict.verdict == "pass" else [])
+    found += _on_a_pass(verdict, metrics) if verdict.verdict == "pass" else []
+    found += [
+        Finding(f"On {suite_words(gate.suite, gate.where)}, {gate.reason}.")
+        for gate in verdict.gates.values()
+        if gate.labelling and gate.verdict == verdict.verdict == "pass"
+    ]
+    if not_retrained := verdict.checks.get(NOT_RETRAINED):
+        found.append(Finding(not_retrained.reason, is_cause=True))
+    if verdict.verdict in ("pass", "inconclusive"):
+        found.insert(len(found) if verdict.verdict == "pass" else 0, _worst_class(verdict))
+    elif not of_classes and any(one.kind == "class_max_drop" and one.change == "worse" for one in _undecided(verdict)):
+        found.insert(1, _worst_class(verdict))
+    causes = cause_texts.sentences(verdict.causes or Causes(), is_worse(verdict))
+    return [one for one in found if one.text] + [Finding(text, is_cause=True) for text in causes]
+
+
+def _worst_class(verdict: Verdict) -> Finding:
+    """Return a sentence on the class of the test data that lost most. It has no text if none lost anything."""
+    worst = next((one for one in verdict.worst_classes if one.suite == "test"), None)
+    if worst is None or worst.tested >= worst.baseline:
+        return Finding("")
+    change = f"{verdict.class_metric or 'accuracy'} {_changed(worst.baseline, worst.tested, True)}"
+    text = f"The class that lost most is {worst.name}: its {change}, on {worst.cases:,} test cases."
+    return Finding(text, (("show", "broken"), ("suite", "test"), ("class", worst.name)))
+
+
+def in_brief(verdict: Verdict, metrics: Metrics) -> Brief:
+    """Return what fits one screen: the worst findings, every cause, and the first warnings and caveats."""
+    found = findings(verdict, metrics)
+    others, causes = ([one.text for one in found if one.is_cause == wanted] for wanted in (False, True))
+    told = (NOT_RETRAINED, NEW_LABELS) if causes else ()
+    warned = (check for name, check in verdict.checks.items() if check.verdict == "warn" and name not in told)
+    asides = [
+        *(f"Warning: {check.reason}" + "." * (check.reason[-1:] != "?") for check in warned),
+        *limits(verdict, metrics),
+    ]
+    left_out = len(others[BRIEF_FINDINGS:]) + len(asides[BRIEF_ASIDES:])
+    return Brief(others[:BRIEF_FINDINGS] + causes, asides[:BRIEF_ASIDES], left_out)
+
+
+def is_worse(verdict: Verdict) -> bool:
+    """Return whether the model does not pass, and a gate or a confirmed cause shows that it has lost something."""
+    conditions = (one for gate in verdict.gates.values() for one in gate.conditions if one.verdict != "pass")
+    is_confirmed = verdict.causes and any(cause.confirmed for cause in verdict.causes.causes)
+    return any(one.verdict == "fail" or one.change == "worse" for one in conditions) or bool(
+        is_confirmed and verdict.verdict != "pass"
+    )
 
 
 def _on_a_pass(verdict: Verdict, metrics: Metrics) -> list[Finding]:
+    whole = (gate for gate in verdict.gates.values() if gate.suite == "test" and not gate.where)
     found = [
-        Finding(f"On the test data, {gate.metric} {_changed(*gate.before_and_after, gate.in_percent)}.")
-        for gate in _gains(verdict)[:1]
-        if gate.before_and_after
-    ]
+        Finding(f"On the test data, {gate.metric} {_changed(*values, gate.in_percent)}.", gate_view("", gate, metrics))
+        for gate in (*_gains(verdict), *whole)
+        if (values := gate.before_and_after) and gate.metric not in AGAINST_BASELINE
+    ][:1]
     by_reason = {reason: name for name, reason in reversed(_unlucky(verdict).items())}
     for reason, name in reversed(by_reason.items()):
         gate = verdict.gates[name]
-        found.append(Finding(f"On {_on(gate.suite, gate.where)}, {reason}.", gate_view(name, gate, metrics)))
+        found.append(Finding(f"On {suite_words(gate.suite, gate.where)}, {reason}.", gate_view(name, gate, metrics)))
     return found
 
 
@@ -131,7 +184,7 @@ def cause_view(name: str, verdict: Verdict, metrics: Metrics) -> tuple[tuple[str
     return next(views, None) or gate_view(name, verdict.gates[name], metrics)
 
 
-def _on(suite: str, where: str | None = None) -> str:
+def suite_words(suite: str, where: str | None = None) -> str:
     return ("the test data" if suite == "test" else f'the suite "{suite}"') + (f" where {where}" if where else "")
 
 
@@ -151,11 +204,11 @@ def _slice(number: int, one: SliceSummary, gate: GateResult) -> Finding:
         change += " since the anchor"
     elif gate.before_and_after and not gate.where:
         whole = f" On the whole suite it {_changed(*gate.before_and_after, one.is_fraction)}."
-    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {_on(one.suite)}.{whole} {accepted}"
+    text = f"On {one.name}, {change}. Those are {one.size:,} cases of {suite_words(one.suite)}.{whole} {accepted}"
     return Finding(text, slice_view(number, one))
 
 
-def _failed_classes(gate: GateResult) -> Iterator[tuple[str, Comparison]]:
+def failed_classes(gate: GateResult) -> Iterator[tuple[str, Comparison]]:
     classes = (gate.classes or {}).items() if gate.verdict == "fail" else ()
     return ((name, one) for name, one in classes if (one.outcome, one.seed) == ("fail", "exceeded"))
 
@@ -164,7 +217,7 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
     """Return a sentence on each class that fails a gate, from the first gate that it fails."""
     failed: dict[str, tuple[str, GateResult, Comparison]] = {}
     for name, gate in sorted(verdict.gates.items(), key=lambda entry: entry[1].suite != "test"):
-        for label, drop in _failed_classes(gate):
+        for label, drop in failed_classes(gate):
             failed.setdefault(label, (name, gate, drop))
     found = []
     for label, (name, gate, drop) in list(failed.items())[:MAX_CLASSES]:
@@ -175,10 +228,9 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
         taken = [one.taken_for for one in verdict.worst_classes if (one.suite, one.name) == (gate.suite, label)]
         mistaken = f" It is mostly taken for {taken[0]}." if any(taken) else ""
         accepted = f'The gate "{name}" accepts a drop of {gate.format_difference(gate.class_limit)} in a class.'
-        text = f"The {gate.metric} of class {label} {change} on {_on(gate.suite, gate.where)}.{mistaken} {accepted}"
-        # The browser narrows by class only where a case has just one.
-        narrowed = () if verdict.class_metric else (("class", label),)
-        found.append(Finding(text, (*gate_view(name, gate, metrics), *narrowed)))
+        on = suite_words(gate.suite, gate.where)
+        text = f"The {gate.metric} of class {label} {change} on {on}.{mistaken} {accepted}"
+        found.append(Finding(text, (*gate_view(name, gate, metrics), ("class", label))))
     return found + (
         [Finding(f"More classes fail too: {format_list([*failed][MAX_CLASSES:])}.")]
         if len(failed) > MAX_CLASSES
@@ -188,7 +240,7 @@ def _classes(verdict: Verdict, metrics: Metrics) -> list[Finding]:
 
 def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
     """Return a sentence on a failed gate, unless one on its slice or its class has said all."""
-    on, lowest = f"On {_on(gate.suite, gate.where)}", gate.limits.get("min")
+    on, lowest = f"On {suite_words(gate.suite, gate.where)}", gate.limits.get("min")
     if gate.before_and_after and (gate.change, gate.seed) == ("worse", "exceeded"):
         limit = gate.limits["max_drop"]
         change = _changed(*gate.before_and_after, gate.in_percent)
@@ -198,13 +250,16 @@ def _whole_suite(name: str, gate: GateResult, is_explained: bool) -> str | None:
     if is_explained and is_too_low:
         values = gate.format_value(gate.value), gate.format_value(lowest)
         return f'{on}, {gate.metric} is {values[0]}. The gate "{name}" needs at least {values[1]}.'
-    return None if is_explained else f'The gate "{name}" fails on {_on(gate.suite, gate.where)}: {gate.reason}.'
+    return None if is_explained else f'The gate "{name}" fails on {suite_words(gate.suite, gate.where)}: {gate.reason}.'
+
+
+def headline(verdict: Verdict) -> str:
+    return f"{verdict.verdict.upper()}: {answer(verdict)}."
 
 
 def summary_lines(verdict: Verdict, metrics: Metrics) -> list[str]:
     """Return the verdict in one line, and then a line for each finding."""
-    headline = f"{verdict.verdict.upper()}: {answer(verdict)}."
-    return [headline, *(f"- {finding.text}" for finding in findings(verdict, metrics))]
+    return [headline(verdict), *(f"- {finding.text}" for finding in findings(verdict, metrics))]
 
 
 def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
@@ -219,55 +274,8 @@ def limits(verdict: Verdict, metrics: Metrics) -> Iterator[str]:
     weakest = min(values, key=values.__getitem__, default="")
     if verdict.gates and len(values) > 1 and all(gate.suite != weakest for gate in verdict.gates.values()):
         value, metric = values[weakest]
-        yield f"No gate looks at {_on(weakest)}, where the model is weakest: its {metric} there is {value:.0%}."
+        yield f"No gate looks at {suite_words(weakest)}, where the model is weakest: its {metric} there is {value:.0%}."
+    for suite, survey in (verdict.unlabelled or {}).items():
+        yield from slice_texts.surveyed(suite_words(suite), survey)
+    yield from cause_texts.notes(verdict.causes or Causes(), is_worse(verdict))
     yield from verdict.notes
-
-
-def next_steps(spec: str | None, verdict: Verdict, metrics: Metrics, has_inputs: bool = True) -> list[NextStep]:
-    """Return what to do next. Every command needs a spec file, and `pin` and `export` need the inputs too."""
-    usable = () if spec is None else ("promote", "calibrate", *["pin", "export"] * has_inputs)
-    steps = _next_steps(spec or "SPEC", verdict, metrics)
-    return [step for step in steps if not step.command or step.command.split()[1] in usable]
-
-
-def _next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
-    def command(name: str, *options: str) -> str:
-        return shlex.join(["dntest", name, spec, *options])
-
-    if any(check.verdict == "fail" for check in verdict.checks.values()):
-        return [NextStep("Mend what the failed check names, and run again. Until then the other results may mislead.")]
-    if verdict.awaits_baseline or (
-        verdict.verdict == "pass" and "baseline" in verdict.inputs and not verdict.is_self_comparison
-    ):
-        return [NextStep("Make this model the baseline that the next one is compared with:", command("promote"))]
-    if verdict.verdict == "inconclusive" and _needs_calibration(verdict):
-        return [NextStep("Measure what a new seed does to your recipe, and run again:", command("calibrate"))]
-    if verdict.verdict != "fail":
-        advice = {
-            "pass": ""
-            if "baseline" in metrics
-            else "To catch a worse retrain, add a `baseline` and a gate with `max_drop`.",
-            "ungated": "Add a gate to the spec, such as `clean: {metric: accuracy, min: 0.9}`.",
-            "inconclusive": "Keep the current model until the gates above can decide. Each says what it lacks.",
-            "error": "Mend the gate, or the suite that it reads, and run again.",
-        }
-        return [NextStep(text)] if (text := advice[verdict.verdict]) else []
-    if worst := next((one for one in verdict.slices or () if one.confirmed and one.gate), None):
-        cause = " ".join(slice_texts.training_data(worst)) or "Check that the training data still has cases like these."
-        return [
-            NextStep(cause),
-            NextStep("Keep these cases, to test every later model on them:", slice_texts.pin_command(spec, 1)),
-        ]
-    classes = [label for gate in verdict.gates.values() for label, _ in _failed_classes(gate)]
-    steps = [NextStep(f"Check the training data and the labels of class {classes[0]}, and retrain.")] if classes else []
-    if any(counts["broken"] for counts in metrics.get("changes", {}).values()):
-        steps = steps or [
-            NextStep("Look at the newly broken cases, and at what changed in the training since the baseline.")
-        ]
-        return [
-            *steps,
-            NextStep("Keep those errors, to test every later model on them:", command("pin", "--newly-broken")),
-        ]
-    return steps or [
-        NextStep("Look at the errors in the report, or write them to a folder:", command("export", "errors"))
-    ]

@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from dntest.evaluation.verdict import Verdict
+from dntest.evaluation.verdict_records import Verdict
 from dntest.reports.tables import why
 
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")

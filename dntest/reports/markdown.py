@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from dntest.core.console import printable
 from dntest.evaluation.slice_records import SliceSummary
-from dntest.evaluation.verdict import Verdict
+from dntest.evaluation.verdict_records import Verdict
 from dntest.reports import findings, glossary, slice_texts, tables
+from dntest.reports.next_steps import NextStep
 from dntest.reports.tables import Metrics, Table
 
 MARKS = {"pass": "✅", "warn": "⚠️", "inconclusive": "⚠️", "ungated": "⚠️", "fail": "❌", "error": "❌"}
@@ -27,21 +28,27 @@ FORGE_SYNTAX = re.compile(
 )
 
 
-def summary(name: str, verdict: Verdict, metrics: Metrics, steps: Sequence[findings.NextStep]) -> str:
+def summary(name: str, verdict: Verdict, metrics: Metrics, steps: Sequence[NextStep]) -> str:
     metrics = tables.as_gates_count(metrics)
     gates, suites = tables.gates(verdict), tables.suites(metrics)
-    details = [*_hints(verdict.slices or []), table(suites), _bullets(glossary.legend([gates, suites]))]
+    every = [one.text for one in findings.findings(verdict, metrics)]
+    brief, caveats = findings.in_brief(verdict, metrics), list(findings.limits(verdict, metrics))
+    details = [
+        _bullets(text for text in every if text not in brief.findings),
+        *(table(one) for one in (gates, tables.warnings(verdict)) if one),
+        *_changes(metrics),
+        *(f"> {escape(note)}" for note in caveats if note not in brief.asides),
+        *_hints(verdict.slices or []),
+        table(suites),
+        _bullets(glossary.legend([gates, suites])),
+    ]
     parts = [
         f"## {MARKS[verdict.verdict]} dntest: {verdict.verdict}",
         f"**{findings.answer(verdict).capitalize()}** ({escape(name)}).",
-        _bullets(one.text for one in findings.findings(verdict, metrics)),
+        _bullets(brief.findings),
         "**Next:** " + " ".join(f"{escape(one.text)} {_code(one.command)}".strip() for one in steps) if steps else "",
-        *(table(one) for one in (gates, tables.warnings(verdict)) if one),
-        *_changes(metrics),
-        *(f"> {escape(note)}" for note in findings.limits(verdict, metrics)),
-        "\n\n".join(
-            ["<details><summary>All suites, and what the words mean</summary>", *filter(None, details), "</details>"]
-        ),
+        *(f"> {escape(note)}" for note in brief.asides),
+        "\n\n".join(["<details><summary>Gates, suites and notes</summary>", *filter(None, details), "</details>"]),
     ]
     parts = list(filter(None, parts))
     text = "\n\n".join(parts) + "\n"

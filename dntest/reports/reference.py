@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from dntest.core.errors import DntestError, suggest
 from dntest.evaluation.metrics import METRICS
 from dntest.evaluation.slice_records import FoundSlice
-from dntest.evaluation.verdict import Passed, Verdict
+from dntest.evaluation.verdict_records import Passed, Verdict
 from dntest.methods.base import Method
 from dntest.reports.tables import NOTHING, Row, Table
 from dntest.spec.schema import SECTIONS, Spec

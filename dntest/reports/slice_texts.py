@@ -1,10 +1,12 @@
 """What the terminal, the pull-request comment and the report say about slices and test labels, as plain text."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from dntest.core.errors import format_list
+from dntest.evaluation.label_records import USUAL_STRANGENESS, Marked, Survey
 from dntest.evaluation.slice_records import SliceSummary
-from dntest.evaluation.verdict import format_difference, format_value
+from dntest.evaluation.verdict_records import format_difference, format_value
 from dntest.reports.tables import NOTHING, Table
 
 
@@ -79,3 +81,20 @@ def pin_command(spec: str, number: int) -> str:
 
 def review_command(spec: str) -> str:
     return shlex.join(["dntest", "sheet", spec, "test", "--by", "label_doubt"])
+
+
+def surveyed(suite: str, survey: Survey) -> Iterator[str]:
+    """Yield what a suite shows without labels."""
+
+    def most(found: Marked) -> str:
+        named = [f"{one.name} ({one.share:.0%} of {one.size:,})" for one in found.slices]
+        return f". That is commonest among {format_list(named, separator='; ')}" if named else ""
+
+    if (found := survey.disagreement) and found.share:
+        yield f"On {suite}, the models disagree on {found.share:.1%} of the inputs{most(found)}."
+    for name, found in survey.unfamiliar.items():
+        if found.share > 2 * (1 - USUAL_STRANGENESS):
+            yield (
+                f'The filter "{name}" finds {found.share:.0%} of {suite} stranger than {USUAL_STRANGENESS:.0%} of the '
+                f"test data{most(found)}. Add such cases to the test data."
+            )

@@ -1,4 +1,4 @@
-"""The Matplotlib style that all plots share."""
+"""The Matplotlib style of the plot that `dntest history` draws."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,9 +10,8 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+BLUE, ORANGE, GREEN, VERMILION, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9"
 GREY = "#8a8f98"
-SERIES = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, "#222222")
 VERDICT_COLOURS = {"pass": GREEN, "inconclusive": ORANGE, "fail": VERMILION, "error": VERMILION}
 
 STYLE = {
@@ -30,10 +29,10 @@ STYLE = {
 
 
 @contextmanager
-def figure(path: Path, height: float, rows: int = 1, columns: int = 1, width: float = 7.5) -> Iterator[Any]:
+def figure(path: Path, height: float, rows: int) -> Iterator[Any]:
     """Yield the axes of a new figure (an array of them if there are several), and save the figure afterwards."""
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A class's name in another script. The tables show it.
-        drawn = Figure(figsize=(width, height), layout="constrained")
-        yield drawn.subplots(rows, columns)
+        drawn = Figure(figsize=(7.5, height), layout="constrained")
+        yield drawn.subplots(rows)
         drawn.savefig(path, dpi=130, metadata={"Software": None} if path.suffix.lower() == ".png" else None)

@@ -12,7 +12,7 @@ from dntest.core.errors import format_list
 from dntest.evaluation.error_kinds import in_words
 from dntest.evaluation.filter_agreement import recommendation
 from dntest.evaluation.metrics import AGAINST_BASELINE, METRICS, is_fraction
-from dntest.evaluation.verdict import GateResult, Verdict, format_value
+from dntest.evaluation.verdict_records import GateResult, Verdict, format_value
 from dntest.tasks import Task
 from dntest.tasks.classification_metrics import DESCRIPTIONS, OF_POSITIVE
 
@@ -92,6 +92,10 @@ def gates(verdict: Verdict) -> Table:
         slices = [str(i) for i, one in enumerate(verdict.slices or (), start=1) if one.confirmed and one.gate == name]
         if slices and gate.verdict == "fail":
             return f"it fails on slice{'s' * (len(slices) > 1)} {format_list(slices)}"
+        unmet = (one for one in gate.conditions if one.verdict == gate.verdict != "pass" and one.subset)
+        if worst := next(unmet, None):
+            where = f"class {worst.subset}" if worst.kind.startswith("class") else worst.subset
+            return f"it {'fails' if gate.verdict == 'fail' else 'cannot decide'} on {where}"
         if gate.compared and gate.pairs:
             return f"the drop is from {' to '.join(map(gate.format_value, gate.compared))}, on {gate.pairs:,} pairs"
         return NOTHING
@@ -123,7 +127,7 @@ def _limits(gate: GateResult) -> str:
         for key, word in words.items()
         if (limit := gate.limits.get(key)) is not None
     )
-    return re.sub(r"\.00(?=%| points)", "", ", ".join(parts)) or NOTHING
+    return re.sub(r"\.00(?=%| points)", "", ", ".join(parts)).replace(" 1 points", " 1 point") or NOTHING
 
 
 def gate_cells(gate: GateResult) -> Row:

@@ -5,8 +5,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 
 from dntest.core.arrays import Array
@@ -26,13 +26,16 @@ class Picture:
     uri: str = ""
     pieces: Sequence[tuple[str, int]] = ()
     """For a text, its pieces, each with a highlight level from 0 to `SHADES`."""
-    is_large: bool = False
-    """Whether it has details, such as boxes, that a thumbnail would hide."""
+    layer: str = ""
+    """The data URI of the boxes or the mask that lie over the image."""
+    classes: tuple[int, ...] = ()
+    """The classes whose colours the layer holds."""
 
     @property
     def size(self) -> int:
         """The approximate number of bytes that this picture adds to the page."""
-        return 100 + len(self.uri) + sum(2 * len(piece) + 25 * bool(shade) for piece, shade in self.pieces)
+        text = sum(2 * len(piece) + 25 * bool(shade) for piece, shade in self.pieces)
+        return 100 + len(self.uri) + len(self.layer) + text
 
 
 def data_uri(content: bytes, kind: str = "png") -> str:
@@ -43,21 +46,27 @@ def picture(caption: str, shown: Array | str, longest_side: int = MAX_SIDE) -> P
     if isinstance(shown, str):
         return _passage(caption, shown, [])
     colours = shown if shown.shape[2] == 3 else shown.mean(axis=2, keepdims=True).repeat(3, axis=2)
-    longest = max(shown.shape[:2])
-    height, width = (max(1, round(side * min(1, longest_side / longest))) for side in shown.shape[:2])
-    kind, content = "png" if longest <= MAX_LOSSLESS_SIDE else "jpeg", io.BytesIO()
-    Image.fromarray(to_bytes(resized(np.clip(colours, 0, 1), height, width, "area"))).save(content, kind, quality=85)
+    kind, content = "png" if max(shown.shape[:2]) <= MAX_LOSSLESS_SIDE else "jpeg", io.BytesIO()
+    pixels = to_bytes(resized(np.clip(colours, 0, 1), *fitted(shown, longest_side), "area"))
+    Image.fromarray(pixels).save(content, kind, quality=85)
     return Picture(caption, data_uri(content.getvalue(), kind))
+
+
+def fitted(image: Array, longest_side: int) -> tuple[int, int]:
+    """Return the height and the width of an image's picture."""
+    scale = min(1, longest_side / max(image.shape[:2]))
+    return max(1, round(image.shape[0] * scale)), max(1, round(image.shape[1] * scale))
 
 
 def overlay(caption: str, shown: Array | str, heat: Array, side: int = MAX_SIDE) -> Picture:
     """Return an input with a uint8 attribution map drawn over it."""
-    caption = caption if heat.any() else f"{caption}: blank map"
+    caption = caption if heat.any() else f"{caption}, which is blank"
     if isinstance(shown, str):
         return _passage(caption, shown, np.rint(heat / 255 * SHADES).astype(int).tolist())
     if not heat.any():
         return picture(caption, shown * 0.5, side)
-    return picture(caption, 0.4 * shown.mean(axis=2, keepdims=True) + 0.6 * colormaps["inferno"](heat)[..., :3], side)
+    colours = cv2.applyColorMap(resized(heat[..., None], *shown.shape[:2]), cv2.COLORMAP_INFERNO)[..., ::-1] / 255
+    return picture(caption, 0.4 * shown.mean(axis=2, keepdims=True) + 0.6 * colours, side)
 
 
 def beside(caption: str, shown: Array | str, source: Array | str, side: int = MAX_SIDE) -> list[Picture]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dntest.evaluation.verdict import GateResult, Verdict, format_value
+from dntest.evaluation.verdict_records import GateResult, Verdict, format_value
 from dntest.reports import tables
 from dntest.reports.tables import NOTHING, Table
 

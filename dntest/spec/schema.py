@@ -10,7 +10,7 @@ from dntest.data.check_config import BuiltInChecks, Expectation, Split
 from dntest.data.config import Dataset, DatasetSetting, ReadOptions, path_as_map
 from dntest.evaluation.gate_config import Gate
 from dntest.evaluation.metrics import AGAINST_BASELINE, COVERAGE, METRICS
-from dntest.evaluation.verdict import OnInconclusive
+from dntest.evaluation.verdict_records import OnInconclusive
 from dntest.methods.base import Method
 from dntest.methods.coverage import CRITERIA
 from dntest.methods.coverage.base import Criterion
@@ -28,7 +28,16 @@ from dntest.methods.prioritizers import PRIORITIZERS
 from dntest.methods.prioritizers.base import Prioritizer
 from dntest.methods.slicers import SLICERS
 from dntest.methods.slicers.base import Slicer
-from dntest.models.config import BaselineMember, Dropout, Ensemble, Flipout, ModelSettings, Shifts, UncertaintySource
+from dntest.models.config import (
+    BaselineMember,
+    Dropout,
+    EncoderSetting,
+    Ensemble,
+    Flipout,
+    ModelSettings,
+    Shifts,
+    UncertaintySource,
+)
 from dntest.spec.repair import Repair
 from dntest.tasks import TASKS, Classification, Task
 from dntest.tasks.metrics import Metric
@@ -98,6 +107,13 @@ class Baseline(ModelSettings):
     Settings omitted here are taken from the baseline's promotion record or, if it has none, from `model`.
     """
 
+    rev: Annotated[str, Field(pattern=r"^[^-\s]\S*$")] | None = None
+    """A Git branch, tag or commit. `path` is then read as Git or DVC has it there, and nothing is promoted.
+
+    The model's settings come from this spec at that revision, and its code from the files there.
+    """
+    train: DatasetSetting | None = None
+    """Its training data, in which the cause of a regression is sought. A promoted baseline has a record of that."""
     first_run: bool = False
     """Allow the baseline's file to be missing until the first promotion. Every `max_drop` is then inconclusive."""
     peers: list[Peer] = Field(default_factory=list, max_length=MAX_MODELS)
@@ -120,6 +136,15 @@ class Uncertainty(Settings):
     """Monte Carlo dropout: predictions of the model with dropout left on."""
     shifts: Shifts | None = None
     """Test-time augmentation: predictions of the model on slightly changed inputs."""
+
+
+class CauseSettings(Settings):
+    """How the cause of a regression is sought."""
+
+    search: bool = True
+    """Whether to compare the training data with the baseline's, and to try other ways of feeding a worse model."""
+    encoder: EncoderSetting | None = None
+    """A pretrained encoder that says which inputs are alike. By default the baseline's own features, or its outputs."""
 
 
 class Report(Settings):
@@ -186,6 +211,8 @@ class Spec(Settings):
     repair: Repair | None = None
     """A repair experiment, which fine-tunes copies of the model on its errors."""
 
+    causes: Annotated[CauseSettings, BeforeValidator(empty_as_map)] = Field(default_factory=CauseSettings)
+    """The search for the cause of a regression. It needs no setting, but reads `data.train` if there is one."""
     report: Annotated[Report, BeforeValidator(empty_as_map)] = Field(default_factory=Report)
     """What the report shows."""
     gates: Section[Gate] = Field(default_factory=dict)
@@ -201,12 +228,21 @@ class Spec(Settings):
         return self.baseline.anchor if self.baseline else None
 
     @property
+    def searches_training_data(self) -> bool:
+        return bool(self.causes.search and self.baseline and self.data.train and self.data.kind != "none")
+
+    @property
     def suites(self) -> list[str]:
         return ["test", *self.generators]
 
     @property
     def collected_suites(self) -> list[str]:
         return [name for name, one in self.generators.items() if isinstance(one, Collected)]
+
+    @property
+    def surveyed_suites(self) -> list[str]:
+        """Names of the suites of which a baseline or a filter can show something without labels."""
+        return self.collected_suites if self.baseline or self.filters else []
 
     @property
     def training_suites(self) -> list[str]:

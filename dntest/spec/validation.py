@@ -12,7 +12,7 @@ from dntest.methods.generators.ood_guidance import OodGuided
 from dntest.methods.generators.search.mutation_search import ONLY_FOR, MutationSearch
 from dntest.methods.generators.transforms import Warp
 from dntest.methods.lookup import Plugin
-from dntest.models.config import is_trained
+from dntest.models.config import FEEDING_KEYS, is_trained
 from dntest.spec.repair import CONTROL
 from dntest.spec.schema import SECTIONS, Spec
 
@@ -23,7 +23,7 @@ Problems = Iterator[tuple[Key, str]]
 
 
 def problems(spec: Spec) -> Problems:
-    for rule in (_models, _stored_predictions, _task, _names, _needs, _mutations, _gates, _repair):
+    for rule in (_models, _feeding, _stored_predictions, _task, _names, _needs, _mutations, _gates, _repair):
         yield from rule(spec)
 
 
@@ -32,20 +32,37 @@ def _models(spec: Spec) -> Problems:
         if model is not None and not model.name:
             yield [key], "needs `path`, a model file; `load`, a function that returns the model; or `predictions`."
     if spec.baseline and (anchor := spec.baseline.anchor):
-        if anchor.path == spec.baseline.path:
+        if anchor.path == spec.baseline.path and not spec.baseline.rev:
             yield ["baseline", "anchor"], "is the baseline's file, which promotions replace. Give it a path of its own."
         if all(spec.anchor_limit(gate) is None for gate in spec.gates.values()):
             yield ["baseline", "anchor"], "no gate compares with it. Give one a `max_drop`, or remove the anchor."
-    if spec.data.kind == "texts":
-        for key, model in (("model", spec.model), ("baseline", spec.baseline)):
-            if model is not None and model.pixels is not None:
-                yield [key, "pixels"], "has no meaning for texts. Remove it."
-    elif spec.model.pixels is None and not (spec.model.may_be_a_folder or spec.model.predictions):
+    if spec.baseline and spec.baseline.rev and not spec.baseline.path:
+        yield ["baseline", "rev"], "needs `path`, the model's file at that revision."
+    if spec.baseline and spec.baseline.train and not spec.searches_training_data:
+        yield ["baseline", "train"], "is compared with `data.train`, which needs inputs and `causes.search`."
+    if spec.data.kind == "images" and not (
+        spec.model.pixels or spec.model.transform or spec.model.may_be_a_folder or spec.model.predictions
+    ):
         yield (
             ["model"],
             "needs `pixels`, which says what the model is fed: 0-1, 0-255 or {mean: [...], std: [...]}. "
             "`dntest init` can find out. For texts, set `data.kind: texts` instead.",
         )
+
+
+def _feeding(spec: Spec) -> Problems:
+    for key, model in ((["model"], spec.model), (["baseline"], spec.baseline), (["baseline", "anchor"], spec.anchor)):
+        if model is None:
+            continue
+        for setting in sorted({"pixels", *FEEDING_KEYS}) if spec.data.kind == "texts" else ():
+            if getattr(model, setting) is not None:
+                yield [*key, setting], "has no meaning for texts. Remove it."
+        if model.layout and spec.task.method != "detection":
+            yield [*key, "layout"], "is for a detector. Remove it, or set `task: detection`."
+        if model.crop_fraction not in (None, 1) and model.with_defaults(spec.data).aspect != "crop":
+            yield [*key, "crop_fraction"], "has no effect without `aspect: crop`."
+        if model.exif and not _meets(spec, ["no positions"]):
+            yield [*key, "exif"], "boxes and masks are drawn on one picture for all models. Set `data.exif` instead."
 
 
 def _stored_predictions(spec: Spec) -> Problems:
@@ -136,8 +153,8 @@ def _needs(spec: Spec) -> Problems:
             yield [*key.split("."), "against"], "attacks the baseline, so the spec needs `baseline.path`."
         if "uncertainty.baseline" in method.uses() and spec.baseline is None:
             yield key.split("."), "uses the baseline's predictions, so the spec needs `baseline.path`."
-    if spec.labels and not _meets(spec, ["scalars"]):
-        yield ["labels"], "holds one class or number for each case, and this task's targets are not single values."
+    if spec.labels and not _meets(spec, ["labelling"]):
+        yield ["labels"], "holds classes, numbers, boxes or masks, and this task's targets are none of those."
     for name, source in spec.uncertainty_sources.items():
         if spec.data.train is None and is_trained(source):
             yield ["uncertainty", name], no_train

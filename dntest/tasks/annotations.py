@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import PrivateAttr
 
-from dntest.core.arrays import Array, Labels, Outputs, Scores
+from dntest.core.arrays import Array, Labels, Mask, Outputs, Scores
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.tasks.base import Task
 from dntest.tasks.gradients import Gradients
@@ -73,7 +73,7 @@ class AnnotationTask(Task):
         return task
 
     def abilities(self) -> dict[str, bool]:
-        return super().abilities() | {"shifts": True, "export": True}
+        return super().abilities() | {"shifts": True, "export": True, "labelling": True}
 
     def likely_settings(self, stored: Labels, classes: int) -> dict[str, Any]:
         """Return the settings that these stored targets call for, given the model's number of classes."""
@@ -82,6 +82,24 @@ class AnnotationTask(Task):
     @abstractmethod
     def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
         """Return the outputs and the labels without the objects, pixels or labels of these classes."""
+
+    @abstractmethod
+    def class_counts(self, outputs: Outputs, labels: Labels) -> Array:
+        """Return a row for each case: how much of each class is found, then predicted, then labelled."""
+
+    @abstractmethod
+    def lost(self, target: Any, earlier: Any, prediction: Any) -> Any:
+        """Return the part of a target that an earlier prediction finds and this one does not, or None."""
+
+    def wrong_classes(self, counts: Array) -> Mask:
+        """Return which classes each case gets wrong, from its `class_counts`."""
+        hits, predicted, labelled = np.split(counts, 3, axis=1)
+        return np.asarray(predicted + labelled > 2 * hits)
+
+    def worse_classes(self, counts: Array, earlier: Array) -> Mask:
+        """Return the classes of each case of which less is found than in earlier counts, or that have more errors."""
+        hits, predicted, _ = np.split(counts - earlier, 3, axis=1)
+        return np.asarray((hits < 0) | (predicted > 2 * hits))
 
     def metrics_without(self, classes: Sequence[int]) -> Mapping[str, Metric]:
         @cache  # Metrics that share their statistics still do.

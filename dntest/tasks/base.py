@@ -93,6 +93,7 @@ class Task(NamedConfig):
             "reflection": True,  # Targets stay right if a warp fills its gaps with a mirror image.
             "loss": True,  # `loss_gradient` can train the model.
             "export": not self.has_structure,  # Targets can be written to a suite of the user's.
+            "labelling": not self.has_structure,  # Targets can be stored in the labels file.
         }
 
     @abstractmethod

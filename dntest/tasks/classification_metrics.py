@@ -7,11 +7,13 @@ on every call.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from dntest.core.arrays import Array, Labels, Mask, Outputs, log_softmax
-from dntest.tasks.metrics import Metric, Statistics, mean
+from dntest.tasks import class_means
+from dntest.tasks.metrics import Metric, Statistics, Weighted, mean
 
 DESCRIPTIONS = {
     "precision": "Fraction of the cases predicted as `task.positive` that are so; without it, the mean over classes.",
@@ -27,15 +29,10 @@ OF_POSITIVE = ("precision", "recall", "f1", "auroc", "average_precision")
 MAX_RANKED_CLASSES = 100
 """With more classes, `auroc` and `average_precision` need `positive`: their mean takes a sort for every class."""
 BINS = 15
+LARGEST = 1e300
 MAX_LOSS = -math.log(np.finfo(np.float64).eps)
 
-Ratio = Callable[[Array, Array, Array], tuple[Array, Array]]
-"""A numerator and a denominator, from each class's true positives, predicted cases and labelled cases."""
-RATIOS: dict[str, Ratio] = {
-    "precision": lambda hits, predicted, labelled: (hits, predicted),
-    "recall": lambda hits, predicted, labelled: (hits, labelled),
-    "f1": lambda hits, predicted, labelled: (2 * hits, predicted + labelled),
-}
+RATIOS = {name: class_means.RATIOS[name] for name in ("precision", "recall", "f1")}
 
 
 def classification_metrics(
@@ -89,21 +86,57 @@ def _ratio_metric(name: str, statistics: Statistics, label: int | None) -> Metri
         below = parts(answers)[1]
         return float(group_size / (below[below > 0].min(initial=len(answers)) + group_size) / max(len(below), 1))
 
-    of_class = partial(_ratio_metric, name, statistics) if label is None else None
-    return Metric(DESCRIPTIONS[name], reduce, statistics, True, True, resolution, label, of_class)
+    def weighted(answers: Array) -> Weighted:
+        from scipy.sparse import csr_array
+
+        classes, (labels, predictions) = np.unique(answers[answers >= 0] if label is None else [label]), answers.T
+
+        def counter(of: Array) -> "csr_array":
+            rows = np.flatnonzero(np.isin(of, classes))
+            return csr_array((np.ones(len(rows)), (np.searchsorted(classes, of[rows]), rows)), (len(classes), len(of)))
+
+        counters = [counter(of) for of in (np.where(labels == predictions, labels, -1), predictions, labels)]
+
+        def evaluate(times: Array) -> Array:
+            hits, predicted, labelled = (own @ times for own in counters)
+            above, below = RATIOS[name](hits, predicted, labelled)
+            with np.errstate(invalid="ignore"):
+                return np.asarray((above / np.maximum(below, 1)).sum(axis=0) / (predicted + labelled > 0).sum(axis=0))
+
+        return evaluate
+
+    metric = Metric(DESCRIPTIONS[name], reduce, statistics, True, True, resolution, label, weighted=weighted)
+    if label is None:
+        return metric._replace(of_class=partial(_ratio_metric, name, statistics))
+    return metric._replace(concerns=lambda answers: (answers[:, 0] == label) | (answers[:, 1] == label))
 
 
 def _ranking_metric(name: str, statistics: Statistics, label: int | None, column: int = 1) -> Metric:
     """Return AUROC or average precision. A row of statistics is a label, then one score or a score for each class."""
     area = {"auroc": _auroc, "average_precision": _average_precision}[name]
 
-    def reduce(rows: Array) -> float:
-        labels = rows[:, 0]
-        present = np.flatnonzero(np.bincount(labels.astype(np.intp))).tolist()
+    def columns(rows: Array) -> dict[int, int]:
+        """Return each class's column of scores. There are none if the metric is undefined."""
+        present = np.flatnonzero(np.bincount(rows[:, 0].astype(np.intp))).tolist()
         if len(present) < 2 or label not in (None, *present) or not np.isfinite(rows).all():
-            return math.nan
-        columns = {one: one + 1 for one in present} if label is None else {label: column}
-        return float(np.mean([area(*_curve(rows[:, index], labels == one)) for one, index in columns.items()]))
+            return {}
+        return {one: one + 1 for one in present} if label is None else {label: column}
+
+    def reduce(rows: Array) -> float:
+        labels = rows[:, 0].copy()
+        curves = (_curve(rows[:, index], labels == one) for one, index in columns(rows).items())
+        return float(np.mean([area(curve) for curve in curves] or math.nan))
+
+    def weighted(rows: Array) -> Weighted:
+        curves = [_weighted_curve(rows[:, index], rows[:, 0] == one) for one, index in columns(rows).items()]
+
+        def evaluate(times: Array) -> Array:
+            total = times.sum(axis=0)
+            with np.errstate(invalid="ignore"):  # A class that a resample lacks has no area.
+                areas = np.reshape([area(curve(times, total)) for curve in curves], (len(curves), len(total)))
+                return np.asarray(np.nansum(areas, axis=0) / np.isfinite(areas).sum(axis=0))
+
+        return evaluate
 
     def resolution(rows: Array, group_size: float) -> float:
         sizes = np.unique(rows[:, 0] if label is None else rows[:, 0] == label, return_counts=True)[1]
@@ -112,34 +145,69 @@ def _ranking_metric(name: str, statistics: Statistics, label: int | None, column
     def of_class(one: int) -> Metric:
         return _ranking_metric(name, statistics, one, one + 1)
 
-    return Metric(
-        DESCRIPTIONS[name], reduce, statistics, True, True, resolution, label, None if label is not None else of_class
-    )
+    metric = Metric(DESCRIPTIONS[name], reduce, statistics, True, True, resolution, label, weighted=weighted)
+    return metric._replace(of_class=of_class) if label is None else metric
 
 
-def _curve(scores: Array, is_positive: Mask) -> tuple[Array, Array]:
-    """Return the numbers of true and of false positives at each threshold, from the highest down."""
-    order = np.argsort(-scores)
-    last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    true = np.cumsum(is_positive[order])[last_of_ties]
-    return np.append(0, true), np.append(0, last_of_ties + 1 - true)
+class _Curve(NamedTuple):
+    """The counts at each distinct score of a positive case, from the highest down. A second axis is for resamples."""
+
+    positives: Array
+    """Those with just that score."""
+    false: Array
+    """The negatives with at least that score."""
+    tied: Array
+    """The negatives with just that score."""
+    negatives: Array | int
 
 
-def _auroc(true: Array, false: Array) -> float:
-    return float(np.trapezoid(true, false) / (true[-1] * false[-1]))
+def _curve(scores: Array, is_positive: Mask) -> _Curve:
+    thresholds, positives = (found[::-1] for found in np.unique(scores[is_positive], return_counts=True))
+    negatives = np.sort(scores[~is_positive])
+    below, up_to = negatives.searchsorted(thresholds), negatives.searchsorted(thresholds, "right")
+    return _Curve(positives, len(negatives) - below, up_to - below, len(negatives))
 
 
-def _average_precision(true: Array, false: Array) -> float:
-    return float((np.diff(true) * true[1:] / (true + false)[1:]).sum() / true[-1])
+def _weighted_curve(scores: Array, is_positive: Mask) -> Callable[[Array, Array], _Curve]:
+    """Rank the cases once. The result takes how often each case is in each resample, and the resamples' sizes."""
+    from scipy.sparse import csr_array
+
+    thresholds = np.unique(-scores[is_positive])
+    steps = thresholds.searchsorted(-scores)
+    is_counted = ~is_positive & (steps < len(thresholds))
+    masks = is_positive, is_counted, is_counted & np.isin(-scores, thresholds)
+    shape = len(thresholds), len(scores)
+    counters = [csr_array((np.ones(mask.sum()), (steps[mask], np.flatnonzero(mask))), shape) for mask in masks]
+
+    def curve(times: Array, total: Array) -> _Curve:
+        positives, negatives, tied = (counter @ times for counter in counters)
+        return _Curve(positives, negatives.cumsum(axis=0), tied, total - positives.sum(axis=0))
+
+    return curve
+
+
+def _auroc(curve: _Curve) -> Array:
+    wrong_pairs = (curve.positives * (curve.false - curve.tied / 2)).sum(axis=0)
+    return np.asarray(1 - wrong_pairs / (curve.positives.sum(axis=0) * curve.negatives))
+
+
+def _average_precision(curve: _Curve) -> Array:
+    true = curve.positives.cumsum(axis=0)
+    area = (curve.positives * true / (true + curve.false).clip(1)).sum(axis=0) / true[-1]
+    return np.where(curve.negatives, area, np.nan)
 
 
 def _log_odds(outputs: Outputs) -> Array:
     """Return each class's log-odds. They order cases as probabilities do, but do not round to a tie near 1."""
     logs = log_softmax(outputs)
-    is_top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+    top, probabilities = (np.arange(len(logs)), logs.argmax(axis=1)), np.exp(logs)
+    others = logs.copy()
+    others[top] = -LARGEST
+    second = others.max(axis=1).clip(-LARGEST)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rest_of_top = np.logaddexp.reduce(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
-        return np.asarray(np.clip(logs - np.where(is_top, rest_of_top, np.log1p(-np.exp(logs))), -1e300, 1e300))
+        rest = np.log1p(-probabilities)
+        rest[top] = second + np.log(np.exp(others - second[:, None]).sum(axis=1))
+        return np.asarray(np.clip(logs - rest, -LARGEST, LARGEST))
 
 
 def _in_top_five(outputs: Outputs, labels: Labels) -> Array:

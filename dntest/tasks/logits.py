@@ -11,7 +11,7 @@ from dntest.core.arrays import Array, Outputs, flatten
 from dntest.core.errors import DntestError
 from dntest.models.backend import Backend, Head
 from dntest.models.config import OutputKind
-from dntest.models.outputs import OutputAdapter, probe_outputs, remove_head
+from dntest.models.outputs import OutputAdapter, probe_outputs, remove_head, sums_to_one
 
 SMALLEST_PROBABILITY = 1e-30
 MISSING_LOGIT = -1e9
@@ -31,8 +31,7 @@ def detect_output_kind(raw: Array, head: Head | None, declared: OutputKind | Non
         )
     raw = flatten(raw)
     bounded = head is None and raw.min() >= 0 and raw.max() <= 1 + 1e-3
-    sums_to_one = raw.shape[1] == 1 or np.allclose(raw.sum(axis=1), 1, atol=2e-2 + step * raw.shape[1] / 2)
-    if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one)):
+    if declared is None and raw.shape[1] > 1 and (head == "sigmoid" or (bounded and not sums_to_one(raw, step))):
         raise DntestError(
             f"the model's {raw.shape[1]} outputs lie in 0-1 but do not sum to one, so it looks multi-label, "
             "and needs `task: multilabel`. If the highest output is the one class, set `outputs: logits`."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dntest.core.arrays import Array, Labels, Outputs
+from dntest.core.arrays import Array, Labels, Mask, Outputs
 
 Statistics = Callable[[Outputs, Labels], Array]
 Weighted = Callable[[Array], Array]
@@ -39,6 +39,9 @@ class Metric(NamedTuple):
     """
     weighted: "Callable[[Array], Weighted] | None" = None
     """Prepares the statistics once for a bootstrap, where reducing each resample anew would be slow."""
+
+    concerns: Callable[[Array], Mask] | None = None
+    """Returns the cases that the value depends on, where those are few, as for one class's precision."""
 
     def labels_in(self, statistics: Array, labels: Array) -> Array:
         """Return the classes that occur in these cases."""

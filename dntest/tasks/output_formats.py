@@ -48,6 +48,13 @@ class OutputFormat:
         """Return the outputs as they would be if the image were shifted by these fractions of its sides."""
         return outputs
 
+    def reframed(self, outputs: Outputs, own: Array, frames: Array, size: tuple[int, ...]) -> Outputs:
+        """Return packed outputs with their positions moved from each input's `own` frame to another, of this size.
+
+        A frame is the left, top, right and bottom of an input, in the pixels of the image that it was made from.
+        """
+        return outputs
+
     def aligned(self, outputs: Outputs, references: Outputs) -> Outputs:
         """Return the outputs on changed inputs, ordered so that the `focus` of `references` applies to them."""
         return outputs

@@ -26,8 +26,9 @@ def chance_check(key: str, test: pd.DataFrame, classes: int) -> Check:
     stated = f"mean accuracy over the classes is {accuracy:.1%}"
     if not near_chance(accuracy, classes):
         return Check(verdict="pass", reason=f"{stated}, above chance", observed=accuracy)
-    remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
-    return Check(verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {remedy}", observed=accuracy)
+    return Check(
+        verdict="fail", reason=f"{stated}, and guessing gives {1 / classes:.1%}. {_remedy(key)}", observed=accuracy
+    )
 
 
 def above_chance_check(key: str, metric: str, value: float | None, chance: float) -> Check:
@@ -37,8 +38,11 @@ def above_chance_check(key: str, metric: str, value: float | None, chance: float
     stated = f"{metric} is {value:.1%}"
     if not near_chance_level(value, chance):
         return Check(verdict="pass", reason=f"{stated}, above chance", observed=value)
-    remedy = f"Check `{key}.pixels`, and the order of `{key}.classes`"
-    return Check(verdict="fail", reason=f"{stated}, and guessing gives {chance:.1%}. {remedy}", observed=value)
+    return Check(verdict="fail", reason=f"{stated}, and guessing gives {chance:.1%}. {_remedy(key)}", observed=value)
+
+
+def _remedy(key: str) -> str:
+    return f"Check the order of `{key}.classes`, and for a model that dntest runs, `{key}.pixels`"
 
 
 def near_chance_level(value: float, chance: float) -> bool:

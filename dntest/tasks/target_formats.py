@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Labels, Mask
+from dntest.core.arrays import Array, Labels, Mask
 from dntest.core.errors import DntestError
 from dntest.data.formats.image_folder import FileList, ListedTargets
 from dntest.data.frames import Placement
+from dntest.tasks.drawing import Drawing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,8 +79,8 @@ class TargetFormat:
         """Return a structured target or prediction in a few words, or None to show what `summarise` gives."""
         return None
 
-    def draw(self, image: Inputs, target: Any) -> Inputs | None:
-        """Return an image of any size with one target or prediction drawn on it, or None to use `Task.draw_case`."""
+    def draw(self, target: Any, shape: tuple[int, int]) -> Drawing | None:
+        """Return a target or a prediction, drawn for a picture of this size; or None to use `Task.draw_case`."""
         return None
 
 

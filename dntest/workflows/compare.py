@@ -1,9 +1,6 @@
 """`dntest compare`: a verdict on two files, from a spec that exists only in memory."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dntest.comparison import suggestions
@@ -11,20 +8,15 @@ from dntest.comparison.experiment import BASELINE
 from dntest.comparison.result import Result, require_room
 from dntest.core.console import log
 from dntest.core.errors import DntestError
-from dntest.core.yaml import Document
+from dntest.core.yaml import inline_yaml
 from dntest.data.config import Dataset
 from dntest.evaluation.promotion import Promotion
-from dntest.models.config import looks_like_predictions
+from dntest.models.config import FEEDING_KEYS, looks_like_predictions
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import Artifacts
-from dntest.pipeline.dvc.stages import inline_yaml, to_yaml
-from dntest.pipeline.project import Project
-from dntest.pipeline.runner import run_phases
-from dntest.spec.loading import spec_of
 from dntest.tasks import Task
-from dntest.tasks.regression import Regression, usual_tolerance
-from dntest.workflows.init.inspect import inspect_model
-from dntest.workflows.init.recognise import draft_task, likely_tasks
+from dntest.workflows.draft import Draft, drafting
+from dntest.workflows.init.recognise import draft_task, holds_texts, likely_tasks
+from dntest.workflows.init.search import complete
 from dntest.workflows.init.template import Sections
 
 
@@ -39,56 +31,40 @@ def compare_files(new: Path, old: Path, sections: Sections, folder: Path) -> tup
     test = sections["data"]["test"]
     likely = likely_tasks(Dataset.model_validate(test if isinstance(test, dict) else {"path": test}))
     content["task"] = draft_task(likely[0], sections["task"])
-    for key, path in (("model", new), ("baseline", old)):
-        _describe(content, key, path)
+    keys = {"load", "classes", *FEEDING_KEYS - sections["data"].keys()}
+    is_described = Promotion.of(old) or (looks_like_predictions(old) and "load" not in sections["model"])
+    shared = {key: value for key, value in sections["model"].items() if key in keys and not is_described}
+    for key, path, stated in (("model", new, sections["model"]), ("baseline", old, shared | sections["baseline"])):
+        is_stored = not stated.get("load") and looks_like_predictions(path)
+        content[key] = {"predictions" if is_stored else "path": path.as_posix(), **stated}
+    if "path" in content["model"] and "kind" not in content["data"] and holds_texts(test):
+        content["data"]["kind"] = "texts"
 
-    with _project_in_memory(content) as project:
-        artifacts = Artifacts(run_phases(project(), until=graph.DATA))
+    with drafting(content) as draft:
+        _find_feeding(draft, has_tolerance="tolerance" in sections["task"])
+        artifacts = draft.run(graph.DATA)
         test_data, task = artifacts.split("test"), artifacts.spec.task
         content["task"] |= suggestions.suggest_task_settings(task, test_data, artifacts.info.class_names)
-        if isinstance(task, Regression) and "tolerance" not in sections["task"]:
-            content["task"]["tolerance"] = usual_tolerance(test_data.table["label"])
         content["slices"] = suggestions.suggest_slicers(test_data, task, not artifacts.spec.model.predictions)
-        experiment = Artifacts(run_phases(project(), until=graph.PREDICT)).experiment
+        experiment = draft.run(graph.PREDICT).experiment
         suites = {"test": experiment.predictions("test", BASELINE)}
         gates = suggestions.suggest_gates(experiment.task(BASELINE), experiment.info, suites, list(content["slices"]))
         content["gates"] = suggestions.with_a_comparison(gates, task)
-        Result.load(run_phases(project()).folder).save(folder)
+        Result.load(draft.run(graph.REPORT).project.folder).save(folder)
     return Result.load(folder), experiment.spec.task
 
 
-def _describe(content: dict[str, Any], key: str, path: Path) -> None:
-    """Enter a file under a spec key. How a model is fed is found by trial, unless the user or a promotion says."""
-    stated = (
-        content[key]
-        if key == "model"
-        else {**{name: content["model"][name] for name in ("load",) if name in content["model"]}, **content[key]}
-    )
-    if not stated.get("load") and looks_like_predictions(path):
-        content[key] = {"predictions": path.as_posix(), **stated}
-        return
-    content[key] = model = {"path": path.as_posix(), **stated}
-    if "pixels" in stated or content["data"].get("kind") == "texts" or (key == "baseline" and Promotion.of(path)):
-        return
-    alone = {name: content[name] for name in ("version", "task", "data")} | {"model": model | {"pixels": "0-1"}}
-    inspection = inspect_model(spec_of(alone), guess_pixels=True)
-    model |= inspection.model_settings
-    if key == "model":
-        content["task"] |= inspection.task_settings
-        content["data"] |= inspection.resizing
-    if "pixels" in model:
-        log(f"By trial, {path} is fed as {inline_yaml(model['pixels'])}. `--set {key}.pixels=...` states it.", "dim")
-
-
-@contextmanager
-def _project_in_memory(content: dict[str, Any]) -> Iterator[Callable[[], Project]]:
-    """Yield a function that returns the project of the content as it is then. All share one temporary cache."""
-    with TemporaryDirectory() as cache:
-
-        def project() -> Project:
-            written = content | {"output": Path(cache).as_posix()}
-            return Project(
-                Path("compare.yaml"), Document.parse("compare", to_yaml(written)), spec_of(written), is_saved=False
+def _find_feeding(draft: Draft, has_tolerance: bool) -> None:
+    """Find by trial how each model is fed, unless the user or a promotion record says."""
+    for key in ("model", "baseline"):
+        written = draft.content[key]
+        if key == "baseline" and ("predictions" in written or Promotion.of(written["path"])):
+            continue
+        if found := complete(draft, key, has_tolerance).model:
+            log(
+                f"By trial, {written['path']} is fed with {inline_yaml(found)}. `--set {key}.KEY=...` states that.",
+                "dim",
             )
-
-        yield project
+        if key == "baseline":  # It was tried alone, so it borrows nothing.
+            borrowed = FEEDING_KEYS & (draft.content["model"].keys() - draft.content["data"].keys())
+            draft.content[key] = dict.fromkeys(sorted(borrowed)) | draft.content[key]

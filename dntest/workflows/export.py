@@ -10,13 +10,17 @@ import pandas as pd
 
 from dntest.comparison.experiment import BASELINE, TESTED
 from dntest.comparison.first_gates import slice_limits
+from dntest.comparison.shared_inputs import is_made_on_canvas
 from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, locked
-from dntest.data.formats.csv import CsvTable, read_csv, update_csv, write_csv
+from dntest.data.formats.csv_io import CsvTable, read_csv, update_csv, write_csv
 from dntest.data.formats.images import encode
+from dntest.data.formats.manifest import WHOLE_IMAGE
+from dntest.data.formats.texts import PAIR_COLUMNS
 from dntest.data.label_files import PREFIX
 from dntest.data.metadata import GROUP
 from dntest.data.modality import Modality
+from dntest.data.texts import PAIR
 from dntest.evaluation import error_kinds
 from dntest.evaluation.slice_records import FoundSlice
 from dntest.evaluation.suite_results import CORRECTNESS
@@ -27,6 +31,7 @@ VERSION = 1
 COLUMNS = ["label", "suite", "source", "version"]
 INPUT_COLUMNS = {"images": "file", "texts": "text"}
 """The index's input column, by modality. An image is a file beside the index, and a text is stored in the index."""
+SECOND_TEXT = PAIR_COLUMNS["text"]
 UNSAFE_IN_NAMES = r'(?i)[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$|^_(?=_MACOSX$|_pycache__$)'
 
 
@@ -51,7 +56,7 @@ def pin(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> PinSummary:
             _write(last_run, one, folder, "inputs") | {key: PREFIX + one.case[key] for key in groups} for one in loaded
         ]
         if added:
-            update_csv(sheet, {}, added, groups)
+            update_csv(sheet, {}, added, groups + _marks(added))
     return PinSummary(len(added), known + [one.case["case"] for one in loaded])
 
 
@@ -68,7 +73,10 @@ def slice_folder(last_run: LastRun, found: FoundSlice) -> Path:
 
 
 def _ids(sheet: CsvTable, form: Modality) -> list[str]:
-    cells = sheet.values(column := INPUT_COLUMNS[form.kind]).values()
+    rows = zip(
+        sheet.values(column := INPUT_COLUMNS[form.kind]).values(), sheet.values(SECOND_TEXT).values(), strict=True
+    )
+    cells = [PAIR.join(filter(None, row)) for row in rows]
     return [Path(cell).stem if column == "file" else form.identify(cell) for cell in cells]
 
 
@@ -91,7 +99,13 @@ def export(last_run: LastRun, errors: pd.DataFrame, folder: Path) -> None:
             subfolder = _folder_name(loaded.case["label_name"]) if "label_name" in errors else "inputs"
             rows.append(_write(last_run, loaded, draft, subfolder) | {"prediction": _prediction(loaded)})
         header = [INPUT_COLUMNS[last_run.artifacts.info.form.kind], "label", "prediction", *COLUMNS[1:]]
-        write_csv(draft / INDEX, header, ([row[column] for column in header] for row in rows))
+        write_csv(
+            draft / INDEX, header := header + _marks(rows), ([row.get(column) for column in header] for row in rows)
+        )
+
+
+def _marks(rows: list[dict[str, str]]) -> list[str]:
+    return [column for column in (WHOLE_IMAGE, SECOND_TEXT) if any(column in row for row in rows)]
 
 
 def _read_index(index: Path, column: str) -> CsvTable:
@@ -110,7 +124,9 @@ def _write(last_run: LastRun, loaded: LoadedCase, folder: Path, subfolder: str) 
         label = _structured_label(last_run, loaded)
         row["label"] = label if isinstance(label, str) else _save(folder, Path("masks", f"{case['case']}.png"), label)
     if isinstance(loaded.original, str):
-        return row | {"text": loaded.original}
+        return row | dict(zip(("text", SECOND_TEXT), loaded.original.split(PAIR, 1), strict=False))
+    if last_run.artifacts.info.canvas and is_made_on_canvas(last_run.project.spec, case["suite"]):
+        row[WHOLE_IMAGE] = "yes"
     content, suffix = encode(loaded.original)
     return row | {"file": _save(folder, Path(subfolder, case["case"] + suffix), content)}
 

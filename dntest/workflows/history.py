@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dntest.core.errors import DntestError
 from dntest.core.git import git
 from dntest.evaluation.promotion import Promotion
-from dntest.evaluation.verdict import Verdict
+from dntest.evaluation.verdict_records import Verdict
 from dntest.pipeline.project import Project
 from dntest.reports.files import VERDICT
 from dntest.reports.timeline import Entry

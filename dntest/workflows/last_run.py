@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.comparison.experiment import BASELINE, TESTED
-from dntest.core.arrays import Array, Inputs, Labels
+from dntest.core.arrays import Array, Labels
 from dntest.core.errors import DntestError, format_list, suggest
 from dntest.data.frames import FRAME
 from dntest.data.label_files import PREFIX
@@ -47,8 +47,10 @@ class LoadedCase(NamedTuple):
     """The pixels before any resizing, or the text."""
     ids: set[str]
     """The case's id under each way of decoding its file."""
-    inputs: Inputs
-    """A batch that holds just this input, as the model sees it."""
+    shown: Any
+    """The input as the tested model gets it."""
+    position: int
+    """Its place in its suite."""
     structure: Labels | None = None
     """A batch that holds just its label, if that is a structure such as boxes."""
     frame: Array | None = None
@@ -61,7 +63,7 @@ def _surest_first(errors: pd.DataFrame) -> pd.DataFrame:
 
 class LastRun:
     def __init__(self, project: Project, needs: str = "scalars") -> None:
-        """`needs` is what the command needs of the task: `scalars`, or only `export`."""
+        """`needs` is what the command needs of the task: `scalars`, or only `export` or `labelling`."""
         if isinstance(project.spec.task, Plugin):  # Only the task's own code knows what its targets are.
             project = Project.open(project.path, import_plugins=True)
         if not project.spec.task.meets([needs]):
@@ -171,7 +173,7 @@ class LastRun:
         for (name, role), rows in cases.groupby(["suite", "model"], sort=False):
             if name not in self.project.spec.suites:
                 raise DntestError(f"the spec no longer has the suite '{name}'. {self._remedy}")
-            suite = self.artifacts.suite(name, role)
+            suite = self.artifacts.with_given_structures(self.artifacts.judged_suite(name, role))
             indexes = dict(zip(suite.ids, range(len(suite)), strict=True))
             for _, case in rows.iterrows():
                 yield self._fetch(suite, indexes.get(case["case"]), case)
@@ -185,5 +187,6 @@ class LastRun:
             raise DntestError(f"the input of case {case['case']} has changed since the last run. {self._remedy}")
         row = suite.take(np.array([index]))
         structure = row.labels if STRUCTURED_LABEL in row.table else None
-        inputs, frame = suite.read(np.array([index])), row.table.iloc[0].get(FRAME)
-        return LoadedCase(case, suite.original(index), ids, inputs, structure, frame)
+        return LoadedCase(
+            case, suite.original(index), ids, suite.one(index), index, structure, row.table.iloc[0].get(FRAME)
+        )

@@ -4,26 +4,32 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from dntest.comparison.experiment import BASELINE, TESTED
+from dntest.comparison.experiment import BASELINE, TESTED, task_digest
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError, format_list
 from dntest.core.files import locked, overlap, resolve_path
+from dntest.core.git import has_dvc
 from dntest.data.info import DatasetInfo
 from dntest.data.labels import are_indexes
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.outcomes import RecordedOutcomes
 from dntest.evaluation.promotion import Promotion, with_verdict
-from dntest.evaluation.verdict import Verdict, overall
-from dntest.models.config import ModelSettings
-from dntest.pipeline.baseline_files import finish_promotion, replace_baseline
+from dntest.evaluation.verdict_records import Verdict, overall
+from dntest.models.config import MODEL_CONFIG_KEYS
+from dntest.pipeline.baseline_files import finish_promotion, install_training_record, replace_baseline
 from dntest.pipeline.cache import contents
-from dntest.pipeline.dvc import commands, root_stage
-from dntest.pipeline.gate import current_results
-from dntest.pipeline.project import MODEL_CONFIG_KEYS, Project
+from dntest.pipeline.digests import digest_files
+from dntest.pipeline.dvc import root_stage
+from dntest.pipeline.dvc.training_recipe import read_recipe
+from dntest.pipeline.enforcement import current_results
+from dntest.pipeline.graph import CHECK, TRAINING_DATA, predict_step
+from dntest.pipeline.project import Project
 from dntest.pipeline.provenance import OUTPUT
 from dntest.pipeline.results import owned_folders, record_owner
+from dntest.pipeline.steps.causes import TRAINING_RECORD, write_training_record
 from dntest.reports.files import CASES
 from dntest.spec.discovery import find_specs
 from dntest.spec.loading import read_document
@@ -40,16 +46,40 @@ def promote(project: Project, force: bool) -> list[str]:
             return [f"{model} is the baseline already."]
         promotion = _record(project, baseline, force)
         anchor = _anchor_path(project, model) if _awaits_anchor(project) else None
-        backup = replace_baseline(baseline, model, promotion)
+        with TemporaryDirectory() as scratch:
+            training, lacking = _training_record(project, Path(scratch, TRAINING_RECORD))
+            promotion = promotion.model_copy(update={"training_data": training and digest_files([training])})
+            backup = replace_baseline(baseline, model, promotion)
+            lacking = install_training_record(baseline, training) if training else lacking
         record_owner(project.reopened())  # From now on, `first_run` does not excuse a missing baseline.
         if anchor:
             replace_baseline(anchor, model, promotion)
     needs_run = root_stage.refresh(project.reopened()) or promotion.forced
 
     notes = [f"Promoted {model} to {baseline}{', by force' if promotion.forced else ''}."]
+    notes += (
+        [f"Its training data is not recorded, so the next run cannot seek a cause there: {lacking}"] if lacking else []
+    )
     notes += [f"The old baseline is kept as {backup}."] if backup else []
+    if outdated := [f"`baseline.{key}`" for key in promotion.outdated]:
+        notes += [f"Remove {format_list(outdated)} from the spec. The new baseline brings its own description."]
     notes += [f"It is the first anchor too, as {anchor}."] if anchor else []
     return _with_next_step(project, notes, needs_run)
+
+
+def _training_record(project: Project, scratch: Path) -> tuple[Path | None, str | None]:
+    """Return the record of the tested model's training data, the last run's or a first one; or why there is none."""
+    if not project.spec.searches_training_data:
+        return None, None
+    try:
+        if TRAINING_DATA in ((verdict := current_results(project).verdict).provenance or {}):
+            return _verified(project, verdict, TRAINING_DATA) / TRAINING_RECORD, None
+        for step in (CHECK, predict_step("test", TESTED)):
+            _verified(project, verdict, step)
+        write_training_record(Project.open(project.path, import_plugins=True), scratch)
+    except DntestError as error:
+        return None, str(error)
+    return scratch, None
 
 
 def move_anchor(project: Project) -> list[str]:
@@ -90,7 +120,7 @@ def _anchor_path(project: Project, model: Path) -> Path:
 
 
 def _with_next_step(project: Project, notes: list[str], needs_run: bool = True) -> list[str]:
-    if not commands.has_dvc():
+    if not has_dvc():
         return [*notes, "This is not a DVC project, so nothing versions the baseline."]
     run = f"`dntest run {project.quoted_path}`, " if needs_run else ""
     return [*notes, f"Next: {run}commit what changed, and `dvc push`."]
@@ -109,7 +139,7 @@ def _renews_record(project: Project, force: bool) -> bool:
     except DntestError:
         return False
     outcomes = project.promotion and project.promotion.outcomes
-    is_outdated = not outcomes or outcomes.task != project.task_digest
+    is_outdated = not outcomes or outcomes.task != task_digest(project.spec.task, _info(project, verdict))
     of_data = (
         check for name, check in verdict.checks.items() if re.match(r"baseline:(test_data|gate:|.+:data$)", name)
     )
@@ -127,20 +157,36 @@ def _record(project: Project, baseline: Path, force: bool) -> Promotion:
         {gate.suite for gate in verdict.gates.values()},
     )
     collected = {name: cases.read([name]) for name in project.spec.collected_suites if name in gated}
+    task = task_digest(project.spec.task, info := _info(project, verdict))
     return Promotion(
-        model=model_config(project, DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")),
+        model=model_config(project, info),
+        has_resizing=True,
+        outdated=_outdated_keys(project),
         digest=verdict.inputs["model"],
         forced=bool(objections),
         verdict=verdict.without_provenance(),
         seed_history=with_verdict((project.promotion and project.promotion.seed_history) or {}, verdict) or None,
-        outcomes=RecordedOutcomes.of(cases.read(["test"]), project.task_digest),
+        earlier_gates=project.promotion.gates_before(verdict.inputs["model"]) if project.promotion else [],
+        outcomes=RecordedOutcomes.of(cases.read(["test"]), task),
         collected={
-            name: RecordedOutcomes.of(rows, project.task_digest)
-            for name, rows in collected.items()
-            if rows["error"].notna().any()
+            name: RecordedOutcomes.of(rows, task) for name, rows in collected.items() if rows["error"].notna().any()
         },
         decision_rule=project.decision_rule(TESTED),
+        recipe=read_recipe(Path(), project.spec.model.name),
     )
+
+
+def _outdated_keys(project: Project) -> dict[str, Any]:
+    """Return the keys under `baseline` that would misdescribe the tested model, as the spec writes them."""
+    baseline, tested = project.spec.baseline, project.models[TESTED]
+    assert baseline is not None
+    written = sorted(baseline.model_fields_set & MODEL_CONFIG_KEYS)
+    stale = (key for key in written if getattr(baseline, key) != getattr(tested, key))
+    return {key: project.document.get(f"baseline.{key}") for key in stale}
+
+
+def _info(project: Project, verdict: Verdict) -> DatasetInfo:
+    return DatasetInfo.read(_verified(project, verdict, "preflight") / "info.json")
 
 
 def _verified(project: Project, verdict: Verdict, step: str) -> Path:
@@ -163,14 +209,13 @@ def _paths(project: Project) -> tuple[Path, Path]:
         key = "predictions" if spec.model.predictions else "path"
         example = f"baseline: {{{key}: baselines/{model.name}, first_run: true}}"
         raise DntestError(f"{project.path} has no `baseline.path` to promote to. Add `{example}`, and run it again.")
+    if spec.baseline.rev:
+        raise DntestError(
+            f"the baseline is the model at '{spec.baseline.rev}', so there is nothing to promote. "
+            f"Commit the model, `dvc push` it, and merge it into '{spec.baseline.rev}'."
+        )
     baseline = Path(spec.baseline.path)
     _require_room(project, "baseline", model, baseline)
-    written = sorted(spec.baseline.model_fields_set & MODEL_CONFIG_KEYS)
-    if stale := [f"`baseline.{key}`" for key in written if getattr(spec.baseline, key) != getattr(spec.model, key)]:
-        raise DntestError(
-            f"{format_list(stale)} would misdescribe the new baseline, which brings its own description. "
-            "Remove that from the spec, run it again, and promote with --force."
-        )
     return model, baseline
 
 
@@ -217,5 +262,7 @@ def model_config(project: Project, info: DatasetInfo) -> dict[str, Any]:
     classes = info.class_names
     # Class indexes are not recorded as names, or the baseline could not match classes that get names later.
     named = None if are_indexes(classes) else classes
-    settings: ModelSettings = project.spec.model.model_copy(update={"classes": project.spec.model.classes or named})
+    settings = project.models[TESTED].model_copy(update={"classes": project.spec.model.classes or named})
+    if settings.transform:  # The record cannot keep the function, but this shows most changes to it.
+        settings = settings.model_copy(update={"size": list(info.form.map_shape)})
     return settings.model_dump(mode="json", include=MODEL_CONFIG_KEYS, exclude_defaults=True, warnings=False)

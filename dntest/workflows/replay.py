@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dntest.comparison.experiment import BASELINE, TESTED, model_key
+from dntest.comparison.shared_inputs import in_frames_of
 from dntest.evaluation import error_kinds
 from dntest.workflows.last_run import LastRun
 
@@ -33,13 +34,14 @@ class Replayed(NamedTuple):
 
 def replay(last_run: LastRun, rows: pd.DataFrame) -> Iterator[Replayed]:
     """Yield each model's current and recorded answer. `rows` are one case's rows in the table of cases."""
-    project = last_run.project
+    project, artifacts = last_run.project, last_run.artifacts
     (loaded,) = last_run.load_cases(rows.head(1))
-    label = loaded.case["label"]
+    (label, suite, owner), position = loaded.case[["label", "suite", "model"]], np.array([loaded.position])
     for role in (role for role in (TESTED, BASELINE) if role in project.models):
         project.require_files({model_key(role)} & project.files.keys())
-        task = last_run.artifacts.task(role)
-        outputs = last_run.artifacts.model(role).predict(loaded.inputs)
+        task, fed = artifacts.task(role), artifacts.suite(suite, owner, fed_to=role)
+        outputs = task.output_format.pack(artifacts.model(role).predict(fed.read(position)))
+        outputs = in_frames_of(artifacts.judged_suite(suite, owner), fed, position, outputs, task)
         labels, predictions = (
             np.array([label]) if loaded.structure is None else loaded.structure,
             task.predictions(outputs),

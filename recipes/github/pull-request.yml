@@ -1,4 +1,5 @@
-# Copy to .github/workflows/, once for each spec, and set SPEC and RESULTS.
+# Copy to .github/workflows/, once for each spec, and set SPEC and RESULTS. Give each copy's job another name,
+# since GitHub tells required checks apart by their names alone.
 # requirements.txt must install dntest from your own copy, and DVC's driver for your remote, such as dvc[s3].
 name: Test the model
 
@@ -25,6 +26,7 @@ env:
 
 jobs:
   dntest:
+    name: dntest classifier # Name it after the spec.
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v6

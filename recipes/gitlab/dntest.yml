@@ -8,6 +8,15 @@ variables:
   RESULTS: results/classifier
   DVC_NO_ANALYTICS: "1"
 
+# A push to a merge request must start one pipeline, with your own jobs in it. Of two, only one would gate the merge.
+# A `workflow` in your .gitlab-ci.yml replaces these rules, so start its rules with the first two.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS
+      when: never
+    - when: always
+
 .dntest:
   image: python:3.11
   stage: test

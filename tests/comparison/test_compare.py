@@ -101,15 +101,18 @@ def test_predicted_classes_have_no_metric_that_needs_scores():
 
 
 def test_missing_labels_are_counted_and_offered_for_labelling():
-    partial = np.where(np.arange(COUNT) % 2, LABELS, -1)
+    partial = np.where(np.arange(COUNT) % 20, LABELS, -1)
     result = dntest.compare(SAME, OLD, partial)
-    assert result.gates["clean"].pairs == 600 and result.record.checks["data:labelled"].observed == 600
+    assert result.gates["clean"].pairs == 1140 and result.record.checks["data:labelled"].observed == 60
     picks = result.cases_to_label(50)
     assert len(set(picks)) == 50 and (partial[picks] == -1).all()
     with_none = dntest.compare(SAME, OLD, [None if label < 0 else NAMES[label] for label in partial])
     assert with_none.gates["clean"].interval == result.gates["clean"].interval
     unlabelled = dntest.compare(SAME, OLD, [None] * COUNT)
-    assert unlabelled.verdict != "pass" and len(unlabelled.cases_to_label(10_000)) == COUNT
+    assert (
+        unlabelled.verdict != "pass"
+        and (SAME.argmax(axis=1) != OLD.argmax(axis=1))[unlabelled.cases_to_label(20)].all()
+    )
 
 
 def test_a_regression_keeps_a_label_of_minus_one():
@@ -202,7 +205,7 @@ REFUSALS = {
     "no class called 'wasp'": {"tested": np.where(SITES == "a", "wasp", NAMES[LABELS]), "labels": NAMES[LABELS]},
     "predictions are names, and the labels are numbers": {"tested": NAMES[LABELS], "baseline": NAMES[LABELS]},
     "nothing but NaN": {"tested": SAME * np.nan},
-    "labels: must have an entry for each case": {"labels": None},
+    "labels: must have an entry for each case": {"labels": 3},
 }
 
 
@@ -256,7 +259,7 @@ def test_arrays_import_no_framework_and_no_pipeline():
     modules = set(
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     )
-    assert "dntest.comparison.judging" in modules
+    assert "dntest.comparison.verdict" in modules
     assert not modules & {"tensorflow", "keras", "torch", "onnxruntime", "dvc", "great_expectations", "dntest.pipeline"}
 
 
@@ -275,3 +278,12 @@ def test_labels_of_minus_one_and_one_are_not_taken_for_one_class():
     labels = np.arange(100) % 2 * 2 - 1
     with pytest.raises(DntestError, match="Give the two classes as 0 and 1"):
         dntest.compare(np.ones(100, int), labels, labels)
+
+
+def test_a_class_that_is_shown_to_be_worse_is_named_beside_a_failure_and_peers_are_explained():
+    labels, noise = np.arange(9000) % 3, np.random.default_rng(0).normal(size=(9000, 3))
+    old = noise + 2 * np.eye(3)[labels]
+    gates = {"clean": {"max_drop": 0.05, "class_max_drop": 0.05}}
+    assert "give those models as its `peers`" in str(dntest.compare(old - [0, 0.6, 0], old, labels, gates=gates))
+    failed = dntest.compare(old - [0, 0.6, 0], old, labels, gates=gates | {"floor": {"min": 0.99}})
+    assert failed.verdict == "fail" and "The class that lost most is 1" in str(failed)

@@ -19,13 +19,15 @@ from tests.support import save_images
 
 def read(files, shape, exif="ignore", is_export=False, **resizing):
     form, reading = ImageModality(shape=shape, **resizing), ReadOptions(exif=exif, **resizing)
-    return FileReader([str(file) for file in files], reading, is_export).read(np.arange(len(files)), form)
+    return FileReader([str(file) for file in files], reading, np.full(len(files), is_export)).read(
+        np.arange(len(files)), form
+    )
 
 
 def by_keras(keras, folder, shape, **options):
     colours = "rgb" if shape[2] == 3 else "grayscale"
     options |= {"image_size": shape[:2], "color_mode": colours, "shuffle": False, "verbose": False, "labels": None}
-    return np.clip(next(iter(keras.utils.image_dataset_from_directory(folder, **options))), 0, 255)
+    return np.asarray(next(iter(keras.utils.image_dataset_from_directory(folder, **options))))
 
 
 def save_noise(folder, suffix=".png", shapes=((61, 150), (113, 47), (40, 40)), **options):
@@ -48,8 +50,7 @@ def test_pixels_equal_those_of_keras(shape, resize, keras, test, tmp_path):
 def test_every_interpolation_and_aspect_equals_keras_on_noise(resize, aspect, keras, tmp_path):
     files, options = save_noise(tmp_path), {} if aspect == "stretch" else {f"{aspect}_to_aspect_ratio": True}
     theirs = by_keras(keras, tmp_path, (80, 64, 3), interpolation=resize, **options)
-    # TensorFlow looks its bicubic weights up in a table of 1,024 steps.
-    assert np.abs(255 * read(files, (80, 64, 3), resize=resize, aspect=aspect) - theirs).max() < 0.5
+    assert np.abs(255 * read(files, (80, 64, 3), resize=resize, aspect=aspect) - theirs).max() < 0.01
 
 
 @pytest.mark.parametrize("resize", ["bilinear", "bicubic"])

@@ -160,7 +160,7 @@ def test_a_class_drop_that_the_seed_may_explain_neither_fails_nor_passes():
     tested = outcomes(10_000, wrong=[*sevens(0, 120), *range(1000, 1500, 10)])
     baseline = outcomes(10_000, wrong=[*sevens(120, 170), *range(0, 1200, 10)])
     result = verdict(tested, baseline, max_drop=0.01, per_class=True)
-    assert result.verdict == "inconclusive" and "`dntest calibrate`" in result.reason
+    assert result.verdict == "inconclusive" and "a new seed alone may do that" in result.reason
     assert verdict(tested, baseline, max_drop=0.01, class_max_drop=0.1).verdict == "pass"
 
 

@@ -4,7 +4,15 @@ import pytest
 from scipy import stats
 
 from dntest.evaluation.case_table import CaseTable, write_case_table
-from dntest.evaluation.ranking import Ranking, apfd, apfd_ceiling, argsort_desc, detection_curve, rauc, round_robin
+from dntest.evaluation.prioritizer_metrics import (
+    Ranking,
+    apfd,
+    apfd_ceiling,
+    argsort_desc,
+    detection_curve,
+    rauc,
+    round_robin,
+)
 
 
 def test_worked_example():

@@ -1,6 +1,7 @@
 """Pretrained encoders, as tiny untrained ones in the folders that Hugging Face saves."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -43,6 +44,43 @@ def test_an_image_gets_the_features_that_the_encoders_own_processor_leads_to(fol
     fed = transformers.AutoImageProcessor.from_pretrained(path)(list(images), return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(path)(**fed).pooler_output.detach().numpy()
     assert open_encoder(folders["dino"]).embed(images / np.float32(255)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["swin", "timm"])
+def test_an_encoder_without_a_class_token_embeds_the_whole_image(family, tmp_path):
+    if family == "swin":
+        config = transformers.SwinConfig(image_size=32, embed_dim=8, depths=[1], num_heads=[1], window_size=4)
+        transformers.SwinModel(config).save_pretrained(tmp_path)
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}, do_normalize=False).save_pretrained(tmp_path)
+    else:
+        timm, overlay = pytest.importorskip("timm"), {"input_size": (3, 32, 32), "crop_pct": 1.0}
+        net = timm.create_model("test_resnet", pretrained_cfg_overlay=overlay)
+        timm.models.save_for_hf(net, tmp_path, safe_serialization=True)
+        config = json.loads((file := tmp_path / "config.json").read_text())
+        file.write_text(json.dumps(config | {"model_args": {}}))  # Transformers passes `num_classes` itself.
+    images = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    fed = transformers.AutoImageProcessor.from_pretrained(tmp_path)(list(images), return_tensors="pt")
+    expected = transformers.AutoModel.from_pretrained(tmp_path)(**fed).pooler_output.detach().numpy()
+    found = open_encoder(EncoderSettings(path=str(tmp_path))).embed(images / np.float32(255))
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_text_is_padded_to_the_positions_of_an_encoder_whose_tokenizer_states_no_length(folders, tmp_path):
+    (net := transformers.AutoModel.from_pretrained(folders["siglip"].path)).save_pretrained(tmp_path)
+    (tokenizer := transformers.BertTokenizer()).save_pretrained(tmp_path)
+    tokens = tokenizer(["snow"], padding="max_length", max_length=64, return_tensors="pt")
+    expected = net.get_text_features(**tokens).pooler_output.detach().numpy()
+    found = open_encoder(EncoderSettings(path=str(tmp_path))).embed(as_batch(["snow"]))
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_hub_is_not_asked_to_convert_pickles(monkeypatch):
+    def load(*arguments, **options):
+        raise OSError(f"no conversion: {os.environ.get('DISABLE_SAFETENSORS_CONVERSION')}")
+
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", load)
+    with pytest.raises(DntestError, match="no conversion: 1"):
+        open_encoder(EncoderSettings(name="team/pickled"))
 
 
 def test_a_text_gets_the_same_features_whatever_it_is_padded_to(folders):

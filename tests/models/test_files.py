@@ -128,7 +128,10 @@ def test_preflight_holds_the_model_against_the_data(sandbox, keras):
 
 def test_chance_accuracy_fails_the_verdict_with_the_report_written(sandbox):
     np.save("linear.npy", np.roll(np.load("linear.npy"), 1, axis=1))
-    assert "`model.pixels`, and the order of `model.classes`" in sandbox.run(expect=1, gates={"any": {"min": 0}}).text
+    assert (
+        "order of `model.classes`, and for a model that dntest runs"
+        in sandbox.run(expect=1, gates={"any": {"min": 0}}).text
+    )
     assert (sandbox.results / "report.html").exists()
 
 

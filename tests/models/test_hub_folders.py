@@ -1,5 +1,8 @@
 """Small random models, saved by timm, Hugging Face and `torch.export`, give what their own libraries give."""
 
+import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,10 +13,11 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from dntest.core.errors import DntestError
+from dntest.data.texts import PAIR, as_batch
 from dntest.methods.explainers.gradcam import GradCam
-from dntest.models.config import ModelSettings
+from dntest.models.config import RESIZING_KEYS, ModelSettings
 from dntest.models.loading import open_backend
-from tests.support import SPEC, as_model, context_of
+from tests.support import as_model, context_of
 
 pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
@@ -44,79 +48,39 @@ def photographs(sandbox):
     return files
 
 
-def assert_same_logits(sandbox, files, expected):
-    """Label each image as the library's own pipeline does, and compare a run on the folder with that."""
-    pd.DataFrame({"file": files, "label": np.array(CLASSES)[expected.argmax(axis=1)]}).to_csv("test.csv", index=False)
-    sandbox.run([0, 1], model={"path": "model"}, data={"test": "test.csv", "loader": "pillow"})
-    assert sandbox.metrics["suites"]["test"]["accuracy"] == 1
-    assert np.load(sandbox.stored("predict-test") / "outputs.npy") == pytest.approx(
-        expected, abs=0.01 * float(expected.std())
-    )
-
-
-def test_a_timm_folder_brings_its_preprocessing_and_classes_and_init_writes_them(sandbox, photographs, timm):
+def test_init_writes_no_resizing_for_a_folder(sandbox, photographs, timm):
     overlay = {"input_size": (3, 64, 64), "crop_pct": 0.9, "interpolation": "bicubic"}
     net = timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay=overlay).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
     batch = torch.stack([transform(Image.open(file)) for file in photographs])
     with torch.no_grad():
         net.fc.bias -= net(batch).mean(dim=0)
-        timm.models.save_for_hf(net, "model", {"label_names": CLASSES}, safe_serialization=True)
-        assert_same_logits(sandbox, photographs, net(batch).numpy())
+        labels = np.array(CLASSES)[net(batch).argmax(dim=1)]
+    timm.models.save_for_hf(net, "model", {"label_names": CLASSES}, safe_serialization=True)
+    pd.DataFrame({"file": photographs, "label": labels}).to_csv("test.csv", index=False)
 
     done = sandbox.dntest("init", "--model", "model", "--test", "test.csv", "--spec", "specs/first.yaml")
-    data = YAML(typ="safe").load(Path("specs/first.yaml"))["data"]
-    assert data.pop("test") == {"path": "test.csv", "format": "csv"}
-    assert data == {"resize": "bicubic", "aspect": "crop", "crop_fraction": 0.9, "loader": "pillow"}
+    spec = YAML(typ="safe").load(Path("specs/first.yaml"))
+    assert not {*spec["model"], *spec["data"]} & {"pixels", *RESIZING_KEYS}
     assert "100.00% on 30 test inputs" in done.text
 
 
-@pytest.mark.parametrize("kind", ["stretched", "cropped"])
-def test_a_hugging_face_folder_is_fed_as_its_processor_feeds_it(kind, sandbox, photographs, transformers):
-    if kind == "stretched":
-        config = transformers.ViTConfig(image_size=32, patch_size=8, initializer_range=0.3, **TINY, **LABELS)
-        net, processor = transformers.ViTForImageClassification(config), transformers.ViTImageProcessor(size=32)
-    else:
-        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], **LABELS)
-        net = transformers.ResNetForImageClassification(config)
-        for index, file in enumerate(photographs):  # With an odd margin, Hugging Face crops one pixel further left.
-            Image.open(file).resize((64 + index, 64 + index) if index % 2 else (192, 128)).save(file)
-        processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 56}, crop_pct=0.875)
-    net.save_pretrained("model")
-    processor.save_pretrained("model")
-    with torch.no_grad():
-        expected = net.eval()(**processor([Image.open(file) for file in photographs], return_tensors="pt")).logits
-    assert_same_logits(sandbox, photographs, expected.numpy())
-    assert open_backend(ModelSettings(path="model")).published.classes == CLASSES
+def test_a_baseline_keeps_its_own_classes_and_its_own_crop(sandbox, photographs, timm):
+    def save(folder, classes, **config):
+        net = timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay=config).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+        batch = torch.stack([transform(Image.open(file)) for file in photographs])
+        with torch.no_grad():
+            net.fc.bias -= net(batch).mean(dim=0)
+            timm.models.save_for_hf(net, folder, {"label_names": classes}, safe_serialization=True)
+            return np.array(classes)[net(batch).argmax(dim=1)]
 
-
-@pytest.mark.parametrize(
-    ("name", "is_imitated"), [("MobileViT", True), ("DeiT", False), ("Levit", False), ("EfficientNet", False)]
-)
-def test_a_processor_is_used_only_if_its_pixels_can_be_matched(name, is_imitated, transformers, tmp_path):
-    transformers.ViTForImageClassification(transformers.ViTConfig(**TINY)).save_pretrained(tmp_path)
-    sizes = {"size": {"shortest_edge": 288}} if name == "MobileViT" else {}
-    getattr(transformers, f"{name}ImageProcessor")(**sizes).save_pretrained(tmp_path)
-    pixels = open_backend(ModelSettings(path=str(tmp_path))).published.pixels
-    assert pixels["order"] == "bgr" if is_imitated else pixels is None
-
-
-def test_a_baseline_keeps_its_own_classes_and_is_not_given_another_crop_unasked(sandbox, photographs, timm):
-    def save(folder, order, **overlay):
-        net = timm.create_model(
-            "test_resnet", num_classes=3, pretrained_cfg_overlay={"input_size": (3, 64, 64)} | overlay
-        )
-        net.fc.weight.data[:], net.fc.bias.data[:] = 0, torch.eye(3)[0][order]
-        timm.models.save_for_hf(net, folder, {"label_names": [CLASSES[one] for one in order]}, safe_serialization=True)
-
-    save("model", [0, 1, 2], crop_mode="squash")
-    save("old", [2, 0, 1])
-    pd.DataFrame({"file": photographs, "label": CLASSES * 10}).to_csv("test.csv", index=False)
-    models = {"model": {"path": "model", "classes": CLASSES}, "baseline": {"path": "old"}}
-    assert "asks for `aspect: crop`" in " ".join(sandbox.refusal(**models, data={"test": "test.csv"}).split())
-    sandbox.run(1, **models, data={"test": "test.csv", "aspect": "stretch"})
-    assert sandbox.verdict["checks"]["baseline:resizing"]["verdict"] == "warn"
-    assert set(sandbox.cases["prediction_name"]) == {"ok"}
+    new = save("model", CLASSES, input_size=(3, 64, 64), crop_mode="squash")
+    old = save("old", CLASSES[::-1], input_size=(3, 48, 48), crop_pct=0.6)
+    pd.DataFrame({"file": photographs, "label": old}).to_csv("test.csv", index=False)
+    sandbox.run([0, 1], model={"path": "model"}, baseline={"path": "old"}, data={"test": "test.csv"})
+    assert sandbox.metrics["baseline"]["suites"]["test"]["accuracy"] == 1
+    assert sandbox.metrics["suites"]["test"]["accuracy"] == pytest.approx((new == old).mean(), abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -133,23 +97,83 @@ def test_transformers_are_mapped_at_their_last_block_in_pytorch_and_in_onnx(timm
     assert swin.feature_maps(small, swin.feature_layer()).shape == (2, 8, 8, 24)
 
 
-def test_a_hugging_face_text_classifier_scores_each_text_as_it_does_alone(sandbox, transformers):
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
-    tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
-    config = transformers.BertConfig(vocab_size=8, max_position_embeddings=24, initializer_range=0.5, **TINY, **LABELS)
-    (net := transformers.BertForSequenceClassification(config).eval()).save_pretrained("model")
+TEXT = {"vocab_size": 8, "initializer_range": 0.5, **LABELS}
+GPT = TEXT | {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 24, "bos_token_id": 2, "eos_token_id": 3}
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+
+
+@pytest.mark.parametrize("are_pairs", [False, True])
+@pytest.mark.parametrize(
+    ("family", "config", "options", "length"),
+    [
+        ("Bert", TEXT | TINY | {"max_position_embeddings": 24}, {}, 24),
+        ("Roberta", TEXT | TINY | {"max_position_embeddings": 25, "pad_token_id": 0}, {}, 24),
+        ("XLNet", TEXT | {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 16}, {}, 512),
+        ("GPT2", GPT, {"pad_token": None}, 24),
+        ("GPT2", GPT | {"pad_token_id": 0}, {"padding_side": "left"}, 24),
+    ],
+)
+def test_a_text_classifier_scores_each_text_as_it_does_alone(
+    family, config, options, length, are_pairs, transformers, tmp_path
+):
+    tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}, **options)
+    net = getattr(transformers, f"{family}ForSequenceClassification")(
+        getattr(transformers, f"{family}Config")(**config)
+    )
+    net.eval().requires_grad_(False).save_pretrained(tmp_path)
     with pytest.raises(DntestError, match="has no tokenizer"):
-        open_backend(ModelSettings(path="model"))
-    tokenizer.save_pretrained("model")
+        open_backend(ModelSettings(path=str(tmp_path)))
+    tokenizer.save_pretrained(tmp_path)
     random = np.random.default_rng(0)
-    texts = [" ".join(random.choice(words[5:], length)) for length in random.permutation(40) + 1]
-    with torch.no_grad():
-        tokens = (tokenizer(text, truncation=True, max_length=24, return_tensors="pt") for text in texts)
-        expected = np.concatenate([net(**one).logits for one in tokens])
-    pd.DataFrame({"text": texts, "label": expected.argmax(axis=1)}).to_csv("test.csv", index=False)
-    sandbox.run([0, 1], model={"path": "model"}, data={"kind": "texts", "test": "test.csv"})
-    assert np.load(sandbox.stored("predict-test") / "outputs.npy") == pytest.approx(expected, abs=1e-4)
-    assert set(sandbox.cases["label_name"]) <= set(CLASSES) and sandbox.dntest("validate", SPEC).code == 0
+    rows = [[" ".join(random.choice(WORDS[5:], size)) for _ in range(1 + are_pairs)] for size in (9, 40, 1, 3)]
+    tokens = (tokenizer(*row, truncation=True, max_length=length, return_tensors="pt") for row in rows)
+    expected, backend = (
+        np.concatenate([net(**one).logits for one in tokens]),
+        open_backend(ModelSettings(path=str(tmp_path))),
+    )
+    assert backend.forward(as_batch(map(PAIR.join, rows))) == pytest.approx(expected, abs=1e-4)
+    assert backend.published.classes == CLASSES
+
+
+def test_folders_obey_the_device(timm, transformers, tmp_path):
+    timm.models.save_for_hf(timm.create_model("test_resnet"), tmp_path / "timm", safe_serialization=True)
+    transformers.ViTForImageClassification(transformers.ViTConfig(**TINY)).save_pretrained(tmp_path / "images")
+    transformers.BertForSequenceClassification(transformers.BertConfig(**TEXT, **TINY)).save_pretrained(
+        tmp_path / "texts"
+    )
+    transformers.BertTokenizer().save_pretrained(tmp_path / "texts")
+    for folder in tmp_path.iterdir():
+        backend = open_backend(ModelSettings(path=str(folder)).model_copy(update={"device": "meta"}))
+        assert {weight.device.type for weight in backend.module.parameters()} == {"meta"}
+
+
+def test_a_detector_that_only_names_its_backbone_does_not_ask_the_hub(transformers, tmp_path, monkeypatch):
+    sizes = dict.fromkeys(("d_model", "encoder_ffn_dim", "decoder_ffn_dim"), 32) | {"num_queries": 4}
+    config = transformers.DetrConfig(backbone="test_resnet", encoder_layers=1, decoder_layers=1, **sizes, **LABELS)
+    transformers.DetrForObjectDetection(config).save_pretrained(tmp_path)
+    x, settings = np.random.default_rng(0).random((2, 64, 64, 3), np.float32), ModelSettings(path=str(tmp_path))
+    expected = open_backend(settings).forward(x)
+
+    monkeypatch.setattr("transformers.backbone_utils.hf_api", lambda: pytest.fail("it asked the Hub"))
+    older = json.loads((file := tmp_path / "config.json").read_text()) | {"backbone_config": None}
+    older |= {"backbone": "test_resnet", "backbone_kwargs": {"in_chans": 3, "out_indices": [1, 2, 3, 4]}}
+    file.write_text(json.dumps(older | {"use_timm_backbone": True}))
+    assert open_backend(settings).forward(x) == pytest.approx(expected)
+    file.write_text(json.dumps(older | {"use_timm_backbone": False}))
+    with pytest.raises(DntestError, match="only names its backbone"):
+        open_backend(settings)
+
+
+def test_a_pt2_file_of_a_hugging_face_model_loads_in_a_new_process(transformers, tmp_path):
+    net = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=16, patch_size=8, **TINY)).eval()
+    batch = torch.ones(2, 3, 16, 16)
+    torch.export.save(torch.export.export(net, (), {"pixel_values": batch}), tmp_path / "vit.pt2")
+    code = (
+        "import numpy, dntest.models.loading as loading;"
+        "print(*loading.open_backend(loading.ModelFile(path='vit.pt2')).forward(numpy.ones((1, 16, 16, 3)))[0])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert [*map(float, printed.split())] == pytest.approx(net(batch).logits[0].tolist(), abs=1e-5)
 
 
 def test_a_folder_of_pickles_or_without_a_head_is_refused(transformers, tmp_path):

@@ -17,10 +17,9 @@ def gradient(model, digits):
     return model.gradient(digits.pixels, partial(Classification().gradients.worsening, labels=digits.y)).gradient
 
 
-def test_a_log_softmax_is_not_taken_for_logits(keras, lenet, test):
-    lenet.layers[-1].activation = keras.activations.log_softmax
+def test_a_log_softmax_that_cannot_be_removed_is_not_taken_for_logits(lenet, test):
     with pytest.raises(DntestError, match="needs a logit for each class"):
-        as_model(lenet, test.pixels).require_logits()
+        as_model(lambda x: np.log(lenet(x)), test.pixels).require_logits()
 
 
 def test_integer_inputs_have_the_gradients_and_maps_of_their_float_twin(keras, lenet, test):

@@ -160,7 +160,7 @@ def test_a_squeezed_output_keeps_its_batch_axis(test):
 
 
 def test_a_module_that_cannot_serve_says_why(twin, test):
-    with pytest.raises(DntestError, match=r"failed on a batch of shape \(16, 1, 20, 20\).*`data.size`"):
+    with pytest.raises(DntestError, match=r"failed on a batch of shape \(16, 1, 20, 20\).*`size`"):
         as_model(twin, test.pixels[:, :20, :20])
     with pytest.raises(DntestError, match="frozen"):
         as_model(twin.requires_grad_(False), test.pixels).require(["training"])

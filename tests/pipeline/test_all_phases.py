@@ -38,7 +38,7 @@ def test_dvc_and_one_process_agree(sandbox, lenet_file):
     assert min(members[0]) > 0.6 and min(members[1]) > 0.85
     assert len({tuple(cases[f"priority.{using}"]) for using in ("model", "ensemble", "flipout")}) == 3
     assert all(pools["all"]["apfd"] > 0.6 for pools in with_dvc["prioritizers"].values())
-    assert (sandbox.results / "report.html").read_text().count('"caption":"where"') == 3
+    assert (sandbox.results / "report.html").read_text().count('"caption":"heat map of this model (where)"') == 3
 
 
 def test_the_example_is_synced_and_retraining_spares_its_transforms(sandbox, monkeypatch):

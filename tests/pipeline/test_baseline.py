@@ -93,12 +93,18 @@ def test_a_failed_dvc_add_promotes_nothing(sandbox):
         (None, "no `baseline.path`"),
         ({"path": "linear.npy"}, "overlaps `model`"),
         (FIRST | {"path": "old.bin"}, "baseline.path: old.npy"),
-        (FIRST | {"pixels": "0-255"}, "`baseline.pixels` would misdescribe"),
     ],
 )
 def test_what_cannot_be_promoted_to(baseline, message, sandbox):
     sandbox.spec(baseline=baseline)
     assert message in sandbox.dntest("promote", SPEC, "--force").text
+
+
+def test_keys_that_described_the_last_baseline_are_not_applied_to_the_next(sandbox):
+    sandbox.run(baseline=FIRST | {"pixels": "0-255"}, gates=GATES)
+    assert sandbox.dntest("promote", SPEC).code == 0
+    with open_project(Path(SPEC)) as project:
+        assert project.models["baseline"].pixels == project.models["tested"].pixels
 
 
 def test_a_swapped_baseline_file_is_noticed(promoted):
@@ -187,7 +193,7 @@ def test_itself_differs_by_zero_and_swapping_negates(sandbox, lenet, lenet_file)
     backward, forward = drops("a.keras", "b.keras"), drops("b.keras", "a.keras")
     assert forward.all() and np.array_equal(forward, -backward)
     report = (sandbox.results / "report.html").read_text()
-    assert report.count('alt="baseline') == report.count('alt="tested') > 0
+    assert report.count('alt="heat map of this model') >= report.count('alt="heat map of the baseline') > 0
 
 
 def test_a_folder_with_its_own_config_borrows_no_pixels_from_a_model_with_a_loader(sandbox):
@@ -196,3 +202,14 @@ def test_a_folder_with_its_own_config_borrows_no_pixels_from_a_model_with_a_load
     sandbox.spec(baseline={"path": "published", "load": None})
     with open_project(Path(SPEC)) as project:
         assert project.models["tested"].pixels and project.models["baseline"].pixels is None
+
+
+def test_a_loader_that_was_changed_for_the_new_model_is_named_with_the_line_that_matters(sandbox):
+    Path("nets.py").write_text(
+        "import toys\ndef load(path):\n"
+        "    if 'old' in path:\n        raise RuntimeError('Errors in loading:\\n size mismatch')\n"
+        "    return toys.load_linear(path)\n"
+    )
+    shutil.copy("linear.npy", "old.npy")
+    text = sandbox.refusal(model=LINEAR | {"load": "nets:load"}, baseline={"path": "old.npy"}, gates=GATES)
+    assert "size mismatch" in text and "another name in `model.load`" in text

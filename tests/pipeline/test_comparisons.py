@@ -184,7 +184,7 @@ def test_an_output_that_is_no_number_is_an_error(task, value, sandbox):
 def test_labels_of_unknown_origin_are_no_random_sample(pick, sandbox, train, test):
     np.savez("live.npz", x=test.x[200:])
     np.save("old.npy", fit_linear(train))
-    gates = {"live": {"suite": "live", "max_drop": 0.04}}
+    gates = {"live": {"suite": "live", "min": 0.5}}
     generators, prioritizers = {"live": {"method": "collected", "path": "live.npz"}}, {"first": {"method": "margin"}}
     sandbox.run(expect=2, baseline={"path": "old.npy"}, generators=generators, prioritizers=prioritizers, gates=gates)
     sandbox.dntest("sheet", SPEC, "live", "--budget", "100", "--random", "0", "--to", "sheet")
@@ -197,5 +197,5 @@ def test_labels_of_unknown_origin_are_no_random_sample(pick, sandbox, train, tes
         sandbox.run(expect=(0, 1, 2))
         return sandbox.verdict["gates"]["live"]
 
-    assert label(pd.read_csv("sheet/sheet.csv")["case"])["judged"] < 5
+    assert label(pd.read_csv("sheet/sheet.csv")["case"]).get("judged", 0) < 5
     assert label(list(truth))["judged"] == len(truth)

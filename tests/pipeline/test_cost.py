@@ -202,7 +202,7 @@ def test_methods_that_read_activations_share_the_pass_of_the_predictions(sandbox
 
     monkeypatch.setattr(Model, "_recall", noting)
     sandbox.run(**sections)
-    assert sum(recalled) == 3 * 250 + 200
+    assert sum(recalled) == 3 * 250
     cases, coverage = sandbox.cases, sandbox.metrics["suites"]["turned"]["coverage"]
     monkeypatch.setattr(Model, "_recall", lambda *_: None)
     sandbox.empty_cache()

@@ -71,8 +71,8 @@ def test_a_gate_runs_only_the_report(repository):
     edit(SPEC, "min: 0.6", "min: 0.61")
     done = repository.shell("dvc", "repro", "dntest-check", PYTHONPROFILEIMPORTTIME="1")
     assert done.stages == ALWAYS and done.steps == SPOT_CHECK | {"report"}
-    assert "matplotlib" in done.text.split()
-    assert "tensorflow" not in done.text.split()
+    assert "jinja2" in done.text.split()
+    assert {"tensorflow", "matplotlib"}.isdisjoint(done.text.split())
 
 
 def test_one_generator_runs_itself_and_what_reads_it(repository):
@@ -160,7 +160,7 @@ def test_experiments_metrics_and_plots(repository):
 
     shown = json.loads(repository.dvc("plots", "show", "--json").text)
     assert "errors" not in shown
-    assert {Path(name).name for name in shown["data"]} >= {"suites.csv", "detection.csv", "detection.png"}
+    assert {Path(name).name for name in shown["data"]} >= {"suites.csv", "detection.csv", "suites.svg"}
 
 
 def test_run_works_from_a_subfolder_and_leaves_the_root_file_alone(repository, monkeypatch):

@@ -107,6 +107,26 @@ def test_faults_are_named_by_row_and_nothing_is_lost(sandbox, live):
     ]
 
 
+def test_a_row_replaces_the_stored_one_only_with_overwrite_and_an_empty_one_never(sandbox, live):
+    cases = pd.read_csv(SHEET)["case"][:4]
+
+    def imported(rows, *options):
+        Path("typed.csv").write_text("\n".join(["case,label,valid", *map(",".join, zip(cases, rows, strict=False))]))
+        done = sandbox.dntest("label", SPEC, "typed.csv", *options)
+        stored = pd.read_csv(LABELS, dtype=str, keep_default_na=False)
+        return " ".join(done.text.split()), (stored["label"] + "," + stored["valid"]).tolist()
+
+    first, second = [",no", "two,", "two,", "nine,"], ["nine,", ",unsure", ",cleared", ","]
+    assert imported(first)[1] == first
+    text, stored = imported(second)
+    assert text.count("add --overwrite") == 3 and stored == first
+    text, stored = imported(second, "--overwrite")
+    assert stored == ["nine,", ",unsure", ",", "nine,"]
+    assert "corrected 2, and cleared 1" in text and "holds 3" in text and "1 earlier answers stay" in text
+    assert imported([",", "two,", "eight,"])[1] == ["nine,", "two,", "eight,", "nine,"]
+    assert "is cleared too" in imported(["two,cleared"], "--overwrite")[0]
+
+
 @pytest.mark.slow
 def test_labels_survive_renames_and_a_forced_run(sandbox, live, test):
     sandbox.init_repository()
@@ -152,7 +172,7 @@ def test_every_kind_of_opinion_and_the_confused_pairs(sandbox, keras, lenet, len
     wrong = cases.query("kept and error").drop_duplicates("case").groupby(["label", "prediction"]).size()
     report = (sandbox.results / "report.html").read_text()
     assert "{} taken for {}".format(*wrong.idxmax()) in report
-    assert report.count('alt="where') + report.count('"caption":"where') > 18
+    assert report.count('alt="heat map') + report.count('"caption":"heat map') > 18
 
 
 @pytest.mark.slow
@@ -168,7 +188,10 @@ def test_validity_marks_say_which_filter_to_trust(sandbox):
     marked = lit.loc[sheet["case"].str.removeprefix("id-")]
     valid = marked["filter.near.score"].to_numpy() < 100
     sheet.assign(valid="x").to_csv("marks/sheet.csv")
-    assert "sheet.csv:2: `valid` is yes, no or empty" in sandbox.dntest("label", SPEC, "marks/sheet.csv").text
+    assert (
+        "sheet.csv:2: `valid` is yes, no, unsure, cleared or empty"
+        in sandbox.dntest("label", SPEC, "marks/sheet.csv").text
+    )
     sheet.assign(valid=np.where(valid, "Yes", "FALSE")).to_csv("marks/sheet.csv")
     assert sandbox.dntest("label", SPEC, "marks/sheet.csv").code == 0
 

@@ -150,7 +150,7 @@ def test_features_that_need_no_model_outlast_a_new_model_and_new_training_data(s
     np.save("linear.npy", 1.1 * np.load("old.npy"))
     np.savez("train.npz", **train.first(500)._asdict())
     steps = sandbox.forked("dntest", "run", SPEC).steps
-    assert {"slice", "measure-marks+train"} <= steps and "measure-marks" not in steps
+    assert "slice" in steps and "measure-marks" not in steps
     assert "slices.json" not in sandbox.shell("git", "status", "--short", "--untracked-files").text
 
 

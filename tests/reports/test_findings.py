@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dntest.evaluation.verdict import GateResult, Verdict
+from dntest.evaluation.verdict_records import GateResult, Verdict
 from dntest.reports import tables
 from tests.support import SPEC
 

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dntest.data.check_config import Check
-from dntest.evaluation.verdict import Verdict
+from dntest.evaluation.verdict_records import Verdict
 from dntest.reports import markdown
 from tests.support import DATA, LINEAR, SPEC, fit_linear, save_images
 

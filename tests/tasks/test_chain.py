@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
+import dntest
 from dntest.spec.schema import SECTIONS
 from tests import shapes
 from tests.support import SPEC
@@ -159,8 +160,8 @@ def test_a_change_that_harms_both_detectors_is_noticed(scenes):
     spec["baseline"] = {"path": "base.json", "first_run": True}
     scenes.run(**spec)
     assert scenes.dntest("promote", SPEC).code == 0
-    spec["data"]["size"] = [40, 52]
-    scenes.run(1, **spec)
+    Path("shapes.py").write_text(Path("shapes.py").read_text().replace("> 0.55", "> 0.8"))
+    assert dntest.run(SPEC, dvc=False).verdict == "fail"  # This process has imported the earlier `shapes`.
     assert "mistakes" in scenes.verdict["checks"]["baseline:unchanged"]["reason"]
 
 
@@ -266,7 +267,6 @@ def test_an_ensemble_and_a_repair_train_the_model(scenes, task):
         ({"generators": {"a": {"method": "worst_case"}}}, "These generators suit it: "),
         ({"uncertainty": {"ensemble": {"members": 2}}}, "cannot do for this task"),
         ({"gates": {"a": {"class_min": 0.5}}}, "These do: map, map50"),
-        ({"labels": "labels.csv"}, "not single values"),
         ({"task": "classification"}, "Set `task: detection`"),
         ({"task": "segmentation"}, "the labels are not masks"),
     ],
@@ -281,3 +281,27 @@ def test_a_detector_that_gives_nan_does_not_pass(scenes):
     spec = sections("detection", "fragile") | {"generators": {"bright": {"method": "brightness", "amount": 0.3}}}
     scenes.run(2, **spec, gates={"bright": {"suite": "bright", "metric": "map", "min": 0.1}})
     assert json.dumps(scenes.verdict["gates"]["bright"]).count("undefined")
+
+
+def test_a_detectors_new_training_images_are_counted_and_their_swapped_labels_are_found(scenes):
+    shapes.write_data("pool", count=240)
+    pool = json.loads(Path("pool/coco.json").read_text())
+
+    def train_on(end, swap):
+        boxes = [one for one in pool["annotations"] if 40 <= one["image_id"] < end]
+        boxes = [
+            one | {"category_id": swap.get(one["category_id"], one["category_id"])} if one["image_id"] >= 140 else one
+            for one in boxes
+        ]
+        Path("pool/train.json").write_text(json.dumps(pool | {"images": pool["images"][40:end], "annotations": boxes}))
+
+    spec = sections("detection", train="pool/train.json") | {"gates": {"clean": {"metric": "map", "min": 0.5}}}
+    train_on(140, {})
+    scenes.run(**spec, baseline={"path": "base.json", "first_run": True})
+    assert scenes.dntest("promote", SPEC).code == 0
+    for swap, findings in (({}, []), ({1: 3, 3: 1}, ["wrong_labels"])):
+        train_on(240, swap)
+        scenes.run()
+        found = json.loads((scenes.results / "causes.json").read_text())
+        assert (found["training_data"]["added"], found["training_data"]["removed"]) == (100, 0)
+        assert [batch["finding"] for batch in found["audit"]] == findings

@@ -13,7 +13,7 @@ from sklearn import metrics as sklearn
 
 from benchmarks.verdicts.task_bounds import coco_evaluation, detection_statistics, random_detections, random_truth
 from dntest.evaluation.intervals import BootstrapInterval, resampled
-from dntest.tasks import Detection, Multilabel, Segmentation
+from dntest.tasks import Classification, Detection, Multilabel, Segmentation
 from dntest.tasks.annotations import as_targets
 from dntest.tasks.detection.boxes import Boxes
 from dntest.tasks.segmentation.masks import from_array
@@ -121,7 +121,7 @@ def test_copies_of_an_image_in_one_group_do_not_narrow_the_bounds(tmp_path):
     once = BootstrapInterval(metrics["map"], first, second, np.arange(30)).bounds(0.05)
     copies = BootstrapInterval(metrics["map"], first.repeat(5, 0), second.repeat(5, 0), np.arange(30).repeat(5))
     assert copies.bounds(0.05) == pytest.approx(once, abs=0.003)
-    assert resampled(metrics["map"], first, np.arange(30)).std() > 0.01
+    assert resampled(metrics["map"], [first], np.arange(30)).std() > 0.01
 
 
 def test_each_wrong_detection_is_one_kind_of_error():
@@ -157,3 +157,17 @@ def test_each_wrong_region_is_one_kind_of_error():
     task = Segmentation().for_model([*"abcdef"])
     counts = task.count_errors(np.eye(6, dtype=np.float32)[chosen], as_targets([from_array(truth)]))
     assert {kind: count[0] for kind, count in counts.items()} == dict.fromkeys(counts, 1)
+
+
+@pytest.mark.parametrize("positive", [None, "2"])
+def test_a_weighted_resample_of_a_classifier_equals_one_that_repeats_the_cases(positive):
+    random = np.random.default_rng(0)
+    labels = random.choice(3, 40, p=[0.5, 0.4, 0.1])
+    logits = random.integers(3, size=(40, 3)) + np.eye(3)[labels]  # Many of them tie.
+    times = random.multinomial(40, np.full(40, 1 / 40), size=30).T
+    times[labels == 2, 0], times[labels != 2, 1] = 0, 0
+    metrics = Classification(positive=positive).for_model(["0", "1", "2"]).define_metrics()
+    for metric in (metrics[name] for name in ("precision", "f1", "auroc", "average_precision")):
+        statistics = metric.statistics(logits, labels)
+        expected = [metric.reduce(np.repeat(statistics, own, axis=0)) for own in times.T]
+        assert metric.weighted(statistics)(times.astype(float)) == pytest.approx(expected, nan_ok=True)

@@ -80,14 +80,19 @@ def test_a_pytorch_model_gets_the_pixels_of_pillow(sandbox, load):
     assert sandbox.cases["prediction"].tolist() == pytest.approx([image.std(ddof=1) for image in resized], abs=1e-6)
 
 
-def test_models_whose_frameworks_resize_differently_need_a_stated_loader(sandbox):
+def test_each_model_is_resized_as_its_own_framework_does(sandbox):
     export("new.onnx", 1, 2, "pytorch")
     export("old.onnx", 1, 2, "tf2onnx")
     for number, image in enumerate(GRAINY):
         put(f"test/{number % 2}/{number}.png", image)
-    models = {"model": {"path": "new.onnx", "pixels": "0-1"}, "baseline": {"path": "old.onnx"}}
-    assert "State `data.loader`" in sandbox.refusal(**models, data={"test": "test"})
-    sandbox.run((0, 1), **models, data={"test": "test", "loader": "keras"})
+    sandbox.run(
+        (0, 1), model={"path": "new.onnx", "pixels": "0-1"}, baseline={"path": "old.onnx"}, data={"test": "test"}
+    )
+    images = GRAINY[[int(file.stem) for file in sorted(Path("test").glob("*/*.png"))]]
+    by_pillow = [np.asarray(Image.fromarray(image).resize((8, 8), Image.BILINEAR))[0, :2] / 255 for image in images]
+    by_keras = images[:, 3:5].mean(axis=1).reshape(12, 8, 8)[:, :2, 3:5].mean(axis=2) / 255
+    for step, expected in (("predict-test", by_pillow), ("baseline-predict-test", by_keras)):
+        assert np.load(sandbox.stored(step) / "outputs.npy") == pytest.approx(np.array(expected), abs=1e-5)
 
 
 @pytest.mark.parametrize("form", ["yolo", "coco", "coco on the stored picture"])

@@ -33,7 +33,7 @@ def test_a_noisy_recipe_never_fails_alone_and_passes_once_its_seed_is_measured()
     alone = verdicts(range(12), gates=gates)
     assert {result.verdict for result in alone} == {"pass", "inconclusive"}
     stopped = [seed for seed, result in enumerate(alone) if result.verdict != "pass"]
-    assert len(stopped) >= 5 and all("`dntest calibrate`" in str(alone[seed]) for seed in stopped)
+    assert len(stopped) >= 5 and all("`peers`" in str(alone[seed]) for seed in stopped)
 
     peers = [retrain(200 + seed, NOISY) for seed in range(4)]
     for known, evidence in (({"peers": peers}, "4 peers"), ({"history": alone[4:]}, "8 past promotions")):

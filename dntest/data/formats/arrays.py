@@ -100,17 +100,22 @@ def _open_member(archive: zipfile.ZipFile, key: str) -> Array:
 @contextmanager
 def _unpacked(packed: Any) -> Iterator[IO[bytes]]:
     """Decompress to an anonymous temporary file, which lasts for as long as something maps it."""
-    with tempfile.TemporaryFile() as file:
-        try:
-            shutil.copyfileobj(packed, file)
-            file.flush()
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            remedy = "Free some space there, or name another folder in TMPDIR."
-            raise DntestError(f"there is no room to unpack it in {tempfile.gettempdir()}. {remedy}") from None
+    with scratch_file() as file:
+        shutil.copyfileobj(packed, file)
         file.seek(0)
         yield file
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        remedy = "Free some space there, or name another folder in TMPDIR."
+        raise DntestError(f"there is no room to unpack it in {tempfile.gettempdir()}. {remedy}") from None
 
 
 def _map_npy(file: IO[bytes]) -> Array:

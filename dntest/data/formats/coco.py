@@ -2,47 +2,61 @@
 
 import json
 import math
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dntest.core.errors import DntestError, short_message
+from dntest.core.errors import DntestError
 from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name, require_class_count
-from dntest.data.formats.csv import read_text, require_table_size
+from dntest.data.formats.csv_io import read_text, require_table_size
 from dntest.data.formats.image_folder import FileList, Location, choose_split
+from dntest.data.formats.malformed import MALFORMED, expecting, problem
+from dntest.data.formats.references import find_images
 
 ROBOFLOW = "_annotations.coco.json"
 USUAL_FIELDS = ("id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured")
 """The fields of an image that are not metadata."""
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-"""What reading JSON of another shape raises."""
+EXPECTED = "COCO JSON with `images`, `categories` and `annotations`"
 
 
 def find(location: Location) -> Path | None:
-    """Return the JSON file: the path itself, or the one in a folder that Roboflow exported."""
+    """Return the JSON file: the path itself, or the one in a folder that Roboflow, CVAT or Label Studio exported."""
     path = location.path
     if splits := sorted(file.parent.name for file in path.glob(f"*/{ROBOFLOW}")):
         path /= choose_split(path, splits, location.split, location.role)
     if path.is_dir():
-        return path / ROBOFLOW if (path / ROBOFLOW).is_file() and not location.labels else None
+        return None if location.labels else _in_folder(path, location)
     return path if path.suffix.lower() == ".json" and path.is_file() else None
 
 
+def _in_folder(folder: Path, location: Location) -> Path | None:
+    if (folder / ROBOFLOW).is_file():
+        return folder / ROBOFLOW
+    if (subfolders := {entry.name for entry in folder.glob("[!._]*/")}) == {"images"}:
+        return next(folder.glob("result.json"), None)
+    files = {file.stem.partition("_")[2]: file for file in sorted(folder.glob("annotations/instances_*.json"))}
+    if not files or subfolders - {"images", "annotations"} or any(folder.glob("annotations/**/*.png")):
+        return None
+    splits, wanted = [*files], location.split or ("default" if [*files] == ["default"] else None)
+    return files[choose_split(folder, splits, wanted, location.role)]
+
+
 def read(location: Location) -> FileList:
-    return list_coco(find(location) or location.path, location.folder)
+    path = find(location) or location.path
+    found = list_coco(path, location.folder)
+    split = path.parent.name if path.name == ROBOFLOW else path.stem.removeprefix("instances_")
+    return replace(found, split=split) if path != location.path and path.parent != location.path else found
 
 
 def list_coco(path: Path, folder: str | None) -> FileList:
     """List the images in the order of their ids, in which pycocotools breaks ties between scores."""
-    with _reading(path):
+    with expecting(path, EXPECTED):
         content = json.loads(read_text(path))
         images = sorted(content["images"], key=lambda image: image["id"])
         names = [image["file_name"].replace("\\", "/") for image in images]
-    base = Path(folder or "") if folder or not names else _image_folder(path, names[0])
-    files = [Path(os.path.normpath(base / name)).as_posix() for name in names]
+    files = find_images(names, path, folder, _usual_folders(path))
     fields = dict.fromkeys(key for one in images for key, value in one.items() if isinstance(value, str | int | float))
     require_table_size(path, len(images), len(fields))
     columns = {
@@ -57,31 +71,15 @@ def list_coco(path: Path, folder: str | None) -> FileList:
     )
 
 
-@contextmanager
-def _reading(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except MALFORMED as error:
-        expected = "COCO JSON with `images`, `categories` and `annotations`"
-        raise DntestError(f"{subject} is not {expected} ({_problem(error)}). Export it again.") from None
-
-
-def _problem(error: Exception) -> str:
-    return f"a key {error} is missing" if isinstance(error, KeyError) else short_message(error)
-
-
-def _image_folder(path: Path, first: str) -> Path:
-    """Return the folder near the file that holds its first image. `instances_val2017.json` suggests `val2017`."""
-    split = path.stem.rpartition("_")[2]
-    below = (split, f"images/{split}", "", "images", "data")
-    for folder in (Path(top, name) for top in (path.parent, path.parent / "..") for name in below):
-        if (folder / first).is_file():
-            return folder
-    raise DntestError(f"{path}: '{first}' is not near it. Name the images' folder, as in {{path: {path}, folder: F}}.")
+def _usual_folders(path: Path) -> list[Path]:
+    """Return where the images may lie. `instances_val2017.json` suggests `val2017`."""
+    splits = (path.stem.rpartition("_")[2], path.stem.removeprefix("instances_"))
+    below = (*(name for split in splits for name in (split, f"images/{split}")), "", "images", "data")
+    return [Path(top, name) for top in (path.parent, path.parent / "..") for name in below]
 
 
 def _read_boxes(content: Mapping[str, Any], images: list[dict[str, Any]]) -> BoxLabels:
-    with _reading("it"):
+    with expecting("it", EXPECTED):
         require_class_count(len(content["categories"]))
         classes = dict(sorted((int(one["id"]), class_name(one["name"])) for one in content["categories"]))
         boxes: dict[Any, list[Box]] = {image["id"]: [] for image in images}
@@ -92,7 +90,7 @@ def _read_boxes(content: Mapping[str, Any], images: list[dict[str, Any]]) -> Box
                 image, box = annotation["image_id"], _box(annotation, classes)
                 is_listed = image in boxes
             except MALFORMED as error:
-                raise DntestError(f"annotation number {number:,} is no box ({_problem(error)}). Mend it.") from None
+                raise DntestError(f"annotation number {number:,} is no box ({problem(error)}). Mend it.") from None
             if not is_listed:
                 raise DntestError(f"annotation number {number:,} is for image {image!r}, which is not among `images`.")
             boxes[image].append(box)

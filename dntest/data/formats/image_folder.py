@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list
 from dntest.data.formats.boxes import BoxLabels
 
@@ -29,6 +30,7 @@ SPLIT_NAMES = {
 }
 """The names of the splits that may serve as each key under `data`, the likeliest first."""
 USUAL_SPLITS = {name for names in SPLIT_NAMES.values() for name in names}
+LABEL_MAPS = ("labelmap.txt", "label_colors.txt", "class_dict.csv", "label_class_dict.csv")
 
 
 class Location(NamedTuple):
@@ -54,13 +56,27 @@ class FileList:
     class_folders: list[str] = field(default_factory=list)
     by_name: bool = False
     """Whether a label such as 7 is known to be a class name, and not an index."""
+    has_class_order: bool = False
+    """Whether the data numbers its classes, in the order of `class_folders`."""
+    unlabelled: Sequence[int] = ()
+    """The rows that nobody annotated, in a format where that differs from having no class or no object."""
+    faults: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The rows that have each fault of `LABEL_FAULTS` which only the format's reader can see."""
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The cells of a manifest's other columns, by name."""
     is_export: bool = False
+    are_fitted: Sequence[bool] | None = None
+    """For an export, whether each image is a generated case that was saved as a model's input."""
     read_boxes: Callable[[], BoxLabels] | None = None
     """Reads each image's boxes, in a format that has them."""
-    masks: list[str | None] | None = None
-    """The file of each image's mask, in a format that has them."""
+    masks: Sequence[str | Callable[[], Array] | None] | None = None
+    """The file of each image's mask, or a function that makes it, in a format that has them."""
+    mask_classes: Sequence[str] = ()
+    """The class of each value in the masks, if the data names them."""
+    label_map: Path | None = None
+    """A file near the masks that may give the class of each colour."""
+    mostly_boxes: bool = False
+    """In a format whose shapes serve as both boxes and masks, whether most were drawn as boxes."""
     label_files: list[str] = field(default_factory=list)
     """The files that hold the boxes or the masks, and those that list the images."""
     skipped: list[str] = field(default_factory=list)
@@ -76,6 +92,15 @@ class FileList:
     def has_positions(self) -> bool:
         """Whether the labels are boxes or masks."""
         return bool(self.read_boxes or self.masks)
+
+
+def with_label_map(found: FileList, folder: Path) -> FileList:
+    """Add the label map that lies in a data set's folder, or up to three folders above its masks."""
+    first = next((Path(mask) for mask in found.masks or () if isinstance(mask, str)), None)
+    files = (top / name for top in ([folder, *first.parents[:3]] if first else ()) for name in LABEL_MAPS)
+    if found.is_export or (file := next(filter(Path.is_file, files), None)) is None:
+        return found
+    return replace(found, label_map=file, label_files=[*found.label_files, file.as_posix()])
 
 
 class ListedTargets(NamedTuple):
@@ -157,7 +182,7 @@ def _should_enter(path: Path, top: Path, followed: set[Path]) -> bool:
 def list_folder(folder: Path) -> FileList:
     """List the images in a folder, with each subfolder as a class. Without subfolders, they are unlabelled."""
     if not folder.is_dir():
-        raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX, CSV, COCO JSON or YOLO YAML file.")
+        raise DntestError(f"{folder} is not a folder, nor an .npz, .npy, IDX, CSV, Parquet, JSON, XML or YAML file.")
     classes = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and _should_enter(entry, folder, set()))
     images, skipped = folder_content(folder)
     paths = [*(folder / name for name in classes), *images]

@@ -44,33 +44,38 @@ def require_image_shape(shape: tuple[int, ...]) -> None:
         raise DntestError(TOO_LARGE)
 
 
-def decode(path: Path, apply_exif: bool = False, grey: bool = False, loader: Loader = "keras") -> Decoded:
+def decode(source: Path | bytes, apply_exif: bool = False, grey: bool = False, loader: Loader = "keras") -> Decoded:
     """Decode an image file by its content, whatever its suffix. Alpha is dropped, and only the first frame is read."""
-    refuse_special_file(path)
+    path = source if isinstance(source, Path) else None
+    if path:
+        refuse_special_file(path)
     try:
-        if path.suffix == ".npy":
+        if path and path.suffix == ".npy":
             return Decoded(_load_array(path), turned=False)
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
             require_image_shape((image.height, image.width, 1))
             is_16_bit = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
             turned, is_jpeg = _asks_to_be_turned(image), image.format in ("JPEG", "MPO")
             if is_16_bit:  # Pillow keeps only 8 bits of colour.
-                pixels = _decode_with_opencv(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, apply_exif)[..., ::-1].copy()
+                pixels = _decode_with_opencv(source, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, apply_exif)[
+                    ..., ::-1
+                ].copy()
             elif turned and apply_exif:
                 pixels = _convert(ImageOps.exif_transpose(image), grey)
             elif loader == "keras" and is_jpeg and image.mode in ("L", "RGB"):
-                pixels = _decode_jpeg(path, image, grey)
+                pixels = _decode_jpeg(source, image, grey)
             elif loader == "keras" and image.format == "PNG" and grey and image.mode in ("RGB", "RGBA", "P"):
                 # TensorFlow and OpenCV both let libpng make it grey, which heeds the file's gamma.
-                pixels = _decode_with_opencv(path, cv2.IMREAD_GRAYSCALE, apply_exif)
+                pixels = _decode_with_opencv(source, cv2.IMREAD_GRAYSCALE, apply_exif)
             else:
                 pixels = _convert(image, grey)
     except FileNotFoundError:
-        raise DntestError("a link that leads nowhere" if path.is_symlink() else "no such file") from None
+        raise DntestError("a link that leads nowhere" if path and path.is_symlink() else "no such file") from None
     except Image.DecompressionBombError:
         raise DntestError(TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise DntestError("not an image" if path.stat().st_size else "empty") from None
+        raise DntestError("not an image" if (path.stat().st_size if path else source) else "empty") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DntestError(short_message(error)) from None
     return Decoded(np.atleast_3d(pixels), turned, is_jpeg)
@@ -102,9 +107,13 @@ def _asks_to_be_turned(image: Image.Image) -> bool:
         return False
 
 
-def _decode_jpeg(path: Path, image: Image.Image, grey: bool) -> Array:
+def _content(source: Path | bytes) -> bytes:
+    return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def _decode_jpeg(source: Path | bytes, image: Image.Image, grey: bool) -> Array:
     """Decode with libjpeg's fast transform, as TensorFlow does. Pillow's differs from it by up to four levels."""
-    decode = partial(simplejpeg.decode_jpeg, path.read_bytes(), "GRAY" if grey or image.mode == "L" else "RGB", True)
+    decode = partial(simplejpeg.decode_jpeg, _content(source), "GRAY" if grey or image.mode == "L" else "RGB", True)
     with suppress(ValueError):
         return np.asarray(decode())
     image.load()  # This raises for a truncated file, but not for the harmless faults that libjpeg only warns of.
@@ -113,9 +122,9 @@ def _decode_jpeg(path: Path, image: Image.Image, grey: bool) -> Array:
     return _convert(image, grey)  # simplejpeg takes no warning about the header, however lenient it is told to be.
 
 
-def _decode_with_opencv(path: Path, flags: int, apply_exif: bool) -> Array:
+def _decode_with_opencv(source: Path | bytes, flags: int, apply_exif: bool) -> Array:
     flags |= 0 if apply_exif else cv2.IMREAD_IGNORE_ORIENTATION
-    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+    if (pixels := cv2.imdecode(np.frombuffer(_content(source), np.uint8), flags)) is None:
         raise DntestError("damaged")
     return pixels
 

@@ -4,14 +4,15 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dntest.core.errors import DntestError, format_list, short_message, suggest
-from dntest.data.formats.csv import CsvTable, read_csv, read_text, require_table_size
+from dntest.data.formats.csv_io import CsvTable, read_csv, read_text, require_table_size
+from dntest.data.formats.headerless import read_headerless
 from dntest.data.formats.image_folder import (
     IMAGE_SUFFIXES,
     SPLIT_NAMES,
@@ -20,6 +21,7 @@ from dntest.data.formats.image_folder import (
     Location,
     choose_split,
     is_hidden,
+    with_label_map,
 )
 
 if TYPE_CHECKING:
@@ -34,18 +36,39 @@ FENCE = r"(```+|~~~+)\w*"
 R_MISSING = "NA"
 EXPORT_COLUMNS = ("suite", "source", "version")
 """The columns by which a file that `dntest pin` or `dntest export` wrote is recognised."""
+WHOLE_IMAGE = "whole_image"
+"""The column that marks the generated cases in such a file which no model has cropped or padded yet."""
 ROBOFLOW = "_classes.csv"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
 
 
-def read_manifest(path: Path, input_columns: Sequence[str], remedy: str) -> CsvTable:
-    """Read a table of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left."""
-    if path.suffix.lower() in (*JSON_SUFFIXES, ".parquet"):
-        sheet = _read_lines(path) if path.suffix.lower() in JSON_SUFFIXES else _as_texts(path, read_parquet(path))
-        if sheet.rows and sheet.column(*input_columns) is None:
-            raise DntestError(f"{path}: no line has a key called '{input_columns[0]}'. {remedy}")
-        return sheet
+@dataclass(frozen=True)
+class ExportedTable(CsvTable):
+    """A table that a format's reader made. An empty label means that nobody gave one, and `[]` means no class."""
+
+    split: str | None = None
+    """The split whose rows these are, if the reader has chosen one."""
+    classes: Sequence[str] = ()
+    """The classes of the labels, in the order in which the data numbers them."""
+    disputed: Collection[int] = ()
+    """The rows whose annotations disagree."""
+
+
+def read_manifest(path: Path | CsvTable, input_columns: Sequence[str], remedy: str) -> CsvTable:
+    """Read a table of inputs and labels, ignoring a final Markdown fence that pasting from a chat may have left.
+
+    A table that is read already is only checked.
+    """
+    if isinstance(path, CsvTable):
+        if path.rows and path.column(*input_columns) is None:
+            raise DntestError(f"{path.path}: no line has a key called '{input_columns[0]}'. {remedy}")
+        return path
+    if (suffix := path.suffix.lower()) in (*JSON_SUFFIXES, ".parquet"):
+        sheet = _read_lines(path) if suffix in JSON_SUFFIXES else as_texts(path, read_parquet(path))
+        return read_manifest(sheet, input_columns, remedy)
+    if suffix == ".tsv" and (bare := read_headerless(path, input_columns)) and bare.column(*input_columns) is not None:
+        return bare
     sheet = read_csv(path, input_columns, remedy)
     rows = list(sheet.rows.items())
     is_fenced = rows and re.fullmatch(FENCE, "".join(rows[-1][1]))
@@ -65,9 +88,9 @@ def read_parquet(path: Path) -> "pd.DataFrame":
     return table.reset_index() if table.index.name else table
 
 
-def _as_texts(path: Path, table: "pd.DataFrame") -> CsvTable:
+def as_texts(path: Path, table: "pd.DataFrame") -> CsvTable:
     rows = json.loads(table.to_json(orient="values", date_format="iso", double_precision=15, default_handler=str))
-    return CsvTable(path, [*map(str, table)], {line: [*map(_cell, row)] for line, row in enumerate(rows, start=1)})
+    return CsvTable(path, [*map(str, table)], {line: [*map(as_cell, row)] for line, row in enumerate(rows, start=1)})
 
 
 def ids_of(sheet: CsvTable) -> list[str] | None:
@@ -76,6 +99,8 @@ def ids_of(sheet: CsvTable) -> list[str] | None:
 
 def rows_of_split(sheet: CsvTable, split: str | None, role: str) -> tuple[CsvTable, str | None]:
     """Return one split's rows and its name, if a column sorts the rows into splits. Otherwise return all the rows."""
+    if isinstance(sheet, ExportedTable) and sheet.split:
+        return sheet, sheet.split
     cells = {line: cell.lower() for line, cell in sheet.values(*SPLIT_COLUMNS).items()}
     splits = sorted(set(cells.values()) - {""})
     is_all_training = role == "test" and splits and set(splits) <= set(SPLIT_NAMES["train"])
@@ -122,7 +147,7 @@ def _folder_manifest(folder: Path) -> Path | None:
 
 
 def list_manifest(
-    path: Path,
+    table: Path | CsvTable,
     file_column: str | None = None,
     label_column: str | None = None,
     folder: str | None = None,
@@ -133,8 +158,8 @@ def list_manifest(
     """List the images that a manifest names. With `needs_labels`, it must have a column for the labels."""
     file_columns = [file_column] if file_column else FILE_COLUMNS
     remedy = "Add one, such as 'file,label', or name the column under `inputs`. For texts, set `data.kind: texts`."
-    sheet, split = rows_of_split(read_manifest(path, file_columns, remedy), split, role)
-    written = sheet.values(*file_columns)
+    sheet, split = rows_of_split(read_manifest(table, file_columns, remedy), split, role)
+    path, written = sheet.path, sheet.values(*file_columns)
     if nameless := [line for line, name in written.items() if not name]:
         raise DntestError(f"{path}: no file is named on line {format_list(nameless)}. Fill in or delete it.")
     files = _locate([name.replace("\\", "/") for name in written.values()], path, folder)
@@ -151,7 +176,8 @@ def _with_masks(found: FileList, manifest: Path, cells: Sequence[str | None]) ->
     base = manifest.parent if (manifest.parent / next(filter(None, names))).exists() else Path()
     masks = [name and Path(os.path.normpath(base / name)).as_posix() for name in names]
     columns = {name: own for name, own in found.columns.items() if own != cells}
-    return replace(found, masks=masks, columns=columns, label_files=list(filter(None, masks)))
+    found = replace(found, masks=masks, columns=columns, label_files=list(filter(None, masks)))
+    return with_label_map(found, manifest.parent)
 
 
 def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
@@ -160,10 +186,10 @@ def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
         return []
     images: dict[Path, dict[str, list[Path]]] = {}
 
-    def found_in(base: Path, name: str) -> list[Path]:
-        if (file := base / name).is_file():
-            return [file]
-        if file.parent not in images:
+    def found_in(base: Path, name: str) -> Sequence[str | Path]:
+        if os.path.isfile(path := os.path.join(base, name)):  # noqa: PTH113, PTH118 (pathlib takes 5 times as long)
+            return [path]
+        if (file := base / name).parent not in images:
             images[file.parent] = defaultdict(list)
             for one in sorted(file.parent.iterdir()) if file.parent.is_dir() else ():
                 images[file.parent][one.stem] += [one] * (one.suffix.lower() in IMAGE_SUFFIXES)
@@ -181,7 +207,7 @@ def _locate(names: list[str], manifest: Path, folder: str | None) -> list[str]:
     files = [found_in(bases[0], name) or [bases[0] / name] for name in names]
     if several := next((found for found in files if len(found) > 1), None):
         raise DntestError(f"{manifest}: one row could mean any of {format_list(several)}. Write the file's suffix.")
-    return [Path(os.path.normpath(found[0])).as_posix() for found in files]
+    return [os.path.normpath(found[0]).replace(os.sep, "/") for found in files]
 
 
 def _one_hot_labels(sheet: CsvTable, columns: list[int], needs_labels: bool) -> list[str | None] | None:
@@ -222,16 +248,55 @@ def listed_labels(
             )
     is_export = all(sheet.column(name) is not None for name in EXPORT_COLUMNS)
     labels = list(sheet.values(*label_columns).values())
-    missing = ("", R_MISSING) if not is_export and _na_means_missing(path, set(labels)) else ("",)
+    missing = (
+        ("", R_MISSING)
+        if not (is_export or isinstance(sheet, ExportedTable)) and _na_means_missing(path, set(labels))
+        else ("",)
+    )
     read = {sheet.column(*input_columns), sheet.column(*label_columns)}
-    read |= {sheet.column(name) for name in (*EXPORT_COLUMNS, "prediction") if is_export}
+    read |= {sheet.column(name) for name in (*EXPORT_COLUMNS, "prediction", WHOLE_IMAGE) if is_export}
     columns: dict[str, list[str]] = {}
     for index, name in enumerate(sheet.header):
         if name and index not in read:
             unique = f"{name} ({index + 1})" if name in columns else name
             columns[unique] = [row[index] for row in sheet.rows.values()]
     known = [None if label in missing else label for label in labels]
-    return FileList(files, known, by_name=is_export, columns=columns, is_export=is_export, ids=ids_of(sheet))
+    found = FileList(files, known, by_name=is_export, columns=columns, is_export=is_export, ids=ids_of(sheet))
+    if isinstance(sheet, ExportedTable):
+        disputed = [row for row, line in enumerate(sheet.rows) if line in sheet.disputed]
+        return replace(
+            found,
+            class_folders=list(sheet.classes),
+            by_name=bool(sheet.classes),
+            has_class_order=bool(sheet.classes),
+            unlabelled=[row for row, label in enumerate(known) if label is None] if any(known) else (),
+            faults={"disputed": disputed} if disputed else {},
+        )
+    if not is_export:
+        return found
+    rows = zip(files, sheet.values("source").values(), sheet.values(WHOLE_IMAGE).values(), strict=True)
+    return replace(
+        found, are_fitted=[source not in ("", Path(file).stem) and not whole for file, source, whole in rows]
+    )
+
+
+def with_one_label(found: FileList) -> FileList:
+    """Return the list for a task with one label each. Labelling tools write that as a list, beside any shapes."""
+    if found.read_boxes and any(found.labels):
+        found = replace(found, read_boxes=None, masks=None)
+    cells = dict.fromkeys(filter(None, found.labels))
+    if found.is_export or not all(cell.startswith("[") for cell in cells) or cells.keys() & {*found.class_folders}:
+        return found
+    try:
+        lists = {cell: json.loads(cell) for cell in cells}
+    except (ValueError, RecursionError):
+        return found
+    if several := [cell for cell, names in lists.items() if len(names) > 1]:
+        if not isinstance(lists[several[0]][0], str):  # A range such as [0, 10] is a class's name.
+            return found
+        place = found.files[found.labels.index(several[0])]
+        raise DntestError(f"{place} has several classes: {several[0][:80]}. Keep one, or set `task: multilabel`.")
+    return replace(found, labels=[as_cell(lists[cell][0]) if cell and lists[cell] else None for cell in found.labels])
 
 
 def _na_means_missing(path: Path, labels: set[str]) -> bool:
@@ -255,7 +320,7 @@ def _read_lines(path: Path) -> CsvTable:
     try:
         entries: dict[int, Any] = dict(enumerate(json.loads("".join(lines.values())), start=1)) if is_array else lines
         for number, entry in entries.items():
-            objects[number] = {key: _cell(value) for key, value in (entry if is_array else json.loads(entry)).items()}
+            objects[number] = {key: as_cell(value) for key, value in (entry if is_array else json.loads(entry)).items()}
     except (ValueError, AttributeError, RecursionError):
         example = '{"text": "...", "label": "..."}'
         raise DntestError(f"{path}:{number}: each line must be one JSON object, such as {example}.") from None
@@ -264,6 +329,6 @@ def _read_lines(path: Path) -> CsvTable:
     return CsvTable(path, header, {line: [found.get(key, "") for key in header] for line, found in objects.items()})
 
 
-def _cell(value: object) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+def as_cell(value: object) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="replace").decode().strip()  # A lone surrogate cannot be stored as UTF-8.

@@ -1,6 +1,8 @@
 """Masks: images in which each pixel's value is its class. They lie in a folder beside that of their images."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +12,15 @@ from PIL import Image
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.data.formats import voc
-from dntest.data.formats.image_folder import FileList, Location, choose_split, folder_content, images_in, is_split
+from dntest.data.formats.image_folder import (
+    FileList,
+    Location,
+    choose_split,
+    folder_content,
+    images_in,
+    is_split,
+    with_label_map,
+)
 from dntest.data.formats.images import FORMATS, require_image_shape
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
@@ -28,7 +38,7 @@ def recognises(location: Location) -> bool:
 
 def read(location: Location) -> FileList:
     if found := _list(location):
-        return found
+        return with_label_map(found, location.path)
     raise DntestError(
         f"{location.path} has no folders called `images` and `masks`. Name that of the masks under `labels`."
     )
@@ -102,17 +112,36 @@ def _paired(images: list[Path], image_folder: Path, mask_folder: Path, lists: li
 
 def read_mask(source: str | bytes) -> Array:
     """Return the (height, width) values of a mask's file or content. Those of a palette image are its indexes."""
+    with _opened(source) as image:
+        values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+    if values.ndim == 3 and np.ptp(values, axis=2).any():
+        raise DntestError(
+            "the mask holds colours, which do not say what class they are. Save class numbers instead, or put a "
+            "labelmap.txt with lines like 'road:128,64,128' beside the folder of the masks."
+        )
+    return as_mask(values[..., 0] if values.ndim == 3 else values)
+
+
+def read_colours(file: str) -> Array:
+    with _opened(file) as image:
+        return np.asarray(image.convert("RGB"))
+
+
+@contextmanager
+def _opened(source: str | bytes) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
             require_image_shape((image.height, image.width, 1))
             if image.format == "JPEG":
                 raise DntestError("JPEG changes values at every edge, so it cannot hold classes. Save masks as PNG.")
-            values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+            yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DntestError(f"the mask cannot be read ({short_message(error)}).") from None
-    if values.ndim == 3 and np.ptp(values, axis=2).any():
-        raise DntestError("the mask holds colours, which do not say what class they are. Save class numbers instead.")
-    return as_mask(values[..., 0] if values.ndim == 3 else values)
+
+
+def require_class_values(count: int) -> None:
+    if count > 255:
+        raise DntestError(f"a mask may have up to 255 classes, and the data names {count:,}.")
 
 
 def palette_of(source: str | bytes) -> Array | None:

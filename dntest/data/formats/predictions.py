@@ -14,9 +14,9 @@ import pandas as pd
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, format_list, short_message
 from dntest.data.formats.arrays import open_array
-from dntest.data.formats.coco import MALFORMED
-from dntest.data.formats.csv import SEPARATORS, column_key, read_text
+from dntest.data.formats.csv_io import SEPARATORS, column_key, read_text
 from dntest.data.formats.image_folder import images_in, visible_files
+from dntest.data.formats.malformed import MALFORMED
 from dntest.data.formats.manifest import FILE_COLUMNS, ID_COLUMNS, LABEL_COLUMNS, read_manifest, read_parquet
 from dntest.data.formats.masks import NAME_ENDINGS
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dntest.core.errors import DntestError
-from dntest.data.formats.csv import read_csv, read_text
+from dntest.data.formats.csv_io import read_csv, read_text
 from dntest.data.texts import WORD
 
 PARTS_OF_SPEECH = ("adj", "adv", "noun", "verb")

@@ -7,8 +7,16 @@ from xml.etree import ElementTree
 
 from dntest.core.errors import DntestError, error_context, format_list, short_message
 from dntest.data.formats.boxes import Box, BoxLabels, box_label, class_name
-from dntest.data.formats.csv import read_text
-from dntest.data.formats.image_folder import FileList, Location, choose_split, folder_content, is_hidden, is_split
+from dntest.data.formats.csv_io import read_text
+from dntest.data.formats.image_folder import (
+    FileList,
+    Location,
+    choose_split,
+    folder_content,
+    is_hidden,
+    is_split,
+    visible_files,
+)
 
 IMAGES, BOXES, MASKS = "JPEGImages", "Annotations", "SegmentationClass"
 
@@ -33,10 +41,14 @@ def _folders(folder: Path) -> tuple[Path, Path]:
 
 def read(location: Location) -> FileList:
     folder, split, role = location.path, location.split, location.role
-    boxes = _folders(folder)[1]
-    every = sorted(file for file in boxes.glob("*.xml") if not is_hidden(file.name))
+    images, boxes = _folders(folder)
+    flat = sorted(file for file in boxes.glob("*.xml") if not is_hidden(file.name))
+    # CVAT keeps the subfolders from which the images were uploaded.
+    every = flat or [file for file in visible_files(boxes) if file.suffix == ".xml"]
     found = split_images(folder, "Main", split, role)
-    annotations = [boxes / f"{image.stem}.xml" for image in found.images]
+    annotations = [
+        boxes / (Path(one.name) if flat else one.relative_to(images)).with_suffix(".xml") for one in found.images
+    ]
     # A list names the split's images, and then the other files belong to other splits.
     without_image = [] if found.lists else sorted(set(every) - set(annotations))
     return FileList(
@@ -59,7 +71,7 @@ class SplitImages(NamedTuple):
 
 def split_images(folder: Path, challenge: str, split: str | None, role: str) -> SplitImages:
     """Return a split's images. Unless the folder has lists of several splits, or of a usual one, all images count."""
-    images, skipped = folder_content(folder / IMAGES if (folder / IMAGES).is_dir() else _folders(folder)[0])
+    images, skipped = folder_content(top := folder / IMAGES if (folder / IMAGES).is_dir() else _folders(folder)[0])
     lists = {file.stem: file for file in sorted((folder / "ImageSets" / challenge).glob("[!.]*.txt"))}
     # CVAT adds a list for each class and split, such as `cat_default.txt`.
     splits = [name for name in lists if is_split(name, split) or name.rpartition("_")[2] not in lists.keys() - {name}]
@@ -67,7 +79,8 @@ def split_images(folder: Path, challenge: str, split: str | None, role: str) -> 
         return SplitImages(images, [], skipped)
     listing = lists[split := choose_split(folder, splits, split, role)]
     by_name = {name: image for image in images for name in (image.stem, image.name)}
-    names = list(filter(None, map(str.strip, read_text(listing).splitlines())))
+    by_name |= {image.relative_to(top).with_suffix("").as_posix(): image for image in images}
+    names = list(filter(None, (line.strip().strip('"') for line in read_text(listing).splitlines())))
     if missing := [name for name in names if name not in by_name]:
         raise DntestError(f"{listing} lists {format_list(missing, limit=3)}, which {folder} has no image of.")
     return SplitImages([by_name[name] for name in names], [listing], [], split)
@@ -85,7 +98,7 @@ def _read_boxes(annotations: list[Path], every: list[Path]) -> BoxLabels:
 def _read_file(path: Path) -> dict[str, Any]:
     with error_context(str(path)):
         try:
-            root = _parse(path)
+            root = parse_xml(path)
             boxes = [
                 Box(
                     [float(one.findtext(f"bndbox/{side}", "")) for side in ("xmin", "ymin", "xmax", "ymax")],
@@ -102,7 +115,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         return box_label(boxes, size)
 
 
-def _parse(path: Path) -> ElementTree.Element:
+def parse_xml(path: Path) -> ElementTree.Element:
     try:
         return ElementTree.parse(path).getroot()
     except (LookupError, ValueError):  # An encoding that is unknown, or has several bytes for a character.

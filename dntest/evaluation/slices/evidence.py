@@ -10,8 +10,8 @@ from scipy import sparse
 
 from dntest.core.arrays import Array, Mask, Rows, Scores
 from dntest.evaluation import seed_model
+from dntest.evaluation.drop_rule import Allowance
 from dntest.evaluation.intervals import with_few_groups
-from dntest.evaluation.judgement import Allowance
 from dntest.evaluation.pairs import PairedStatistics
 from dntest.evaluation.seed_model import CLASSES, GROUPS, SeedModel, Subset, concentration, members_of, partition
 from dntest.evaluation.seed_records import Spread

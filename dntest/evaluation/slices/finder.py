@@ -1,6 +1,6 @@
 """From the models' results on a suite and the slicers' proposals to named slices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,8 +10,8 @@ from dntest.core.arrays import Array, Rows, Scores
 from dntest.core.seeding import hash_uniform
 from dntest.data.metadata import GROUP
 from dntest.data.privacy import Disclosure
+from dntest.evaluation.drop_rule import Rule
 from dntest.evaluation.gate_config import Gate
-from dntest.evaluation.judgement import Rule
 from dntest.evaluation.pairs import PairedStatistics, group_claim
 from dntest.evaluation.references import References
 from dntest.evaluation.slice_records import FoundSlice, SearchResult, TrainingCases
@@ -35,8 +35,8 @@ class SliceFinder:
     noun: str
     features: Mapping[str, Array] = field(default_factory=dict)
     """The cases' features, by slicer."""
-    training: TrainingSample | None = None
-    neighbours: Mapping[str, TrainingNeighbours] = field(default_factory=dict)
+    training: Callable[[], tuple[TrainingSample, Mapping[str, TrainingNeighbours]] | None] | None = None
+    """Measures a sample of the training data, also in each slicer's features. That takes a pass of the model."""
     case_metric: str = "accuracy"
     """The metric by which slices are compared without a baseline."""
     disclosure: Disclosure = field(default_factory=Disclosure)
@@ -165,6 +165,10 @@ class SliceFinder:
         )
 
     def _training_cases(self, found: TestedSlice, conditions: tuple[Condition, ...]) -> TrainingCases | None:
-        by_rule = self.training.meeting(conditions, self.attributes) if self.training and conditions else None
-        neighbours = self.neighbours.get(found.slicers[0]) or next(iter(self.neighbours.values()), None)
+        """Count the training cases near a slice. That sends thousands through the model, so the slice must fail."""
+        if found.judgement.outcome != "fail" or not (measured := self.training and self.training()):
+            return None
+        sample, by_slicer = measured
+        by_rule = sample.meeting(conditions, self.attributes) if conditions else None
+        neighbours = by_slicer.get(found.slicers[0]) or next(iter(by_slicer.values()), None)
         return by_rule or (neighbours.near(found.slice.rows) if neighbours else None)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dntest.core.arrays import Mask, Rows
-from dntest.evaluation.judgement import Judgement, Reference, Rule
+from dntest.evaluation.drop_rule import Judgement, Reference, Rule
 from dntest.evaluation.slices.evidence import Evidence, Proposals, SliceSeed
 from dntest.methods.slicers.base import MIN_SIZE, Slice
 

@@ -36,7 +36,8 @@ class Cam(Explainer):
         model.feature_layer(self.layer)
 
     def describe(self, context: Context) -> str:
-        return f"layer {context.model.feature_layer(self.layer)}"
+        target = ", for the log-probability, since the model hides its logits" * context.model.gives_log_probabilities
+        return f"layer {context.model.feature_layer(self.layer)}{target}"
 
     def explain(self, inputs: Inputs, context: Context) -> Maps:
         if not len(inputs):

@@ -22,6 +22,8 @@ _paths: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 def start_tensorflow() -> None:
     """Import TensorFlow without its start-up messages, and make it deterministic. This affects the whole process."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Otherwise it reserves nearly all of a GPU, which PyTorch or another worker may share.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine() == "x86_64":
         # TensorFlow turns oneDNN on for recent processors alone, but it also makes older ones three times as fast.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -51,7 +53,7 @@ def open_file(path: Path, settings: ModelFile) -> Backend:
     return SavedModelBackend(path) if is_saved_model else KerasBackend(load_keras_file(path, settings))
 
 
-def wrap(loaded: Any, path: str | None) -> Backend | None:
+def wrap(loaded: Any, path: str | None, device: str | None) -> Backend | None:
     libraries = (sys.modules.get(name) for name in ("keras", "tf_keras"))
     if not any(library and isinstance(loaded, library.Model) for library in libraries):
         return None

@@ -10,7 +10,7 @@ from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.models.backend import Backend, CotangentFn, Head, Pooling, Vjp
 
-HEADS: dict[str, Head] = {"Softmax": "softmax", "Sigmoid": "sigmoid"}
+HEADS: dict[str, Head] = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
 
 
 def pad_single(batch: Array) -> Array:
@@ -33,8 +33,8 @@ def in_fixed_batches(function: Callable[[Any], Any], size: int | None) -> Callab
 
 
 def head_operation(output: Any) -> Any:
-    """Return the softmax or sigmoid operation that gives a graph's output, or None."""
-    while output.op.type in ("Identity", "Cast"):
+    """Return the softmax or sigmoid operation that gives a graph's output, or its logarithm or exponential."""
+    while output.op.type in ("Identity", "Cast", "Log", "Exp"):
         output = output.op.inputs[0]
     return output.op if output.op.type in HEADS else None
 
@@ -85,7 +85,7 @@ class TensorFlowBackend(Backend):
             self._refuse("activations")
         return self.call(x), {}
 
-    def pooled(self, values: Any, pooling: Pooling) -> Any:
+    def pooled(self, layer: str, values: Any, pooling: Pooling) -> Any:
         """Return a layer's output, or its gradient, pooled and as float32 with the channels last."""
         return values
 
@@ -106,11 +106,11 @@ class TensorFlowBackend(Backend):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(batch)
                 outputs, tensors = self.call_with_layers(batch, [*layers, wrt] if wrt else layers)
-                means = [self.pooled(tensors[layer], "mean") for layer in layers]
+                means = [self.pooled(layer, tensors[layer], "mean") for layer in layers]
             source, targets = tensors[wrt] if wrt else batch, [outputs, *means]
             gradient = tape.gradient(targets, source, self.cotangents(targets), unconnected_gradients="zero")
             if wrt:
-                return outputs, [*means, self.pooled(source, "none")], self.pooled(gradient, "none")
+                return outputs, [*means, self.pooled(wrt, source, "none")], self.pooled(wrt, gradient, "none")
             return outputs, means, gradient
 
         return Vjp(*self.run(("vjp", wrt, *layers), differentiate, x, cotangent))
@@ -149,7 +149,7 @@ class TensorFlowBackend(Backend):
         except DntestError:
             raise
         except Exception as error:
-            remedy = "If it expects another size, set `data.size`."
+            remedy = "If it expects another size, set its `size` in the spec."
             if isinstance(error, NameError):
                 remedy = "A Lambda layer loses its module's names when it is saved. Build the model under `load`."
             raise DntestError(

@@ -6,7 +6,9 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
+from dntest.models.axes import AxisTracker
 from dntest.models.backend import Head
 from dntest.models.layers import INPUT, Layer, LayerKind
 
@@ -69,6 +71,22 @@ def isinstance_by_name(layer: Any, *class_names: str) -> bool:
 
 def puts_channels_first(layer: Any) -> bool:
     return hasattr(layer, "kernel_size") and getattr(layer, "data_format", None) == "channels_first"
+
+
+def track_axes(images: Any, channel_axis: int) -> AxisTracker:
+    """Follow the axes of a batch of images through the graph that is being traced. Tensors go by their names."""
+    tracker = AxisTracker(images.name, channel_axis)
+    for operation in images.graph.get_operations():
+        sources = [tensor.name for tensor in operation.inputs]
+        for output in (tensor.name for tensor in operation.outputs if tensor.shape.rank == 4):
+            if operation.type in ("Conv2D", "DepthwiseConv2dNative"):
+                tracker.convolve(sources[0], output, operation.get_attr("data_format").index(b"C"))
+            elif operation.type == "Transpose":
+                order = tf.get_static_value(operation.inputs[1])
+                tracker.transpose(sources[0], output, [] if order is None else (order % 4).tolist())
+            elif operation.type not in ("Reshape", "Einsum"):
+                tracker.keep(sources, output)
+    return tracker
 
 
 def find_head(calls: list[LayerCall]) -> tuple[Head, Any] | None:

@@ -14,8 +14,10 @@ from scipy.special import expit
 
 from dntest.core.arrays import Array, flatten, softmax
 from dntest.core.errors import DntestError
+from dntest.models.axes import Axes
 from dntest.models.backend import Backend, Capability, Head, Pooling, Posterior, TrainStep
 from dntest.models.layers import INPUT, Layer
+from dntest.models.preprocessing import channels_first
 from dntest.models.tensorflow import dropout, hooks, training
 from dntest.models.tensorflow.flipout import FlipoutPosterior, convertible_layers
 from dntest.models.tensorflow.function import TensorFlowBackend, pad_single
@@ -52,6 +54,7 @@ class KerasBackend(TensorFlowBackend):
         twin = _taking_floats(model, inputs)
         super().__init__(lambda x, training=False: twin(x, training=training), inputs)
         self._dtype = self._dtype if twin is model else tf.float32
+        self._axes: dict[str, Axes] = {}
 
     def require(self, capability: Capability) -> None:
         if capability == "dropout":
@@ -88,12 +91,14 @@ class KerasBackend(TensorFlowBackend):
         calls = [call for call in self._calls(x) if tf.is_tensor(call.output)]
         made = {id(call.output) for call in calls if not call.name.endswith(INPUT)}
         calls = [call for call in calls if not (call.name.endswith(INPUT) and id(call.output) in made)]
-        return [hooks.describe(call, tuple(self._channels_last(call.output).shape[1:])) for call in calls]
+        if maps := [call.name for call in calls if len(call.output.shape) == 4]:  # Tracing them finds their axes.
+            self._compile(lambda batch: self.call_with_layers(batch, maps)[0], x).get_concrete_function()
+        return [hooks.describe(call, tuple(self._channels_last(call.name, call.output).shape[1:])) for call in calls]
 
     def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
         def compute(batch: Any) -> Any:
             outputs, tensors = self.call_with_layers(batch, layers)
-            return outputs, [self.pooled(tensors[layer], pooling) for layer in layers]
+            return outputs, [self.pooled(layer, tensors[layer], pooling) for layer in layers]
 
         outputs, activations = self.run(("activations", pooling, *layers), compute, x)
         return outputs, activations
@@ -102,11 +107,17 @@ class KerasBackend(TensorFlowBackend):
         names = (layer.removesuffix(INPUT) for layer in layers)
         with hooks.record_outputs({name: self._layers[name] for name in names}) as calls:
             outputs = self.call(x)
+        calls = [call for call in calls if tf.is_tensor(call.output)]
         # Of a layer that is called several times, the last call counts. A call with a spatial output is preferred.
-        return outputs, {call.name: call.output for call in sorted(calls, key=lambda call: len(call.output.shape) == 4)}
+        tensors = {call.name: call.output for call in sorted(calls, key=lambda call: call.output.shape.rank == 4)}
+        if tensors:
+            tracker = hooks.track_axes(x, 1 if channels_first(self.input_shape) else 3)
+            usual = 1 if any(map(hooks.puts_channels_first, self._layers.values())) else 3
+            self._axes |= {name: tracker.axes(tensor.name, usual) for name, tensor in tensors.items()}
+        return outputs, tensors
 
-    def pooled(self, values: Any, pooling: Pooling) -> Any:
-        values = tf.cast(self._channels_last(values), tf.float32)
+    def pooled(self, layer: str, values: Any, pooling: Pooling) -> Any:
+        values = tf.cast(self._channels_last(layer, values), tf.float32)
         if pooling == "none":
             return values
         within = list(range(1, len(values.shape)))
@@ -156,9 +167,8 @@ class KerasBackend(TensorFlowBackend):
     def _dropout_seed(self) -> Any:
         return tf.Variable(0, dtype=tf.int64)
 
-    def _channels_last(self, values: Any) -> Any:
-        is_channels_first = len(values.shape) == 4 and any(map(hooks.puts_channels_first, self._layers.values()))
-        return tf.transpose(values, (0, 2, 3, 1)) if is_channels_first else values
+    def _channels_last(self, layer: str, values: Any) -> Any:
+        return tf.transpose(values, self._axes[layer]) if len(values.shape) == 4 else values
 
     def _calls(self, x: Array) -> list[hooks.LayerCall]:
         with hooks.record_outputs(self._layers) as calls:

@@ -9,11 +9,13 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from dntest.models.axes import Axes, AxisTracker
 from dntest.models.backend import Head
 from dntest.models.layers import INPUT, Layer, LayerKind
 
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d)
 HEADS: dict[str, Head] = {"softmax": "softmax", "log_softmax": "softmax", "sigmoid": "sigmoid"}
+RESHAPES = ("view", "reshape", "view_as", "reshape_as", "einsum")
 
 
 class ModuleCall(NamedTuple):
@@ -43,15 +45,17 @@ def record_tensors(root: Any, names: Collection[str] | None = None) -> Iterator[
 
     with ExitStack() as stack:
         for name, module in root.named_modules():
-            if name and (names is None or name in names):
+            if not name or isinstance(module, torch.jit.ScriptModule):  # That takes no hooks.
+                continue
+            if names is None or name in names:
                 stack.enter_context(module.register_forward_hook(partial(after, name)))
-            if name and (_is_leaf(module) if names is None else name + INPUT in names):
+            if _is_leaf(module) if names is None else name + INPUT in names:
                 stack.enter_context(module.register_forward_pre_hook(partial(record, name + INPUT)))
         yield calls
 
 
-def describe(calls: list[ModuleCall], x: Any) -> Iterator[tuple[Layer, bool]]:
-    """Yield each recorded call as a layer, and whether its channels come first.
+def describe(calls: list[ModuleCall], x: Any, tracker: AxisTracker) -> Iterator[tuple[Layer, Axes]]:
+    """Yield each recorded call as a layer, with the order of axes that puts its channels last.
 
     An input is a layer only if a plain function made it, as `F.relu` or a residual sum does.
     """
@@ -64,10 +68,12 @@ def describe(calls: list[ModuleCall], x: Any) -> Iterator[tuple[Layer, bool]]:
         kind: LayerKind = "other" if name.endswith(INPUT) else _kind(module, is_new)
         shape = tuple(tensor.shape[1:])
         grid = shape[1:] if kind == "convolution" else grid
-        channels_first = len(shape) == 3 and not _has_channels_last(shape, grid, module)
+        axes = tuple(range(tensor.ndim))
+        if tensor.ndim == 4:
+            axes = tracker.axes(id(tensor), 3 if _has_channels_last(shape, grid, module) else 1)
         weights = module.weight if isinstance(module, nn.Linear | nn.Conv2d) and not name.endswith(INPUT) else None
         means = None if weights is None else weights.detach().float().flatten(1).mean(dim=1).cpu().numpy()
-        yield Layer(name, kind, (*shape[1:], shape[0]) if channels_first else shape, means), channels_first
+        yield Layer(name, kind, tuple(tensor.shape[axis] for axis in axes[1:]), means), axes
 
 
 def _is_leaf(module: Any) -> bool:
@@ -91,24 +97,69 @@ def _has_channels_last(shape: tuple[int, ...], grid: tuple[int, ...], module: An
     return shape[:2] in grids and (shape[1:] not in grids or isinstance(module, nn.Linear))
 
 
+def _name(function: Callable[..., Any]) -> str:
+    """Return one name for a function, its form in `torch.special`, and its operator in an exported graph."""
+    return str(getattr(function, "__name__", "")).partition(".")[0].lstrip("_").removeprefix("special_")
+
+
+class AxisFinder(TorchFunctionMode):  # type: ignore[misc]
+    """Follows the axes of a batch of images through every function that is called."""
+
+    def __init__(self, images: Any) -> None:
+        super().__init__()
+        self.tracker = AxisTracker(id(images), 1)
+        self._results = [images]  # Keeping them alive keeps their ids unique.
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        result, name = function(*arguments, **(options or {})), _name(function)
+        # Of a second tensor, `to` and `type_as` take only the type, and `expand_as` the shape.
+        sources = _maps_in(arguments[:1] if name == "to" or name.endswith("_as") else arguments)
+        for output in _maps_in([result]) if sources else ():
+            self._results.append(output)
+            if name in ("conv2d", "conv_transpose2d"):
+                self.tracker.convolve(id(sources[0]), id(output), 1)
+            elif order := _permutation(sources[0], output):
+                self.tracker.transpose(id(sources[0]), id(output), order)
+            elif name not in RESHAPES:
+                self.tracker.keep(map(id, sources), id(output))
+        return result
+
+
+def _maps_in(values: Any) -> list[Any]:
+    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in items if torch.is_tensor(item) and item.ndim == 4]
+
+
+def _permutation(source: Any, output: Any) -> list[int]:
+    """Return the order of axes if the output is a permuted view of the source, whichever function made it."""
+    before, after = (list(zip(tensor.shape, tensor.stride(), strict=True)) for tensor in (source, output))
+    if source.data_ptr() != output.data_ptr() or sorted(before) != sorted(after):
+        return []
+    old, new = (sorted(range(4), key=sides.__getitem__) for sides in (before, after))
+    return [old[new.index(axis)] for axis in range(4)]
+
+
 class HeadFinder(TorchFunctionMode):  # type: ignore[misc]
     """Notes the input of the last softmax or sigmoid, be it a module or a plain function."""
 
     def __init__(self) -> None:
         super().__init__()
         self.head: Head | None = None
-        self.logits = self.result = None
+        self.logits: Any = None
+        self.result: Any = None
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         result = function(*arguments, **(options or {}))
-        if (head := HEADS.get(getattr(function, "__name__", "").partition(".")[0])) and arguments:
+        if (head := HEADS.get(_name(function))) and arguments:
             self.head, self.logits, self.result = head, arguments[0], result
         return result
 
     def logits_of(self, outputs: Any) -> Any:
-        """Return the logits if these outputs are just the head's result, perhaps reshaped, and otherwise None."""
-        if self.result is None or not torch.equal(self.result.flatten(), outputs.flatten()):
-            return None
-        return self.logits.reshape(outputs.shape)
+        """Return the logits if these outputs are the head's result or its logarithm or exponential, or else None."""
+        forms = () if self.result is None else (self.result, self.result.log(), self.result.exp())
+        is_head = any(torch.equal(form.flatten(), outputs.flatten()) for form in forms)
+        return self.logits.reshape(outputs.shape) if is_head else None

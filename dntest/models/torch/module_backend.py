@@ -1,11 +1,14 @@
 """The backend for a `torch.nn.Module` that takes a batch of images with the channels first."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -13,37 +16,33 @@ import torch
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.core.seeding import rng_for
+from dntest.models.axes import Axes
 from dntest.models.backend import Backend, Capability, CotangentFn, Head, Pooling, Posterior, TrainStep, Vjp
 from dntest.models.layers import INPUT, Layer
 from dntest.models.torch import hooks
+from dntest.models.torch.copying import choose_device, copy_module, device_of, never_running
 from dntest.models.torch.flipout import LastLayerPosterior
 from dntest.models.torch.outputs import as_tensor
 
 
-def best_device() -> Any:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 class TorchBackend(Backend):
-    """Runs a copy of the user's module, on a GPU if there is one. The original's mode and weights stay as they are."""
+    """Runs a copy of the user's module. The original is never run or changed."""
 
     kind = "a PyTorch module"
     loader = "pillow"
 
-    def __init__(self, module: Any) -> None:
-        self._device = best_device()
-        try:
-            self.module = copy.deepcopy(module).to(self._device).eval()
-        except Exception as error:
-            raise DntestError(
-                f"the module cannot be copied ({short_message(error)}). Return a function that runs it instead."
-            ) from error
+    def __init__(self, module: Any, device: str | None = None) -> None:
+        self.device, self._device = device, choose_device(device, device_of(module))
+        self._is_moved = self._device != device_of(module)
+        self.module = copy_module(module, self._device)
+        self._originals = WeakSet(module.modules())
+        """The user's modules, until a call has shown that the copy reaches none of them."""
         self._dtype = next((one.dtype for one in self.module.parameters() if one.is_floating_point()), torch.float32)
         first = next((one for one in self.module.modules() if isinstance(one, torch.nn.Conv2d)), None)
         self.input_shape = (None, None, 1) if first and first.in_channels == 1 else ()
         self._skips_head = False
         self._probe: Array = np.empty(0)
-        self._channels_first: dict[str, bool] = {}
+        self._axes: dict[str, Axes] = {}
         self._training_seeds = rng_for("training")
 
     def require(self, capability: Capability) -> None:
@@ -58,7 +57,7 @@ class TorchBackend(Backend):
     def forward(self, x: Array) -> Array:
         if not len(self._probe):
             self._probe = x[:2].copy()
-        with torch.inference_mode():
+        with torch.no_grad():  # A tensor that the module caches in inference mode would block later gradients.
             return _to_numpy(self._call(self._to_tensor(x)))
 
     def expose_logits(self, x: Array) -> Head | None:
@@ -70,16 +69,14 @@ class TorchBackend(Backend):
     def layers(self, x: Array) -> list[Layer]:
         # With one input, a tensor without a batch axis could pass for one with it.
         batch = self._to_tensor(x[:1].repeat(2, axis=0))
-        with torch.no_grad(), hooks.record_tensors(self.module) as calls:
+        with torch.no_grad(), hooks.record_tensors(self.module) as calls, hooks.AxisFinder(batch) as finder:
             self._call(batch)
-        described = list(hooks.describe(calls, batch))
-        self._channels_first = {
-            layer.name: first for layer, first in sorted(described, key=lambda one: len(one[0].shape))
-        }
+        described = list(hooks.describe(calls, batch, finder.tracker))
+        self._axes = {layer.name: axes for layer, axes in sorted(described, key=lambda one: len(one[1]))}
         return [layer for layer, _ in described]
 
     def activations(self, x: Array, layers: Sequence[str], pooling: Pooling) -> tuple[Array, Sequence[Array]]:
-        with torch.inference_mode():
+        with torch.no_grad():
             outputs, tensors = self._call_with_layers(self._to_tensor(x), layers)
             return _to_numpy(outputs), [_to_numpy(self._pooled(name, tensors[name], pooling)) for name in layers]
 
@@ -111,11 +108,14 @@ class TorchBackend(Backend):
             return self.forward(x)
 
     def clone(self, seed: int | None = None) -> Backend:
-        twin = TorchBackend(self.module)
-        twin.reopen, twin._probe, twin._training_seeds = self.reopen, self._probe, rng_for("training", seed)
+        twin = copy.copy(self)
+        twin.module, twin._originals = copy_module(self.module, self._device), WeakSet(self.module.modules())
+        twin._skips_head, twin._training_seeds = False, rng_for("training", seed)
         return twin
 
     def start_training(self, learning_rate: float) -> TrainStep:
+        if self._dtype.itemsize < 4:  # Adam's epsilon and its small steps round to zero in half precision.
+            self.module, self._dtype = self.module.float(), torch.float32
         optimizer = torch.optim.Adam([one for one in self.module.parameters() if one.requires_grad], learning_rate)
 
         def step(x: Array, loss_gradient: Callable[[Array], Array]) -> None:
@@ -133,11 +133,13 @@ class TorchBackend(Backend):
         with _seeded(random), torch.no_grad():
             for module in self.module.modules():
                 trainable = [one for one in module.parameters(recurse=False) if one.requires_grad]
+                trained = [weight.clone() for weight in trainable]
                 if trainable and hasattr(module, "reset_parameters"):
                     module.reset_parameters()
-                    continue
-                for weight in trainable:  # With no initialiser to ask, shuffling keeps the scale and destroys the rest.
-                    weight.copy_(weight.flatten()[torch.randperm(weight.numel())].reshape(weight.shape))
+                # Where no initialiser reaches, as behind pruning, shuffling keeps the scale and destroys the rest.
+                for weight, before in zip(trainable, trained, strict=True):
+                    if torch.equal(weight, before):
+                        weight.copy_(weight.flatten()[torch.randperm(weight.numel())].reshape(weight.shape))
 
     def get_weights(self) -> list[Array]:
         return [_to_numpy(one).copy() for one in self.module.state_dict().values()]
@@ -180,19 +182,38 @@ class TorchBackend(Backend):
     def _to_tensor(self, x: Array) -> Any:
         if x.dtype == object:
             raise DntestError("a PyTorch module takes no strings. Return a function that tokenizes them and runs it.")
-        return torch.tensor(x.transpose(0, 3, 1, 2).copy(), dtype=self._dtype, device=self._device)
+        dtype = self._dtype if x.ndim == 4 or x.dtype.kind == "f" else None  # Token ids stay whole numbers.
+        return torch.tensor((x.transpose(0, 3, 1, 2) if x.ndim == 4 else x).copy(), dtype=dtype, device=self._device)
+
+    def _run_module(self, batch: Any) -> Any:
+        return self.module(batch)
+
+    def _surroundings(self) -> Iterator[Any]:
+        """Yield the context managers within which the module is called."""
+        if self._originals:
+            yield never_running(self._originals)
+        if self._is_moved:  # The tensors that it makes without naming a device go where it has gone.
+            yield self._device
+        if "torch._dynamo" in sys.modules:  # Compiled parts ignore any hook that is added after their first call.
+            yield torch.compiler.set_stance("force_eager")
 
     def _call(self, batch: Any) -> Any:
-        finder: Any = hooks.HeadFinder() if self._skips_head else nullcontext()
+        finder: Any = hooks.HeadFinder()
         try:
-            with finder:
+            with ExitStack() as stack:
+                for manager in chain(self._surroundings(), [finder] * self._skips_head):
+                    stack.enter_context(manager)
                 # A copy, since a module may normalise its input in place.
-                found = self.module(batch.clone() if batch.requires_grad else batch)
+                found = self._run_module(batch.clone() if batch.requires_grad else batch)
+        except DntestError:
+            raise
         except Exception as error:
+            elsewhere = f" It was moved to {self._device}, which `device: cpu` prevents." * self._is_moved
             raise DntestError(
                 f"the module failed on a batch of shape {tuple(batch.shape)} ({short_message(error)}). "
-                "If it expects another size, set `data.size`."
+                f"If it expects another size, set its `size`.{elsewhere}"
             ) from error
+        self._originals.clear()
         outputs = as_tensor(found, self.module, tuple(batch.shape[2:]), self.max_detections)
         if len(batch) == 1 and outputs.shape[:1] != (1,):  # `squeeze` has removed the batch axis too.
             outputs = outputs[None]
@@ -201,7 +222,7 @@ class TorchBackend(Backend):
     def _call_with_layers(self, batch: Any, layers: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         if not layers:
             return self._call(batch), {}
-        if not self._channels_first:
+        if not self._axes:
             self.layers(self._probe)
         with hooks.record_tensors(self.module, layers) as calls:
             outputs = self._call(batch)
@@ -209,7 +230,7 @@ class TorchBackend(Backend):
         return outputs, {call.name: call.tensor for call in sorted(calls, key=lambda call: call.tensor.ndim == 4)}
 
     def _pooled(self, layer: str, values: Any, pooling: Pooling) -> Any:
-        values = (values.permute(0, 2, 3, 1) if values.ndim == 4 and self._channels_first[layer] else values).float()
+        values = (values.permute(self._axes[layer]) if values.ndim == 4 else values).float()
         if pooling == "none":
             return values
         means = values.reshape(len(values), -1, values.shape[-1]).mean(dim=1)
@@ -228,6 +249,15 @@ class TorchBackend(Backend):
             return torch.zeros_like(source)
         outputs, weights = zip(*pairs, strict=True)
         return torch.autograd.grad(outputs, source, weights, retain_graph=again, materialize_grads=True)[0]
+
+
+class ScriptBackend(TorchBackend):
+    """A module of TorchScript, which takes no hooks and so shows no layers."""
+
+    kind = "a TorchScript module"
+
+    def has(self, capability: Capability) -> bool:
+        return capability in ("gradients", "training")
 
 
 def _to_numpy(tensor: Any) -> Array:

@@ -11,7 +11,9 @@ from dntest.models.detections import KEYS, are_detections, no_detections, requir
 
 def as_tensor(found: Any, module: Any, size: tuple[int, int], max_detections: int) -> Any:
     """Return a tensor as it is, or read torchvision's or Hugging Face's outputs on images of this height and width."""
-    if getattr(found, "pred_boxes", None) is not None and hasattr(module, "config"):
+    if getattr(found, "pred_boxes", None) is not None:
+        if not hasattr(module, "config"):
+            raise DntestError("a Hugging Face detector cannot be read without its `config`. Give its folder as `path`.")
         found = _query_detections(found, size, module.config.num_labels, max_detections)
     if isinstance(found, Mapping) and "out" in found:
         return found["out"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -9,24 +10,29 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.export.passes import move_to_device_pass
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError, short_message
 from dntest.models.backend import Capability, Head
-from dntest.models.exported import require_one
+from dntest.models.exported import import_runtime, require_one
+from dntest.models.torch import EXTRA
+from dntest.models.torch.copying import choose_device
 from dntest.models.torch.module_backend import TorchBackend
 
 MAX_BATCH = 1024
 CODE_AND_OBJECTS = ("aotinductor/", "custom_obj", "opaque_obj")
 """Parts of the names under which an archive holds compiled code and pickled objects."""
+OUTPUT_MODULE = rb"transformers\.(?:modeling_outputs|models\.\w+\.modeling_\w+)"
 
 
 class ProgramBackend(TorchBackend):
     kind = "a `.pt2` file"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: str | None) -> None:
         try:
             _refuse_pickles(path)
+            _register_output_classes(path)
             # PyTorch's own switch, which limits every `torch.load` to tensors whatever its caller asks for.
             with mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
                 program = torch.export.load(path)
@@ -39,7 +45,8 @@ class ProgramBackend(TorchBackend):
         if len(shape) != 4:
             raise DntestError(f"the model takes a tensor of {len(shape)} axes, and a batch of images has 4.")
         size, channels, height, width = (side if isinstance(side, int) else None for side in shape)
-        super().__init__(_FixedMode(program.module()))
+        # The graph holds devices as constants, which `to` does not reach.
+        super().__init__(_FixedMode(move_to_device_pass(program, choose_device(device))), device)
         self._size, self.input_shape = size, (height, width, channels)
         bounds = None if size else program.range_constraints.get(shape[0].node.expr)
         self._largest = int(bounds.upper) if bounds is not None and bounds.upper < MAX_BATCH else MAX_BATCH
@@ -62,15 +69,23 @@ class ProgramBackend(TorchBackend):
 class _FixedMode(torch.nn.Module):  # type: ignore[misc]
     """Holds an exported module, which refuses `eval` because its mode was fixed when it was exported."""
 
-    def __init__(self, exported: Any) -> None:
+    def __init__(self, program: Any) -> None:
         super().__init__()
-        self.exported = exported
+        self.exported, self._by_keyword = program.module(), program.call_spec.in_spec.unflatten([None])[1]
 
     def train(self, mode: bool = True) -> "_FixedMode":
         return self
 
     def forward(self, x: Any) -> Any:
-        return self.exported(x)
+        return self.exported(**dict.fromkeys(self._by_keyword, x)) if self._by_keyword else self.exported(x)
+
+
+def _register_output_classes(path: Path) -> None:
+    """Import the modules of Hugging Face that define the graph's output. PyTorch cannot load it without them."""
+    with zipfile.ZipFile(path) as archive:
+        graphs = [archive.read(name) for name in archive.namelist() if re.search(r"(^|/)models/.*\.json$", name)]
+    for module in {module for graph in graphs for module in re.findall(OUTPUT_MODULE, graph)}:
+        import_runtime(module.decode(), *EXTRA)
 
 
 def _refuse_pickles(path: Path) -> None:

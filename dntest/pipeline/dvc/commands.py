@@ -9,12 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dntest.core.files import locked
+from dntest.core.git import has_dvc
 
 HOLDS_LOCK = "DNTEST_HOLDS_DVC_LOCK"
-
-
-def has_dvc() -> bool:
-    return Path(".dvc").is_dir()
 
 
 def dvc(*arguments: str) -> bool:

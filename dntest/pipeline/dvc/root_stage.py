@@ -9,9 +9,9 @@ from ruamel.yaml.error import YAMLError
 
 from dntest.core.errors import DntestError, short_message
 from dntest.core.files import locked, rewrite_text
-from dntest.data.formats.csv import read_text
+from dntest.core.git import has_dvc
+from dntest.data.formats.csv_io import read_text
 from dntest.pipeline.dvc import yaml_edits
-from dntest.pipeline.dvc.commands import has_dvc
 from dntest.pipeline.dvc.stages import paths, sync, to_yaml, uncached
 from dntest.pipeline.project import Project
 from dntest.pipeline.results import PASSED, owned_folders
@@ -32,7 +32,7 @@ def gate_stage(project: Project) -> dict[str, Any]:
 
     It always runs, since `dvc commit` or a file with an old timestamp can hide a change from DVC.
     """
-    files = [path for files in project.files.values() for path in files]
+    files = project.for_dvc(path for files in project.files.values() for path in files)
     return {
         "cmd": shlex.join(["dntest", "gate", project.path.as_posix()]),
         "deps": paths([project.folder / VERDICT, *files]),

@@ -67,9 +67,9 @@ def overlap(first: Iterable[Path], second: Iterable[Path]) -> bool:
 
 def read_pipelines(files: Iterable[Path], commit: str | None) -> Pipelines:
     """Read stage files from a commit, or with None from the working tree. No stage is run."""
-    from dvc.fs import GitFileSystem, LocalFileSystem  # type: ignore[import-untyped]
-    from dvc.parsing import DataResolver  # type: ignore[import-untyped]
-    from dvc.utils.serialize import load_yaml  # type: ignore[import-untyped]
+    from dvc.fs import GitFileSystem, LocalFileSystem
+    from dvc.parsing import DataResolver
+    from dvc.utils.serialize import load_yaml
 
     system: Any = LocalFileSystem()
     if commit:

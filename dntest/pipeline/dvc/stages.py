@@ -38,7 +38,7 @@ def pipeline(project: Project) -> dict[str, Any]:
 def _stage(project: Project, phase: str) -> dict[str, Any]:
     """Return a phase's stage. Its outputs persist, since they are the cache in which it looks first.
 
-    The first and the last stage always run. One checks what DVC cannot see, and the other makes up for what it missed.
+    The first and the last stage always run. The first does all the work, so DVC must have made every file by then.
     """
     spec, every_step = project.path.as_posix(), steps(project)
     reads, phase_of = (
@@ -48,10 +48,11 @@ def _stage(project: Project, phase: str) -> dict[str, Any]:
     earlier = {phase_of[output.partition("/")[0]] for read in reads for output in read.outputs} - {phase}
     sections = {key.partition(".")[0] for read in reads for key in read.keys}
     files = [path for read in reads for key in read.files for path in project.files[key]] if phase != REPORT else []
+    files = [path for own in project.files.values() for path in own] if phase == DATA else files
     stage: dict[str, Any] = {
         "cmd": shlex.join(["dntest", "step", spec, phase]),
         "wdir": Path(os.path.relpath(Path(), project.folder)).as_posix(),
-        "deps": paths([*map(project.phase_folder, earlier), *files]),
+        "deps": paths([*map(project.phase_folder, earlier), *project.for_dvc(files)]),
         "params": [{spec: None if WHOLE_SPEC in sections else sorted(sections)}] if sections else [],
         "outs": [_persistent(project.phase_folder(phase))],
         "always_changed": phase in (DATA, REPORT),
@@ -88,13 +89,6 @@ def to_yaml(content: Any) -> str:
     yaml.width = 4096
     yaml.dump(content, text)
     return text.getvalue()
-
-
-def inline_yaml(value: Any) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = True, 1_000_000
-    yaml.dump({"value": value}, text)  # In a list, a map of one key would lose its braces.
-    return text.getvalue().strip().removeprefix("{value: ").removesuffix("}")
 
 
 def read_stage_file(project: Project) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, nodes
 
-from dntest.pipeline.dvc.stages import inline_yaml, to_yaml
+from dntest.core.yaml import inline_yaml
+from dntest.pipeline.dvc.stages import to_yaml
 
 Keys = Sequence[str]
 

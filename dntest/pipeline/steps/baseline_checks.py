@@ -7,7 +7,6 @@ import numpy as np
 
 from dntest.comparison.checks import NOT_LOADED
 from dntest.comparison.experiment import BASELINE, TESTED, model_key
-from dntest.comparison.loaded_model import sample
 from dntest.core.arrays import Scores
 from dntest.core.errors import format_list
 from dntest.data.check_config import Check
@@ -24,7 +23,7 @@ MIN_Z_SCORE = 4
 
 
 def separation_check(
-    project: Project, tested: Model, baseline: Model, test: Suite, read: Mapping[str, set[Path]]
+    project: Project, tested: Model, baseline: Model, read: Mapping[str, set[Path]]
 ) -> dict[str, Check]:
     """Check that the two models do not load the same weights. `read` holds the files that each loader opened."""
     harmless = [project.folder, *(path for key, paths in project.files.items() if key != "model" for path in paths)]
@@ -35,8 +34,7 @@ def separation_check(
         return [file for file in opened if any(map(file.is_relative_to, project.files.get(model_key(role), [])))]
 
     # A promoted baseline may well equal the tested model, and its record shows whether it stays as it was.
-    inputs = sample(test)
-    same_outputs = not project.promotion and np.array_equal(tested.predict(inputs), baseline.predict(inputs))
+    same_outputs = not project.promotion and baseline.has_weights_of(tested)
     # A shared file that is smaller than the model's own is assumed to hold settings, not weights.
     shares_weights = files and _size(files) >= _size(project.files.get("model", []))
     how = f"both models read {format_list(files)}" if files else "the baseline has no `path`"
@@ -50,11 +48,15 @@ def separation_check(
     if (
         own(TESTED, read[TESTED])
         and not own(BASELINE, read[BASELINE])
+        and not project.revision  # Its files lie where no read is recorded.
         and tested_load
         and tested_load == project.models[BASELINE].load
     ):
         reason = f"`load` did not open {project.models[BASELINE].name}. It must read the `path` that it is given"
-        checks[NOT_LOADED] = Check(verdict="warn", reason=f"{reason}, and not keep the first model that it loaded")
+        # Models that are fed alike show this later by their equal predictions.
+        is_shown = tested.form.model_dump() != baseline.form.model_dump() and baseline.has_weights_of(tested)
+        reason = f"{reason}, and not keep the first model that it loaded"
+        checks[NOT_LOADED] = Check(verdict="fail" if is_shown else "warn", reason=reason)
     return checks
 
 

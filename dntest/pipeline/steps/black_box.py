@@ -10,9 +10,12 @@ from dntest.comparison.experiment import BASELINE, TESTED
 from dntest.core.arrays import Inputs, Outputs, Rows
 from dntest.core.console import track
 from dntest.core.seeding import rng_for
+from dntest.data.frames import frames_of, reframed
 from dntest.data.images import ImageModality
+from dntest.data.suite import Suite
 from dntest.evaluation.suite_results import BROKEN_BY
 from dntest.methods.generators.attacks.black_box import enlarged, is_masked, noisy_copies
+from dntest.methods.generators.attacks.bounded import Ball
 from dntest.methods.generators.base import Generator, MinimizationAttack
 from dntest.pipeline import graph
 from dntest.pipeline.artifacts import Artifacts
@@ -29,8 +32,8 @@ def black_box(project: Project, folder: Path) -> None:
 def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
     task, model, generator = artifacts.task(role), artifacts.model(role), artifacts.spec.generators[name]
     assert isinstance(generator, Generator)
-    suite, outputs, test = artifacts.suite(name, role), artifacts.outputs(name, role), artifacts.split("test")
-    clean_outputs = artifacts.outputs("test", role)
+    suite, outputs = artifacts.suite(name, role), artifacts.outputs(name, role)
+    test, clean_outputs = artifacts.suite("test", role), artifacts.outputs("test", role)
     rejected = pd.read_parquet(graph.suite_folder(artifacts.project, name, role) / "sources.parquet")["rejected"]
     first = np.flatnonzero(~test.table["case"].duplicated())
     in_test = first[pd.Index(test.ids[first]).get_indexer(suite.table["source"])]
@@ -49,7 +52,7 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
         if not standing.any():
             continue
         rows, labels, sources, clean, attacked = (one[standing] for one in (rows, labels, sources, clean, attacked))
-        for attack, inputs in _attempts(artifacts, name, role, rows, sources):
+        for attack, inputs in _attempts(artifacts, name, role, rows, in_test[rows], sources):
             wrong = task.errors(predicted := task.output_format.pack(model.predict(inputs)), labels)
             new = wrong & ~by_black_box[rows]
             broken_by[rows[new]] = attack
@@ -67,15 +70,31 @@ def _check(artifacts: Artifacts, name: str, role: str, folder: Path) -> None:
     np.save(folder / f"{role}.{name}.npy", errors)
 
 
-def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: Inputs) -> Iterator[tuple[str, Inputs]]:
+def _attempts(
+    artifacts: Artifacts, name: str, role: str, rows: Rows, in_test: Rows, sources: Inputs
+) -> Iterator[tuple[str, Inputs]]:
     """Yield each black-box attack's name and cases. Transfer goes both ways, so that it favours neither model."""
-    spec, form = artifacts.spec, artifacts.info.form
+    spec, form = artifacts.spec, artifacts.form(role)
     generator = spec.generators[name]
     assert isinstance(generator, Generator) and isinstance(form, ImageModality)
     # A guided attack counts only the errors that its filter accepts, and no filter has seen a case that is made here.
     radius, is_guided = generator.attack_radius(), bool(generator.uses())
     if BASELINE in artifacts.project.models:
-        others = artifacts.memoize(Artifacts.suite, name, BASELINE if role == TESTED else TESTED).read(rows)
+        other = BASELINE if role == TESTED else TESTED
+        others = (theirs := artifacts.memoize(Artifacts.suite, name, other)).read(rows)
+        if artifacts.info.canvas:  # Their perturbations are carried over to this model's pixels.
+            clean = artifacts.memoize(Artifacts.split, "test", theirs.form)
+            changes = _resampled(others - theirs.form.settle(clean.read(in_test)), theirs, rows, form)
+            ball = Ball(
+                norm := generator.distance_norm,
+                form.reachable(radius) if radius and norm == "linf" else radius or 0,
+                form,
+            )
+            others = (
+                ball.quantize(ball.project(sources + changes, sources), sources)
+                if radius
+                else form.settle(sources + changes)
+            )
         yield "transfer", others
         if isinstance(generator, MinimizationAttack) and not is_guided:
             yield "transfer", enlarged(others, sources, radius, form)
@@ -83,3 +102,12 @@ def _attempts(artifacts: Artifacts, name: str, role: str, rows: Rows, sources: I
         streams = [rng_for(spec.seed, "black box", name, source) for source in form.ids(sources)]
         for inputs in noisy_copies(sources, streams, radius, generator.distance_norm, form):
             yield "noise", inputs
+
+
+def _resampled(changes: Inputs, theirs: Suite, rows: Rows, form: ImageModality) -> Inputs:
+    assert isinstance(theirs.form, ImageModality)
+    own, wanted = (frames_of(theirs.table.iloc[rows], one) for one in (theirs.form, form))
+    moved = np.array(
+        [reframed(*case, form.shape, "nearest", outside=0) for case in zip(changes, own, wanted, strict=True)]
+    )
+    return moved if moved.shape[3] <= form.shape[2] else np.asarray(moved.mean(axis=3, keepdims=True))

@@ -1,5 +1,6 @@
 """Build the table of cases, and search it for slices."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,11 @@ import pandas as pd
 
 from dntest.comparison import slices, tabulation
 from dntest.comparison.experiment import TESTED
-from dntest.data.label_files import read_labels
 from dntest.pipeline import graph
-from dntest.pipeline.artifacts import CASES, Artifacts
+from dntest.pipeline.artifacts import CASES, GIVEN_STRUCTURES, Artifacts, GivenStructures
 from dntest.pipeline.project import Project
 from dntest.pipeline.steps.filter import filter_file
-from dntest.pipeline.steps.measure import FEATURES
+from dntest.pipeline.steps.measure import FEATURES, TRAINING_SAMPLE, features_of, properties_of
 
 STRUCTURES, SEARCHES = "structures.parquet", "searches.json"
 
@@ -31,7 +31,11 @@ def tabulate(project: Project, folder: Path) -> None:
         with np.load(project.stage_folder("prioritize") / f"{suite}.npz") as priorities:
             return tabulation.CaseScores(filters, dict(priorities))
 
-    given = read_labels(Path(spec.labels), artifacts.info.classes).given if spec.labels else None
+    given = None
+    if spec.labels:
+        given = tabulation.by_current_id(artifacts.experiment, artifacts.read_labels(Path(spec.labels)).given)
+        if cells := tabulation.structures_in(given):
+            GivenStructures(cells=cells).write(folder / GIVEN_STRUCTURES)
     if (structures := tabulation.tabulate(artifacts.experiment, folder / CASES, scores, given)) is not None:
         structures.to_parquet(folder / STRUCTURES, index=False)
 
@@ -51,5 +55,14 @@ def search_slices(project: Project, folder: Path) -> None:
 
     suites = {suite: measured(suite, slicers) for suite in spec.suites if (slicers := spec.slicers_of(suite))}
     contexts = {name: artifacts.context(f"slices.{name}", with_model=False) for name in spec.slices}
-    training = measured(graph.TRAINING_SAMPLE, list(spec.slices)) if spec.data.train else None
-    slices.search_slices(artifacts.experiment, artifacts.cases, suites, contexts, training).write(folder / SEARCHES)
+
+    @cache
+    def of_training() -> slices.Measurements:
+        slicers = (name for name, slicer in spec.slices.items() if slicer.is_measured)
+        features = {name: np.concatenate([*features_of(artifacts, name, TRAINING_SAMPLE)]) for name in slicers}
+        return slices.Measurements(properties_of(artifacts, TRAINING_SAMPLE), features)
+
+    training = of_training if spec.data.train else None
+    slices.search_slices(artifacts.labelled_experiment, artifacts.cases, suites, contexts, training).write(
+        folder / SEARCHES
+    )

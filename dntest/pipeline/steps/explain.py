@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from dntest.comparison.experiment import BASELINE, TESTED
-from dntest.core.arrays import Maps, batch_rows
+from dntest.core.arrays import Maps, Rows, batch_rows
 from dntest.core.errors import DntestError
-from dntest.data.images import to_bytes
+from dntest.data.frames import frames_of, reframed
+from dntest.data.images import ImageModality, to_bytes
+from dntest.data.suite import Suite
 from dntest.evaluation.cases import confusions, newly_broken, top_errors
 from dntest.methods.base import method_errors
 from dntest.methods.context import Context
@@ -49,7 +51,8 @@ def explain(project: Project, folder: Path) -> None:
                 except DntestError as error:
                     no_baseline = str(error)
                 else:
-                    maps[BASELINE] = _maps(artifacts, explainer, broken, replace(context, declared_model=baseline))
+                    own = replace(context, declared_model=baseline, form=baseline.form)
+                    maps[BASELINE] = _maps(artifacts, explainer, broken, own, BASELINE)
         np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **maps)
         by = _ranked_by(project, explainer)
         explained[name] = Explained(subject=subject, by=by, top=chosen.top[name], no_baseline=no_baseline)
@@ -77,17 +80,28 @@ def _case_refs(cases: pd.DataFrame) -> CaseRefs:
     return list(zip(cases["suite"], cases["position"], strict=True))
 
 
-def _maps(artifacts: Artifacts, explainer: Explainer, chosen: CaseRefs, context: Context) -> Maps:
+def _maps(artifacts: Artifacts, explainer: Explainer, chosen: CaseRefs, context: Context, role: str = TESTED) -> Maps:
+    """Return a model's maps. They are made in its own pixels, and laid over the pictures that the report shows."""
     cases = pd.DataFrame(chosen, columns=["suite", "position"])
-    maps = np.zeros((len(cases), *context.form.map_shape), dtype=np.uint8)
+    maps = np.zeros((len(cases), *artifacts.info.form.map_shape), dtype=np.uint8)
     for name in cases["suite"].unique():
-        suite, indexes = artifacts.suite(name), np.flatnonzero(cases["suite"] == name)
+        suite, indexes = artifacts.suite(name, fed_to=role), np.flatnonzero(cases["suite"] == name)
         for rows in batch_rows(len(indexes), context.form.batch_size):
-            inputs = suite.read(cases["position"].to_numpy()[indexes[rows]])
+            inputs = suite.read(positions := cases["position"].to_numpy()[indexes[rows]])
             made = np.asarray(explainer.explain(inputs, context))
             if made.shape != (expected := (len(rows), *context.form.map_shape)):
                 raise DntestError(f"it made maps of shape {made.shape}, not {expected}.")
             if made.min() < -0.01 or made.max() > 1.01:
                 raise DntestError(f"its maps must lie in 0-1, but run from {made.min():g} to {made.max():g}.")
-            maps[indexes[rows]] = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
+            made = to_bytes(np.clip(np.nan_to_num(made), 0, 1))
+            if artifacts.info.canvas:
+                shown = artifacts.memoize(Artifacts.judged_suite, name)
+                made = _laid_over(shown, suite, positions, made, maps.shape[1:])
+            maps[indexes[rows]] = made
     return maps
+
+
+def _laid_over(shown: Suite, fed: Suite, rows: Rows, maps: Maps, size: tuple[int, ...]) -> Maps:
+    assert isinstance(shown.form, ImageModality) and isinstance(fed.form, ImageModality)
+    own, wanted = frames_of(fed.table.iloc[rows], fed.form), frames_of(shown.table.iloc[rows], shown.form)
+    return np.array([reframed(*case, size, "bilinear", outside=0) for case in zip(maps, own, wanted, strict=True)])

@@ -25,7 +25,7 @@ def score_filter(project: Project, folder: Path, name: str) -> None:
     artifacts, spec = Artifacts(project), project.spec
     files = {filter_file(project, suite, role): (suite, role) for role in project.models for suite in spec.suites}
     for file, (suite, role) in track(files.items(), f"Filtering with {name}"):
-        batches = artifacts.memoize(Artifacts.suite, suite, role).batch_rows()
+        batches = artifacts.memoize(Artifacts.suite, suite, role, TESTED).batch_rows()
         jobs = [(name, suite, role, group) for group in batch_groups(batches)]
         np.save(folder / file, np.concatenate([np.empty(0), *map_jobs(artifacts, _score, jobs)]))
     StepMetrics(metrics={"filters": {name: artifacts.calibration(name).model_dump(exclude_none=True)}}).save(folder)
@@ -35,7 +35,7 @@ def _score(artifacts: Artifacts, name: str, suite: str, role: str, batches: Sequ
     project, method = artifacts.project, artifacts.spec.filters[name]
     context = artifacts.memoize(Artifacts.context, f"filters.{name}")
     is_known = method.reads_model and filter_file(project, suite, role) == filter_file(project, suite, TESTED)
-    cases = artifacts.memoize(Artifacts.suite, suite, role)
+    cases = artifacts.memoize(Artifacts.suite, suite, role, TESTED)
     for rows, inputs in zip(batches, cases.read_ahead(batches), strict=True):
         with artifacts.knowing(suite, rows, inputs) if is_known else nullcontext(), method_errors(f"filters.{name}"):
             scores = score_batch(method, cases, rows, inputs, context)

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dntest.comparison.loaded_model import check_input_shape
+from dntest.comparison.experiment import TESTED
+from dntest.comparison.feeding import check_input_shape
 from dntest.core.arrays import batch_rows
 from dntest.core.console import track
 from dntest.core.errors import DntestError, error_context
 from dntest.data.check_config import Checks
 from dntest.data.checks import check_files
-from dntest.data.frames import FRAME
+from dntest.data.frames import FITTED, FRAME, SIZE_COLUMNS
+from dntest.data.images import ImageModality
 from dntest.data.scan import scan_dataset
 from dntest.data.suite import STRUCTURED_LABEL, Suite
 from dntest.data.suite_files import ShardWriter, SuiteRecord, open_suite, save_scan
@@ -37,7 +39,7 @@ def collect(project: Project, folder: Path, name: str) -> None:
         scan = scan_dataset(collected.dataset, "test", project.spec.data.reading, project.spec.task, needs_labels=False)
         if scan.usable.empty:
             raise DntestError(f"{collected.path} holds no usable input. Add some, or remove the generator.")
-        check_input_shape(scan.origin, info.form)
+        check_input_shape(scan.origin, info.form, project.models[TESTED])
         save_scan(scan, folder)
         checks = {f"{name}:{key}": check for key, check in check_files([scan], scan.table, project.spec.data.checks)}
         Checks(checks=checks).write(folder / "checks.json")
@@ -60,7 +62,8 @@ def generate(project: Project, folder: Path, name: str, role: str) -> None:
     for batch in track(map_jobs(artifacts, _shard, jobs), f"Generating {name}", total):
         labels = pd.array(context.task.target_format.summarise(batch.labels), origins["label"].dtype)
         structures = {STRUCTURED_LABEL: batch.labels} if STRUCTURED_LABEL in sources.table else {}
-        structures |= {FRAME: sources.table[FRAME].to_numpy()[batch.source]} if FRAME in sources.table else {}
+        placed = sources.table.filter([FRAME, FITTED, *SIZE_COLUMNS])
+        structures |= {column: placed[column].to_numpy()[batch.source] for column in placed}
         table = origins.iloc[batch.source].assign(label=labels, distance=batch.distance, **structures, **batch.columns)
         writer.add(batch.inputs, table)
         no_gradient[batch.zero_gradient], rejected[batch.rejected] = True, True
@@ -75,12 +78,12 @@ def _prepared(artifacts: Artifacts, name: str, role: str) -> tuple[Generator, Su
     spec, key = artifacts.spec, f"generators.{name}"
     generator = spec.generators[name]
     assert isinstance(generator, Generator)
-    split = artifacts.split(generator.sources)
+    split = artifacts.split(generator.sources, form := artifacts.generated_form(name, role))
     if generator.sources == "train":  # A test input that has leaked into the training data is no source for a repair.
         split = split.take(~split.table["case"].isin(artifacts.split("test").table["case"]).to_numpy())
     if not len(sources := runner.draw_sources(split, generator.count, spec.seed, artifacts.task())):
         raise DntestError(f"{key}: `data.train` has no labelled input that is not a test input too.")
-    context = replace(artifacts.context(key, role), others=other_models(artifacts, generator.uses(), role))
+    context = replace(artifacts.context(key, role), form=form, others=other_models(artifacts, generator.uses(), role))
     return generator, sources, context
 
 
@@ -99,5 +102,7 @@ def sample(project: Project, folder: Path, name: str, role: str) -> None:
         for numbers in track(batch_rows(sampler.count, context.form.batch_size), f"Sampling {name}"):
             made = runner.sample(sampler, numbers, context)
             table = pd.DataFrame({"source": context.form.ids(made.inputs), "label": None, "hint": made.hints})
+            if isinstance(context.form, ImageModality):
+                table = table.assign(**dict(zip(SIZE_COLUMNS, context.form.shape, strict=False)), **{FITTED: True})
             writer.add(made.inputs, table.astype({"source": "string", "label": label, "hint": label}))
     writer.finish()

@@ -9,12 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from dntest.comparison.experiment import TESTED, model_key
+from dntest.comparison.shared_inputs import in_frames_of
 from dntest.core.arrays import Array, Outputs, Rows, append_rows
 from dntest.core.console import track
 from dntest.core.errors import error_context
 from dntest.methods.base import method_errors
 from dntest.models.model import LayerOutput
-from dntest.pipeline.artifacts import ACTIVATIONS, OUTPUTS, Artifacts, StoredActivations, read_stored_model
+from dntest.pipeline.artifacts import (
+    ACTIVATIONS,
+    JUDGED_OUTPUTS,
+    OUTPUTS,
+    Artifacts,
+    StoredActivations,
+    read_stored_model,
+)
 from dntest.pipeline.executor import batch_groups, map_jobs
 from dntest.pipeline.graph import activation_readers
 from dntest.pipeline.project import Project
@@ -29,13 +37,18 @@ def predict(project: Project, folder: Path, name: str, role: str) -> None:
     if project.models[role].predictions:
         with error_context(f"{model_key(role)} ({project.models[role].name})"):
             own = artifacts.model_record(role).classes
-            np.save(folder / OUTPUTS, read_stored_model(project, role, info.form).outputs(suite, own, info.class_names))
+            np.save(
+                folder / OUTPUTS, read_stored_model(project, role, suite.form).outputs(suite, own, info.class_names)
+            )
         return
     batches = suite.batch_rows() or [np.arange(0)]
     jobs = [(name, role, group) for group in batch_groups(batches)]
-    count = 0
-    for outputs, activations in track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches)):
+    judged, count = artifacts.judged_suite(name, role) if info.whole else None, 0
+    predicted = track(map_jobs(artifacts, _predict, jobs), f"Predicting {name}", len(batches))
+    for (outputs, activations), rows in zip(predicted, batches, strict=True):
         append_rows(folder / OUTPUTS, outputs, count := count + len(outputs))
+        if judged is not None:
+            append_rows(folder / JUDGED_OUTPUTS, in_frames_of(judged, suite, rows, outputs, artifacts.task()), count)
         for number, piece in enumerate(activations.values()):
             append_rows(folder / f"{number}.npy", piece, count)
     StoredActivations(layers=list(activations)).write(folder / ACTIVATIONS)
@@ -56,6 +69,8 @@ def _predict(
 
 def _layers(artifacts: Artifacts, suite: str) -> list[LayerOutput]:
     model, found = artifacts.model(), dict[LayerOutput, int]()
+    if suite == "test" and artifacts.spec.searches_training_data and (layer := model.embedding_layer):
+        found[layer] = model.widths([layer.name])[layer.name]  # It is read next week, when this model is the baseline.
     for key, method in activation_readers(artifacts.spec):
         if suite == "test" or not key.startswith("slices."):
             with method_errors(key):

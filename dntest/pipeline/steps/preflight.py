@@ -9,16 +9,16 @@ import numpy as np
 
 from dntest.comparison import model_checks
 from dntest.comparison.classes import Scanned, describe_data
-from dntest.comparison.experiment import BASELINE, TESTED, model_key
+from dntest.comparison.experiment import ANCHOR, BASELINE, TESTED, model_key
+from dntest.comparison.feeding import check_input_shape, resizing_check
 from dntest.comparison.loaded_model import (
-    check_input_shape,
     classes_of,
     depends_on_batch,
-    first_model,
-    load_model,
+    fed_model,
     match_classes,
     sample,
 )
+from dntest.comparison.shared_inputs import are_fed_alike, require_fair_comparison, with_canvas
 from dntest.comparison.stored_model import StoredModel, modality_without_model
 from dntest.core.arrays import Array
 from dntest.core.digests import digest_value
@@ -26,11 +26,11 @@ from dntest.core.errors import DntestError, error_context
 from dntest.data.check_config import Check, Checks
 from dntest.data.images import ImageModality
 from dntest.data.info import DatasetInfo
-from dntest.data.no_inputs import NoInputs
+from dntest.data.modality import Modality
 from dntest.data.suite import Suite
 from dntest.data.suite_files import open_dataset, read_scan
-from dntest.data.texts import TextModality
 from dntest.evaluation.promotion import Promotion
+from dntest.models.config import FEEDING_KEYS, MODEL_CONFIG_KEYS, RESIZING_KEYS
 from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.pipeline import graph
@@ -38,7 +38,7 @@ from dntest.pipeline.artifacts import CHECKS, INFO, ModelRecord, read_stored_mod
 from dntest.pipeline.digests import digest_files
 from dntest.pipeline.file_reads import files_read
 from dntest.pipeline.libraries import installed_libraries
-from dntest.pipeline.project import MODEL_CONFIG_KEYS, OWNER, Project
+from dntest.pipeline.project import OWNER, Project
 from dntest.pipeline.separation import require_separate_models
 from dntest.pipeline.steps.baseline_checks import scaling_check, separation_check
 from dntest.pipeline.steps.uncertainty import check_uncertainty_sources
@@ -57,13 +57,14 @@ def preflight(project: Project, folder: Path) -> None:
     task = spec.task.for_model(info.class_names)
     for split, (origin, table) in splits.items():
         with error_context(f"data.{split}"):
-            check_input_shape(origin, info.form)
+            check_input_shape(origin, info.form, project.models[next(iter(loaded), TESTED)])
             open_dataset(origin, table, info, task)
-    test, origin, opened = open_dataset(*splits["test"], info, task), splits["test"][0], dict[str, set[Path]]()
+    first_test, origin = open_dataset(*splits["test"], info, task), splits["test"][0]
     _require_promoted_files(project)
-    model_checks.require_known_metadata(spec, test)
+    model_checks.require_known_metadata(spec, first_test)
 
-    checks: dict[str, Check] = model_checks.class_check(test, info, task, origin, spec.data.checks.classes)
+    checks: dict[str, Check] = model_checks.class_check(first_test, info, task, origin, spec.data.checks.classes)
+    opened, forms, are_alike = dict[str, set[Path]](), dict[str, ImageModality](), True
     for role, settings in project.models.items():
         name = f"{(key := model_key(role))} ({settings.name})"
         with error_context(name):
@@ -75,15 +76,21 @@ def preflight(project: Project, folder: Path) -> None:
                 record.write(folder / f"{role}.json")
                 continue
             with files_read() as own_files:
-                model = loaded.get(role) or load_model(settings, info, sample(test), spec.task, project.has_record(key))
+                model = loaded.get(role) or _earlier_model(project, role, splits["test"], info)
             opened[role] = first_files if role in loaded else own_files
-            checks |= model_checks.feeding_checks(model, key, info.form, spec, origin)
+            test = open_dataset(*splits["test"], info.fed_as(model.form), task)
+            if isinstance(model.form, ImageModality):
+                forms[key], are_alike = model.form, are_alike and are_fed_alike(first_test, test)
+            if resizing := resizing_check(model.network, settings, test, _has_own_resizing(project, role)):
+                checks[f"{key}:resizing"] = resizing
             if role in (TESTED, BASELINE):
                 checks |= model_checks.output_checks(model, key, test.labelled(), task)
             digest = _digest(project, role, libraries, opened[role])
-            digest = _with_spot_check(project, role, digest, model, test, info, folder)
             record = ModelRecord(
-                digest=digest, classes=model.classes, depends_on_batch=depends_on_batch(model, sample(test), task)
+                digest=_with_spot_check(project, role, digest, model, test, info, folder),
+                classes=model.classes,
+                form=model.form,
+                depends_on_batch=depends_on_batch(model, sample(test), task),
             )
             record.write(folder / f"{role}.json")
         for key, method in spec.methods():
@@ -92,15 +99,46 @@ def preflight(project: Project, folder: Path) -> None:
                     model_checks.require_capabilities(spec, key, model)
                     method.check(model)
         if role == BASELINE and TESTED in loaded:
-            checks |= separation_check(project, loaded[TESTED], model, test, opened)
+            checks |= separation_check(project, loaded[TESTED], model, opened)
             checks |= scaling_check(project, model, test.labelled(), task)
     if TESTED in loaded:
-        check_uncertainty_sources(project, loaded[TESTED], info, sample(test))
+        check_uncertainty_sources(project, loaded[TESTED], info, sample(first_test))
         with error_context("repair"):
             loaded[TESTED].require(["training"] if spec.repair else [])
+    if not are_alike:
+        require_fair_comparison(spec, forms)
+        info = with_canvas(info, list(forms.values()), splits["test"], task)
 
     info.write(folder / INFO)
     Checks(checks=checks).write(folder / CHECKS)
+
+
+def _earlier_model(project: Project, role: str, test: Scanned, info: DatasetInfo) -> Model:
+    """Load a model besides the first. If nothing says how it is decoded, it is taken to be decoded as that one is."""
+    settings, has_record = project.models[role], project.has_record(model_key(role))
+    loader = info.form.loader if isinstance(info.form, ImageModality) and not has_record else "keras"
+    try:
+        backend = open_backend(settings)
+    except DntestError as error:
+        if not (settings.load and settings.load == project.spec.model.load):
+            raise
+        raise DntestError(
+            f"{error} Today's {settings.load} builds this model too. If it was changed for the new model, restore it, "
+            "and give the new function another name in `model.load`."
+        ) from error
+    model = fed_model(backend, settings, project.spec, test, loader)
+    check_input_shape(test[0], model.form, settings)
+    match_classes(model, settings, info, has_record)
+    return model
+
+
+def _has_own_resizing(project: Project, role: str) -> bool:
+    """Return whether a model's resizing is its own, and not partly a default from the keys under `data`."""
+    spec, record = project.spec, project.promotions.get(role)
+    written = {TESTED: spec.model, ANCHOR: spec.anchor}.get(role) or spec.baseline
+    assert written is not None
+    defaults = (key for key in spec.data.model_fields_set - written.model_fields_set if key in RESIZING_KEYS)
+    return bool(record and record.has_resizing) or all(getattr(spec.data, key) == "pillow" for key in defaults)
 
 
 def _describe(
@@ -112,7 +150,7 @@ def _describe(
     def context(role: str) -> AbstractContextManager[None]:
         return error_context(f"{model_key(role)} ({models[role].name})")
 
-    form: ImageModality | TextModality | NoInputs
+    form: Modality
     if (first := next((role for role in models if not models[role].predictions), None)) is None:
         form = modality_without_model(test)
     else:
@@ -121,7 +159,8 @@ def _describe(
                 raise DntestError(
                     "a model needs the inputs, and the test data has only labels. Give its `predictions`."
                 )
-            form, loaded[first] = first_model(open_backend(models[first]), models[first], spec, test)
+            loaded[first] = fed_model(open_backend(models[first]), models[first], spec, test)
+        form = loaded[first].form
         classes[first] = classes_of(loaded[first], models[first])
     for role in (role for role in models if models[role].predictions):
         with context(role):
@@ -142,7 +181,7 @@ def _describe(
 
 
 def _digest(project: Project, role: str, libraries: Mapping[str, str], opened: Iterable[Path]) -> str:
-    """Return the digest of all that a model's outputs are known to depend on, besides its classes and the inputs."""
+    """Return the digest of all that a model's outputs are known to depend on, besides its classes and its inputs."""
     settings, key = project.models[role], model_key(role)
     if settings.path is None:  # Nothing shows whether its weights are still the same.
         return uuid.uuid4().hex
@@ -155,7 +194,7 @@ def _digest(project: Project, role: str, libraries: Mapping[str, str], opened: I
         [
             list(project.digests({key, f"{key}.code"} & project.files.keys()).values()),
             [Path(settings.path).suffix.lower(), bool(settings.predictions), project.decision_rule(role), libraries],
-            settings.model_dump(mode="json", include=MODEL_CONFIG_KEYS - {"classes"}, warnings=False),
+            settings.model_dump(mode="json", include=MODEL_CONFIG_KEYS - {"classes", *FEEDING_KEYS}, warnings=False),
             {} if settings.predictions else {file.as_posix(): digest_files([file]) for file in beside},
         ]
     )
@@ -168,7 +207,7 @@ def _with_spot_check(
 
     Outputs that equal those of the last run but for rounding count as those.
     """
-    if not (project.models[role].load or project.models[role].imports):
+    if not project.models[role].code:
         return digest
     task, name = project.spec.task.for_model(info.class_names, project.decision_rule(role)), f"{digest[:20]}.npy"
     outputs: Array = task.output_format.summarise(task.output_format.pack(model.predict(sample(test, SPOT_CHECK_SIZE))))

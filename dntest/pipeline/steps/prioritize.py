@@ -1,6 +1,6 @@
 """Score the tested model's cases with every prioritizer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Rows
+from dntest.comparison.experiment import BASELINE
+from dntest.comparison.shared_inputs import in_frames_of
+from dntest.core.arrays import Array, Inputs, Rows, batch_slices
 from dntest.core.console import track
 from dntest.data.suite import Suite
-from dntest.evaluation.ranking import round_robin
+from dntest.evaluation.prioritizer_metrics import round_robin
 from dntest.methods.base import method_errors
 from dntest.methods.context import Context
 from dntest.methods.prioritizers.base import Committee, Unlabelled
@@ -50,7 +52,7 @@ def prioritize(project: Project, folder: Path) -> None:
             counted = {
                 source: np.sum(counts, axis=0) for source, counts in wrong.items() if len(counts) == len(batches)
             }
-            StepMetrics(metrics={"uncertainty": dict(_members(artifacts, suite.labelled(), counted))}).save(folder)
+            StepMetrics(metrics={"uncertainty": dict(_members(artifacts, suite, counted))}).save(folder)
 
 
 def _committees(artifacts: Artifacts) -> dict[str, Committee]:
@@ -59,6 +61,24 @@ def _committees(artifacts: Artifacts) -> dict[str, Committee]:
 
     sources = artifacts.spec.uncertainty_sources
     return {name: Committee([*map(packed, load_members(artifacts, name))]) for name in sources}
+
+
+def _committees_on(artifacts: Artifacts, name: str, rows: Rows) -> Mapping[str, Callable[[Inputs], Array]]:
+    """Return the ensembles for some cases of a suite. A baseline that is fed in another way reads them for itself."""
+    committees = artifacts.memoize(_committees)
+    if not (BASELINE in committees and artifacts.info.canvas):
+        return committees
+
+    def opinion(inputs: Inputs) -> Array:
+        task, (ours, theirs) = artifacts.task(), artifacts.memoize(_as_each_model_is_fed, name)
+        outputs = task.output_format.pack(artifacts.model(BASELINE).predict(theirs.read(rows)))
+        return in_frames_of(ours, theirs, rows, outputs, task)[None]
+
+    return {**committees, BASELINE: opinion}
+
+
+def _as_each_model_is_fed(artifacts: Artifacts, name: str) -> tuple[Suite, Suite]:
+    return artifacts.suite(name), artifacts.suite(name, fed_to=BASELINE)
 
 
 def _contexts(artifacts: Artifacts) -> dict[str, Context]:
@@ -74,7 +94,10 @@ def _score(artifacts: Artifacts, name: str, batches: Sequence[Rows]) -> Iterator
     ahead = suite.read_ahead(batches) if reads_activations or committees else (None for _ in batches)
     for rows, inputs in zip(batches, ahead, strict=True):
         read = partial(suite.read, rows) if inputs is None else inputs.view
-        cases, scores = Unlabelled(suite.ids[rows].tolist(), outputs[rows], read, committees), {}
+        cases, scores = (
+            Unlabelled(suite.ids[rows].tolist(), outputs[rows], read, _committees_on(artifacts, name, rows)),
+            {},
+        )
         # Clusters are by predicted class, which a threshold moves.
         decided = replace(cases, outputs=task.decision_scores(cases.outputs))
         with artifacts.knowing(name, rows, cases.inputs) if reads_activations else nullcontext():
@@ -95,14 +118,15 @@ def _error_counts(artifacts: Artifacts, suite: Suite, rows: Rows, opinions: Arra
 
 def _members(artifacts: Artifacts, test: Suite, counted: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the members' accuracy by source: on the labelled test cases if their errors are `counted`, or a sample."""
-    sample = test.take(test.evenly_spaced_rows(SAMPLE_SIZE))
+    labelled = np.flatnonzero(test.table["label"].notna())
+    sample = labelled[test.labelled().evenly_spaced_rows(SAMPLE_SIZE)]
     for name in artifacts.spec.uncertainty_sources:
         if name in counted:
-            accuracies, size = 1 - counted[name] / len(test), {}
+            accuracies, size = 1 - counted[name] / len(labelled), {}
         else:
-            committee = artifacts.memoize(_committees)[name]
             counts = [
-                _error_counts(artifacts, sample, rows, committee(sample.read(rows))) for rows in sample.batch_rows()
+                _error_counts(artifacts, test, rows, _committees_on(artifacts, "test", rows)[name](test.read(rows)))
+                for rows in (sample[part] for part in batch_slices(len(sample), test.form.batch_size))
             ]
             accuracies, size = 1 - np.sum(counts, axis=0) / len(sample), {"cases": len(sample)}
         yield (

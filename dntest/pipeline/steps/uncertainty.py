@@ -33,7 +33,7 @@ def check_uncertainty_sources(project: Project, model: Model, info: DatasetInfo,
                     with error_context(settings.name):
                         load_model(settings, info, probe, project.spec.task)
             elif source.needs:
-                model.network.require(source.needs)
+                model.require([source.needs])
 
 
 def fit_ensemble(project: Project, folder: Path) -> None:

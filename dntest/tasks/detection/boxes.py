@@ -24,9 +24,12 @@ class Boxes(NamedTuple):
 
     @classmethod
     def of(cls, target: Mapping[str, Any]) -> "Boxes":
+        """Read a target, or a prediction, which has no areas and no flags."""
         types = {"labels": np.intp, "areas": np.float64, "crowd": bool, "ignored": bool}
-        arrays = {key: np.asarray(target[key], dtype=kind) for key, kind in types.items()}
-        return cls(np.asarray(target["corners"], dtype=np.float64).reshape(-1, 4), scale=target["scale"], **arrays)
+        arrays = {key: np.asarray(target.get(key, [0] * len(target["labels"])), kind) for key, kind in types.items()}
+        return cls(
+            np.asarray(target["corners"], dtype=np.float64).reshape(-1, 4), scale=target.get("scale", 1), **arrays
+        )
 
     def as_target(self) -> dict[str, Any]:
         """Return flat arrays, which Parquet can store."""

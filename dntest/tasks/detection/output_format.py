@@ -32,7 +32,7 @@ class Detections(AnnotationOutputs):
     max_detections: int
 
     def adapter(self, backend: Backend, x: Array, settings: ModelSettings) -> OutputAdapter:
-        return DetectionAdapter.detect(backend, x, self.nms_iou, self.max_detections, self.threshold)
+        return DetectionAdapter.detect(backend, x, settings.layout, self.nms_iou, self.max_detections, self.threshold)
 
     def holds_scores(self, given: Array) -> bool:
         return super().holds_scores(given) and given.shape[2:] != (6,)
@@ -85,3 +85,11 @@ class Detections(AnnotationOutputs):
 
     def shift(self, outputs: Outputs, down: float, right: float) -> Outputs:
         return np.asarray(outputs + np.array([right, down, right, down, 0, 0], dtype=np.float32))
+
+    def reframed(self, outputs: Outputs, own: Array, frames: Array, size: tuple[int, ...]) -> Outputs:
+        def start_and_sides(frame: Array) -> tuple[Array, Array]:
+            return np.tile(frame[:, None, :2], 2), np.tile((frame[:, 2:] - frame[:, :2])[:, None], 2)
+
+        (own_start, own_sides), (start, sides), moved = start_and_sides(own), start_and_sides(frames), outputs.copy()
+        moved[..., :4] = (outputs[..., :4] * own_sides + own_start - start) / sides
+        return moved

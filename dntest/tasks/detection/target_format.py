@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dntest.core.arrays import Array, Inputs, Labels, Mask
+from dntest.core.arrays import Array, Labels, Mask
 from dntest.core.errors import DntestError
 from dntest.data.formats.image_folder import FileList, ListedTargets
 from dntest.data.frames import Placement
@@ -81,11 +81,11 @@ class BoxTargets(AnnotationTargets):
     def describe(self, target: Any) -> str:
         return self._listed(target["labels"] if "scores" in target else target["labels"][Boxes.of(target).counted])
 
-    def draw(self, image: Inputs, target: Any) -> Inputs:
+    def draw(self, target: Any, shape: tuple[int, int]) -> drawing.Drawing:
         classes = np.asarray(target["labels"], dtype=np.intp)
         captions, is_faint = self._names(classes), np.zeros(len(classes), dtype=bool)
         if "scores" in target:
             captions = [f"{name} {score:.0%}" for name, score in zip(captions, target["scores"], strict=True)]
         else:
             is_faint = ~Boxes.of(target).counted
-        return drawing.draw_boxes(image, np.reshape(target["corners"], (-1, 4)), classes, captions, is_faint)
+        return drawing.draw_boxes(np.reshape(target["corners"], (-1, 4)), classes, captions, is_faint)

@@ -82,7 +82,7 @@ class Detection(AnnotationTask):
         return np.asarray(~(self.correctness(outputs, labels) >= self.min_f1))
 
     def correctness(self, outputs: Outputs, labels: Labels) -> Scores:
-        return class_means.overall_f1(self._counts(outputs, labels))
+        return class_means.overall_f1(self.class_counts(outputs, labels))
 
     def confidence(self, outputs: Outputs) -> Scores:
         return annotations.decisiveness(outputs[..., SCORE], self.threshold)
@@ -108,6 +108,14 @@ class Detection(AnnotationTask):
         outputs[np.isin(outputs[..., LABEL], classes), LABEL] = -1
         return outputs, as_targets(one.take(~np.isin(one.labels, classes)).as_target() for one in map(Boxes.of, labels))
 
+    def lost(self, target: Any, earlier: Any, prediction: Any) -> Any:
+        def matches(found: Mapping[str, Array]) -> Matches:
+            rows = np.column_stack([found["corners"].reshape(-1, 4), found["scores"], found["labels"]])
+            return Matches.of(rows, Boxes.of(target), self.iou)
+
+        before, now = matches(earlier), matches(prediction)
+        return now.objects.take(is_lost).as_target() if (is_lost := before.is_found & ~now.is_found).any() else None
+
     def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
         """Return the sum of the differences in score. A detection that the other model lacks counts in full."""
 
@@ -124,14 +132,14 @@ class Detection(AnnotationTask):
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:
             return class_means.ratio_metric(
-                f"{meaning} at `task.threshold`: the mean over classes.", name, self._counts
+                f"{meaning} at `task.threshold`: the mean over classes.", name, self.class_counts
             )
 
         return average_precision.map_metrics(self._ranked, self.max_detections) | {
             "precision": ratio("precision", "Fraction of the detections that are right"),
             "recall": ratio("recall", "Fraction of the objects that are found"),
             "f1": ratio("f1", "Harmonic mean of precision and recall"),
-            "micro_f1": class_means.pooled_f1("The F1 of all classes' objects together.", self._counts),
+            "micro_f1": class_means.pooled_f1("The F1 of all classes' objects together.", self.class_counts),
             "image_f1": Metric("Mean over the images of each one's F1.", mean, self._image_f1, is_fraction=True),
         }
 
@@ -144,7 +152,7 @@ class Detection(AnnotationTask):
             for rows, one in zip(outputs, labels, strict=True)
         )
 
-    def _counts(self, outputs: Outputs, labels: Labels) -> Array:
+    def class_counts(self, outputs: Outputs, labels: Labels) -> Array:
         counts = [one.counts(len(self._classes)) for one in self._matches(outputs, labels)]
         return class_means.undefined_where_not_finite(
             np.reshape(counts, (len(labels), 3 * len(self._classes))), outputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from dntest.core.arrays import Array
 from dntest.core.errors import DntestError
-from dntest.data.formats.csv import column_key
+from dntest.data.formats.csv_io import column_key
 
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 UNKNOWN = ("-1", "-1.0", "na", "n/a", "nan", "null", "none", "?")
@@ -38,6 +38,11 @@ def split_cell(text: str | None) -> list[str]:
             text = re.sub("['\"]", "", text[1:-1])
     separator = next((one for one in "|;" if one in (text or "")), ",")
     return [name.strip() for name in (text or "").split(separator) if name.strip()]
+
+
+def split_at_hashes(name: str) -> list[str]:
+    """Return the classes that a name may join as doccano does. The `#` that ends a name such as C# joins none."""
+    return re.split(r"(?<=\S)#(?=[^#\s])", name)
 
 
 def split_cells(texts: Sequence[str | None]) -> list[list[str]]:

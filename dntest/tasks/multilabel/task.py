@@ -1,6 +1,6 @@
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -83,6 +83,9 @@ class Multilabel(AnnotationTask):
         is_left_out = np.isin(np.arange(outputs.shape[1]), classes)
         return np.where(is_left_out, MISSING_LOGIT, outputs), as_targets(np.setdiff1d(one, classes) for one in labels)
 
+    def lost(self, target: Any, earlier: Any, prediction: Any) -> Any:
+        return lost if len(lost := np.setdiff1d(np.intersect1d(target, earlier), prediction)) else None
+
     def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
         """Return the number of classes on which the other model is expected to contradict these predictions."""
         return np.asarray(np.abs(self.decisions(outputs) - self.output_format.comparable(other)).sum(axis=1))
@@ -90,7 +93,7 @@ class Multilabel(AnnotationTask):
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:
             return class_means.ratio_metric(
-                f"{meaning} at `task.threshold`: the mean over classes.", name, self._counts
+                f"{meaning} at `task.threshold`: the mean over classes.", name, self.class_counts
             )
 
         ranked = "Area under the precision-recall curve: the mean over classes."
@@ -101,7 +104,7 @@ class Multilabel(AnnotationTask):
             "precision": ratio("precision", "Fraction of the predictions that are right"),
             "recall": ratio("recall", "Fraction of the labels that are predicted"),
             "f1": ratio("f1", "Harmonic mean of precision and recall"),
-            "micro_f1": class_means.pooled_f1("The F1 of all classes' labels together.", self._counts),
+            "micro_f1": class_means.pooled_f1("The F1 of all classes' labels together.", self.class_counts),
             "sample_f1": Metric("Mean over the cases of each one's F1.", mean, self._sample_f1, is_fraction=True),
         }
 
@@ -111,12 +114,12 @@ class Multilabel(AnnotationTask):
     def decisions(self, outputs: Outputs) -> Mask:
         return np.asarray(outputs >= math.log(self.threshold / (1 - self.threshold)) - FLOAT32_ROUNDING)
 
-    def _counts(self, outputs: Outputs, labels: Labels) -> Array:
+    def class_counts(self, outputs: Outputs, labels: Labels) -> Array:
         truth, decided = self.target_format.marks(labels), self.decisions(outputs)
         return class_means.undefined_where_not_finite(np.hstack([truth & decided, decided, truth]), outputs)
 
     def _sample_f1(self, outputs: Outputs, labels: Labels) -> Array:
-        return class_means.overall_f1(self._counts(outputs, labels))[:, None]
+        return class_means.overall_f1(self.class_counts(outputs, labels))[:, None]
 
     def _ranked(self, outputs: Outputs, labels: Labels) -> Array:
         return class_means.undefined_where_not_finite(np.hstack([self.target_format.marks(labels), outputs]), outputs)

@@ -1,8 +1,9 @@
 """The labelled mask of one input. It stays in its file, or compressed, until it is needed."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import cv2
 import numpy as np
@@ -27,6 +28,17 @@ def stored_mask(source: str | Array) -> dict[str, Any]:
         "values": np.flatnonzero(counts).tolist(),
         "pixels": counts[counts > 0].tolist(),
     }
+
+
+def named_mask(mask: Array, names: Sequence[str]) -> dict[str, Any]:
+    """Return a mask whose values only stand for names. Its hash stays when other names join them, or move."""
+    stored = stored_mask(mask)
+    used = sorted(
+        (normalize("NFC", names[value]) if value < len(names) else f"#{value}", value) for value in stored["values"]
+    )
+    ranks = np.zeros(256, dtype=np.uint8)
+    ranks[[value for _, value in used]] = np.arange(len(used))
+    return stored | {"hash": digest(repr([name for name, _ in used]).encode() + ranks[mask].tobytes()), "named": True}
 
 
 def palette_faults(stored: Labels) -> dict[str, Mask]:

@@ -8,7 +8,7 @@ import numpy as np
 from dntest.core.arrays import Array, Outputs, are_whole
 from dntest.core.errors import DntestError
 from dntest.data.formats.masks import as_mask
-from dntest.data.frames import FRAME
+from dntest.data.frames import FRAME, reframed
 from dntest.data.images import shift_images
 from dntest.data.suite import Suite
 from dntest.models.backend import Backend
@@ -56,7 +56,7 @@ class PixelScores(AnnotationOutputs):
         return packed
 
     def pack(self, outputs: Outputs) -> Array:
-        """Return two bytes for each pixel: its class, and that class's probability. NaN gives the class 255."""
+        """Return two bytes for each pixel: its class, and that class's probability. NaN gives (255, 0)."""
         if outputs.dtype == np.uint8:
             return outputs
         packed = np.full((*outputs.shape[:-1], 2), (IGNORED, 0), dtype=np.uint8)
@@ -77,3 +77,9 @@ class PixelScores(AnnotationOutputs):
 
     def shift(self, outputs: Outputs, down: float, right: float) -> Outputs:
         return shift_images(self.pack(outputs), (round(down * outputs.shape[1]), round(right * outputs.shape[2])))
+
+    def reframed(self, outputs: Outputs, own: Array, frames: Array, size: tuple[int, ...]) -> Outputs:
+        """Give the pixels that the model's crop left out the class 255, which is never right."""
+        images = zip(self.pack(outputs), own, frames, strict=True)
+        moved = [reframed(*image, size, "nearest", outside=IGNORED) for image in images]
+        return np.array(moved, dtype=np.uint8).reshape(-1, *size, 2)

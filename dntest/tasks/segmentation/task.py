@@ -27,6 +27,8 @@ MIN_REGION = 0.005
 """The fraction of an image from which a class's region is counted among the kinds of error."""
 MIN_FOUND = 0.25
 """A region of which less is found is missed, and not just misplaced."""
+MIN_LOST = 0.1
+"""The fall in a class's IoU in one image, or the fraction of its pixels, from which the report shows it as lost."""
 MaskValue = Annotated[int, Field(ge=0, le=255)]
 MaskValues = Annotated[list[MaskValue], BeforeValidator(as_list, json_schema_input_type=MaskValue | list[MaskValue])]
 
@@ -50,12 +52,20 @@ class Segmentation(AnnotationTask):
 
     ignore: MaskValues = Field(default_factory=list)
     """The values in a mask that stand for unlabelled pixels. 255 always does, unless masks hold only 0 and 255."""
+    reduce_labels: bool | None = None
+    """Whether masks count from 1, so that 0 is unlabelled and 1 is the first class. `ignore` then counts from 0.
+
+    By default, as `do_reduce_labels` in the tested model's Hugging Face folder says.
+    """
     min_iou: Fraction = Field(default=0.5, gt=0)
     """An image is an error if the mean IoU of the classes in its mask is below this."""
 
+    def error_rule(self) -> dict[str, Any]:
+        return {key: value for key, value in super().error_rule().items() if value is not None}
+
     @property
     def target_format(self) -> MaskTargets:
-        return MaskTargets(self._classes, self.ignore)
+        return MaskTargets(self._classes, self.ignore, self.reduce_labels)
 
     @property
     def output_format(self) -> PixelScores:
@@ -68,7 +78,8 @@ class Segmentation(AnnotationTask):
     def likely_settings(self, stored: Labels, classes: int) -> dict[str, Any]:
         """Ignore the one value that is no class of the model's, if there is just one."""
         others = [value for value in self.target_format.values_in(stored) if classes <= value < IGNORED]
-        return {"ignore": others} if len(others) == 1 and not self.ignore else {}
+        is_open = not (self.ignore or self.reduce_labels or any("named" in one for one in stored))
+        return {"ignore": others} if len(others) == 1 and is_open else {}
 
     def predictions(self, outputs: Outputs) -> Labels:
         return as_targets(
@@ -79,14 +90,15 @@ class Segmentation(AnnotationTask):
         return np.asarray(~(self.correctness(outputs, labels) >= self.min_iou))
 
     def correctness(self, outputs: Outputs, labels: Labels) -> Scores:
-        return _mean_iou(self._counts(outputs, labels))
+        return _mean_iou(self.class_counts(outputs, labels))
 
     def confidence(self, outputs: Outputs) -> Scores:
         """Return the mean probability of the predicted class, with the same weight for each class that is predicted."""
 
         def of_image(packed: Array) -> float:
             sizes, sums = (np.bincount(packed[..., 0].ravel(), weights) for weights in (None, packed[..., 1].ravel()))
-            return float((sums[sizes > 0] / sizes[sizes > 0]).mean() / 255)
+            predicted = np.flatnonzero(sizes[:IGNORED])
+            return float((sums[predicted] / sizes[predicted]).mean() / 255) if len(predicted) else 0
 
         return np.array(list(map(of_image, self.output_format.pack(outputs))), dtype=np.float64)
 
@@ -96,12 +108,25 @@ class Segmentation(AnnotationTask):
         return {kind: np.array([one[kind] for one in counts], dtype=np.int64) for kind in ERROR_KINDS}
 
     def undefined(self, outputs: Outputs) -> Mask:
-        return np.asarray(self.output_format.pack(outputs)[:, 0, 0, 0] == IGNORED)
+        return np.asarray((self.output_format.pack(outputs)[..., 0] == IGNORED).all(axis=(1, 2)))
 
     def without_classes(self, outputs: Outputs, labels: Labels, classes: Sequence[int]) -> tuple[Outputs, Labels]:
         """Ignore the pixels that are labelled so. Predicting such a class on any other pixel stays a mistake."""
         truths = map(masks.as_array, labels)
         return outputs, as_targets(masks.from_array(np.where(np.isin(one, classes), IGNORED, one)) for one in truths)
+
+    def lost(self, target: Any, earlier: Any, prediction: Any) -> Any:
+        truth, before, now = map(masks.as_array, (target, earlier, prediction))
+        is_lost = (before == truth) & (now != truth) & (truth != IGNORED)
+        lost, labelled = (np.bincount(one.ravel(), minlength=256) for one in (truth[is_lost], truth))
+        is_lost &= (lost >= MIN_LOST * labelled)[truth]
+        return masks.from_array(np.where(is_lost, truth, IGNORED)) if is_lost.any() else None
+
+    def wrong_classes(self, counts: Array) -> Mask:
+        return np.asarray(_region_ious(counts) < self.min_iou)
+
+    def worse_classes(self, counts: Array, earlier: Array) -> Mask:
+        return np.asarray(_region_ious(counts) <= _region_ious(earlier) - MIN_LOST)
 
     def disagreement(self, outputs: Outputs, other: Outputs) -> Scores:
         """Return one minus the other model's mIoU, with these predictions as the labels."""
@@ -109,7 +134,9 @@ class Segmentation(AnnotationTask):
 
     def define_metrics(self) -> Mapping[str, Metric]:
         def ratio(name: str, meaning: str) -> Metric:
-            return class_means.ratio_metric(f"{meaning}, over all pixels: the mean over classes.", name, self._counts)
+            return class_means.ratio_metric(
+                f"{meaning}, over all pixels: the mean over classes.", name, self.class_counts
+            )
 
         return {
             "miou": ratio("iou", "Intersection over union"),
@@ -133,9 +160,9 @@ class Segmentation(AnnotationTask):
             known = truth != IGNORED
             pairs = truth[known].astype(np.intp) * (count + 1) + packed[..., 0][known].clip(max=count)
             confusion = np.bincount(pairs, minlength=count * (count + 1)).reshape(count, count + 1)
-            yield confusion * (np.nan if packed[0, 0, 0] == IGNORED else 1.0)
+            yield confusion * (np.nan if (packed[..., 0] == IGNORED).all() else 1.0)
 
-    def _counts(self, outputs: Outputs, labels: Labels) -> Array:
+    def class_counts(self, outputs: Outputs, labels: Labels) -> Array:
         rows = [[one.diagonal(), one.sum(axis=0)[:-1], one.sum(axis=1)] for one in self._confusions(outputs, labels)]
         return np.reshape(rows, (len(labels), 3 * len(self._classes)))
 
@@ -175,6 +202,13 @@ def _mean_iou(counts: Array) -> Scores:
     hits, predicted, labelled = np.split(counts, 3, axis=1)
     present = (labelled != 0).sum(axis=1)
     return np.where(present, (hits / np.maximum(predicted + labelled - hits, 1)).sum(axis=1) / present.clip(1), 1)
+
+
+def _region_ious(counts: Array) -> Array:
+    """Return each class's IoU in each image. It is 1 where the class covers too little to count."""
+    hits, predicted, labelled = np.split(counts, 3, axis=1)
+    union, least = predicted + labelled - hits, MIN_REGION * labelled.sum(axis=1, keepdims=True)
+    return np.where(union > least, hits / union.clip(1), 1)
 
 
 def _probabilities(logits: Array) -> Array:

@@ -10,6 +10,7 @@ from dntest.comparison.experiment import BASELINE
 from dntest.core.console import format_duration, log
 from dntest.core.errors import DntestError
 from dntest.core.files import atomic_write, remove, rewrite_text
+from dntest.core.git import has_dvc
 from dntest.core.yaml import Document
 from dntest.evaluation.promotion import Retrains
 from dntest.pipeline.artifacts import Artifacts
@@ -57,7 +58,7 @@ def renew_peers(project: Project, retraining: Retraining, count: int) -> Project
         remove(folder)
     paths = [(folder / name).as_posix() for name in names]
     project = _edit(project, {("baseline", "peers"): paths})
-    if commands.has_dvc():
+    if has_dvc():
         with commands.dvc_lock():
             if error := commands.dvc_error("add", "--", *paths):
                 raise DntestError(f"the peers are in {folder}, but `dvc add` failed on them.\n{error}")
@@ -66,7 +67,7 @@ def renew_peers(project: Project, retraining: Retraining, count: int) -> Project
 
 def measure(project: Project) -> list[GateCalibration]:
     artifacts = Artifacts(run_phases(project, until=COMPARE))
-    return calibrate_gates(artifacts.experiment, artifacts.cases)
+    return calibrate_gates(artifacts.labelled_experiment, artifacts.cases)
 
 
 def write_limits(project: Project, gates: Sequence[GateCalibration]) -> None:

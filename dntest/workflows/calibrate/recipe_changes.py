@@ -9,10 +9,9 @@ from pathlib import Path
 from dntest.core.errors import DntestError, format_list
 from dntest.core.git import git
 from dntest.evaluation.promotion import Promotion
+from dntest.pipeline.dvc.training_recipe import CODE
 from dntest.pipeline.project import Project
 from dntest.workflows.calibrate.retraining import SEED_KEY, Retraining, parameters
-
-CODE = (".py", ".sh", ".ipynb", ".yaml", ".yml", ".toml", ".cfg")
 
 
 def require_baselines_recipe(project: Project, retraining: Retraining) -> None:
@@ -30,7 +29,7 @@ def require_baselines_recipe(project: Project, retraining: Retraining) -> None:
 
 def _changes(retraining: Retraining, commit: str) -> Iterator[str]:
     """Yield the parameters and the files of code that the training reads, and that differ from the commit's."""
-    from dvc.utils.serialize import PARSERS  # type: ignore[import-untyped]
+    from dvc.utils.serialize import PARSERS
 
     stages, words = retraining.stages, [Path(word) for word in (retraining.command or "").split()]
     params = {file for stage in stages for file in stage.params} if stages else {Path("params.yaml")}

@@ -120,7 +120,7 @@ class Retraining:
         if self.command:
             yield self.command.replace("{seed}", str(seed)).replace("{output}", shlex.quote(str(self.model))), Path()
             return
-        from dvc.utils.serialize import MODIFIERS  # type: ignore[import-untyped]
+        from dvc.utils.serialize import MODIFIERS
 
         assert self.parameter is not None
         file, key = self.parameter

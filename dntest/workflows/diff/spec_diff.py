@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import BaseModel
 
 from dntest.evaluation.gate_config import Gate
-from dntest.evaluation.verdict import OnInconclusive
+from dntest.evaluation.verdict_records import OnInconclusive
 from dntest.methods.base import Method
 from dntest.models.config import NAMED_SCALINGS
 from dntest.spec.schema import Spec

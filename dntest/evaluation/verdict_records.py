@@ -8,7 +8,9 @@ from pydantic import Field
 from dntest.core.errors import format_list
 from dntest.core.records import FrozenModel, VersionedRecord
 from dntest.data.check_config import Check
-from dntest.evaluation.judgement import BEST_TO_WORST, Change, Judgement, Outcome, Reference, SeedAnswer
+from dntest.evaluation.causes.records import Causes
+from dntest.evaluation.drop_rule import BEST_TO_WORST, Change, Judgement, Outcome, Reference, SeedAnswer
+from dntest.evaluation.label_records import LabelProgress, Survey
 from dntest.evaluation.metrics import is_fraction, subject_of
 from dntest.evaluation.seed_records import SeedVariation
 from dntest.evaluation.slice_records import SliceSummary
@@ -33,8 +35,11 @@ class Condition(FrozenModel):
     """One thing that a gate requires, and whether it holds."""
 
     verdict: Outcome
-    kind: Literal["min", "max", "class_min", "max_drop", "class_max_drop", "slices", "evidence"] = "evidence"
-    """The gate's key that was tested. `evidence` says that the suite, or the lack of a baseline, allows no answer."""
+    kind: Literal["min", "max", "class_min", "max_drop", "class_max_drop", "slices", "evidence", "sample"] = "evidence"
+    """The gate's key that was tested.
+
+    `evidence` says that the suite, or the lack of a baseline, allows no answer, and `sample` asks for random labels.
+    """
     reference: Reference | None = None
     """The earlier model from which a drop is measured."""
     subset: str | None = None
@@ -88,8 +93,10 @@ class GateResult(FrozenModel):
     """How much worse the tested model is than the baseline, on the sources judged for both."""
     interval: tuple[float, float] | None = None
     """Lower and upper confidence bounds on the drop."""
-    claim: Literal["these_groups", "new_groups"] | None = None
-    """With groups, whether the bounds are about more cases from `these_groups`, or about `new_groups`."""
+    claim: Literal["these_inputs", "these_groups", "new_groups"] | None = None
+    """Whether the drop is shown for more cases from `these_groups`, for `new_groups`, or for just `these_inputs`."""
+    labelling: LabelProgress | None = None
+    """If the suite lacks labels, how many disagreements there are, and how many more labels the gate needs."""
     interval_on_new_groups: tuple[float, float] | None = None
     """The bounds for new groups, if the claim is about these."""
     change: Change | None = None
@@ -195,6 +202,10 @@ class Verdict(VersionedRecord):
     """The classes whose accuracy fell most from the baseline's."""
     slices: list[SliceSummary] | None = None
     """The first five slices of `slices.json`, without their cases."""
+    causes: Causes | None = None
+    """What `causes.json` holds, without its lists of rows and cases."""
+    unlabelled: dict[str, Survey] | None = None
+    """For each suite that lacks labels, where the models disagree, and what is unlike the test data."""
     labels: LabelReview | None = None
     """Whether the verdict depends on test labels that the models doubt, or that a person corrected."""
     class_accuracy: dict[str, float] | None = None
@@ -217,6 +228,11 @@ class Verdict(VersionedRecord):
         """Whether the verdict is inconclusive only because there is no baseline yet."""
         undecided = (gate for gate in self.gates.values() if gate.verdict != "pass")
         return self.verdict == "inconclusive" and all(gate.awaits_baseline for gate in undecided)
+
+    @property
+    def waiting_for_labels(self) -> dict[str, LabelProgress]:
+        """The gates that more labels of disagreements can decide, by name."""
+        return {name: own for name, gate in self.gates.items() if (own := gate.labelling) and own.next_cases}
 
     def stops_the_pipeline(self, on_inconclusive: OnInconclusive) -> bool:
         """Return whether the verdict is `fail`, or is `inconclusive` and counts as one."""

@@ -67,6 +67,24 @@ def read_text(path: Path) -> str:
         raise DntestError(f"{path} is not UTF-8 text. Save it as UTF-8{hint}.") from None
 
 
+def first_bytes(path: Path, count: int = 2**17) -> bytes:
+    """Return the start of a file, by which its format is guessed, or nothing if it is no file."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(count)
+
+
+def read_headerless_rows(path: Path, known_columns: Sequence[str]) -> dict[int, list[str]]:
+    """Return a TSV's rows by line number, or none if it does not start with cells, or has a known column's name."""
+    csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
+    lines, known = io.StringIO(read_text(path)).readlines(), set(map(column_key, known_columns))
+    top = [_cells(path, line, "\t") for line in lines[:100] if line.strip()]
+    if not top or len(top[0]) < 2 or any(known.intersection(map(column_key, cells)) for cells in top):
+        return {}
+    return {span.stop: cells for span, cells in _table_records(path, lines, "\t")}
+
+
 def read_csv(path: Path, known_columns: Sequence[str], remedy: str) -> CsvTable:
     """Read a CSV whose header is the first row with a known column. `remedy` ends the error if there is none."""
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
 
 from dntest import __version__
+from dntest.comparison.causes import Suspects, all_causes, training_checks
 from dntest.comparison.checks import metric_checks, narrowed_gate_checks, prediction_checks, usable_roles
 from dntest.comparison.experiment import BASELINE, TESTED, Experiment
 from dntest.comparison.metrics import compute_metrics
@@ -17,19 +18,23 @@ from dntest.comparison.notes import WITHHELD_FILES, label_notes, new_class_notes
 from dntest.comparison.result import Result
 from dntest.comparison.slices import Searches
 from dntest.comparison.suite_results import references_of, suite_results
+from dntest.comparison.unlabelled import differing, disagreements_of, lacks_labels, surveys
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError
 from dntest.data.check_config import Check
+from dntest.data.label_files import DECIDING
 from dntest.data.metadata import GROUP, PREFIX, matches
 from dntest.data.privacy import Disclosure
 from dntest.evaluation.case_table import CaseTable
 from dntest.evaluation.cases import worst_classes, worst_structure_classes
-from dntest.evaluation.gates import evaluate_gate
+from dntest.evaluation.causes.records import Causes
+from dntest.evaluation.few_labels.disagreements import Disagreements
+from dntest.evaluation.gates import Unlabelled, evaluate_gate
 from dntest.evaluation.label_doubt import doubted
 from dntest.evaluation.label_views import AS_LABELLED, WITHOUT_CORRECTIONS, WITHOUT_DOUBTED, corrected, label_views
 from dntest.evaluation.metrics import COVERAGE
 from dntest.evaluation.slices.search import MAX_SLICES
-from dntest.evaluation.verdict import (
+from dntest.evaluation.verdict_records import (
     ClassChange,
     GateResult,
     LabelReview,
@@ -58,6 +63,9 @@ class Observations:
     coverage: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """By suite and criterion, the coverage of the cases that gates count."""
     illustrations: Illustrations = field(default_factory=Illustrations)
+    suspects: Suspects = field(default_factory=Suspects)
+    properties: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """The properties of the inputs of each suite that may lack labels."""
     structures: pd.DataFrame | None = None
     """The targets and predictions that `tabulate` returned."""
 
@@ -75,6 +83,8 @@ def judge(experiment: Experiment, cases: CaseTable, observed: Observations, orig
     spec, origin, slices = experiment.spec, origin or Origin(), observed.searches.slices
     metrics = compute_metrics(experiment, cases, observed.metrics)
     checks = prediction_checks(experiment, cases, observed.checks) | metric_checks(experiment, metrics)
+    causes = all_causes(experiment, observed.suspects, checks)
+    checks |= training_checks(experiment, causes)
     # Generated cases only repeat the metadata of the user's own inputs.
     columns = [GROUP, *(name for name in cases.columns if name.startswith(PREFIX))]
     disclosure = Disclosure.of(
@@ -98,7 +108,7 @@ def judge(experiment: Experiment, cases: CaseTable, observed: Observations, orig
 
     withheld = []
     if not names_files and any(check.files for check in checks.values()):
-        withheld = [WITHHELD_FILES + " The files `checks.json` under stages/ list them." * bool(origin.spec)]
+        withheld = [WITHHELD_FILES]
         checks = {name: check.model_copy(update={"files": []}) for name, check in checks.items()}
     main = spec.task.main_metric if experiment.info.structure_classes else "accuracy"
     verdict = Verdict(
@@ -110,6 +120,8 @@ def judge(experiment: Experiment, cases: CaseTable, observed: Observations, orig
         dntest=__version__,
         worst_classes=_worst_classes(cases, metrics, main),
         slices=[found.summary for found in slices[:MAX_SLICES]] if spec.slices else None,
+        causes=None if causes == Causes() else causes.summary,
+        unlabelled=dict(surveys(experiment, cases, observed.properties, disclosure)) or None,
         labels=labels,
         class_accuracy={name: own[main] for name, own in metrics.get("classes", {}).get("test", {}).items()} or None,
         class_metric=None if main == "accuracy" else main,
@@ -136,19 +148,25 @@ def judge(experiment: Experiment, cases: CaseTable, observed: Observations, orig
         tasks={role: experiment.task(role) for role in experiment.models},
         baseline_outputs={name: experiment.predictions(name, BASELINE).outputs for name in metrics.get("changes", ())},
         slices=slices,
+        causes=causes,
+        training_rows=observed.suspects.rows,
+        training_data=partial(experiment.split, "train"),
         disclosure=disclosure,
         names_files=names_files,
         illustrations=observed.illustrations,
+        differing=partial(differing, experiment, exactly=False),
+        past_gates=experiment.past_gates,
         commit=origin.commit,
     )
-    return Result.of(report)
+    return Result.of(report, gates.disagreements)
 
 
 def _worst_classes(cases: CaseTable, metrics: dict[str, Any], metric: str) -> list[ClassChange]:
     if "changes" not in metrics:
         return []
     # Cases that were labelled because they looked like errors say nothing about their class.
-    ranked = [suite for suite, found in metrics.get("labelling", {}).items() if "ranked_picks" in found]
+    picks = cases.read(columns=["suite", "pick"]).reindex(columns=["suite", "pick"])
+    ranked = set(picks["suite"][picks["pick"].isin(("ranked", DECIDING))])
     return (
         worst_classes(cases, [suite for suite in metrics["changes"] if suite not in ranked])
         if "label_name" in cases.columns
@@ -181,7 +199,7 @@ class _Gates:
         experiment, spec, results = self.experiment, self.experiment.spec, {}
         filters = spec.model_independent_filters
         models = {role: suite_results(experiment, self.cases, rows, suite, role, filters) for role in self.roles}
-        references = references_of(experiment, models)
+        references, is_pool = references_of(experiment, models), lacks_labels(experiment, self.cases, suite)
         for name, gate in ((name, gate) for name, gate in spec.gates.items() if gate.suite == suite):
             for role in (role for role in models if gate.metric not in models[role].metrics):
                 raise DntestError(f"gates.{name}.metric: `{gate.metric}` {self._why_undefined(role)}")
@@ -190,10 +208,14 @@ class _Gates:
                 left_out = left_out[matches(left_out, gate.where)]
             tested = replace(models[TESTED], left_out=len(left_out), coverage=self._coverage(suite))
             slices = self.observed.searches.views.get(view, {}).get(name)
+            unlabelled = Unlabelled(partial(self.disagreements, name), bool(gate.sampled_limits)) if is_pool else None
             gate = gate.model_copy(update={"anchor_max_drop": spec.anchor_limit(gate)})
             classes = experiment.info.class_names if tested.metrics[gate.metric].support else experiment.info.classes
-            results[name] = evaluate_gate(gate, tested, references, classes or [], slices, self.disclosure)
+            results[name] = evaluate_gate(gate, tested, references, classes or [], slices, self.disclosure, unlabelled)
         return results
+
+    def disagreements(self, gate: str) -> Disagreements | None:
+        return disagreements_of(self.experiment, self.cases, self.experiment.spec.gates[gate])
 
     def _why_undefined(self, role: str) -> str:
         if not (model := self.experiment.models[role]).has_scores:

@@ -11,7 +11,7 @@ from dntest import __version__
 from dntest.core.digests import digest_value
 from dntest.core.errors import DntestError
 from dntest.core.files import remove
-from dntest.evaluation.verdict import Passed, Verdict, overall
+from dntest.evaluation.verdict_records import Passed, Verdict, overall
 from dntest.pipeline import provenance
 from dntest.pipeline.project import Owner, Project, find_root, from_root, open_project
 from dntest.pipeline.results import PASSED, owned_folders
