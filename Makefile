@@ -16,9 +16,7 @@ setup-torch: setup
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev-torch]"
 
 demo: setup
-	.venv/bin/dvc repro train
-	.venv/bin/dntest run specs/digits.yaml --no-dvc
-	@echo 'The tests ran in one process. `.venv/bin/dvc repro` runs them as DVC stages, from the same cache.'
+	.venv/bin/dvc repro
 
 demo-regression: setup
 	example/regression.sh
@@ -47,6 +45,7 @@ bench: setup
 	.venv/bin/python -m benchmarks.speed.backends
 	.venv/bin/python -m benchmarks.speed.autoattack
 	.venv/bin/python -m benchmarks.speed.corruptions
+	.venv/bin/python -m benchmarks.speed.small_week
 	.venv/bin/python -m benchmarks.speed.weekly
 	.venv/bin/python -m benchmarks.speed.scale
 	.venv/bin/python -m benchmarks.speed.slices

@@ -2,13 +2,17 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import numpy as np
+
+from dntest.pipeline.dvc.commands import environment
 
 ROOT = Path(__file__).resolve().parent.parent
 PATH = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -27,6 +31,14 @@ def place(file, path):
 
 def call(program, *arguments):
     subprocess.run([sys.executable, "-m", program, *arguments], check=True, stdout=sys.stderr, env=ENVIRONMENT)
+
+
+def timed(command):
+    """Return the CPU seconds and the wall seconds of a command, whatever its verdict."""
+    before, started = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
+    done = subprocess.run(command, shell=True, env=environment() | {"CI": "true"}, capture_output=True, text=True)
+    assert done.returncode == 0 or "Report: " in done.stdout, done.stdout + done.stderr
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, time.perf_counter() - started
 
 
 @contextmanager

@@ -27,5 +27,5 @@ def blind(harness, generator, budget, only_errors=True, steps=1):
         found.append(mutants["inputs"][kept])
         tables.append(pd.DataFrame({"label": labels, "source": rows[part], "error": wrong})[kept])
     inputs, table = np.concatenate(found), pd.concat(tables, ignore_index=True)
-    table["distance"] = harness.test.form.distance(inputs, starts["inputs"][table["source"]], generator.norm)
+    table["distance"] = harness.test.form.distance(inputs, starts["inputs"][table["source"]], generator.distance_norm)
     return Generated(inputs, table.assign(case=harness.test.form.ids(inputs)), {}).typical()

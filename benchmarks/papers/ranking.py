@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dntest.evaluation.ranking import apfd, apfd_ceiling, argsort_desc, round_robin
+from dntest.evaluation.prioritizer_metrics import apfd, apfd_ceiling, argsort_desc, round_robin
 from dntest.methods.prioritizers.base import Committee, Unlabelled
 from dntest.models.config import Shifts
 

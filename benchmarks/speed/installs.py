@@ -37,7 +37,7 @@ def try_install(requirement, home):
         run("dvc", "repro")
         accuracy = json.loads(Path("results/mobilenet/metrics.json").read_text())["suites"]["test"]["accuracy"]
         page = Path("results/mobilenet/report.html").read_text()
-        maps, has_assets = page.count('"caption":"where"'), "showCase()" in page and "--text:" in page
+        maps, has_assets = page.count("heat map of this model"), "showCase()" in page and "--text:" in page
     return f"accuracy {accuracy:.4f}, model.evaluate {evaluated:.4f}, {maps} CAMs in the report, assets {has_assets}"
 
 

@@ -119,7 +119,7 @@ def attack(track, method, count, peer):
 
     def outcome(cases):
         wrong = track.model.predict(cases).argmax(axis=1) != labels
-        distance = np.median(track.context.form.distance(cases, images, method.norm)[wrong])
+        distance = np.median(track.context.form.distance(cases, images, method.distance_norm)[wrong])
         return f"{wrong.mean():.1%} at {distance:.3f}"
 
     return Race(

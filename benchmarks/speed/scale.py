@@ -1,4 +1,4 @@
-"""Time and peak memory of each stage, in a process of its own, with some inputs and with ten times as many."""
+"""Time and peak memory of a run, with some inputs and with ten times as many."""
 
 import shutil
 import subprocess
@@ -10,9 +10,8 @@ import cv2
 import numpy as np
 import pandas as pd
 import typer
-from ruamel.yaml import YAML
 
-from benchmarks.projects import ENVIRONMENT, ROOT, call, inside, lenet, save
+from benchmarks.projects import ENVIRONMENT, ROOT, inside, lenet, save
 from example.prepare import bundled_digits
 
 SPEC = """
@@ -30,7 +29,7 @@ gates: {{clean: {{min: 0.9}}, turning: {{suite: turned, metric: robustness, min:
 # In a small process, since a child starts with the peak of its parent.
 PEAK = """
 import pathlib, resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "dntest", "step", "spec.yaml", sys.argv[1]], check=True)
+subprocess.run([sys.executable, "-m", "dntest", "run", "spec.yaml", "--no-dvc"], check=True)
 pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
 """
 HOME = ROOT / "build/scale"
@@ -75,18 +74,15 @@ def models():
 
 
 def measured(prepare, size):
-    """Each stage's seconds, and the megabytes that were resident in it, mapped files included."""
+    """A run's seconds, and the most megabytes that were resident, mapped files included."""
     shutil.rmtree(HOME / (name := f"{prepare.__name__}-{size}"), ignore_errors=True)
     with inside(f"scale/{name}"):
-        settings, found = prepare(size), {}
+        settings = prepare(size)
         shutil.copy(HOME / settings["model"], ".")
         Path("spec.yaml").write_text(SPEC.format(**settings))
-        call("dntest", "sync", "spec.yaml")
-        for stage in YAML(typ="safe").load(Path("results/spec/dvc.yaml"))["stages"]:
-            started = time.perf_counter()
-            subprocess.run([sys.executable, "-c", PEAK, stage], check=True, stdout=sys.stderr, env=ENVIRONMENT)
-            found[stage] = {"s": time.perf_counter() - started, "MB": int(Path("peak").read_text()) / 1024}
-        return pd.DataFrame(found).T
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", PEAK], check=True, stdout=sys.stderr, env=ENVIRONMENT)
+        return pd.Series({"s": time.perf_counter() - started, "MB": int(Path("peak").read_text()) / 1024})
 
 
 KINDS = {"jpegs": (jpegs, 2000), "arrays": (arrays, 50_000)}

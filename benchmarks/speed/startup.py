@@ -24,10 +24,7 @@ def main():
         for file in ("dvc.yaml", "params.yaml"):
             shutil.copy(ROOT / file, ".")
         timed("dntest", "sync", SPEC)
-        training, testing = timed("dvc", "repro", "train")[0], timed("dntest", "run", SPEC, "--no-dvc")[0]
-        print(f"demo: {training + testing:.0f} s, of which the tests take {testing:.0f}")
-        shutil.rmtree("results/digits/stages")
-        print(f"the tests as DVC stages: {timed('dvc', 'repro')[0]:.0f} s")
+        print(f"demo: {timed('dvc', 'repro')[0]:.0f} s")
         print(f"again: {timed('dvc', 'repro')[0]:.1f} s")
         for command in (["--help"], ["validate", SPEC], ["gate", SPEC]):
             print(f"{command[0]}: {statistics.median(timed('dntest', *command)[0] for _ in range(5)):.2f} s")

@@ -17,11 +17,10 @@ import torch
 import typer
 from PIL import Image
 
-from benchmarks.projects import ROOT, call, inside, run
+from benchmarks.projects import ROOT, call, inside, run, timed
 
 RESNET, MOBILENET = "resnet18.a1_in1k", "mobilenetv3_small_100.lamb_in1k"
 TRANSFORMS = {"turned": {"method": "rotation", "degrees": 15}, "noisy": {"method": "noise", "amount": 0.05}}
-ATTACK = {"method": "pgd", "epsilon": "2/255", "steps": 10, "count": 100}
 
 
 def photographs(count):
@@ -54,54 +53,33 @@ def write_spec(**sections):
     Path("spec.yaml").write_text(json.dumps({"version": 1, "model": {"path": "model"}, "data": data} | sections))
 
 
-def bare_seconds(network, images=96):
-    """The time for one image's pass, and for one with its gradient: on ready tensors, at the best batch size."""
+def bare_seconds(network, images=256):
+    """The CPU and wall seconds of one image's pass: on ready tensors, at the best batch size."""
 
-    def forward(batch):
-        with torch.inference_mode():
-            network(batch)
-
-    def backward(batch):
-        torch.autograd.grad(network(batch := batch.clone().requires_grad_()).logsumexp(1).sum(), batch)
-
-    def seconds(work, size):
-        work(batch := torch.rand(size, 3, 224, 224))
-        started = time.perf_counter()
+    def seconds(size):
+        network(batch := torch.rand(size, 3, 224, 224))
+        started = np.array([time.process_time(), time.perf_counter()])
         for _ in range(images // size):
-            work(batch)
-        return (time.perf_counter() - started) / images
+            network(batch)
+        return ([time.process_time(), time.perf_counter()] - started) / images
 
-    network.requires_grad_(False)
-    return np.array([min(seconds(work, size) for size in (8, 32)) for work in (forward, backward)])
+    with torch.inference_mode():
+        return min((seconds(size) for size in (8, 32)), key=lambda both: both[1])
 
 
 def week(count):
-    first_week(count)
-    second_week()
-
-
-def first_week(count):
     photographs(count)
     save_model(RESNET, "model")
     call("dntest", "init", "--model", "model", "--test", "photos/labels.csv")
-    text = (spec := Path("specs/model.yaml")).read_text()
-    spec.write_text(text.replace("method: dissent", "method: margin"))  # The first week is not timed.
-    run(spec)
+    run(spec := "specs/model.yaml")
     call("dntest", "promote", spec)
-    spec.write_text(text)
-
-
-def second_week():
     network = save_model(RESNET, "model", week=1)
-    before, started = bare_seconds(network), time.perf_counter()
-    metrics = run("specs/model.yaml")
-    seconds = time.perf_counter() - started
-    forward, backward = (before + bare_seconds(network)) / 2
-    cases = sum(suite["cases"] for suite in metrics["suites"].values())
-    bare = cases * forward + ATTACK["count"] * ATTACK["steps"] * backward
-    print(f"A weekly run on {cases:,} cases took {seconds:.0f} s.")
-    print(f"Bare, at {1 / forward:.0f} images a second: {2 * bare:.0f} s for both models, {bare:.0f} s for one.")
-    print(f"Ratios: {seconds / bare / 2:.2f} and {seconds / bare:.2f}.", flush=True)
+    before, seconds = bare_seconds(network), np.array(timed(f"dntest run {spec}"))
+    cases = sum(one["cases"] for one in json.loads(Path("results/model/metrics.json").read_text())["suites"].values())
+    bare = cases * (before + bare_seconds(network)) / 2
+    print(f"A week with {cases:,} cases:")
+    table = {"dntest run": seconds, "one bare pass": bare, "ratio": seconds / bare}
+    print(pd.DataFrame(table, index=["CPU", "wall"]).round(2).to_string(), flush=True)
 
 
 def size():

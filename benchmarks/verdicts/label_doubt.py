@@ -9,7 +9,6 @@ import typer
 from cleanlab.rank import get_label_quality_ensemble_scores, get_label_quality_scores
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks.verdicts.retrains import CIFAR_MEAN, CIFAR_STD
 from benchmarks.verdicts.slice_data import cached
 from dntest.core.arrays import softmax
 from dntest.data.images import ImageModality
@@ -19,7 +18,7 @@ from dntest.models.loading import open_backend
 from dntest.models.model import Model
 from dntest.tasks import Classification
 
-STANDARD = {"mean": CIFAR_MEAN.tolist(), "std": CIFAR_STD.tolist()}
+STANDARD = {"mean": [125.307, 122.95, 113.865], "std": [62.9932, 62.0887, 66.7048]}
 MODELS = {
     "mnist": {
         "mnist_lenet4_distxplore.h5": "0-1",

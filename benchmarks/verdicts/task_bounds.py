@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from dntest.data.formats.coco import list_coco
+from dntest.data.formats.references import ELSEWHERE
 from dntest.data.frames import Placement
 from dntest.evaluation.intervals import BootstrapInterval, resampled
 from dntest.models.detections import pack_detections
@@ -68,7 +69,7 @@ def random_detections(random, truth, invented=5, skills=None):
 def detection_statistics(truth, found, folder):
     """Return the task's metrics, and the statistics of `map`, by way of dntest's own reader of COCO files."""
     (path := Path(folder, "truth.json")).write_text(json.dumps(truth))
-    listed = list_coco(path, str(folder))
+    listed = list_coco(path, ELSEWHERE)
     stored, classes = listed.read_boxes()
     task, places = Detection().for_model([*classes.values()]), {one: place for place, one in enumerate(classes)}
     sizes = np.array([one["size"] for one in stored])
@@ -137,7 +138,7 @@ def risks(metric, tested, baseline, images, grouped, trials, random):
         size = CLIP if grouped else 1
         rows = (size * random.integers(POPULATION // size, size=images // size)[:, None] + np.arange(size)).ravel()
         interval = BootstrapInterval(metric, tested[rows], baseline[rows], np.arange(images) // size)
-        plain = np.subtract(*(resampled(metric, one[rows], np.arange(images)) for one in (baseline, tested)))
+        plain = np.subtract(*resampled(metric, (baseline[rows], tested[rows]), np.arange(images)))
         for own, (low, high) in zip(
             errs, (interval.bounds(ALPHA), np.quantile(plain, [ALPHA, 1 - ALPHA])), strict=True
         ):

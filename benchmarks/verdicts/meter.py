@@ -1,48 +1,21 @@
-"""What the default gates say of other people's real retrains: ten seeds of BERT, and 41 releases of a meter reader."""
+"""A replay of the 41 releases of a meter reader: for each, whether it is better, an unlucky seed or worse, and why."""
 
-from itertools import pairwise, permutations
+import tempfile
+import zipfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import typer
-from scipy.optimize import brentq
 
 import dntest
 from dntest.evaluation.gate_config import ALPHA
 from dntest.evaluation.intervals import paired_difference
 from dntest.evaluation.metrics import METRICS
 
-PLANTED, DRAWS = 0.03, 100
-ONE_POINT = {"clean": {"max_drop": 0.01, "per_class": True}}
-
-
-def with_loss(logits, labels, seed):
-    """Add as much noise to the logits as costs three points."""
-    noise, accuracy = np.random.default_rng(seed).normal(size=logits.shape), (logits.argmax(axis=1) == labels).mean()
-    scale = brentq(lambda scale: ((logits + scale * noise).argmax(axis=1) == labels).mean() - accuracy + PLANTED, 0, 20)
-    return logits + scale * noise
-
-
-def bert(data):
-    arrays = dict(np.load(data / "bert_seeds.npz"))
-    mnli, hans = (arrays[f"{name}_logits"].astype(float) for name in ("mnli", "hans"))
-    labels = {name: arrays[f"{name}_labels"].astype(int) for name in ("mnli", "hans")}
-    # HANS has two classes: entailment, and the likelier of the other two.
-    hans = np.stack([hans[..., 1], hans[..., ::2].max(axis=-1)], axis=-1)
-    subcases = pd.DataFrame({"subcase": [f"subcase {row // 1000}" for row in range(hans.shape[1])]})
-    damaged = [with_loss(logits, labels["mnli"], seed) for seed, logits in enumerate(mnli)]
-    for name, tested, baseline, own, options in (
-        ("HANS", hans, hans, labels["hans"], {}),
-        ("HANS, with its subcases as metadata", hans, hans, labels["hans"], {"metadata": subcases}),
-        ("HANS, with a limit of one point", hans, hans, labels["hans"], {"gates": ONE_POINT}),
-        ("MNLI", mnli, mnli, labels["mnli"], {}),
-        ("MNLI, 3 points lost", damaged, mnli, labels["mnli"], {}),
-    ):
-        for new, old in permutations(range(len(mnli)), 2):
-            result = dntest.compare(tested[new], baseline[old], own, **options)
-            yield {"data": name, result.verdict: 1, "point value fails": result.gates["clean"].drop > 0.01}
+DRAWS = 100
 
 
 def meter(data):
@@ -52,12 +25,21 @@ def meter(data):
     return releases, test["images"][kept], test["labels"][kept].astype(int), test["source"][kept]
 
 
-def updates(releases, images, labels, sources):
+def training_sets(data):
+    images = np.load(data / "meter_history/train_images.npz")["images"]
+    rows = pd.read_parquet(data / "meter_history/train_manifest.parquet").groupby("version")
+    return [(images[own["image"]], own["label"].to_numpy()) for _, own in rows]
+
+
+def updates(data, models):
     """Every release was shipped, so each is the next one's baseline, whatever its verdict."""
-    history = []
+    (releases, images, labels, sources), train, history = meter(data), training_sets(data), []
     for number, (old, new) in enumerate(pairwise(releases), start=1):
-        options = {"inputs": images, "embeddings": new, "group_by": sources}
-        alone, result = (dntest.compare(new, old, labels, history=past, **options) for past in ((), history))
+        options = {"inputs": images, "embeddings": new, "group_by": sources, "classes": range(11)}
+        sets = {"train": train[number], "baseline_train": train[number - 1]}
+        alone = dntest.compare(new, old, labels, **options)
+        result = dntest.compare(new, models / f"{number - 1:02}.tflite", labels, history=history, **options, **sets)
+        found = result.record.causes
         history.append(result)
         gate, conditions = result.gates["clean"], [one for gate in result.gates.values() for one in gate.conditions]
         is_unlucky = any(condition.is_unlucky_seed for condition in conditions)
@@ -76,6 +58,10 @@ def updates(releases, images, labels, sources):
             "the pair alone": alone.verdict,
             "with its history": word if result.verdict == "pass" else result.verdict,
             "by": " ".join(sorted({one.kind for one in conditions if one.verdict == result.verdict != "pass"})),
+            **found.training_data.model_dump(include={"added", "removed", "relabelled", "saved_again"}),
+            "retrained": "model:retrained" not in result.record.checks,
+            "cause": "; ".join(cause.name for cause in found.causes if cause.confirmed),
+            "audit": "; ".join(f"{batch.finding}: {batch.name}" for batch in found.audit or ()),
         }
 
 
@@ -96,10 +82,11 @@ def misses(releases, labels, sources):
                     yield {"drawn from": drawn, "claim": claim, "lower": low > truth, "upper": high < truth}
 
 
-def main(data: Annotated[Path, typer.Argument(help="The folder with bert_seeds.npz and meter_history.")]):
-    print(pd.DataFrame(bert(data)).groupby("data").sum().astype(int).to_string())
-    releases, images, labels, sources = meter(data)
-    table = pd.DataFrame(updates(releases, images, labels, sources))
+def main(data: Annotated[Path, typer.Argument(help="The folder that holds meter_history.")]):
+    with tempfile.TemporaryDirectory() as models:
+        zipfile.ZipFile(data / "meter_history/models.zip").extractall(models)
+        table = pd.DataFrame(updates(data, Path(models)))
+    releases, _, labels, sources = meter(data)
     print(table.round(3).to_string(index=False))
     print(pd.crosstab(table["the pair alone"], table["with its history"]), table["max_drop"].describe(), sep="\n")
     print("The first release after the best:", dntest.compare(releases[0], releases[37], labels, group_by=sources))
