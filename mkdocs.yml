@@ -10,6 +10,13 @@ theme:
   highlightjs: false # It would be fetched from another host.
   navigation_depth: 3
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: {show_root_heading: true, show_source: false, heading_level: 2, members_order: source, docstring_section_style: list}
+
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
@@ -30,15 +37,21 @@ nav:
   - How-to guides:
       - compare.md
       - models-and-data.md
+      - formats.md
       - tasks.md
       - gates.md
       - investigating.md
+      - causes.md
+      - labelling.md
       - methods.md
       - ci.md
       - plugins.md
   - Concepts: concepts.md
-  - Reference: reference.md
+  - Reference:
+      - reference.md
+      - api.md
   - Evidence:
+      - meter.md
       - measurements.md
       - performance.md
       - studies.md
