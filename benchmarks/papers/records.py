@@ -31,11 +31,11 @@ def rows(study, table):
 
 def record(study, seed, measured):
     """Store the pairs of a table's name and a row that `measured` yields, in place of this seed's earlier ones."""
-    start, tables, file = time.monotonic(), defaultdict(list), FOLDER / f"{study}.json"
+    start, tables, file = time.process_time(), defaultdict(list), FOLDER / f"{study}.json"
     for table, row in measured:
         tables[table].append({key: _plain(value) for key, value in row.items()})
         print(f"{study}, seed {seed}, {table}: {tables[table][-1]}", flush=True)
-    run = {"dntest": __version__, "seconds": round(time.monotonic() - start), "tables": tables}
+    run = {"dntest": __version__, "seconds": round(time.process_time() - start), "tables": tables}
     seeds = (read(study) if file.exists() else {}) | {str(seed): run}
     file.write_text(_row_per_line({"format": FORMAT, "seeds": dict(sorted(seeds.items()))}) + "\n")
 

@@ -160,7 +160,7 @@ def trials():
     for study, varies in VARIES.items():
         runs = read(study).values()
         body.append([f"`{study}`", varies, len(runs), round(sum(run["seconds"] for run in runs) / 60)])
-    return markdown(["Under `benchmarks`", "Each trial has its own", "Trials", "Minutes in all"], body, 2)
+    return markdown(["Under `benchmarks`", "Each trial has its own", "Trials", "CPU minutes in all"], body, 2)
 
 
 TABLES = (outcomes, trials)
