@@ -143,7 +143,9 @@ def read_metadata(metadata: Any, count: int) -> dict[str, list[str]]:
         raise DntestError(f"must be a DataFrame, or a map from names to columns ({short_message(error)}).") from None
     if len(table.columns) and len(table) != count:
         raise DntestError(f"it has {len(table):,} rows, but there are {count:,} labels.")
-    return {str(name): column.astype("string").fillna("").str.strip().tolist() for name, column in table.items()}
+    # Equal cells share one string, which saves most of the memory.
+    coded = {str(name): column.astype("string").fillna("").str.strip().factorize() for name, column in table.items()}
+    return {name: texts.to_numpy(object)[codes].tolist() for name, (codes, texts) in coded.items()}
 
 
 class ShownInputs(NamedTuple):

@@ -262,17 +262,11 @@ def _label_faults(table: pd.DataFrame, task: ReadsTargets) -> pd.DataFrame:
 
 def _without_inputs(names: Sequence[str], labels: pd.Series) -> pd.DataFrame:
     """Return the statistics of inputs that are known only by name. Boxes and masks state their image's size."""
-
-    def size(label: Any) -> Sequence[float | None]:
-        return (isinstance(label, Mapping) and label.get("size")) or (None, None)
-
-    rows = enumerate(zip(names, labels, strict=True))
-    return _statistics_table(
-        [
-            (row, True, True, False, True, *size(label), None, None, None, digest(name.encode()), None)
-            for row, (name, label) in rows
-        ]
-    )
+    sizes = {row: label["size"] for row, label in enumerate(labels) if isinstance(label, Mapping) and label.get("size")}
+    table = pd.DataFrame({"row": range(len(names)), "hash": [digest(name.encode()) for name in names]})
+    table = table.join(pd.DataFrame.from_dict(sizes, "index", columns=["height", "width"]))
+    table = table.assign(readable=True, finite=True, turned=False, eight_bit=True)
+    return table.reindex(columns=list(STATISTICS)).astype(STATISTICS)
 
 
 def _measure_texts(texts: list[str], locations: list[str], skip_empty: bool) -> pd.DataFrame:

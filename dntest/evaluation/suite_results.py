@@ -199,7 +199,8 @@ class SuiteResults:
             return (wrong if name == "errors" else ~wrong)[:, None]
         if name not in AGAINST_BASELINE:
             assert self.task_statistics is not None
-            return np.asarray(self.task_statistics(self.metrics[name])[self.cases.index])
+            of_suite = self.task_statistics(self.metrics[name])  # It may hold a score for every class.
+            return of_suite if len(of_suite) == len(self.cases) else np.asarray(of_suite[self.cases.index])
         if "baseline_error" not in self.cases:
             return np.full((len(wrong), 1), np.nan)
         if name == "agreement":

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dntest.core.errors import DntestError
+from dntest.data.formats.malformed import MALFORMED
 from dntest.data.resizing import Loader
 from dntest.models.backend import Published
 
 BOX_TASKS = ("detect", "segment", "pose")
 """The tasks whose boxes are judged. The masks and the keypoints that come with those are not."""
 MAX_METADATA_BYTES = 10_000_000
-MALFORMED = (KeyError, IndexError, ValueError, SyntaxError, TypeError, AttributeError, RecursionError)
 
 
 class Export(NamedTuple):

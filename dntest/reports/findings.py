@@ -11,6 +11,7 @@ from dntest.evaluation.causes.records import NEW_LABELS, NOT_RETRAINED, Causes
 from dntest.evaluation.metrics import AGAINST_BASELINE
 from dntest.evaluation.slice_records import SliceSummary
 from dntest.evaluation.verdict_records import (
+    ClassChange,
     Comparison,
     Condition,
     GateResult,
@@ -124,11 +125,14 @@ def findings(verdict: Verdict, metrics: Metrics) -> list[Finding]:
 def _worst_class(verdict: Verdict) -> Finding:
     """Return a sentence on the class of the test data that lost most. It has no text if none lost anything."""
     worst = next((one for one in verdict.worst_classes if one.suite == "test"), None)
-    if worst is None or worst.tested >= worst.baseline:
-        return Finding("")
+    return class_that_lost_most(verdict, worst) if worst and worst.tested < worst.baseline else Finding("")
+
+
+def class_that_lost_most(verdict: Verdict, worst: ClassChange) -> Finding:
     change = f"{verdict.class_metric or 'accuracy'} {_changed(worst.baseline, worst.tested, True)}"
-    text = f"The class that lost most is {worst.name}: its {change}, on {worst.cases:,} test cases."
-    return Finding(text, (("show", "broken"), ("suite", "test"), ("class", worst.name)))
+    cases = "test cases" if worst.suite == "test" else f"cases of {suite_words(worst.suite)}"
+    text = f"The class that lost most is {worst.name}: its {change}, on {worst.cases:,} {cases}."
+    return Finding(text, (("show", "broken"), ("suite", worst.suite), ("class", worst.name)))
 
 
 def in_brief(verdict: Verdict, metrics: Metrics) -> Brief:

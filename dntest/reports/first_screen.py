@@ -16,14 +16,9 @@ def points(run: ReportData, metrics: Metrics) -> list[Finding]:
     worst = min(verdict.worst_classes, key=lambda one: one.suite != "test", default=None)
     is_needed = verdict.verdict == "inconclusive" or (verdict.verdict == "fail" and verdict.class_metric)
     if worst and is_needed and all(("class", worst.name) not in one.view for one in found):
-        on = findings.suite_words(worst.suite)
-        change = f"its {verdict.class_metric or 'accuracy'} fell from {worst.baseline:.1%} to {worst.tested:.1%}"
-        view = ("show", "broken"), ("suite", worst.suite), ("class", worst.name)
         later = (i for i, one in enumerate(found) if one.view and "slice" not in dict(one.view))
-        found.insert(
-            next(later, len(found)) if verdict.verdict == "fail" else 0,
-            Finding(f"Class {worst.name} lost most on {on}: {change}.", view),
-        )
+        place = next(later, len(found)) if verdict.verdict == "fail" else 0
+        found.insert(place, findings.class_that_lost_most(verdict, worst))
     if (cause := leading_cause(run)) and all(cause.name not in one.text for one in found):
         found.append(Finding(f"Cause: {cause.name}."))
     return found

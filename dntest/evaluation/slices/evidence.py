@@ -17,8 +17,8 @@ from dntest.evaluation.seed_model import CLASSES, GROUPS, SeedModel, Subset, con
 from dntest.evaluation.seed_records import Spread
 from dntest.methods.slicers.base import MIN_SIZE, Slice
 
-MAX_SAMPLED_SLICES = 4000
-"""How many of a slicer's slices the seed is learnt from."""
+MAX_SAMPLED_SLICES, MAX_SAMPLED_CASES = 4000, 20_000_000
+"""How many of a slicer's slices the seed is learnt from, and about how many cases those may hold together."""
 
 Proposals = Mapping[str, Sequence[Slice]]
 """The slices of each slicer, by its name."""
@@ -107,7 +107,8 @@ class SliceSeed:
         if evidence.pairs.claim:
             members[GROUPS] = partition(evidence.groups, evidence.judged)
         for slicer, slices in proposals.items():
-            if sample := slices[:: max(1, math.ceil(len(slices) / MAX_SAMPLED_SLICES))]:
+            step = max(1, len(slices) / MAX_SAMPLED_SLICES, sum(len(one.rows) for one in slices) / MAX_SAMPLED_CASES)
+            if sample := slices[:: math.ceil(step)]:
                 members[f"slices.{slicer}"] = members_of([one.rows for one in sample], len(evidence.classes))
         families = {name: seed_model.family_of(own, evidence.scores) for name, own in members.items()}
         return cls(evidence, SeedModel.learn(families, len(evidence.scores) - seed_model.FIRST_PEER, past), members)
