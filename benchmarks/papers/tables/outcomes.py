@@ -38,7 +38,7 @@ def demir():
         "[An ensemble ranks best](#ensembles-and-flipout) on GAN samples and transforms, by +0.012 and +0.008 APFD",
         f"{leads('ensemble', 'paper')}, with the model's own recipe",
         f"Weaker members: {leads('ensemble', 'built in')}",
-        f"{MENDED} by giving such members as `paths`. One seed loses on transforms",
+        f"{MENDED} by giving such members as `paths`. One seed of three loses on both",
     )
     yield (
         "[Flipout trails the model's own scores](#ensembles-and-flipout), by -0.025 and -0.038",
