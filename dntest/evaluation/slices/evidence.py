@@ -17,7 +17,7 @@ from dntest.evaluation.seed_model import CLASSES, GROUPS, SeedModel, Subset, con
 from dntest.evaluation.seed_records import Spread
 from dntest.methods.slicers.base import MIN_SIZE, Slice
 
-MAX_SAMPLED_SLICES, MAX_SAMPLED_CASES = 4000, 20_000_000
+MAX_SAMPLED_SLICES, MAX_SAMPLED_CASES = 4000, 5_000_000
 """How many of a slicer's slices the seed is learnt from, and about how many cases those may hold together."""
 
 Proposals = Mapping[str, Sequence[Slice]]
