@@ -73,7 +73,7 @@ def search_on(
 
 def training_set(suite: Suite, info: DatasetInfo, read: Reader) -> TrainingSet:
     cases, known = suite.table, suite.table["label"].dropna()
-    names = {label: info.exact_name(label) for label in known.unique()}
+    names = {label: info.name(label) if info.classes else repr(float(label)) for label in known.unique()}
     labels = cases[LABEL_CONTENT][known.index] if LABEL_CONTENT in cases else known.map(names)
     table = pd.DataFrame({"id": cases["case"], "label": labels, "file": cases["file"]}, dtype="string")
     # As text, a column compares from week to week although its type may change.
@@ -88,7 +88,7 @@ def _signatures(suite: Suite, rows: Rows) -> Array:
 
 def namer_of(spec: Spec, train: Suite, data: TrainingSet, columns_in_file_names: Sequence[str] = ()) -> Namer:
     disclosure = Disclosure.of(data.table.assign(**{GROUP: train.table[GROUP]}), spec.data, spec.sliced_columns)
-    names_files = spec.report.pictures and disclosure.shows_file_names(columns_in_file_names)
+    names_files = spec.report.pictures and all(map(disclosure.shows_column, columns_in_file_names))
     return Namer(spec.data.kind, spec.task.has_classes, batch_columns(data.table), disclosure, names_files)
 
 

@@ -295,11 +295,11 @@ def _named_slicers(gates: Mapping[str, Mapping[str, Any]], available: Mapping[st
 
 def _judge(experiment: Experiment, scan: DatasetScan, embeddings: Any, suspects: Suspects) -> Result:
     spec, test, task = experiment.spec, experiment.split("test"), experiment.task()
+    checks = check_splits({"test": scan}, input_table({"test": scan}), spec.data.checks)
+    checks |= class_check(test, experiment.info, task, scan.origin, "warn")
+    properties = {}
     if experiment.labelled_on_demand:  # That labels are missing is no fault then.
         checks, properties = {}, {"test": _measure(test, task, None).properties}
-    else:
-        checks, properties = check_splits({"test": scan}, input_table({"test": scan}), spec.data.checks), {}
-        checks |= class_check(test, experiment.info, task, scan.origin, "warn")
     structures = tabulate(experiment, content := io.BytesIO())
     cases, searches = CaseTable(content), Searches()
     if spec.slices:

@@ -90,7 +90,7 @@ def judge(experiment: Experiment, cases: CaseTable, observed: Observations, orig
     disclosure = Disclosure.of(
         cases.read(["test", *spec.collected_suites], columns=columns), spec.data, spec.sliced_columns
     )
-    names_files = spec.report.pictures and disclosure.shows_file_names(observed.columns_in_file_names)
+    names_files = spec.report.pictures and all(map(disclosure.shows_column, observed.columns_in_file_names))
 
     gates, by_view = (
         _Gates(experiment, cases, observed, metrics, disclosure, usable_roles(experiment, checks)),

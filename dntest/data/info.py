@@ -39,7 +39,3 @@ class DatasetInfo(VersionedRecord):
 
     def name(self, label: float) -> str:
         return f"{label:.4g}" if self.classes is None else self.classes[int(label)]
-
-    def exact_name(self, label: float) -> str:
-        """Return a label as a file holds it. Unlike `name`, this rounds no number."""
-        return self.name(label) if self.classes else repr(float(label))

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import evenly_spaced
 from dntest.data.config import ReadOptions
 from dntest.data.formats.csv_io import column_key
 from dntest.data.labels import folded
@@ -59,10 +59,6 @@ class Disclosure:
         """Return a column without its private values."""
         return values.where(values.isin([value for value in values.dropna().unique() if self.shows(column, value)]))
 
-    def shows_file_names(self, columns_in_them: Iterable[str]) -> bool:
-        """Return whether the names of files may be shown, if the values of these columns can be read from them."""
-        return all(map(self.shows_column, columns_in_them))
-
     def shows_column(self, column: str) -> bool:
         """Return whether any of a column's values may be shown."""
         return (key := column_key(column)) in self.named or key in self.common
@@ -93,5 +89,5 @@ def columns_in_file_names(files: Sequence[str], columns: Mapping[str, Sequence[s
         matching = [cells[row] for row in given if is_in_path(cells[row], files[row])]
         return 2 * len(matching) > len(given) or any(re.search(WORD, cell) for cell in matching)
 
-    rows = evenly_spaced(len(files), SAMPLE_SIZE).tolist()
+    rows = np.linspace(0, len(files) - 1, min(SAMPLE_SIZE, len(files)), dtype=np.intp).tolist()
     return [name for name, cells in columns.items() if is_readable(cells)]

@@ -10,19 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from dntest.core.arrays import (
-    Array,
-    ArrayFile,
-    Labels,
-    Mask,
-    Outputs,
-    Rows,
-    Scores,
-    batch_slices,
-    evenly_spaced,
-    log_softmax,
-    softmax,
-)
+from dntest.core.arrays import Array, ArrayFile, Labels, Mask, Outputs, Rows, Scores, batch_slices, log_softmax, softmax
 from dntest.tasks import Task
 
 LABEL_DOUBT = "label_doubt"
@@ -49,7 +37,7 @@ def label_doubt(task: Task, outputs: Sequence[Outputs | ArrayFile], rows: Rows, 
         logs = np.stack([log_softmax(one[own]) for one in outputs], axis=-1)
         return np.asarray(np.fmax(logs, MIN_LOG_PROBABILITY))
 
-    sample = evenly_spaced(len(rows), size)
+    sample = np.linspace(0, len(rows) - 1, min(size, len(rows)), dtype=np.intp)
     weights = _pooling_weights(log_probabilities(rows[sample]), labels[sample])
     return np.concatenate(
         [-np.expm1(log_softmax(log_probabilities(own) @ weights)[np.arange(len(own)), given]) for own, given in batches]

@@ -1,7 +1,6 @@
 """What to do after a verdict, with the command that does it."""
 
 import shlex
-from functools import partial
 from typing import NamedTuple
 
 from dntest.evaluation.causes.records import Causes
@@ -27,10 +26,6 @@ def next_steps(spec: str | None, verdict: Verdict, metrics: Metrics, has_inputs:
     return [step for step in steps if not step.command or step.command.split()[1] in usable]
 
 
-def _command(spec: str, name: str, *options: str) -> str:
-    return shlex.join(["dntest", name, spec, *options])
-
-
 def _after_causes(spec: str, verdict: Verdict) -> list[NextStep]:
     causes = verdict.causes or Causes()
     first = next((cause for cause in causes.causes[:1] if cause.confirmed and is_worse(verdict)), None)
@@ -38,14 +33,20 @@ def _after_causes(spec: str, verdict: Verdict) -> list[NextStep]:
         return [NextStep("Check that against your training code, state it under `model`, and run again.")]
     if first:
         text = "List those rows, to restore them:" if first.kind == "removed" else "Review those rows:"
-        return [NextStep(text, _command(spec, "sheet", "--cause", "1"))]
+        return [NextStep(text, shlex.join(["dntest", "sheet", spec, "--cause", "1"]))]
     if causes.wrong_labels and not verdict.class_metric:
-        return [NextStep("Review the labels that the baseline contradicts:", _command(spec, "sheet", "--audit"))]
+        return [
+            NextStep(
+                "Review the labels that the baseline contradicts:", shlex.join(["dntest", "sheet", spec, "--audit"])
+            )
+        ]
     return []
 
 
 def _next_steps(spec: str, verdict: Verdict, metrics: Metrics) -> list[NextStep]:
-    command = partial(_command, spec)
+    def command(name: str, *options: str) -> str:
+        return shlex.join(["dntest", name, spec, *options])
+
     if any(check.verdict == "fail" for check in verdict.checks.values()):
         return [NextStep("Mend what the failed check names, and run again. Until then the other results may mislead.")]
     if verdict.awaits_baseline or (

@@ -4,6 +4,7 @@ The user's data is never edited.
 """
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +20,7 @@ from dntest.pipeline.steps.causes import ROWS
 from dntest.reports import contact_sheet
 from dntest.reports.files import CAUSES
 from dntest.workflows.last_run import LastRun
-from dntest.workflows.sheet import unused_path, write_files
+from dntest.workflows.sheet import write_files
 
 REMOVED_ROWS = "removed.csv"
 
@@ -46,7 +47,7 @@ def rows_behind(project: Project, cause: int | None) -> pd.DataFrame:
 def write_review(last_run: LastRun, rows: pd.DataFrame, budget: int, folder: Path | None) -> Path:
     """Write a sheet of the first rows, or for rows that were removed a list of them all. Return its folder."""
     project, artifacts = last_run.project, last_run.artifacts
-    folder = folder or unused_path(project, "training")
+    folder = folder or _unused(project, "training-{}")
     last_run.require_new_folder(folder)
     with atomic_write(folder) as draft:
         if (rows["kind"] == REMOVED).all():
@@ -73,7 +74,7 @@ def write_corrections(last_run: LastRun, given: Mapping[str, HumanLabel]) -> tup
         raise DntestError(f"{len(gone):,} of the sheet's rows are no longer in the training data. Make a new sheet.")
 
     def name(label: float) -> str:
-        return "" if pd.isna(label) else info.exact_name(label)
+        return "" if pd.isna(label) else info.name(label) if info.classes else repr(float(label))
 
     rows = []
     for case, file, label in train.loc[train["case"].isin(given), ["case", "file", "label"]].itertuples(index=False):
@@ -83,6 +84,12 @@ def write_corrections(last_run: LastRun, given: Mapping[str, HumanLabel]) -> tup
             rows.append([file, name(new), name(label), "relabel"])
     if not rows:
         return None, 0
-    path = unused_path(last_run.project, "training-corrections", ".csv")
-    write_csv(path, ["file", "label", "old_label", "action"], rows)
+    write_csv(
+        path := _unused(last_run.project, "training-corrections-{}.csv"), ["file", "label", "old_label", "action"], rows
+    )
     return path, len(rows)
+
+
+def _unused(project: Project, pattern: str) -> Path:
+    paths = (Path("labelling", project.name, pattern.format(number)) for number in count(1))
+    return next(path for path in paths if not path.exists())

@@ -139,7 +139,7 @@ def _takes_back(stored: HumanLabel, given: HumanLabel) -> bool:
 def _cells(given: HumanLabel, info: DatasetInfo) -> dict[str, str]:
     label = given.label
     if label is not None and not isinstance(label, str):
-        label = info.exact_name(label)
+        label = info.name(label) if info.classes else repr(label)
     valid = {None: label_files.UNSURE * given.is_unsure, True: "yes", False: "no"}[given.valid]
     return {"label": label or "", "valid": valid}
 

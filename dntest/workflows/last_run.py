@@ -93,7 +93,7 @@ class LastRun:
     @cached_property
     def may_name_files(self) -> bool:
         disclosure = Disclosure.of(self.cases, self.project.spec.data, self.project.spec.sliced_columns)
-        return disclosure.shows_file_names(self.artifacts.columns_in_file_names())
+        return all(map(disclosure.shows_column, self.artifacts.columns_in_file_names()))
 
     def require_users_folder(self, folder: Path) -> None:
         if folder.resolve().is_relative_to(self.project.folder.resolve()):

@@ -19,7 +19,6 @@ from dntest.evaluation.few_labels.disagreements import Disagreements
 from dntest.evaluation.label_doubt import LABEL_DOUBT
 from dntest.evaluation.prioritizer_metrics import argsort_desc, priorities
 from dntest.evaluation.verdict_records import Verdict
-from dntest.pipeline.project import Project
 from dntest.reports import contact_sheet
 from dntest.reports.contact_sheet import Question, SheetTile
 from dntest.reports.files import VERDICT
@@ -75,7 +74,8 @@ def write_sheets(
     if picks.empty and left_out.empty:
         raise DntestError(f"'{suite}' has no case left to {task}. Choose another suite.")
 
-    folder = folder or unused_path(project, suite)
+    numbered = (Path("labelling", project.name, f"{suite}-{number}") for number in count(1))
+    folder = folder or next(path for path in numbered if not path.exists())
     last_run.require_new_folder(folder)
     picks, left_out = picks.assign(number=range(1, len(picks) + 1)), left_out.assign(number=range(1, len(left_out) + 1))
     left_out["number"] = "D" + left_out["number"].astype(str)
@@ -90,12 +90,6 @@ def write_sheets(
         if len(left_out):
             write_csv(draft / DROPPED, COLUMNS, _rows(left_out))
     return SheetSummary(folder, picks, len(left_out), by)
-
-
-def unused_path(project: Project, stem: str, suffix: str = "") -> Path:
-    """Return the first numbered path under `labelling/` that does not exist yet."""
-    paths = (Path("labelling", project.name, f"{stem}-{number}{suffix}") for number in count(1))
-    return next(path for path in paths if not path.exists())
 
 
 def write_files(

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dntest.core.arrays import Array, Rows, evenly_spaced, read_rows
+from dntest.core.arrays import Array, Rows, read_rows
 from dntest.evaluation.slice_records import TrainingCases
 from dntest.evaluation.slices.evidence import Evidence
 from dntest.evaluation.slices.naming import Attributes
@@ -79,4 +79,4 @@ class TrainingNeighbours:
 
 
 def _evenly_spaced(rows: Rows) -> Rows:
-    return rows[evenly_spaced(len(rows), SAMPLE)]
+    return rows[np.linspace(0, len(rows) - 1, min(SAMPLE, len(rows)), dtype=np.intp)]

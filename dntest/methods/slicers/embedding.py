@@ -14,6 +14,7 @@ from pydantic import model_validator
 
 from dntest.core.arrays import Array, Inputs, batch_rows, batch_slices, flatten, read_rows
 from dntest.core.config import invalid
+from dntest.core.errors import DntestError
 from dntest.methods.base import Need
 from dntest.methods.context import Context
 from dntest.methods.slicers.base import Slice, SliceData, Slicer
@@ -62,9 +63,12 @@ class Embedding(Slicer):
 
     def _layer(self, model: Model) -> str | None:
         """Return the layer to read, or None for a model that shows no hidden layer."""
-        if self.layer:
+        try:
             return model.trace_layer(self.layer) if model.meets(["activations"]) else None
-        return model.embedding_layer.name if model.embedding_layer else None
+        except DntestError:
+            if self.layer:
+                raise
+            return None
 
     def measure(self, inputs: Inputs, context: Context) -> Array:
         if self.encoder:
